@@ -1,0 +1,1 @@
+"""Turns environments and a policy into chunks of episodes."""

@@ -1,0 +1,140 @@
+"""The one Agent: it acts in the workers, in evaluation, and in users' programs."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from actors.policy import Policy
+from replay_service.settings import import_named
+from replay_service.spec import Columns
+
+
+@dataclass(slots=True)
+class Decision:
+    """One choice for each environment."""
+
+    action: np.ndarray  # As the policy gave it, and as replay holds it.
+    env_action: Any
+    state: np.ndarray  # The recurrent state that the choice started from.
+    notes: Columns
+
+
+def exploration(policy: Policy, explore: bool | float) -> tuple[bool, float]:
+    """Turn a user's `explore` into the last two arguments of `Agent.decide`."""
+    if isinstance(explore, bool | np.bool_):
+        return bool(explore), policy.epsilon * bool(explore)
+    if not 0 <= explore <= 1:
+        raise ValueError(f"explore should be True, False or a chance from 0 to 1, not {explore}")
+    return True, float(explore)
+
+
+class Agent:
+    """A policy with its memory: the history that its views read, and its recurrent state.
+
+    Get one from `apex.load_agent`. It serves one environment or a batch of them.
+    """
+
+    def __init__(self, policy: Policy, seed: int | None = None) -> None:
+        self.policy = policy
+        self.spec = policy.views.spec
+        self._views = policy.views
+        self._connectors = [import_named(path, "connectors") for path in self.spec.connectors]
+        self._rng = np.random.default_rng(seed)
+        self._reads_rewards = "reward" in self._views.depths
+        self._remembers = bool(policy.state_size or self._views.lookback or self.spec.views)
+        self._warned = False
+        self._allocate(0)
+
+    def reset(self, done: Any = None) -> None:
+        """Start a new episode: everywhere, or where `done` (a mask or indices) says."""
+        if done is None:
+            self._allocate(0)
+        elif len(self._step) and self._remembers and np.size(done):
+            for memory in (self._step, self._state, *self._history.values()):
+                memory[np.atleast_1d(done)] = 0
+
+    def act(self, obs: Any, reward: Any = None, explore: bool | float = False) -> Any:
+        """Return the action for an observation, or the actions for a batch of them.
+
+        Args:
+            obs: as the environment gave it.
+            reward: the one that came with `obs`. Only a view of rewards reads it.
+            explore: False is greedy, and True explores in the policy's own way. A number also
+                sets the chance of a random action.
+        """
+        rows = self.spec.flatten(obs)
+        single = self._is_single(rows)
+        if single:
+            rows = {name: values[None] for name, values in rows.items()}
+        count = len(next(iter(rows.values())))
+        if self._reads_rewards:
+            rows["reward"] = self._reward(reward, count)
+        action = self.decide(rows, *exploration(self.policy, explore)).env_action
+        return action[0] if single else action
+
+    def decide(self, rows: Columns, explore: bool, epsilon: float | np.ndarray) -> Decision:
+        """Take one row for each environment, choose, and remember both."""
+        count = len(next(iter(rows.values())))
+        if count != len(self._step):
+            if len(self._step) and self._remembers:
+                raise ValueError(
+                    f"this agent remembers {len(self._step)} environments and got {count}; call reset() first"
+                )
+            self._allocate(count)
+        for name in self._history.keys() - {"action"}:
+            self._remember(name, rows[name])
+        inputs = self._views.evaluate(self._past, self._step)
+        state = self._state
+        if isinstance(epsilon, float) and epsilon == 1 and not state.size:
+            action, notes = self.policy.random_action(inputs, self._rng), Columns()
+        else:
+            action, self._state, notes = self.policy.act(inputs, state, self._rng if explore else None)
+            if explore and (random := self._rng.random(count) < epsilon).any():
+                action[random] = self.policy.random_action(inputs, self._rng)[random]
+        if "action" in self._history:
+            self._remember("action", action)
+        self._step += 1
+        env_action = self.policy.to_env(action)
+        for connector in self._connectors:
+            env_action = connector(env_action)
+        return Decision(action, env_action, state, notes)
+
+    def _allocate(self, count: int) -> None:
+        self._step = np.zeros(count, np.int32)
+        self._state = np.zeros((count, self.policy.state_size), np.float32)
+        self._history = {
+            name: self._views.zeros(count, name, depth) for name, depth in self._views.depths.items()
+        }
+
+    def _remember(self, name: str, values: np.ndarray) -> None:
+        history = self._history[name]
+        if history.shape[1] > 1:
+            history[:, :-1] = history[:, 1:]
+        history[:, -1] = values
+
+    def _past(self, name: str, rows: int) -> np.ndarray:
+        return self._history[name][:, -rows:].copy()
+
+    def _is_single(self, rows: Columns) -> bool:
+        first = next(iter(self.spec.leaves))
+        extra = rows[first].ndim - len(self.spec.leaves[first].shape)
+        batch = rows[first].shape[:1] if extra == 1 else ()
+        for name, leaf in self.spec.leaves.items():
+            if rows[name].shape != batch + leaf.shape:
+                batched = str(("N", *leaf.shape)).replace("'", "")
+                raise ValueError(
+                    f"{name} has shape {rows[name].shape}; expected {leaf.shape}, or {batched} for N environments"
+                )
+        return not batch
+
+    def _reward(self, reward: Any, count: int) -> np.ndarray:
+        started = self._step > 0 if len(self._step) == count else np.zeros(count, bool)
+        if reward is None and started.any() and not self._warned:
+            self._warned = True
+            warnings.warn(
+                "this agent's views read rewards, and act() got none: they count as zero", stacklevel=3
+            )
+        # No reward comes with an episode's first observation, whatever the caller has left over.
+        return np.where(started, 0.0 if reward is None else np.ravel(reward), 0.0)

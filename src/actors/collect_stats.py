@@ -1,0 +1,47 @@
+"""What one call of `Collector.collect` did."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class CollectStats:
+    """Counts, and one entry per finished episode. Means are NaN when no episode finished.
+
+    Attributes:
+        n_steps: environment steps of this call.
+        returns: each episode's undiscounted return, steps of earlier calls included.
+        lengths: each episode's number of steps.
+        envs: the index of the environment that ran each episode.
+        episodes: each episode's id, as `ReplayBuffer.episode` takes it.
+        seconds: how long the call took.
+    """
+
+    n_steps: int
+    returns: np.ndarray
+    lengths: np.ndarray
+    envs: np.ndarray
+    episodes: np.ndarray
+    seconds: float
+
+    @property
+    def n_episodes(self) -> int:
+        return len(self.returns)
+
+    @property
+    def return_mean(self) -> float:
+        return float(self.returns.mean()) if self.n_episodes else math.nan
+
+    @property
+    def return_std(self) -> float:
+        return float(self.returns.std()) if self.n_episodes else math.nan
+
+    @property
+    def length_mean(self) -> float:
+        return float(self.lengths.mean()) if self.n_episodes else math.nan
+
+    @property
+    def length_std(self) -> float:
+        return float(self.lengths.std()) if self.n_episodes else math.nan

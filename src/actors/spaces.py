@@ -1,0 +1,63 @@
+"""Gymnasium spaces as a `Spec`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from replay_service.settings import ConfigError
+from replay_service.spec import Leaf, Spec
+
+_ARRAYS = "Box, Discrete, MultiDiscrete or MultiBinary"
+
+
+def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Spec:
+    """Describe one environment's spaces, or say which part cannot be stored."""
+    action = _leaf(action_space, (), binary="discrete")
+    if action is None:
+        raise ConfigError(f"the action space {action_space} is not supported; wrap it into a {_ARRAYS}")
+    spec = Spec(observation=tuple(_leaves(observation_space, ())), action=action)
+    if not spec.observation or len(spec.leaves) < len(spec.observation):
+        raise ConfigError(
+            f"the observation space {observation_space} needs one or more distinctly named arrays"
+        )
+    return spec
+
+
+def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
+            yield from _leaves(part, (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for place, part in enumerate(space.spaces):
+            yield from _leaves(part, (*path, place))
+    elif leaf := _leaf(space, path, binary="box"):
+        yield leaf
+    else:
+        name = "/".join(["obs", *map(str, path)])
+        raise ConfigError(
+            f"{name} is a {type(space).__name__} space; wrap it into a {_ARRAYS}, or a Dict or Tuple of them"
+        )
+
+
+def _leaf(space: spaces.Space[Any], path: tuple[str | int, ...], binary: Any) -> Leaf | None:
+    low: Any
+    high: Any
+    if isinstance(space, spaces.Box):
+        kind, low, high = "box", space.low, space.high
+    elif isinstance(space, spaces.Discrete):
+        kind, low, high = "discrete", space.start, int(space.start) + int(space.n) - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        kind, low, high = "discrete", space.start, space.start.astype(np.int64) + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        kind, low, high = binary, 0, 1
+    else:
+        return None
+    fields = {"kind": kind, "shape": space.shape, "dtype": str(space.dtype), "path": path}
+    return Leaf.model_validate(fields | {"low": _compact(low), "high": _compact(high)})
+
+
+def _compact(bound: Any) -> tuple[float, ...]:
+    flat = np.asarray(bound, np.float64).ravel()
+    return tuple(flat[:1] if (flat == flat[:1]).all() else flat)

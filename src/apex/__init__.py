@@ -1,0 +1,82 @@
+"""Distributed Ape-X reinforcement learning. The names in `__all__` are the whole public API.
+
+They load on first use, so that a shard never imports torch, and inference never imports Ray.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from actors.agent import Agent
+    from actors.collect_stats import CollectStats
+    from apex.checkpoint import load_agent
+    from apex.collector import Collector
+    from apex.config.layers import load_config
+    from apex.config.schema import Config
+    from apex.replay_buffer import ReplayBuffer, Transitions
+    from apex.run.outcome import Result, RunError
+    from apex.run.train import train
+    from learner.algorithm import Algorithm
+    from learner.batch import Batch
+    from learner.networks.encoder import Torso
+    from learner.optimizer import Adam, Target
+    from learner.policy import Policy
+    from learner.settings import AlgoSettings
+    from replay_service.settings import ConfigError
+    from replay_service.views import view
+
+_MODULES = {
+    "Adam": "learner.optimizer",
+    "Agent": "actors.agent",
+    "AlgoSettings": "learner.settings",
+    "Algorithm": "learner.algorithm",
+    "Batch": "learner.batch",
+    "CollectStats": "actors.collect_stats",
+    "Collector": "apex.collector",
+    "Config": "apex.config.schema",
+    "ConfigError": "replay_service.settings",
+    "Policy": "learner.policy",
+    "ReplayBuffer": "apex.replay_buffer",
+    "Result": "apex.run.outcome",
+    "RunError": "apex.run.outcome",
+    "Target": "learner.optimizer",
+    "Torso": "learner.networks.encoder",
+    "Transitions": "apex.replay_buffer",
+    "load_agent": "apex.checkpoint",
+    "load_config": "apex.config.layers",
+    "train": "apex.run.train",
+    "view": "replay_service.views",
+}
+
+__all__ = [
+    "Adam",
+    "Agent",
+    "AlgoSettings",
+    "Algorithm",
+    "Batch",
+    "CollectStats",
+    "Collector",
+    "Config",
+    "ConfigError",
+    "Policy",
+    "ReplayBuffer",
+    "Result",
+    "RunError",
+    "Target",
+    "Torso",
+    "Transitions",
+    "load_agent",
+    "load_config",
+    "train",
+    "view",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULES:
+        raise AttributeError(f"module 'apex' has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

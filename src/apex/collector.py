@@ -1,0 +1,100 @@
+"""The workers' collection loop, for a plain script."""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from actors import collector
+from actors.agent import Agent, exploration
+from actors.collect_stats import CollectStats
+from actors.function_policy import FunctionPolicy
+from actors.policy import Policy
+from actors.stepper import Stepper
+from apex.replay_buffer import ReplayBuffer
+from replay_service.spec import Spec
+
+
+class Collector:
+    """Runs a policy in a Gymnasium vector environment, for training or for evaluation.
+
+    Args:
+        envs: in any autoreset mode. It stays yours to close.
+        agent: an `Agent`, whose own memory is left alone; a function from a batch of observations
+            to a batch of actions; or None, to act at random.
+        buffer: where the steps go, if anywhere. Several collectors can share one.
+    """
+
+    def __init__(
+        self,
+        envs: VectorEnv[Any, Any, Any],
+        agent: Agent | Callable[[Any], Any] | None = None,
+        buffer: ReplayBuffer | None = None,
+    ) -> None:
+        found = Stepper(envs).spec
+        self._policy: Policy
+        if isinstance(agent, Agent):
+            self._policy, stored = agent.policy, agent.spec.policy_action
+            shapes = [
+                {name: leaf.shape for name, leaf in spec.leaves.items()} for spec in (agent.spec, found)
+            ]
+            if shapes[0] != shapes[1]:
+                raise ValueError(
+                    f"the agent takes observations of shapes {shapes[0]}, and the environment gives {shapes[1]}"
+                )
+        elif agent is None or callable(agent):
+            self._policy, stored = FunctionPolicy(agent, envs), found.action
+        else:
+            raise TypeError(
+                f"agent should be an Agent, a function of observations or None, not {type(agent).__name__}"
+            )
+        self._always_random = agent is None
+        recorder, first = (
+            (None, 0)
+            if buffer is None
+            else buffer._recorder(Spec(observation=found.observation, action=stored))
+        )
+        self._collector = collector.Collector(envs, self._policy, recorder, first_episode=first)
+
+    def reset(self, seed: int | None = None) -> None:
+        """Start new episodes. `seed` seeds the environments and the exploration.
+
+        The last steps of unfinished episodes can then be drawn, and they bootstrap.
+        """
+        self._collector.reset(seed)
+
+    def collect(
+        self,
+        n_step: int | None = None,
+        n_episode: int | None = None,
+        *,
+        random: bool = False,
+        explore: bool | float = False,
+        max_steps: int | None = None,
+    ) -> CollectStats:
+        """Collect exactly `n_step` steps or exactly `n_episode` episodes.
+
+        Args:
+            n_step: steps that the environments took beyond this count wait for the next call.
+            n_episode: each environment runs a fixed share of them, so short ones are not favoured.
+                What it does beyond its share is discarded.
+            random: act uniformly at random.
+            explore: as in `Agent.act`. A number is the chance of a random action, for a function too.
+            max_steps: with `n_episode`, truncate episodes at this length.
+        """
+        count = n_step if n_episode is None else n_episode
+        if count is None or (n_step is not None and n_episode is not None):
+            raise ValueError("give exactly one of n_step and n_episode")
+        if operator.index(count) < 1 or (max_steps is not None and max_steps < 1):
+            raise ValueError("n_step, n_episode and max_steps should be 1 or more")
+        if random and explore is not False:
+            raise ValueError("explore has no effect with random=True")
+        if explore is True and isinstance(self._policy, FunctionPolicy):
+            raise ValueError("a function has no exploration of its own: give explore a chance, such as 0.1")
+        how = exploration(self._policy, 1.0 if random or self._always_random else explore)
+        if n_episode is not None:
+            return self._collector.episodes(count, how, max_steps)
+        if max_steps is not None:
+            raise ValueError("max_steps applies to n_episode; with n_step, give the environment a time limit")
+        return self._collector.steps(count, how)

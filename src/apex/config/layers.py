@@ -1,0 +1,215 @@
+"""Resolves defaults, a preset or file, and overrides into one checked `Config`.
+
+Each layer is flat: dotted keys to values.
+"""
+
+import copy
+import difflib
+import os
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from actors.envs import EnvFactory
+from actors.settings import EnvSettings
+from apex import presets
+from apex.config import yaml_text
+from apex.config.schema import Config, StopSettings
+from learner.algorithm import BUILT_IN, find_algorithm
+from learner.settings import AlgoSettings
+from replay_service.settings import ConfigError, Section
+
+DEFAULT_STEPS = 200_000
+
+Source = str | os.PathLike[str] | Config | None
+Layer = dict[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
+
+_SECTIONS: dict[str, type[Section]] = {
+    name: field.annotation
+    for name, field in Config.model_fields.items()
+    if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
+}
+_OPEN = ("views", "env.kwargs")  # Mappings with the user's own keys: set whole, or one key at a time.
+
+
+def load_config(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Config:
+    """Return the config that `apex.train` would run.
+
+    Args:
+        source: a preset's name, the path of a YAML file, a `Config`, or None.
+        overrides: dotted keys such as `"replay.alpha"`, or nested sections.
+
+    Raises:
+        ConfigError: a key is unknown, has a bad value, or cannot apply.
+    """
+    earlier, later = _flatten(_read(source)), _flatten(overrides or {})
+    given = earlier | later
+    name = given.get("algo.name", "auto")
+    _refuse_unknown([key for key in given if not key.startswith("algo.")], AlgoSettings)
+    if "env.id" not in given:
+        raise ConfigError(
+            "env.id is missing: name a preset, a config file that has one, or env.id=CartPole-v1"
+        )
+    env = _validated(EnvSettings, _nest([earlier, later])["env"], "env.")
+    _warn_of_yes_and_no(env.kwargs, "env.kwargs")
+    if name == "auto":
+        name = "sac" if EnvFactory(env).check().action.kind == "box" else "dqn"
+    algorithm = find_algorithm(name)
+
+    if "algo.name" in later:  # A later switch of algorithm drops the keys of the one before.
+        others = {f"algo.{key}" for one in _earlier_settings(earlier) for key in one.model_fields}
+        others -= {f"algo.{key}" for key in algorithm.Settings.model_fields}
+        earlier = {key: value for key, value in earlier.items() if key not in others}
+    _refuse_unknown(earlier | later, algorithm.Settings)
+
+    layers = [algorithm.defaults(earlier | later), earlier, later, {"algo.name": name}]
+    config = _validated(Config, _nest(layers))
+    for key, switch in config.unused().items():
+        if key in later or (key in earlier and switch not in later):
+            value = yaml_text.dump({switch: _nested_value(config, switch)}).strip().replace(": ", "=")
+            raise ConfigError(f"{key} has no effect with {value}: remove it, or change {switch}")
+        layers = [{name: value for name, value in layer.items() if name != key} for layer in layers]
+    if _validated(Config, _nest(layers)).stop == StopSettings():
+        layers.append({"stop.env_steps": DEFAULT_STEPS})
+    return _validated(Config, _nest(layers))
+
+
+def parse_assignments(assignments: Iterable[str]) -> Layer:
+    """Read `KEY=VALUE` words, whose values are YAML."""
+    layer: Layer = {}
+    for assignment in assignments:
+        key, equals, text = assignment.partition("=")
+        if not (key and equals and text.strip()):
+            raise ConfigError(
+                f"{assignment!r} should be KEY=VALUE, with no spaces around the = (null unsets a key)"
+            )
+        if key in layer:
+            warnings.warn(f"{key} is given twice; the last value counts", stacklevel=2)
+        layer[key] = yaml_text.parse(text, f"the value of {key}")
+    return layer
+
+
+def _read(source: Source) -> Mapping[str, Any]:
+    if isinstance(source, Config):
+        return source.model_dump(exclude_unset=True)
+    if source is None:
+        return {}
+    if not isinstance(source, str | os.PathLike):
+        raise ConfigError(
+            f"expected a preset, a path or a Config, not a {type(source).__name__}; a dict goes in `overrides`"
+        )
+    known = presets.paths()
+    if isinstance(source, str) and source in known:
+        return yaml_text.read_file(known[source])
+    if not Path(source).exists():
+        raise ConfigError(
+            f"{source} is no preset and no file.{_near(str(source), known)} See `apex presets`, or give env.id=..."
+        )
+    return yaml_text.read_file(Path(source))
+
+
+def _flatten(data: Mapping[str, Any]) -> Layer:
+    def entries() -> Iterator[tuple[str, Any]]:
+        for key, value in data.items():
+            if key not in _SECTIONS:
+                yield str(key), value
+            elif isinstance(value, Mapping | None):
+                yield from ((f"{key}.{name}", one) for name, one in (value or {}).items())
+            else:
+                example = next(iter(_SECTIONS[key].model_fields))
+                raise ConfigError(
+                    f"{key} is a section, and cannot be {value!r}: set its keys, such as {key}.{example}"
+                )
+
+    layer: Layer = {}
+    for key, value in entries():
+        if key in layer:
+            raise ConfigError(f"{key} is given twice")
+        layer[key] = value
+    return layer
+
+
+def _nest(layers: Iterable[Layer]) -> dict[str, Any]:
+    nested: dict[str, Any] = {}
+    for layer in layers:
+        for key in sorted(layer, key=lambda key: key.count(".")):
+            *parents, name = key.split(".")
+            holder = nested
+            for parent in parents:
+                holder = holder.setdefault(parent, {})
+                if not isinstance(holder, dict):
+                    raise ConfigError(f"{key}: {parent} is not a mapping")
+            holder[name] = {} if key in _OPEN and layer[key] is None else copy.deepcopy(layer[key])
+    if isinstance(nested.get("views"), dict):
+        nested["views"] = {name: value for name, value in nested["views"].items() if value is not None}
+    return nested
+
+
+def _nested_value(config: Config, key: str) -> Any:
+    section, name = key.split(".")
+    return getattr(getattr(config, section), name)
+
+
+def _earlier_settings(earlier: Layer) -> list[type[AlgoSettings]]:
+    name = earlier.get("algo.name", "auto")
+    return [find_algorithm(one).Settings for one in (BUILT_IN if name == "auto" else [name])]
+
+
+def _refuse_unknown(keys: Iterable[str], algo: type[AlgoSettings]) -> None:
+    known = [name for name in Config.model_fields if name not in _SECTIONS]
+    known += [
+        f"{name}.{key}"
+        for name, section in (_SECTIONS | {"algo": algo}).items()
+        for key in section.model_fields
+    ]
+    for key in keys:
+        if key in known or key.startswith(tuple(f"{one}." for one in _OPEN)):
+            continue
+        section, _, name = key.rpartition(".")
+        owners = [
+            one for one in BUILT_IN if section == "algo" and name in find_algorithm(one).Settings.model_fields
+        ]
+        if owners:
+            raise ConfigError(
+                f"{key} has no effect with this algo.name; it belongs to {' and '.join(owners)}"
+            )
+        if key in _SECTIONS or not (moved := [one for one in known if one.endswith(f".{name}")]):
+            raise ConfigError(f"unknown key {key}.{_near(key, [*known, *_SECTIONS])}")
+        raise ConfigError(f"unknown key {key}.{_near(key, moved, cutoff=0)}")
+
+
+def _near(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+    return "".join(f" Did you mean {one}?" for one in difflib.get_close_matches(word, list(known), 1, cutoff))
+
+
+def _validated(model: type[Model], data: Any, prefix: str = "") -> Model:
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems: dict[str, str] = {}
+        for problem in error.errors():
+            key = prefix + ".".join(str(part) for part in problem["loc"][: 2 - prefix.count(".")])
+            message = (
+                problem["msg"]
+                .removeprefix("Value error, ")
+                .removeprefix("Input ")
+                .replace("a valid tuple", "a list, like [a, b]")
+            )
+            got = "" if key in _SECTIONS else f" (got {problem['input']!r:.80})"
+            problems.setdefault(key, f"{key}: {message}{got}")
+        raise ConfigError("\n".join(problems.values())) from None
+
+
+def _warn_of_yes_and_no(value: Any, key: str) -> None:
+    if isinstance(value, dict):
+        for name, part in value.items():
+            _warn_of_yes_and_no(part, f"{key}.{name}")
+    elif isinstance(value, str) and value.lower() in ("yes", "no", "on", "off"):
+        warnings.warn(
+            f"{key} is the text {value!r}, which Python counts as true; for a switch, write true or false",
+            stacklevel=2,
+        )

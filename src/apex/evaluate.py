@@ -1,0 +1,62 @@
+"""Plays a saved agent in the environment that it was trained on."""
+
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from actors.agent import Agent
+from actors.collect_stats import CollectStats
+from actors.envs import EnvFactory
+from actors.evaluator import Evaluator
+from apex.checkpoint import Manifest
+from apex.run.seeds import derive_seed
+from learner.policy import Policy
+from replay_service.settings import ConfigError
+
+_VIDEO_FORMATS = (".mp4", ".gif")
+
+
+def evaluate(manifest: Manifest, policy: Policy, episodes: int | None, seed: int | None) -> CollectStats:
+    """With the run's own seed and episode count, this repeats the run's evaluation."""
+    settings = manifest.eval.model_copy(update={"episodes": episodes or manifest.eval.episodes or 10})
+    envs = EnvFactory(manifest.env)
+    envs.check_agent(policy)
+    with closing(Evaluator(envs, lambda: policy, settings, _seed(manifest, seed))) as evaluator:
+        return evaluator.evaluate()
+
+
+def record_video(manifest: Manifest, policy: Policy, seed: int | None, out: Path) -> None:
+    """Record one greedy episode."""
+    if out.suffix.lower() not in _VIDEO_FORMATS:
+        raise ConfigError(f"--video: name a file that ends in {' or '.join(_VIDEO_FORMATS)}, not {out}")
+    try:
+        import imageio.v2 as imageio
+    except ImportError:
+        raise ConfigError(
+            "--video needs the `video` extra: pip install '.[video]' in the project's folder"
+        ) from None
+    agent = Agent(policy)
+    with closing(EnvFactory(manifest.env).rendering()) as env:
+        obs, _ = env.reset(seed=_seed(manifest, seed))
+        first, reward, fps = np.asarray(env.render()), 0.0, env.metadata.get("render_fps") or 30
+        if first.ndim != 3:
+            raise ConfigError(f"--video: {manifest.env.id} gives no picture under render_mode='rgb_array'")
+        pace = (
+            {"duration": max(1000 / fps, 20), "loop": 0}
+            if out.suffix.lower() == ".gif"
+            else {"fps": fps, "macro_block_size": 2}
+        )
+        out.parent.mkdir(parents=True, exist_ok=True)
+        with imageio.get_writer(out, mode="I", **pace) as video:
+            video.append_data(first)
+            for _ in range(manifest.eval.max_steps):
+                obs, paid, terminated, truncated, _ = env.step(agent.act(obs, reward))
+                video.append_data(np.asarray(env.render()))
+                reward = float(np.sum(np.asarray(paid)))
+                if terminated or truncated:
+                    break
+
+
+def _seed(manifest: Manifest, seed: int | None) -> int:
+    return derive_seed(manifest.seed if seed is None else seed, "eval")

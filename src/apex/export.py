@@ -1,0 +1,153 @@
+"""Writes a policy as one ONNX file that needs no apex-rl, and checks it against the agent."""
+
+import importlib.util
+import io
+import logging
+import warnings
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from actors.agent import Agent
+from apex.files import publish
+from learner.policy import Policy
+from replay_service.settings import ConfigError
+from replay_service.spec import Columns, Leaf
+from replay_service.views import BUILT_IN
+
+_CHECKED_STEPS, _CHECKED_ENVS = 20, 3
+_TOLERANCE = 1e-4  # Of an action's range, and of the state.
+
+
+class _OneStep(nn.Module):
+    """`Agent.act` as a pure function. Each `memory` input `x` comes out again as `next_x`."""
+
+    def __init__(self, policy: Policy) -> None:
+        super().__init__()
+        self.policy, views = policy, policy.views
+        self.given = {name.replace("/", "."): leaf for name, leaf in views.spec.leaves.items()}
+        if "last_rewards" in views.inputs:
+            self.given["reward"] = views.sources["reward"]
+        blank = views.blank(1)
+        self.memory = {_history(name): blank[name] for name in views.stacked}
+        if policy.state_size:
+            self.memory["state"] = np.zeros((1, policy.state_size), np.float32)
+
+    def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
+        views = self.policy.views
+        found = dict(zip([*self.given, *self.memory], values, strict=True))
+
+        def push(name: str, newest: Tensor) -> Tensor:
+            found[_history(name)] = torch.cat([found[_history(name)][:, 1:], newest[:, None]], dim=1)
+            return found[_history(name)]
+
+        inputs = {}
+        for name in views.inputs:
+            if name == "last_actions":
+                inputs[name] = found[_history(name)]
+            else:
+                newest = found["reward" if name == "last_rewards" else name.replace("/", ".")]
+                inputs[name] = push(name, newest) if name in views.stacked else newest
+        state = found.get("state", values[0].new_zeros((values[0].shape[0], 0)))
+        action, found["state"], _ = self.policy.decide(self.policy.preprocess(inputs), state, None)
+        if "last_actions" in inputs:
+            push("last_actions", action if action.is_floating_point() else action + 1)
+        env_action = self.policy.decode(action).to(getattr(torch, views.spec.action.dtype))
+        return env_action, *(found[name] for name in self.memory)
+
+
+def export(policy: Policy, out: Path) -> str:
+    """Write `out`, and return a description of its inputs and outputs."""
+    spec = policy.views.spec
+    own = [f"the view {name} ({path})" for name, path in spec.views.items() if name not in BUILT_IN]
+    own += [f"the connector {path}" for path in spec.connectors]
+    if own:
+        raise ConfigError(
+            f"{' and '.join(own)} is numpy code, which ONNX cannot hold; use apex.load_agent instead"
+        )
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise ConfigError("export needs the `onnx` extra: pip install '.[onnx]' in the project's folder")
+
+    step, rng = _OneStep(policy).eval(), np.random.default_rng(0)
+    example = _random_inputs(step, rng) | _first_memory(step)
+    outputs = ["action", *(f"next_{name}" for name in step.memory)]
+    model = _convert(step, example, outputs)
+    _check(step, model, rng)
+    try:
+        out.parent.mkdir(parents=True, exist_ok=True)
+        publish(out, model)
+    except OSError as error:
+        raise ConfigError(f"cannot write {out}: {error.strerror}") from None
+    lines = [
+        f"wrote {out}, which matches the agent on {_CHECKED_STEPS} steps of {_CHECKED_ENVS} environments"
+    ]
+    lines += [
+        f"input   {name}: {values.dtype} {['N', *values.shape[1:]]}".replace("'", "")
+        for name, values in example.items()
+    ]
+    return "\n".join([*lines, f"outputs {', '.join(outputs)}"])
+
+
+def _convert(step: _OneStep, example: Columns, outputs: list[str]) -> bytes:
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    batch = torch.export.Dim("N")
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
+            program = torch.onnx.export(
+                step,
+                tuple(map(torch.from_numpy, example.values())),
+                input_names=list(example),
+                output_names=outputs,
+                dynamic_shapes=(({0: batch},) * len(example),),
+                dynamo=True,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise ConfigError(f"torch cannot write this network as ONNX: {error.__cause__ or error}") from error
+    assert program is not None
+    return bytes(program.model_proto.SerializeToString())
+
+
+def _check(step: _OneStep, model: bytes, rng: np.random.Generator) -> None:
+    import onnxruntime
+
+    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    agent, memory = Agent(step.policy), _first_memory(step)
+    spec = agent.spec
+    low, high = spec.action.bounds()
+    tolerance = _TOLERANCE * (high - low) if spec.action.kind == "box" else 0
+    for index in range(_CHECKED_STEPS):
+        given = _random_inputs(step, rng)
+        if "reward" in given and not index:
+            given["reward"][:] = 0
+        action, *carried = session.run(None, given | memory)
+        memory = dict(zip(memory, carried, strict=True))
+        obs = spec.nest({name: given[name.replace("/", ".")] for name in spec.leaves})
+        expected = agent.act(obs, given.get("reward"))
+        if (np.abs(action.astype(float) - expected).reshape(_CHECKED_ENVS, -1) > tolerance).any():
+            raise ConfigError(
+                f"the ONNX model chose {action} where the agent chose {expected}, so it was not written"
+            )
+
+
+def _history(name: str) -> str:
+    return name if name in BUILT_IN else f"frames.{name.replace('/', '.')}"
+
+
+def _first_memory(step: _OneStep) -> Columns:
+    return {name: np.repeat(zeros, _CHECKED_ENVS, axis=0) for name, zeros in step.memory.items()}
+
+
+def _random_inputs(step: _OneStep, rng: np.random.Generator) -> Columns:
+    def values(leaf: Leaf) -> np.ndarray:
+        low, high = leaf.bounds()
+        bounded = high - low < 1e9
+        spread = rng.uniform(
+            np.where(bounded, low, -2), np.where(bounded, high, 2), (_CHECKED_ENVS, leaf.size)
+        )
+        spread = spread if np.dtype(leaf.dtype).kind == "f" else spread.round()
+        return np.asarray(spread.clip(low, high), leaf.dtype).reshape(_CHECKED_ENVS, *leaf.shape)
+
+    return {name: values(leaf) for name, leaf in step.given.items()}

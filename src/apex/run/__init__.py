@@ -1,0 +1,1 @@
+"""Wires the cores together and drives them, on Ray or inline."""

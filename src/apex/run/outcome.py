@@ -1,0 +1,38 @@
+"""How a run can end."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run: the fields of its `summary.json`, and its folder.
+
+    Attributes:
+        status: `finished`, `interrupted` or `failed`; `running` in the summary of a live run.
+        reason: the stop condition that was met, the signal's name, or the error.
+        seconds: since `train` was called.
+        train_seconds: since the first environment step.
+        eval_return: the mean return of the best evaluation, whose agent `load_agent` gives.
+    """
+
+    out: Path
+    status: str
+    reason: str | None
+    env_steps: int
+    updates: int
+    seconds: float
+    train_seconds: float
+    eval_return: float | None
+
+
+class RunError(RuntimeError):
+    """A run failed. Its folder holds the last good agent, and the message holds the cause."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, after its agent was saved."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(signal)
+        self.signal = signal

@@ -1,0 +1,109 @@
+"""A Ray for one run on one machine. It listens on loopback alone and tries no other address."""
+
+import logging
+import os
+import secrets
+import shutil
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+
+_TOKEN = secrets.token_hex(32)  # One a process, since Ray caches it. Ray's own would go to ~/.ray.
+_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite the name: listen on 127.0.0.1 only.
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or under `uv run` each actor builds a fresh venv.
+    "RAY_worker_niceness": "0",  # Each actor sets its own.
+    "RAY_enable_metrics_collection": "0",
+    "RAY_task_events_report_interval_ms": "0",
+}
+# The dashboard asks cloud metadata addresses where it runs, even when it is turned off. The
+# autoscaler and the log relay have nothing to do here, and each takes a second to start.
+_NOT_STARTED = ("start_api_server", "start_monitor", "start_log_monitor")
+_LONGEST_TEMP_DIR = 20  # Ray's socket paths must fit in 107 bytes.
+
+
+@contextmanager
+def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
+    """Start Ray with `cpus` logical CPUs; it prestarts as many processes. Its chatter goes to `log`."""
+    with ExitStack() as closing:
+        closing.enter_context(
+            mock.patch.dict(os.environ, {"RAY_AUTH_TOKEN": _TOKEN, **os.environ, **_ENVIRONMENT})
+        )
+        import ray
+        from ray._private import node, ray_constants
+
+        # The user's program may have imported Ray before the environment was set.
+        closing.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        handler = logging.FileHandler(log, encoding="utf-8")
+        closing.callback(handler.close)
+        closing.enter_context(mock.patch.object(logging.getLogger("ray"), "handlers", [handler]))
+        short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR
+        folder = Path(tempfile.mkdtemp(prefix="apex", dir=None if short else "/tmp"))
+        closing.callback(shutil.rmtree, folder, ignore_errors=True)
+        closing.callback(_gather_logs, folder, log)
+
+        others, started = set(psutil.Process().children()), set[psutil.Process]()
+        closing.callback(_shut_down, ray, started)
+        with mock.patch.multiple(node.Node, **dict.fromkeys(_NOT_STARTED, _nothing)), _sigterm_kept():
+            try:
+                ray.init(
+                    "local",
+                    num_cpus=cpus,
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    configure_logging=False,
+                    _temp_dir=str(folder),
+                    **options,
+                )
+            finally:
+                started |= set(psutil.Process().children()) - others
+        yield
+
+
+def _nothing(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
+@contextmanager
+def _sigterm_kept() -> Iterator[None]:
+    """`ray.init` installs a handler of its own."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)
+
+
+def _shut_down(ray: Any, started: set[psutil.Process]) -> None:
+    """End Ray, and then whatever it leaves: its agents, and processes that environments started."""
+    processes = set(started)
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            processes.update(process.children(recursive=True))
+    try:
+        ray.shutdown()
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def _gather_logs(folder: Path, log: Path) -> None:
+    """Keep what actors printed, and Ray's errors, before Ray's folder is removed."""
+    logs = folder / "session_latest" / "logs"
+    with suppress(OSError), log.open("ab") as out:  # A full disk must not hide the run's own error.
+        for path in sorted({*logs.glob("*.err"), *logs.glob("worker-*.out")}):
+            if path.stat().st_size:
+                out.write(f"--- {path.name}\n".encode())
+                with path.open("rb") as file:
+                    shutil.copyfileobj(file, out)

@@ -1,0 +1,28 @@
+"""Turns SIGINT and SIGTERM into a stop at the loop's next turn."""
+
+import signal
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from apex.run.outcome import Interrupted
+
+
+@contextmanager
+def deferred_signals() -> Iterator[Callable[[], None]]:
+    """Yield a check that raises `Interrupted` once a signal has come. A second one raises at once."""
+    received: list[int] = []
+
+    def check() -> None:
+        if received:
+            raise Interrupted(received[0])
+
+    def handle(number: int, frame: object) -> None:
+        check()
+        received.append(number)
+
+    with ExitStack() as restoring:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGINT, signal.SIGTERM):
+                restoring.callback(signal.signal, number, signal.signal(number, handle))
+        yield check

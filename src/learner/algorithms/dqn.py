@@ -1,0 +1,82 @@
+"""Double, dueling, n-step DQN on the Ape-X ladder of exploration rates (Horgan et al., 2018)."""
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import huber_loss
+
+from learner.algorithm import Algorithm
+from learner.batch import Batch, Features
+from learner.networks.encoder import Torso
+from learner.networks.q_values import QHead, greedy, noted_values, pick
+from learner.optimizer import Adam, Target
+from learner.policy import Policy
+from learner.settings import AlgoSettings
+from replay_service.settings import Fraction
+from replay_service.spec import Columns, Spec
+from replay_service.window import NEXT, NOW
+
+
+class DQNSettings(AlgoSettings):
+    """The `algo` section of DQN."""
+
+    double: bool = True
+    dueling: bool = True
+    target_every: PositiveInt = 100
+    epsilon: Fraction = 0.4
+    epsilon_spread: NonNegativeFloat = 7.0
+
+    def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
+        return np.asarray(self.epsilon ** (1 + self.epsilon_spread * np.linspace(0, 1, count)))
+
+
+class QPolicy(Policy):
+    """Takes the best legal action of `network`, which maps inputs to [N, actions]."""
+
+    actions = "discrete"
+    epsilon = 0.05
+
+    def __init__(self, spec: Spec, settings: DQNSettings) -> None:
+        super().__init__(spec, settings)
+        torso = Torso(self.preprocess.shapes, settings)
+        self.network = nn.Sequential(torso, QHead(torso.size, spec, settings.dueling))
+
+    def decide(
+        self, obs: Features, state: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor, Features]:
+        q = self.network(obs)
+        return greedy(q, obs), state, {"q": q}
+
+    def first_priorities(self, batch: Columns) -> np.ndarray:
+        (q, _), (_, next_value) = noted_values(batch, NOW), noted_values(batch, NEXT)
+        return np.asarray(np.abs(batch["reward"] + batch["discount"] * next_value - pick(q, batch["action"])))
+
+
+class DQN(Algorithm):
+    """The priority is the absolute TD error."""
+
+    Settings = DQNSettings
+    Policy = QPolicy
+
+    def __init__(self, policy: QPolicy, settings: DQNSettings, rng: torch.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        self.online, self.target = policy.network, Target(policy.network)
+        self.optimizer = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
+        self.updates = 0
+
+    def update(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        with torch.no_grad():
+            next_q = self.target.network(batch.next_obs)
+            chooser = self.online(batch.next_obs) if self.settings.double else next_q
+            next_value = next_q.gather(1, greedy(chooser, batch.next_obs)[:, None])[:, 0]
+            target = torch.addcmul(batch.reward, batch.discount, next_value)
+        q = self.online(batch.obs).gather(1, batch.action[:, None])[:, 0]
+        loss = (batch.weight * huber_loss(q, target, reduction="none")).mean()
+        self.optimizer.minimize(loss)
+
+        self.updates += 1
+        if self.updates % self.settings.target_every == 0:
+            self.target.follow()
+        q = q.detach()
+        return (target - q).abs(), {"loss": loss.detach(), "q_mean": q.mean()}

@@ -1,0 +1,165 @@
+"""R2D2: DQN with an LSTM, trained on sequences from stored state (Kapturowski et al., 2019)."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+import torch
+from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from torch import Tensor, nn
+
+from learner.algorithm import Algorithm
+from learner.algorithms.dqn import DQNSettings
+from learner.batch import Batch, Features
+from learner.networks.encoder import Shapes, Torso
+from learner.networks.q_values import QHead, greedy, noted_values, pick
+from learner.optimizer import Adam, Target
+from learner.policy import Policy
+from learner.value_rescaling import squash, unsquash
+from replay_service.settings import Fraction, NStep
+from replay_service.spec import Columns, Spec
+from replay_service.window import NOW, Window
+
+
+class R2D2Settings(DQNSettings):
+    """The `algo` section of R2D2. The defaults suit short episodes."""
+
+    hidden: tuple[PositiveInt, ...] = (64,)
+    layer_norm: bool = True
+    n_step: NStep = 5
+    target_every: PositiveInt = 50
+    max_grad_norm: PositiveFloat | None = 10.0
+    lstm: PositiveInt = 64
+    length: PositiveInt = 16
+    burn_in: NonNegativeInt = 4
+    overlap: NonNegativeInt | None = None
+    priority_max_share: Fraction = 0.9
+    rescale_values: bool = True
+
+    @model_validator(mode="after")
+    def _sequences_advance(self) -> Self:
+        if self.overlap is not None and self.overlap >= self.length:
+            raise ValueError(f"algo.overlap ({self.overlap}) should be below algo.length ({self.length})")
+        return self
+
+    def window(self) -> Window:
+        overlap = self.length // 2 if self.overlap is None else self.overlap
+        return Window(self.gamma, self.n_step, self.length, self.burn_in, self.length - overlap)
+
+    def unused(self, prioritized: bool) -> dict[str, str]:
+        return {} if prioritized else {"algo.priority_max_share": "replay.prioritized"}
+
+    def td_target(self, reward: Tensor, discount: Tensor, next_value: Tensor) -> Tensor:
+        if self.rescale_values:
+            return squash(reward + discount * unsquash(next_value))
+        return reward + discount * next_value
+
+    def priority(self, td_error: Tensor, valid: Tensor) -> Tensor:
+        """[B, length] to [B]: a mix of each sequence's largest and mean error."""
+        error, share = td_error.abs() * valid, self.priority_max_share
+        return share * error.amax(dim=1) + (1 - share) * error.sum(dim=1) / valid.sum(dim=1)
+
+
+class RecurrentQ(nn.Module):
+    def __init__(self, shapes: Shapes, spec: Spec, settings: R2D2Settings) -> None:
+        super().__init__()
+        self.torso = Torso(shapes, settings)
+        # Left padding must hold the state still, and that state is an episode's first: zero.
+        # Without biases, zero input leaves zero state at zero. `present` stands in for the bias.
+        self.lstm = nn.LSTM(self.torso.size + 1, settings.lstm, bias=False, batch_first=True)
+        self.head = QHead(settings.lstm, spec, settings.dueling)
+
+    def forward(self, obs: Features, present: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        """Inputs [B, T, ...] to values [B, T, actions], and the state after them."""
+        x = self.torso({name: values.flatten(0, 1) for name, values in obs.items()})
+        present = present[..., None].float()
+        x = torch.cat([x.reshape(-1, present.shape[1], self.torso.size) * present, present], dim=2)
+        hidden, cell = (part.contiguous() for part in state[None].chunk(2, dim=2))
+        x, (hidden, cell) = self.lstm(x, (hidden, cell))
+        return self.head(x), torch.cat([hidden[0], cell[0]], dim=1)
+
+
+class RecurrentQPolicy(Policy):
+    actions = "discrete"
+    epsilon = 0.05
+    settings: R2D2Settings
+
+    def __init__(self, spec: Spec, settings: R2D2Settings) -> None:
+        super().__init__(spec, settings)
+        self.network = RecurrentQ(self.preprocess.shapes, spec, settings)
+        self.state_size = 2 * settings.lstm
+
+    def decide(
+        self, obs: Features, state: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor, Features]:
+        row = {name: values[:, None] for name, values in obs.items()}
+        q, state = self.network(row, torch.ones_like(state[:, :1]), state)
+        return greedy(q[:, 0], obs), state, {"q": q[:, 0]}
+
+    def first_priorities(self, batch: Columns) -> np.ndarray:
+        q, value = (values[:, self.settings.burn_in :] for values in noted_values(batch, NOW))
+        length = self.settings.length
+        next_value = np.take_along_axis(value, np.arange(length) + batch["n_step"], axis=1)
+        target = self.settings.td_target(
+            *map(torch.from_numpy, (batch["reward"], batch["discount"], next_value))
+        )
+        td_error = target - torch.from_numpy(pick(q[:, :length], batch["action"]))
+        priorities: np.ndarray = self.settings.priority(
+            td_error, torch.from_numpy(batch["n_step"] > 0)
+        ).numpy()
+        return priorities
+
+
+class R2D2(Algorithm):
+    Settings = R2D2Settings
+    Policy = RecurrentQPolicy
+    settings: R2D2Settings
+
+    def __init__(self, policy: RecurrentQPolicy, settings: R2D2Settings, rng: torch.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        self.online, self.target = policy.network, Target(policy.network)
+        self.optimizer = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
+        self.updates = 0
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            "learner.batch_size": 32,
+            "replay.alpha": 0.9,
+            "replay.beta": 0.6,
+            "views": {"last_actions": 1},
+        }
+
+    def update(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        settings, valid = self.settings, batch.n_step > 0
+        obs = {name: values[:, settings.burn_in :] for name, values in batch.obs.items()}
+        all_q = self._unroll(self.online, batch, obs)
+        with torch.no_grad():
+            target_q = self._unroll(self.target.network, batch, obs)
+            value = target_q.gather(2, greedy(all_q if settings.double else target_q, obs)[..., None])[..., 0]
+            next_value = value.gather(1, torch.arange(settings.length, device=value.device) + batch.n_step)
+            target = settings.td_target(batch.reward, batch.discount, next_value)
+        q = all_q[:, : settings.length].gather(2, batch.action[..., None])[..., 0]
+        loss = 0.5 * (batch.weight[:, None] * valid * (target - q).square()).sum() / valid.sum()
+        self.optimizer.minimize(loss)
+
+        self.updates += 1
+        if self.updates % settings.target_every == 0:
+            self.target.follow()
+        q = q.detach()
+        value = unsquash(q) if settings.rescale_values else q
+        return settings.priority(target - q, valid), {
+            "loss": loss.detach(),
+            "q_mean": (value * valid).sum() / valid.sum(),
+        }
+
+    def _unroll(self, network: nn.Module, batch: Batch, obs: Features) -> Tensor:
+        """Warm the stored state on the burn-in, without a gradient, and give the values of `obs`."""
+        assert batch.present is not None
+        burn_in, state = self.settings.burn_in, batch.state
+        if burn_in:
+            with torch.no_grad():
+                early = {name: values[:, :burn_in] for name, values in batch.obs.items()}
+                _, state = network(early, batch.present[:, :burn_in], state)
+        q: Tensor = network(obs, batch.present[:, burn_in:], state)[0]
+        return q

@@ -1,0 +1,176 @@
+"""Soft actor-critic (Haarnoja et al., 2018), with priorities that suit it. See docs/sac.md."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+from torch.nn.functional import softplus
+
+from learner.algorithm import Algorithm
+from learner.batch import Batch, Features
+from learner.networks.encoder import Torso
+from learner.networks.twin_critics import TwinCritics
+from learner.optimizer import Adam, Target
+from learner.policy import Policy
+from learner.settings import AlgoSettings
+from replay_service.settings import NStep, or_auto
+from replay_service.spec import Spec
+
+_FLOOR_STEP = 0.01  # The floor follows the errors of about the last hundred batches.
+
+
+class SACSettings(AlgoSettings):
+    """The `algo` section of SAC."""
+
+    n_step: NStep = 1
+    hidden: tuple[PositiveInt, ...] = (256, 256)
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.01
+    temperature: Annotated[NonNegativeFloat | Literal["auto"], or_auto("a number, 0 or more")] = "auto"
+    initial_temperature: PositiveFloat = 0.2
+    target_entropy: Annotated[float | Literal["auto"], or_auto("a number")] = "auto"
+    priority: Literal["td", "lap", "corrected", "la3p"] = "corrected"
+    priority_floor: PositiveFloat = 1.0
+
+    def draws(self) -> tuple[int, ...]:
+        return (1, 0, -1) if self.priority == "la3p" else (1,)
+
+    def importance_exponent(self, beta: float) -> float:
+        return beta if self.priority == "td" else 1.0
+
+    def unused(self, prioritized: bool) -> dict[str, str]:
+        unused = {}
+        if self.temperature != "auto":
+            unused |= dict.fromkeys(["algo.initial_temperature", "algo.target_entropy"], "algo.temperature")
+        if not prioritized:
+            return unused | dict.fromkeys(["algo.priority", "algo.priority_floor"], "replay.prioritized")
+        return unused | {"algo.priority_floor" if self.priority == "td" else "replay.beta": "algo.priority"}
+
+
+class GaussianPolicy(Policy):
+    """A Gaussian, squashed into [-1, 1]. Workers hold no critic, so new steps get the top priority."""
+
+    actions = "box"
+
+    def __init__(self, spec: Spec, settings: AlgoSettings) -> None:
+        super().__init__(spec, settings)
+        torso = Torso(self.preprocess.shapes, settings)
+        self.action_size = spec.action.size
+        self.network = nn.Sequential(torso, nn.Linear(torso.size, 2 * self.action_size))
+
+    def sample(self, obs: Features, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The action for standard normal `noise` [N, size], and its log-density [N]."""
+        mean, log_std = self.network(obs).chunk(2, dim=1)
+        log_std = log_std.clamp(-20, 2)
+        raw = torch.addcmul(mean, log_std.exp(), noise)
+        # log(1 - tanh(x)^2) = 2 (log 2 - x - softplus(-2x)), which stays finite for large x.
+        log_density = (
+            2 * (raw + softplus(-2 * raw))
+            - log_std
+            - (0.5 * noise.square() + math.log(4 * math.sqrt(2 * math.pi)))
+        )
+        return raw.tanh(), log_density.sum(dim=1)
+
+    def decide(
+        self, obs: Features, state: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor, Features]:
+        if rng is None:
+            return self.network(obs)[:, : self.action_size].tanh(), state, {}
+        noise = torch.from_numpy(rng.standard_normal((len(state), self.action_size), np.float32))
+        action, log_density = self.sample(obs, noise)
+        return action, state, {"entropy": -log_density}
+
+
+class SAC(Algorithm):
+    Settings = SACSettings
+    Policy = GaussianPolicy
+    settings: SACSettings
+    policy: GaussianPolicy
+
+    def __init__(self, policy: GaussianPolicy, settings: SACSettings, rng: torch.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        self.critics = TwinCritics(policy.preprocess.shapes, policy.action_size, settings)
+        self.target = Target(self.critics)
+        self.learns_temperature = settings.temperature == "auto"
+        start = settings.initial_temperature if settings.temperature == "auto" else settings.temperature
+        self.log_temperature = torch.tensor(start).log().requires_grad_(self.learns_temperature)
+        self.target_entropy = (
+            -policy.action_size if settings.target_entropy == "auto" else settings.target_entropy
+        )
+        self.typical_error = torch.zeros(())
+        self.critic_optimizer = Adam(self.critics.parameters(), settings.lr, settings.max_grad_norm)
+        self.actor_optimizer = Adam(
+            [*policy.parameters(), self.log_temperature], settings.lr, settings.max_grad_norm
+        )
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            "replay.prioritized": "algo.priority" in given,
+            "replay.alpha": 0.6 if given.get("algo.priority") == "td" else 0.4,
+            "replay.samples_per_insert": 64,
+            "actors.envs": 8,
+        }
+
+    def update(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+        mode = self.settings.priority if batch.prioritized else "td"
+        size = len(batch.reward)
+        # LA3P's thirds: by priority for the critics, evenly for both, against priority for the actor.
+        critic_rows, actor_rows = (
+            (slice(size - size // 3), slice(size // 3, size)) if mode == "la3p" else (slice(size),) * 2
+        )
+        temperature = self.log_temperature.detach().exp()
+        noise = torch.randn((2, *batch.action.shape), generator=self.rng, device=batch.action.device)
+
+        with torch.no_grad():
+            next_action, next_log_density = self.policy.sample(batch.next_obs, noise[0])
+            next_value = (
+                self.target.network(batch.next_obs, next_action).amin(dim=0) - temperature * next_log_density
+            )
+            target = torch.addcmul(batch.reward, batch.discount, next_value)
+        td_error = target - self.critics(batch.obs, batch.action)
+        priority = td_error.detach().abs().amax(dim=0)
+        if mode == "td":
+            critic_loss = 0.5 * (batch.weight * td_error.square()).mean(dim=1).sum()
+        else:
+            floor = self._floor(priority, batch.weight)
+            priority = priority.clamp_min(floor)
+            critic_loss = _huber(td_error[:, critic_rows], floor).mean(dim=1).sum()
+        self.critic_optimizer.minimize(critic_loss)
+
+        obs = {name: values[actor_rows] for name, values in batch.obs.items()}
+        action, log_density = self.policy.sample(obs, noise[1, actor_rows])
+        weight = batch.weight if mode in ("td", "corrected") else torch.ones_like(log_density)
+        weight = weight / weight.mean()
+        actor_loss = (weight * (temperature * log_density - self.critics(obs, action).amin(dim=0))).mean()
+        entropy = -(weight * log_density.detach()).mean()
+        temperature_loss = (
+            self.log_temperature * (entropy - self.target_entropy) if self.learns_temperature else 0
+        )
+        self.actor_optimizer.minimize(actor_loss + temperature_loss)
+        self.target.follow(self.settings.tau)
+
+        return priority, {
+            "loss": critic_loss.detach(),
+            "actor_loss": actor_loss.detach(),
+            "q_mean": (target - td_error.detach()).mean(),
+            "entropy": entropy,
+            "sampled_entropy": -next_log_density[critic_rows].mean(),
+            "temperature": temperature,
+        }
+
+    def _floor(self, error: Tensor, weight: Tensor) -> Tensor:
+        """LAP's threshold, in units of the buffer's mean error, so that it holds at any reward scale."""
+        mean = (weight * error).sum() / weight.sum()
+        known = self.typical_error > 0
+        self.typical_error.copy_(torch.where(known, self.typical_error.lerp(mean, _FLOOR_STEP), mean))
+        return self.settings.priority_floor * self.typical_error
+
+
+def _huber(error: Tensor, threshold: Tensor) -> Tensor:
+    """Huber's loss with a threshold that stays on the device."""
+    inner = error.detach().clamp(-threshold, threshold)
+    return inner * (error - 0.5 * inner)

@@ -1,0 +1,78 @@
+"""From a network's inputs to one vector, and the layers that follow it."""
+
+from collections.abc import Mapping, Sequence
+
+import torch
+from torch import Tensor, nn
+
+from learner.batch import Features
+from learner.settings import AlgoSettings
+from replay_service.settings import ConfigError, import_named
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+_NATURE_SIDE = 36  # The smallest image that the convolutions of Mnih et al. (2015) can take.
+
+
+class Encoder(nn.Module):
+    """Convolves each image, and joins the results with the vectors."""
+
+    def __init__(self, shapes: Shapes) -> None:
+        super().__init__()
+        self._names = list(shapes)
+        self._images = [name for name, shape in shapes.items() if len(shape) == 3]
+        self.convolutions = nn.ModuleList(_convolutions(shapes[name]) for name in self._images)
+
+    def forward(self, obs: Features) -> Tensor:
+        if self._images:
+            obs = obs | {
+                name: net(obs[name]) for name, net in zip(self._images, self.convolutions, strict=True)
+            }
+        return torch.cat([obs[name] for name in self._names], dim=1) if len(obs) > 1 else obs[self._names[0]]
+
+
+def _convolutions(shape: tuple[int, ...]) -> nn.Module:
+    large = min(shape[1:]) >= _NATURE_SIDE
+    channels, layers = shape[0], list[nn.Module]()
+    for width, kernel, stride in [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, 3, 1)]:
+        layers += [nn.Conv2d(channels, width, kernel, stride), nn.ReLU(inplace=True)]
+        channels = width
+    return nn.Sequential(*layers, nn.Flatten())
+
+
+def make_encoder(shapes: Shapes, settings: AlgoSettings) -> tuple[nn.Module, int]:
+    """The built-in encoder or the user's, and the size of its output."""
+    kind = import_named(settings.encoder, "algo.encoder") if settings.encoder else Encoder
+    try:
+        encoder = kind(dict(shapes))
+        with torch.no_grad():
+            output = encoder({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
+        _, size = output.shape
+    except Exception as error:
+        contract = f"built from the shapes {dict(shapes)}, that maps a dict of such tensors to [N, features]"
+        raise ConfigError(
+            f"algo.encoder: {settings.encoder} should be a torch module, {contract} ({error!r})"
+        ) from error
+    return encoder, size
+
+
+class Torso(nn.Module):
+    """An encoder and the hidden layers after it. `size` is the width of its output."""
+
+    def __init__(self, shapes: Shapes, settings: AlgoSettings) -> None:
+        super().__init__()
+        self.encoder, size = make_encoder(shapes, settings)
+        sizes: Sequence[int] = [size, *settings.hidden]
+        self.layers = nn.ModuleList()
+        for before, after in zip(sizes, sizes[1:], strict=False):
+            self.layers.append(nn.Linear(before, after))
+            if settings.layer_norm:
+                self.layers.append(nn.LayerNorm(after))
+            self.layers.append(nn.ReLU(inplace=True))
+        self.size = sizes[-1]
+
+    def forward(self, obs: Features) -> Tensor:
+        x: Tensor = self.encoder(obs)
+        for layer in self.layers:
+            x = layer.forward(x)  # Skips the hook machinery, which costs as much as a small layer.
+        return x

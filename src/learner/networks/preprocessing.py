@@ -1,0 +1,130 @@
+"""From stored values to the floats that a network takes."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learner.batch import Features
+from replay_service.spec import ACTION_MASK, Leaf
+from replay_service.views import Views
+
+_WIDEST_BOUND = 1e9  # Wider bounds, such as float32's largest value, mean "unbounded".
+_SMALLEST_IMAGE = 5
+_CLIP = 10.0  # Standard deviations.
+
+
+class Preprocessing(nn.Module):
+    """Encodes each input: discrete values one-hot, images as [channels, height, width], the rest flat.
+
+    Attributes:
+        shapes: the shape of one encoded row of each input.
+    """
+
+    def __init__(self, views: Views, scale: bool, normalize: bool) -> None:
+        super().__init__()
+        self._names = list(views.inputs)
+        coders: list[nn.Module] = []
+        for name, leaf in views.inputs.items():
+            rows = views.stacked.get(name, 1)
+            if name == ACTION_MASK:
+                coders.append(_Vector(leaf, rows, scale=False, normalize=False))
+            elif leaf.kind == "discrete":
+                coders.append(_OneHot(leaf, rows))
+            elif _is_image(leaf):
+                coders.append(_Image(leaf, rows, scale))
+            else:
+                coders.append(_Vector(leaf, rows, scale, normalize))
+        self.coders = nn.ModuleList(coders)
+        blank = self({name: torch.from_numpy(values) for name, values in views.blank(1).items()})
+        self.shapes = {name: tuple(values.shape[1:]) for name, values in blank.items()}
+
+    def forward(self, inputs: Features) -> Features:
+        """[N, ...] in, [N, *shapes[name]] out."""
+        return {
+            name: coder.forward(inputs[name]) for name, coder in zip(self._names, self.coders, strict=True)
+        }
+
+    def observe(self, inputs: Features, weight: Tensor) -> None:
+        """Fold N weighted rows into the statistics that normalise."""
+        for name, coder in zip(self._names, self.coders, strict=True):
+            if isinstance(coder, _Vector) and coder.normalize:
+                coder.observe(inputs[name], weight)
+
+
+def _is_image(leaf: Leaf) -> bool:
+    pixels = len(leaf.shape) == 3 or (len(leaf.shape) == 2 and leaf.dtype == "uint8")
+    return pixels and sorted(leaf.shape)[-2] >= _SMALLEST_IMAGE
+
+
+class _OneHot(nn.Module):
+    element: Tensor
+    value: Tensor
+
+    def __init__(self, leaf: Leaf, rows: int) -> None:
+        super().__init__()
+        self._size = rows * leaf.size
+        choices, low = leaf.choices() * rows, np.tile(leaf.bounds()[0], rows)
+        values = np.concatenate(
+            [int(first) + np.arange(count) for first, count in zip(low, choices, strict=True)]
+        )
+        self.register_buffer(
+            "element", torch.tensor(np.repeat(np.arange(self._size), choices)), persistent=False
+        )
+        self.register_buffer("value", torch.tensor(values), persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x.long().reshape(-1, self._size).index_select(1, self.element) == self.value).float()
+
+
+class _Image(nn.Module):
+    def __init__(self, leaf: Leaf, rows: int, scale: bool) -> None:
+        super().__init__()
+        self._shape = (rows, *leaf.shape) if len(leaf.shape) == 3 else (rows, 1, *leaf.shape)
+        self._channels_last = len(leaf.shape) == 3 and leaf.shape[2] < leaf.shape[0]
+        low, width = min(leaf.low), max(leaf.high) - min(leaf.low)
+        self._low, self._width = (low, width) if scale and 0 < width < _WIDEST_BOUND else (0.0, 1.0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.reshape(-1, *self._shape)
+        if self._channels_last:
+            x = x.permute(0, 1, 4, 2, 3)
+        x = x.flatten(1, 2).float()
+        return (x - self._low if self._low else x) / self._width
+
+
+class _Vector(nn.Module):
+    """Bounded elements go to [-1, 1]. Normalising replaces that, once there are statistics."""
+
+    centre: Tensor
+    spread: Tensor
+    moments: Tensor  # Weighted count, mean and variance of each element.
+
+    def __init__(self, leaf: Leaf, rows: int, scale: bool, normalize: bool) -> None:
+        super().__init__()
+        self.normalize, self._size = normalize, rows * math.prod(leaf.shape)
+        low, high = (np.tile(bound, rows) for bound in leaf.bounds())
+        bounded = (high - low > 0) & (high - low < _WIDEST_BOUND) & scale
+        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        self._shifts = normalize or bool(((low != -1) | (high != 1)).any())
+        self.register_buffer("centre", torch.tensor((low + high) / 2).float(), persistent=normalize)
+        self.register_buffer("spread", torch.tensor((high - low) / 2).float(), persistent=normalize)
+        if normalize:
+            self.register_buffer("moments", torch.zeros(3, self._size, dtype=torch.float64))
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.reshape(-1, self._size).float()
+        if self._shifts:
+            x = (x - self.centre) / self.spread
+        return x.clamp(-_CLIP, _CLIP) if self.normalize else x
+
+    def observe(self, x: Tensor, weight: Tensor) -> None:
+        x, weight = x.reshape(-1, self._size).double(), weight.double()[:, None]
+        count, mean, variance = self.moments
+        total = count + weight.sum()
+        new_mean = mean + (weight * (x - mean)).sum(0) / total
+        squares = count * (variance + (mean - new_mean) ** 2) + (weight * (x - new_mean) ** 2).sum(0)
+        self.moments.copy_(torch.stack([total, new_mean, squares / total]))
+        self.centre.copy_(new_mean)
+        self.spread.copy_((squares / total + 1e-8).sqrt())

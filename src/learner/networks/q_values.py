@@ -1,0 +1,44 @@
+"""Action values, and the choice among them."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learner.batch import Features
+from replay_service.spec import ACTION_MASK, Columns, Spec
+
+
+class QHead(nn.Module):
+    """Q = V + A - mean(A) if `dueling` (Wang et al., 2016), with V and A from one layer."""
+
+    value_less_mean: Tensor
+
+    def __init__(self, size: int, spec: Spec, dueling: bool) -> None:
+        super().__init__()
+        count, self._dueling = spec.policy_action.choices()[0], dueling
+        self.linear = nn.Linear(size, count + dueling)
+        self.register_buffer(
+            "value_less_mean", torch.tensor([[1.0]] + [[-1 / count]] * count), persistent=False
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        out = self.linear.forward(x)
+        return out[..., 1:] + out @ self.value_less_mean if self._dueling else out
+
+
+def greedy(q: Tensor, obs: Features) -> Tensor:
+    """The best legal action. With none legal, as on some final observations, the first one."""
+    if ACTION_MASK in obs:
+        q = q.masked_fill(obs[ACTION_MASK] <= 0, -torch.inf)
+    return q.argmax(dim=-1)
+
+
+def noted_values(batch: Columns, prefix: str) -> tuple[np.ndarray, np.ndarray]:
+    """All action values that a worker noted at some rows, and the best legal one of each row."""
+    q, mask = batch[f"{prefix}note:q"], batch.get(prefix + ACTION_MASK)
+    best = (q if mask is None else np.where(mask > 0, q, -np.inf)).argmax(axis=-1)
+    return q, pick(q, best)
+
+
+def pick(q: np.ndarray, index: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(q, index[..., None], axis=-1)[..., 0]

@@ -1,0 +1,53 @@
+"""Gradient steps and target networks, with no host sync."""
+
+import copy
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor, nn
+from torch.optim.adam import adam
+
+
+class Adam:
+    """torch's fused Adam, called as a function: `torch.optim.Adam` imports the compiler, for seconds."""
+
+    def __init__(self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float | None = None) -> None:
+        self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
+        self._lr, self._max_grad_norm = lr, max_grad_norm
+        self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
+        self._steps = [parameter.new_zeros(()) for parameter in self._parameters]
+
+    def minimize(self, loss: Tensor) -> None:
+        """Take one step down `loss`. Other parameters that it depends on get no gradient."""
+        found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
+        grads = [grad.contiguous() for grad in found]  # The fused kernel ignores strides.
+        scale = None
+        if self._max_grad_norm is not None:
+            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
+            scale = (norm / self._max_grad_norm).clamp_min_(1.0)
+        with torch.no_grad():
+            adam(
+                self._parameters, grads, self._means, self._squares, [], self._steps,
+                fused=True, grad_scale=scale, lr=self._lr, beta1=0.9, beta2=0.999, eps=1e-8,
+                weight_decay=0.0, amsgrad=False, maximize=False,
+            )  # fmt: skip
+
+
+class Target:
+    """A frozen copy of a network, which trails it."""
+
+    def __init__(self, online: nn.Module) -> None:
+        self.network = copy.deepcopy(online).requires_grad_(False).eval()
+        self._pairs = [
+            (mine, theirs)
+            for mine, theirs in zip(
+                self.network.state_dict().values(), online.state_dict().values(), strict=True
+            )
+            if mine.is_floating_point()
+        ]
+
+    def follow(self, tau: float = 1.0) -> None:
+        """Move the share `tau` of the way to the online network; by default, copy it."""
+        mine, theirs = zip(*self._pairs, strict=True)
+        torch._foreach_lerp_(mine, theirs, tau)

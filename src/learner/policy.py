@@ -1,0 +1,87 @@
+"""A network that acts: raw inputs in, the environment's actions out."""
+
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learner.batch import Features
+from learner.networks.actions import ActionDecoder
+from learner.networks.preprocessing import Preprocessing
+from learner.settings import AlgoSettings
+from replay_service.messages import Weights
+from replay_service.settings import ConfigError
+from replay_service.spec import ACTION_MASK, Columns, Spec
+from replay_service.views import Views
+
+
+class Policy(nn.Module):
+    """Holds all that acting needs, so that weights, checkpoints and exports are complete.
+
+    Attributes:
+        actions: the kind of action space that it can take, `discrete` or `box`.
+        state_size: floats of recurrent state. It starts at zero, and is carried and stored for you.
+        epsilon: the chance of a random action under `agent.act(obs, explore=True)`.
+    """
+
+    actions: ClassVar[str]
+    state_size = 0
+    epsilon = 0.0
+
+    def __init__(self, spec: Spec, settings: AlgoSettings) -> None:
+        super().__init__()
+        if spec.action.kind != self.actions:
+            other = "sac" if spec.action.kind == "box" else "dqn"
+            raise ConfigError(
+                f"algo.name: {settings.name} cannot take {spec.action.kind} actions; use {other}"
+            )
+        self.settings = settings
+        self.views = Views(spec)
+        self.decode = ActionDecoder(spec)
+        self.preprocess = Preprocessing(self.views, settings.scale_obs, settings.normalize_obs)
+
+    def decide(
+        self, obs: Features, state: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor, Features]:
+        """The action, the next state, and notes on each decision. Greedy without an `rng`."""
+        raise NotImplementedError
+
+    def first_priorities(self, batch: Columns) -> np.ndarray | None:
+        """Priorities of new windows, from the notes made while acting. None: the highest so far."""
+        return None
+
+    def act(
+        self, inputs: Columns, state: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray, Columns]:
+        with torch.inference_mode():
+            obs = self.preprocess({name: torch.from_numpy(values) for name, values in inputs.items()})
+            action, next_state, notes = self.decide(obs, torch.from_numpy(state), rng)
+        return action.numpy(), next_state.numpy(), {name: note.numpy() for name, note in notes.items()}
+
+    def random_action(self, inputs: Columns, rng: np.random.Generator) -> np.ndarray:
+        count, leaf = len(next(iter(inputs.values()))), self.views.spec.policy_action
+        if leaf.kind == "box":
+            return rng.uniform(-1, 1, (count, *leaf.shape)).astype(np.float32)
+        if ACTION_MASK in inputs:
+            mask = inputs[ACTION_MASK]
+            return np.asarray((rng.random(mask.shape) + (mask > 0)).argmax(axis=1))
+        return rng.integers(int(leaf.high[0]) + 1, size=count)
+
+    def to_env(self, action: np.ndarray) -> np.ndarray:
+        decoded: Tensor = self.decode.forward(torch.from_numpy(action))
+        return decoded.numpy().astype(self.views.spec.action.dtype)
+
+    def weights(self, version: int) -> Weights:
+        arrays = {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self.state_dict().items()}
+        return Weights(version, arrays)
+
+    def load(self, weights: Weights) -> None:
+        # Arrays from the object store are shared and read-only; torch.tensor copies them.
+        self.load_state_dict({name: torch.tensor(array) for name, array in weights.arrays.items()})
+
+
+def acting_policy(policy: type[Policy], spec: Spec, settings: AlgoSettings) -> Policy:
+    """A policy that awaits its weights. Making it leaves torch's global generator as it was."""
+    with torch.random.fork_rng(devices=[]):
+        return policy(spec, settings).eval().requires_grad_(False)

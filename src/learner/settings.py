@@ -1,0 +1,53 @@
+"""The config sections that learning owns."""
+
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveFloat, PositiveInt
+
+from replay_service.settings import Fraction, NStep, Section, Size
+from replay_service.window import Window
+
+
+class LearnerSettings(Section):
+    """The `learner` section."""
+
+    batch_size: PositiveInt = 128
+    device: Literal["auto", "cpu", "cuda"] = "auto"
+    prefetch: Size = "auto"
+    threads: Size = "auto"
+
+
+class AlgoSettings(Section):
+    """The `algo` section. An algorithm extends it with its own keys, and says what it needs."""
+
+    name: str = "auto"
+    gamma: Fraction = 0.99
+    lr: PositiveFloat = 1e-3
+    n_step: NStep = 3
+    hidden: tuple[PositiveInt, ...] = (128, 128)
+    layer_norm: bool = False
+    max_grad_norm: PositiveFloat | None = None
+    encoder: str | None = None
+    scale_obs: bool = True
+    normalize_obs: bool = False
+
+    def window(self) -> Window:
+        """What one sample holds."""
+        return Window(self.gamma, self.n_step)
+
+    def draws(self) -> tuple[int, ...]:
+        """The equal parts of a prioritized batch: drawn by priority (1), evenly (0), or against it (-1)."""
+        return (1,)
+
+    def importance_exponent(self, beta: float) -> float:
+        """The exponent of the importance weights, given `replay.beta`."""
+        return beta
+
+    def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
+        """The chance of a random action in each of all the workers' `count` environments."""
+        return np.full(count, float(warming_up))
+
+    def unused(self, prioritized: bool) -> dict[str, str]:
+        """The keys that cannot apply under these settings, each with the key that rules it out."""
+        return {}

@@ -1,0 +1,1 @@
+"""The episode data model and its storage: what happened, stored once, drawn by a rule."""

@@ -1,0 +1,76 @@
+"""What every config section is made of, and the section that replay owns."""
+
+import pkgutil
+from collections.abc import Callable
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    ValidationInfo,
+    WrapValidator,
+    field_validator,
+)
+
+
+class ConfigError(ValueError):
+    """A setting, a file or an argument cannot be used. The message says which, and why."""
+
+
+def or_auto(expected: str) -> WrapValidator:
+    """Give a `something | "auto"` key one error message instead of one per alternative."""
+
+    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"should be {expected}, or auto") from None
+
+    return WrapValidator(validate)
+
+
+Size = Annotated[PositiveInt | Literal["auto"], or_auto("a whole number above 0")]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+Alpha = Annotated[float, Field(ge=0, le=4)]
+NStep = Annotated[int, Field(ge=1, le=1000)]
+
+
+class Section(BaseModel):
+    """A frozen group of settings that refuses unknown keys."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
+        is_switch = cls.model_fields[str(info.field_name)].annotation is bool
+        values = value if isinstance(value, list | tuple) else [value]
+        if not is_switch and any(isinstance(one, bool) for one in values):
+            raise ValueError("is not a switch: true and false do not apply")
+        return value
+
+
+class ReplaySettings(Section):
+    """The `replay` section."""
+
+    shards: Size = "auto"
+    capacity: Size = "auto"
+    warmup: NonNegativeInt = 1000
+    prioritized: bool = True
+    alpha: Alpha = 0.6
+    beta: Fraction = 0.4
+    samples_per_insert: PositiveFloat | None = 16.0
+
+
+def import_named(path: str, key: str) -> Any:
+    """Return the object at `module:name`. `key` is the setting to blame if there is none."""
+    try:
+        return pkgutil.resolve_name(path)
+    except Exception as error:  # Importing runs the user's module, which can raise anything.
+        cause = f"{type(error).__name__}: {error}"
+        raise ConfigError(f"{key}: cannot import {path!r} as module:name ({cause})") from error

@@ -1,0 +1,110 @@
+"""An environment's spaces as plain data, so that only `actors` needs Gymnasium."""
+
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict
+
+Columns = dict[str, np.ndarray]
+
+ACTION_MASK = "obs/action_mask"
+DEFAULT_POLICY = "default"  # The name of a single-agent run's policy.
+
+
+class Leaf(BaseModel):
+    """One array of an observation, or the action.
+
+    `low` and `high` are inclusive and flat; a single value stands for every element.
+    A `discrete` element is one of the whole numbers between its bounds.
+    """
+
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+    kind: Literal["box", "discrete"]
+    shape: tuple[int, ...]
+    dtype: str
+    low: tuple[float, ...] = (-math.inf,)
+    high: tuple[float, ...] = (math.inf,)
+    path: tuple[str | int, ...] = ()  # The Dict keys and Tuple places that lead here.
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        """The lower and upper bound of each element, each [size]."""
+        return np.resize(self.low, self.size), np.resize(self.high, self.size)
+
+    def choices(self) -> tuple[int, ...]:
+        """How many values each element of a discrete leaf can take."""
+        low, high = self.bounds()
+        return tuple(int(count) for count in high - low + 1)
+
+
+class Spec(BaseModel):
+    """All that a policy must know of its environment, and what stands between the two."""
+
+    model_config = ConfigDict(frozen=True)
+
+    observation: tuple[Leaf, ...]
+    action: Leaf
+    views: dict[str, int | str] = {}
+    connectors: tuple[str, ...] = ()
+
+    @cached_property
+    def leaves(self) -> dict[str, Leaf]:
+        """The observation's leaves by column name: `obs`, or `obs/image`, `obs/0`, ..."""
+        return {"/".join(["obs", *map(str, leaf.path)]): leaf for leaf in self.observation}
+
+    @cached_property
+    def policy_action(self) -> Leaf:
+        """The action as a policy gives it and replay holds it.
+
+        That is one index over all combinations of a discrete action, or a vector in [-1, 1].
+        """
+        if self.action.kind == "box":
+            return Leaf(kind="box", shape=(self.action.size,), dtype="float32", low=(-1,), high=(1,))
+        count = math.prod(self.action.choices())
+        return Leaf(kind="discrete", shape=(), dtype="int64", low=(0,), high=(count - 1,))
+
+    def flatten(self, observation: Any) -> Columns:
+        """Copy an observation, or a batch of them, into columns."""
+        columns = {}
+        for name, leaf in self.leaves.items():
+            value = observation
+            try:
+                for key in leaf.path:
+                    value = value[key]
+                columns[name] = np.array(value, dtype=leaf.dtype)
+            except (KeyError, IndexError, TypeError, ValueError) as error:
+                expected = f"{leaf.dtype} numbers of shape {leaf.shape}"
+                raise ValueError(f"{name} should be {expected}: {error!r}") from None
+        return columns
+
+    def nest(self, columns: Mapping[str, np.ndarray]) -> Any:
+        """Undo `flatten`."""
+        return _nest([(leaf.path, columns[name]) for name, leaf in self.leaves.items()])
+
+
+def _nest(leaves: list[tuple[tuple[str | int, ...], np.ndarray]]) -> Any:
+    path, array = leaves[0]
+    if not path:
+        return array
+    branches: dict[str | int, list[Any]] = {}
+    for (key, *rest), array in leaves:
+        branches.setdefault(key, []).append((tuple(rest), array))
+    nested = {key: _nest(branch) for key, branch in branches.items()}
+    return tuple(nested.values()) if isinstance(path[0], int) else nested
+
+
+def select(columns: Mapping[str, np.ndarray], which: Any) -> Columns:
+    """The same rows of every column."""
+    return {name: column[which] for name, column in columns.items()}
+
+
+def group(columns: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """The columns whose names start with `prefix`, without it."""
+    return {name[len(prefix) :]: value for name, value in columns.items() if name.startswith(prefix)}
