@@ -14,19 +14,15 @@ _MOST_ENVS = 16
 
 
 class Evaluator:
-    """Every evaluation starts from the same seed, so that their scores compare like with like."""
-
-    def __init__(
-        self, envs: EnvFactory, policy: Callable[[], TrainedPolicy], settings: EvalSettings, seed: int
-    ) -> None:
-        self._policy, self._settings, self._seed = policy(), settings, seed
+    def __init__(self, envs: EnvFactory, policy: Callable[[], TrainedPolicy], settings: EvalSettings) -> None:
+        self._policy, self._settings = policy(), settings
         self._envs = envs.vector(min(settings.episodes, _MOST_ENVS))
         self._collector = Collector(self._envs, self._policy)
 
-    def evaluate(self, weights: Weights | None = None) -> CollectStats:
+    def evaluate(self, seed: int, weights: Weights | None = None) -> CollectStats:
         if weights is not None:
             self._policy.load(weights)
-        self._collector.reset(self._seed)
+        self._collector.reset(seed)
         return self._collector.episodes(self._settings.episodes, GREEDY, self._settings.max_steps)
 
     def close(self) -> None:

@@ -18,12 +18,12 @@ _VIDEO_FORMATS = (".mp4", ".gif")
 
 
 def evaluate(manifest: Manifest, policy: Policy, episodes: int | None, seed: int | None) -> CollectStats:
-    """With the run's own seed and episode count, this repeats the run's evaluation."""
+    """Without `episodes` and `seed`, this repeats the run's own evaluation of these weights."""
     settings = manifest.eval.model_copy(update={"episodes": episodes or manifest.eval.episodes or 10})
     envs = EnvFactory(manifest.env)
     envs.check_agent(policy)
-    with closing(Evaluator(envs, lambda: policy, settings, _seed(manifest, seed))) as evaluator:
-        return evaluator.evaluate()
+    with closing(Evaluator(envs, lambda: policy, settings)) as evaluator:
+        return evaluator.evaluate(_seed(manifest, seed))
 
 
 def record_video(manifest: Manifest, policy: Policy, seed: int | None, out: Path) -> None:
@@ -59,4 +59,4 @@ def record_video(manifest: Manifest, policy: Policy, seed: int | None, out: Path
 
 
 def _seed(manifest: Manifest, seed: int | None) -> int:
-    return derive_seed(manifest.seed if seed is None else seed, "eval")
+    return derive_seed(manifest.seed, "eval", manifest.updates) if seed is None else derive_seed(seed, "eval")

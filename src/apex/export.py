@@ -1,5 +1,6 @@
 """Writes a policy as one ONNX file that needs no apex-rl, and checks it against the agent."""
 
+import copy
 import importlib.util
 import io
 import logging
@@ -97,7 +98,7 @@ def _convert(step: _OneStep, example: Columns, outputs: list[str]) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
             program = torch.onnx.export(
-                step,
+                copy.deepcopy(step),  # Tracing leaves stand-in tensors behind.
                 tuple(map(torch.from_numpy, example.values())),
                 input_names=list(example),
                 output_names=outputs,

@@ -48,16 +48,19 @@ class Learner:
         threads: int,
         seed: int,
     ) -> None:
-        self._device = torch.device(
+        self.device = torch.device(
             device if device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
         )
         self._threads = threads
-        with torch.random.fork_rng(devices=[self._device] if self._device.type == "cuda" else []):
+        # glibc hands freed blocks back to the kernel, and each update then faults its activations in
+        # again. Once it has seen one large block freed, it keeps blocks up to that size.
+        np.empty(30 * 2**20, np.uint8)
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
             torch.manual_seed(seed)
-            self.policy = algorithm.Policy(spec, settings).to(self._device)
-            with self._device:
+            self.policy = algorithm.Policy(spec, settings).to(self.device)
+            with self.device:
                 self.algorithm = algorithm(
-                    self.policy, settings, torch.Generator(self._device).manual_seed(seed + 1)
+                    self.policy, settings, torch.Generator(self.device).manual_seed(seed + 1)
                 )
         self._feed = Feed(shards, feed, np.random.default_rng(seed))
         self._block: Block | None = None
@@ -70,7 +73,7 @@ class Learner:
         start, waiting = time.perf_counter(), 0.0
         metrics: list[dict[str, Tensor]] = []
         seen: list[tuple[int, float, float]] = []
-        with _tuned(self._threads):
+        with tuned(self._threads):
             for _ in range(updates):
                 if not self._batches:
                     waiting += self._fetch()
@@ -105,7 +108,7 @@ class Learner:
         start = time.perf_counter()
         self._block = self._feed.next(self._block, priorities)
         waited = time.perf_counter() - start
-        self._batches.extend(to_batches(self._block, self.policy, self._device))
+        self._batches.extend(to_batches(self._block, self.policy, self.device))
         self._facts = _facts(self._block)
         return waited
 
@@ -168,7 +171,7 @@ def _facts(block: Block) -> list[tuple[int, float, float]]:
 
 
 @contextmanager
-def _tuned(threads: int) -> Iterator[None]:
+def tuned(threads: int) -> Iterator[None]:
     """Adam's moments for dead units decay into denormals, on which a CPU is many times slower."""
     before = torch.get_num_threads()
     torch.set_num_threads(threads)

@@ -5,18 +5,21 @@ from collections.abc import Iterable
 
 import torch
 from torch import Tensor, nn
-from torch.optim.adam import adam
 
 
 class Adam:
-    """torch's fused Adam, called as a function: `torch.optim.Adam` imports the compiler, for seconds."""
+    """torch's fused Adam kernel, called directly.
+
+    `torch.optim.Adam` spends seconds importing the compiler, and then more time on each step's
+    bookkeeping than a small network spends on the step.
+    """
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float | None = None) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._lr, self._max_grad_norm = lr, max_grad_norm
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self._steps = [parameter.new_zeros(()) for parameter in self._parameters]
+        self._step = self._parameters[0].new_zeros(())
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down `loss`. Other parameters that it depends on get no gradient."""
@@ -26,11 +29,11 @@ class Adam:
         if self._max_grad_norm is not None:
             norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
             scale = (norm / self._max_grad_norm).clamp_min_(1.0)
+        steps = [self._step.add_(1)] * len(grads)
         with torch.no_grad():
-            adam(
-                self._parameters, grads, self._means, self._squares, [], self._steps,
-                fused=True, grad_scale=scale, lr=self._lr, beta1=0.9, beta2=0.999, eps=1e-8,
-                weight_decay=0.0, amsgrad=False, maximize=False,
+            torch._fused_adam_(
+                self._parameters, grads, self._means, self._squares, [], steps, grad_scale=scale,
+                lr=self._lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
             )  # fmt: skip
 
 

@@ -1,5 +1,6 @@
 """A network that acts: raw inputs in, the environment's actions out."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
@@ -21,6 +22,7 @@ class Policy(nn.Module):
 
     Attributes:
         actions: the kind of action space that it can take, `discrete` or `box`.
+        action_size: the number of discrete actions, or the dimensions of a continuous one.
         state_size: floats of recurrent state. It starts at zero, and is carried and stored for you.
         epsilon: the chance of a random action under `agent.act(obs, explore=True)`.
     """
@@ -37,6 +39,7 @@ class Policy(nn.Module):
                 f"algo.name: {settings.name} cannot take {spec.action.kind} actions; use {other}"
             )
         self.settings = settings
+        self.action_size = spec.action.size if self.actions == "box" else math.prod(spec.action.choices())
         self.views = Views(spec)
         self.decode = ActionDecoder(spec)
         self.preprocess = Preprocessing(self.views, settings.scale_obs, settings.normalize_obs)
@@ -60,13 +63,13 @@ class Policy(nn.Module):
         return action.numpy(), next_state.numpy(), {name: note.numpy() for name, note in notes.items()}
 
     def random_action(self, inputs: Columns, rng: np.random.Generator) -> np.ndarray:
-        count, leaf = len(next(iter(inputs.values()))), self.views.spec.policy_action
-        if leaf.kind == "box":
-            return rng.uniform(-1, 1, (count, *leaf.shape)).astype(np.float32)
+        count = len(next(iter(inputs.values())))
+        if self.actions == "box":
+            return rng.uniform(-1, 1, (count, self.action_size)).astype(np.float32)
         if ACTION_MASK in inputs:
             mask = inputs[ACTION_MASK]
             return np.asarray((rng.random(mask.shape) + (mask > 0)).argmax(axis=1))
-        return rng.integers(int(leaf.high[0]) + 1, size=count)
+        return rng.integers(self.action_size, size=count)
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
         decoded: Tensor = self.decode.forward(torch.from_numpy(action))

@@ -26,7 +26,7 @@ class AlgoSettings(Section):
     lr: PositiveFloat = 1e-3
     n_step: NStep = 3
     hidden: tuple[PositiveInt, ...] = (128, 128)
-    layer_norm: bool = False
+    layer_norm: bool = True
     max_grad_norm: PositiveFloat | None = None
     encoder: str | None = None
     scale_obs: bool = True

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `apex --help` is instant."""
 
+import gc
 import json
 import os
 import sys
@@ -62,8 +63,11 @@ def train(
     ] = False,
 ) -> None:
     """Train an agent, on a private Ray on this machine."""
+    gc.disable()  # Imports make much that lives for ever, and scanning it is a fifth of their time.
     from apex.run.train import train
 
+    gc.freeze()
+    gc.enable()
     train(*_config_arguments(words), out=out, local=local)
 
 

@@ -3,10 +3,15 @@ env:
   id: CartPole-v1
 algo:
   name: dqn
-  n_step: 5
-  layer_norm: true
+  hidden: [64, 64]
+  lr: 2e-3
+  gamma: 0.995
+  n_step: 10
+  target_every: 8
 replay:
   shards: 2
+  capacity: 2000  # Small on purpose: with 100,000, half of the seeds stall for a long time.
+  samples_per_insert: 24
 eval:
   every_steps: 1000
 stop:

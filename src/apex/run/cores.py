@@ -57,6 +57,4 @@ class Cores:
         ]
         self.evaluator = None
         if config.eval.episodes:
-            self.evaluator = spawn(
-                "evaluator", partial(Evaluator, plan.envs, plan.policy, config.eval, plan.seed("eval"))
-            )
+            self.evaluator = spawn("evaluator", partial(Evaluator, plan.envs, plan.policy, config.eval))

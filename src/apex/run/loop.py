@@ -98,6 +98,7 @@ class Loop:
             if self._tally.updates > self._evaluated_version or self._tally.best_return is None:
                 self._evaluate()
                 self._wait(lambda: self._evaluator_free)
+        self._next_report = math.inf
         self._wait(lambda: not self._polling)
         self._poll()
         self._wait(lambda: not self._polling)
@@ -184,6 +185,7 @@ class Loop:
             return
         weights, steps, every = self._weights, self._tally.env_steps, self._config.eval.every_steps
         self._evaluator_free, self._evaluated_version = False, self._tally.updates
+        seed = self._plan.seed("eval", self._tally.updates)
         self._next_evaluation = (steps // every + 1) * every if every else math.inf
 
         def evaluated(stats: CollectStats) -> None:
@@ -192,7 +194,7 @@ class Loop:
                 self._records.save("best", self._runtime.fetch(weights), steps, stats.return_mean)
             self._tally.evaluated(stats, steps)
 
-        self._calls.watch("evaluator", self._cores.evaluator.call("evaluate", weights), evaluated)
+        self._calls.watch("evaluator", self._cores.evaluator.call("evaluate", seed, weights), evaluated)
 
     def _poll(self) -> None:
         """Ask the shards for their counts, and report once all have answered."""

@@ -1,5 +1,6 @@
 """A Ray for one run on one machine. It listens on loopback alone and tries no other address."""
 
+import itertools
 import logging
 import os
 import secrets
@@ -64,6 +65,8 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
                     _temp_dir=str(folder),
                     **options,
                 )
+            except Exception as error:
+                raise RuntimeError(f"Ray did not start ({error}); see {log}") from error
             finally:
                 started |= set(psutil.Process().children()) - others
         yield
@@ -103,7 +106,8 @@ def _gather_logs(folder: Path, log: Path) -> None:
     logs = folder / "session_latest" / "logs"
     with suppress(OSError), log.open("ab") as out:  # A full disk must not hide the run's own error.
         for path in sorted({*logs.glob("*.err"), *logs.glob("worker-*.out")}):
-            if path.stat().st_size:
-                out.write(f"--- {path.name}\n".encode())
-                with path.open("rb") as file:
-                    shutil.copyfileobj(file, out)
+            with path.open("rb") as file:
+                # Ray marks each file with lines such as ":job_id:01".
+                lines = (line for line in file if not line.startswith((b":job_id:", b":actor_name:")))
+                if first := next(lines, None):
+                    out.writelines(itertools.chain([f"--- {path.name}\n".encode(), first], lines))

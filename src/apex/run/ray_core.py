@@ -1,5 +1,6 @@
 """A core inside a Ray actor, and the handle that reaches it. Every actor imports this file."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable
@@ -15,9 +16,12 @@ class Host:
         sys.path[:] = path + [entry for entry in sys.path if entry not in path]
         if niceness and hasattr(os, "nice"):
             os.nice(niceness)
+        gc.disable()  # Imports make much that lives for ever, and scanning it is a fifth of their time.
 
     def build(self, make: Callable[[], Any]) -> None:
         self._core = make()
+        gc.freeze()
+        gc.enable()
 
     def call(self, method: str, *args: Any) -> Any:
         return getattr(self._core, method)(*args)

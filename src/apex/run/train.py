@@ -22,6 +22,7 @@ from apex.run.ray_runtime import ray_runtime
 from apex.run.records import Records
 from apex.run.runtime import Runtime
 from apex.run.signals import deferred_signals
+from replay_service.settings import ConfigError
 
 
 def train(
@@ -77,9 +78,9 @@ def train(
                     display.close(records.summarize("interrupted", signal.Signals(error.signal).name))
                 else:
                     display.close(records.summarize("failed", str(error)))
-            if isinstance(error, OSError):
-                raise RunError(f"{type(error).__name__}: {error}") from error
-            raise
+            if isinstance(error, RunError | ConfigError | Interrupted):
+                raise
+            raise RunError(f"{type(error).__name__}: {error}") from error
         result = records.summarize("finished", reason)
         display.close(result)
         return result

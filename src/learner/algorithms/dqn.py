@@ -23,7 +23,7 @@ class DQNSettings(AlgoSettings):
 
     double: bool = True
     dueling: bool = True
-    target_every: PositiveInt = 100
+    target_every: PositiveInt = 32
     epsilon: Fraction = 0.4
     epsilon_spread: NonNegativeFloat = 7.0
 
@@ -40,7 +40,7 @@ class QPolicy(Policy):
     def __init__(self, spec: Spec, settings: DQNSettings) -> None:
         super().__init__(spec, settings)
         torso = Torso(self.preprocess.shapes, settings)
-        self.network = nn.Sequential(torso, QHead(torso.size, spec, settings.dueling))
+        self.network = nn.Sequential(torso, QHead(torso.size, self.action_size, settings.dueling))
 
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None
@@ -66,12 +66,12 @@ class DQN(Algorithm):
         self.updates = 0
 
     def update(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-        with torch.no_grad():
+        with torch.inference_mode():
             next_q = self.target.network(batch.next_obs)
             chooser = self.online(batch.next_obs) if self.settings.double else next_q
-            next_value = next_q.gather(1, greedy(chooser, batch.next_obs)[:, None])[:, 0]
-            target = torch.addcmul(batch.reward, batch.discount, next_value)
-        q = self.online(batch.obs).gather(1, batch.action[:, None])[:, 0]
+            next_value = next_q.gather(1, greedy(chooser, batch.next_obs).unsqueeze(1)).squeeze(1)
+        target = torch.addcmul(batch.reward, batch.discount, next_value)
+        q = self.online(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
         loss = (batch.weight * huber_loss(q, target, reduction="none")).mean()
         self.optimizer.minimize(loss)
 

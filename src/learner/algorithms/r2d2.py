@@ -25,7 +25,6 @@ class R2D2Settings(DQNSettings):
     """The `algo` section of R2D2. The defaults suit short episodes."""
 
     hidden: tuple[PositiveInt, ...] = (64,)
-    layer_norm: bool = True
     n_step: NStep = 5
     target_every: PositiveInt = 50
     max_grad_norm: PositiveFloat | None = 10.0
@@ -61,13 +60,13 @@ class R2D2Settings(DQNSettings):
 
 
 class RecurrentQ(nn.Module):
-    def __init__(self, shapes: Shapes, spec: Spec, settings: R2D2Settings) -> None:
+    def __init__(self, shapes: Shapes, actions: int, settings: R2D2Settings) -> None:
         super().__init__()
         self.torso = Torso(shapes, settings)
         # Left padding must hold the state still, and that state is an episode's first: zero.
         # Without biases, zero input leaves zero state at zero. `present` stands in for the bias.
         self.lstm = nn.LSTM(self.torso.size + 1, settings.lstm, bias=False, batch_first=True)
-        self.head = QHead(settings.lstm, spec, settings.dueling)
+        self.head = QHead(settings.lstm, actions, settings.dueling)
 
     def forward(self, obs: Features, present: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Inputs [B, T, ...] to values [B, T, actions], and the state after them."""
@@ -86,7 +85,7 @@ class RecurrentQPolicy(Policy):
 
     def __init__(self, spec: Spec, settings: R2D2Settings) -> None:
         super().__init__(spec, settings)
-        self.network = RecurrentQ(self.preprocess.shapes, spec, settings)
+        self.network = RecurrentQ(self.preprocess.shapes, self.action_size, settings)
         self.state_size = 2 * settings.lstm
 
     def decide(

@@ -28,6 +28,7 @@ class SACSettings(AlgoSettings):
 
     n_step: NStep = 1
     hidden: tuple[PositiveInt, ...] = (256, 256)
+    layer_norm: bool = False
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01
     temperature: Annotated[NonNegativeFloat | Literal["auto"], or_auto("a number, 0 or more")] = "auto"
     initial_temperature: PositiveFloat = 0.2
@@ -58,7 +59,6 @@ class GaussianPolicy(Policy):
     def __init__(self, spec: Spec, settings: AlgoSettings) -> None:
         super().__init__(spec, settings)
         torso = Torso(self.preprocess.shapes, settings)
-        self.action_size = spec.action.size
         self.network = nn.Sequential(torso, nn.Linear(torso.size, 2 * self.action_size))
 
     def sample(self, obs: Features, noise: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,9 +1,12 @@
 """From a network's inputs to one vector, and the layers that follow it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from itertools import pairwise, zip_longest
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from learner.batch import Features
 from learner.settings import AlgoSettings
@@ -62,17 +65,21 @@ class Torso(nn.Module):
     def __init__(self, shapes: Shapes, settings: AlgoSettings) -> None:
         super().__init__()
         self.encoder, size = make_encoder(shapes, settings)
-        sizes: Sequence[int] = [size, *settings.hidden]
-        self.layers = nn.ModuleList()
-        for before, after in zip(sizes, sizes[1:], strict=False):
-            self.layers.append(nn.Linear(before, after))
-            if settings.layer_norm:
-                self.layers.append(nn.LayerNorm(after))
-            self.layers.append(nn.ReLU(inplace=True))
+        sizes = [size, *settings.hidden]
         self.size = sizes[-1]
+        self.linears = nn.ModuleList(nn.Linear(before, after) for before, after in pairwise(sizes))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for width in settings.hidden if settings.layer_norm)
+        # Calling a module, and looking up its parameters, costs as much as a small layer's arithmetic.
+        self._layers: list[tuple[Any, Any]] = [
+            (layer._parameters, norm and norm._parameters)
+            for layer, norm in zip_longest(self.linears, self.norms)
+        ]
 
     def forward(self, obs: Features) -> Tensor:
         x: Tensor = self.encoder(obs)
-        for layer in self.layers:
-            x = layer.forward(x)  # Skips the hook machinery, which costs as much as a small layer.
+        for layer, norm in self._layers:
+            x = linear(x, layer["weight"], layer["bias"])
+            if norm:
+                x = torch.layer_norm(x, x.shape[1:], norm["weight"], norm["bias"])
+            x = x.relu_()
         return x

@@ -5,7 +5,7 @@ import torch
 from torch import Tensor, nn
 
 from learner.batch import Features
-from replay_service.spec import ACTION_MASK, Columns, Spec
+from replay_service.spec import ACTION_MASK, Columns
 
 
 class QHead(nn.Module):
@@ -13,9 +13,9 @@ class QHead(nn.Module):
 
     value_less_mean: Tensor
 
-    def __init__(self, size: int, spec: Spec, dueling: bool) -> None:
+    def __init__(self, size: int, count: int, dueling: bool) -> None:
         super().__init__()
-        count, self._dueling = spec.policy_action.choices()[0], dueling
+        self._dueling = dueling
         self.linear = nn.Linear(size, count + dueling)
         self.register_buffer(
             "value_less_mean", torch.tensor([[1.0]] + [[-1 / count]] * count), persistent=False

@@ -1,5 +1,7 @@
 """Two action-value networks, run as one batched network."""
 
+from itertools import pairwise
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import layer_norm
@@ -18,7 +20,7 @@ class TwinCritics(nn.Module):
         self._layer_norm = settings.layer_norm
         sizes = [size + action_size, *settings.hidden, 1]
         self._layers = []
-        for index, (before, after) in enumerate(zip(sizes, sizes[1:], strict=False)):
+        for index, (before, after) in enumerate(pairwise(sizes)):
             bound = before**-0.5  # As nn.Linear starts.
             weight, bias = (
                 nn.Parameter(torch.empty(2, rows, after).uniform_(-bound, bound)) for rows in (before, 1)
@@ -34,4 +36,4 @@ class TwinCritics(nn.Module):
             if index:
                 x = (layer_norm(x, x.shape[2:]) if self._layer_norm else x).relu_()
             x = torch.baddbmm(getattr(self, bias), x, getattr(self, weight))
-        return x[..., 0]
+        return x.squeeze(2)

@@ -1,0 +1,8 @@
+"""call.py SCRIPT FUNCTION JSON_ARGUMENTS: prints the function's result as JSON, on the last line."""
+
+import importlib
+import json
+import sys
+
+script, function, arguments = sys.argv[1:]
+print("\n" + json.dumps(getattr(importlib.import_module(script), function)(*json.loads(arguments))))

@@ -1,0 +1,12 @@
+# DQN on MountainCar-v0, for 120,000 steps
+env:
+  id: MountainCar-v0
+algo:
+  name: dqn
+  hidden: [64, 64]
+  lr: 2e-3
+  n_step: 5
+replay:
+  capacity: 50_000
+stop:
+  env_steps: 120_000

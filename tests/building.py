@@ -1,0 +1,61 @@
+"""Builds the product's parts for tests."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from gymnasium import spaces
+
+from actors.recorder import Recorder
+from actors.spaces import describe
+from replay_service.table import Layout
+from replay_service.views import Views
+from replay_service.window import Window
+
+ROOT = Path(__file__).parents[1]
+SCALAR = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2))
+
+
+def layout(window=None, views=None, piece=1):
+    return Layout(Views(SCALAR.model_copy(update={"views": views or {}})), window or Window(0.5), piece)
+
+
+def row(obs, step, *, reward=0.0, end=None, env=0, episode=0):
+    """One row, as a collector gives it to a recorder."""
+    return {
+        "obs": np.array([[obs]], np.float32),
+        "reward": np.array([reward], np.float32),
+        "terminated": np.array([end == "terminated"]),
+        "truncated": np.array([end == "truncated"]),
+        "step": np.array([step], np.int32),
+        "env": np.array([env], np.int32),
+        "episode": np.array([episode]),
+        "action": np.array([step % 2]),
+        "version": np.zeros(1, np.int32),
+    }
+
+
+def chunk(layout, rewards, end="terminated", first=0):
+    """One episode as one chunk. Its observations count up from `first`."""
+    chunks = []
+    recorder = Recorder(layout, chunks.append)
+    for step, reward in enumerate([0, *rewards]):
+        recorder.add(row(first + step, step, reward=reward, end=end if step == len(rewards) else None))
+    recorder.cut(flush=True)
+    return chunks[0]
+
+
+def reports(run):
+    return [json.loads(line) for line in (Path(run) / "metrics.jsonl").read_text().splitlines()]
+
+
+def summary(run):
+    return json.loads((Path(run) / "summary.json").read_text())
+
+
+def scrape(run):
+    """The run's last scrape, as {(name, label values): value}."""
+    from prometheus_client.parser import text_string_to_metric_families
+
+    families = text_string_to_metric_families((Path(run) / "metrics.prom").read_text())
+    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}

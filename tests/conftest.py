@@ -1,0 +1,32 @@
+import itertools
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import apex
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+SMALL = {"algo.hidden": [32], "replay.warmup": 64, "eval.every_steps": None}
+
+
+@pytest.fixture
+def train(tmp_path):
+    """Train a small network in local mode, for `steps` steps, on an environment of toys.py."""
+    folders = (tmp_path / f"run{number}" for number in itertools.count())
+
+    def train(toy, steps, settings=None, **kwargs):
+        given = {"env.id": f"toys:{toy}", "env.kwargs": kwargs, "stop.env_steps": steps}
+        return apex.train(None, SMALL | given | (settings or {}), out=next(folders), local=True, quiet=True)
+
+    return train

@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+
+import apex
+from actors.worker import Permit, Worker
+from apex.run.inline import InlineCore
+from apex.run.plan import make_plan
+from replay_service.spec import group
+from replay_service.window import NEXT, NOW
+
+
+class Inbox(list):
+    add = list.append
+
+
+def make_worker(toy, settings, shards=1, **kwargs):
+    plan = make_plan(
+        apex.load_config(
+            None, {"env.id": f"toys:{toy}", "env.kwargs": kwargs, "algo.hidden": [8]} | settings
+        ),
+        local=True,
+    )
+    handles, policy = [InlineCore() for _ in range(shards)], plan.policy()
+    for handle in handles:
+        handle.core = Inbox()
+    worker = Worker(
+        0, plan.envs, 3, lambda: policy, plan.layout, handles, plan.config.replay.prioritized, 0, 10
+    )
+    return worker, policy, plan, [handle.core for handle in handles]
+
+
+def values(policy, inputs):
+    return policy.act(
+        {name: array.copy() for name, array in inputs.items()}, np.zeros((1, 0), np.float32), None
+    )[2]["q"]
+
+
+@pytest.mark.parametrize("truncates", [False, True])
+def test_first_priorities_are_the_td_errors_of_the_acting_network(truncates):
+    worker, policy, plan, (chunks,) = make_worker(
+        "Counting", {"algo.n_step": 2}, length=9, truncates=truncates
+    )
+    for steps in (20, 17, 31):
+        worker.collect(Permit(steps, np.full(3, 0.5)), None)
+    assert len(chunks) == 3
+    for chunk in chunks:
+        batch = plan.layout.read(chunk.rows, chunk.items)
+        q = values(policy, group(batch, NOW))[np.arange(chunk.steps), batch["action"]]
+        target = batch["reward"] + batch["discount"] * values(policy, group(batch, NEXT)).max(axis=1)
+        assert chunk.priorities == pytest.approx(abs(target - q), rel=1e-4)
+        assert not [name for name in chunk.rows if "note" in name]
+
+
+def test_under_uniform_replay_no_priority_is_computed_or_sent():
+    worker, policy, _, (chunks,) = make_worker("Counting", {"replay.prioritized": False})
+    policy.first_priorities = lambda batch: 1 / 0
+    worker.collect(Permit(30, np.zeros(3)), None)
+    assert [chunk.priorities for chunk in chunks] == [None]
+
+
+def test_each_environment_explores_at_its_own_rate_and_steps_carry_their_version():
+    worker, policy, plan, (chunks,) = make_worker("Steady", {}, truncates=True)
+    worker.collect(Permit(3000, np.array([0, 0.3, 1]), flush=True), policy.weights(7))
+    batches = [plan.layout.read(chunk.rows, chunk.items) for chunk in chunks]
+    action, env, version = (
+        np.concatenate([batch[name] for batch in batches]) for name in ("action", "env", "version")
+    )
+    off_policy = [(action[env == lane] != action[env == 0][0]).mean() for lane in range(3)]
+    assert off_policy == pytest.approx([0, 0.15, 0.5], abs=0.04)
+    assert (len(version), set(version)) == (3000, {7})
+
+
+@pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2"])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_network_gets_the_same_inputs_in_replay_as_in_acting(algo, seed):
+    rng = np.random.default_rng(seed)
+    views = {name: int(rng.integers(1, 5)) for name in ("frames", "last_rewards", "last_actions")} | {
+        "own": "toys:recent_sums"
+    }
+    settings = {"algo.name": algo, "views": views} | (
+        {"algo.length": 2, "algo.burn_in": 2} if algo == "r2d2" else {}
+    )
+    worker, policy, plan, shards = make_worker(
+        "Zoo", settings | {"algo.n_step": 1}, shards=2, continuous=algo == "sac"
+    )
+    acted, act = {}, policy.act
+
+    def spy(inputs, state, rng):
+        for lane, picture in enumerate(
+            inputs["obs/picture"]
+        ):  # The newest frame is random, so it names the row.
+            acted[picture[-1].tobytes()] = (
+                {name: array[lane].copy() for name, array in inputs.items()},
+                state[lane].copy(),
+            )
+        return act(inputs, state, rng)
+
+    policy.act = spy
+    for steps in rng.integers(1, 30, 25):
+        worker.collect(Permit(int(steps), np.full(3, 0.5)), None)
+
+    assert all(shards)
+    for chunk in shards[0] + shards[1]:
+        batch = plan.layout.read(chunk.rows, chunk.items)
+        for inputs in filter(None, (group(batch, NOW), group(batch, NEXT))):
+            for at in np.argwhere(batch.get("present", np.ones(len(batch["step"])))):
+                found = {name: array[*at] for name, array in inputs.items()}
+                expected, state = acted[found["obs/picture"][-1].tobytes()]
+                np.testing.assert_equal(found, expected)
+                if algo == "r2d2" and at[1] == batch["present"][at[0]].argmax():
+                    np.testing.assert_equal(batch["state"][at[0]], state)

@@ -1,0 +1,92 @@
+import json
+import subprocess
+import sys
+
+import imageio.v3 as imageio
+import pytest
+import torch
+from building import summary
+from typer.testing import CliRunner
+
+from apex.cli.main import app
+from apex.config import yaml_text
+
+
+def apex(*words):
+    return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "_[red]$a$"
+    done = apex("train", "cartpole", "stop.env_steps=1500", "--local", "--out", folder)
+    assert (done.exit_code, done.stdout) == (0, "")
+    assert "_[red]$a$" in done.stderr
+    assert "bottleneck" in done.stderr
+    return folder
+
+
+def test_config_prints_yaml_alone():
+    done = apex("config", "cartpole", "algo.lr=1e-4", "replay.prioritized=no")
+    data = yaml_text.parse(done.stdout, "stdout")
+    assert (data["algo"]["lr"], data["replay"]["prioritized"], data["stop"]["eval_return"]) == (
+        1e-4,
+        False,
+        475,
+    )
+
+
+def test_presets_are_listed_with_what_they_do():
+    assert "cartpole                DQN on CartPole-v1" in apex("presets").stdout
+
+
+def test_eval_repeats_the_summarys_score_unless_given_a_seed(run):
+    same, other = (
+        json.loads(apex("eval", run, "--json", *words).stdout)
+        for words in ([], ["--seed", 5, "--episodes", 23])
+    )
+    assert same["return_mean"] == summary(run)["eval_return"]
+    assert (other["episodes"], len(other["returns"])) == (23, 23)
+    assert set(same) == {"episodes", "return_mean", "return_std", "returns"}
+
+
+@pytest.mark.parametrize("name", ["episode.mp4", "episode.gif"])
+def test_eval_records_a_video(run, tmp_path, monkeypatch, name):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    assert apex("eval", run, "--episodes", 1, "--video", tmp_path / name).exit_code == 0
+    frames = imageio.imread(tmp_path / name, index=None)
+    assert frames.shape[1:3] == (400, 600)
+    assert (frames[0] != frames[-1]).any()
+
+
+def test_plot_draws_runs_whatever_they_are_called(run, tmp_path):
+    assert apex("plot", run, run, "--out", tmp_path / "curves.png").exit_code == 0
+    assert imageio.imread(tmp_path / "curves.png").std() > 10
+
+
+@pytest.mark.parametrize(("words", "message"), [
+    ("train cartpol", "Did you mean cartpole?"),
+    ("train", "env.id is missing"),
+    ("train cartpole replay.alpa=1", "replay.alpha"),
+    ("config cartpole views.frames=x", "views.frames"),
+    ("eval nowhere", "does not exist"),
+    ("export . --out a.onnx", "holds no best checkpoint"),
+    ("plot . --out a.png", "not a run folder"),
+    pytest.param("train cartpole learner.device=cuda", "no CUDA device", marks=pytest.mark.skipif(torch.cuda.is_available(), reason="has a GPU")),
+])  # fmt: skip
+def test_bad_usage_exits_2_with_a_message_and_writes_nothing(tmp_path, monkeypatch, words, message):
+    monkeypatch.chdir(tmp_path)
+    done = apex(*words.split())
+    assert (done.exit_code, done.stdout, list(tmp_path.iterdir())) == (2, "", [])
+    assert message in done.stderr
+
+
+@pytest.mark.parametrize(("words", "absent"), [
+    ("--help", {"ray", "torch"}),
+    ("train cartpole --local stop.env_steps=1100 replay.prioritized=false", {"ray", "numba", "torch._dynamo"}),
+])  # fmt: skip
+def test_a_command_imports_only_what_it_needs(tmp_path, words, absent):
+    command = [sys.executable, "-X", "importtime", "-m", "apex", *words.split()]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert (done.returncode, "typer" in imported, imported & absent) == (0, True, set())

@@ -1,0 +1,130 @@
+import re
+
+import pytest
+
+import apex
+from apex import presets
+from apex.config import yaml_text
+from apex.config.layers import DEFAULT_STEPS, parse_assignments
+from apex.run.plan import make_plan
+
+CLEAN = "env:\n  id: CartPole-v1\nalgo:\n  lr: 0.0001\nreplay:\n  capacity: 1000000\n  prioritized: false\n"
+
+
+def load(source, *words):
+    return apex.load_config(source, parse_assignments(words))
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def saved(content):
+        (tmp_path / "c.yaml").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return tmp_path / "c.yaml"
+
+    return saved
+
+
+@pytest.mark.parametrize("content", [
+    CLEAN.replace("0.0001", "1e-4").replace("1000000", "1e6"),
+    CLEAN.replace("1000000", "1_000_000"),
+    *(CLEAN.replace("false", word) for word in ("False", "no", "off", '"false"')),
+    CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
+    CLEAN.encode("utf-16"),
+    "---\n" + CLEAN.replace("algo:\n  lr", "algo.lr") + "stop:\n",
+])  # fmt: skip
+def test_a_file_as_people_save_it_gives_the_clean_files_config(saved, content):
+    assert load(saved(content)) == load(saved(CLEAN))
+
+
+@pytest.mark.parametrize(("content", "message"), [
+    (CLEAN + "  capacity: 5\n", "line 8: .*duplicate key \"capacity\""),
+    (CLEAN + "algo.lr: 0.1\n", "algo.lr is given twice"),
+    (CLEAN.replace("  lr", "\tlr"), "line 4: .*tabs"),
+    ("", "env.id is missing"),
+    ("- a\n", "key: value"),
+    ("# caf\xe9\n".encode("cp1252") + CLEAN.encode(), "UTF-8"),
+    ("seed: !!python/object/apply:os.getcwd []", "line 1: .*python/object"),
+    ("seed: " + "[" * 5000, "line 1: .*depth"),
+    ("#" * 70_000, "64 KiB"),
+    ("a0: &a0 [x, x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}]\n" for i in range(15)), "aliases"),
+    ("seed: &a [*a]", "nested"),
+], ids=lambda value: str(value)[-20:])  # fmt: skip
+def test_a_bad_file_is_refused_with_its_cause(saved, content, message):
+    with pytest.raises(apex.ConfigError, match=message):
+        load(saved(content))
+
+
+@pytest.mark.parametrize(("words", "message"), [
+    ("replay.prioritised=false", "Did you mean replay.prioritized?"),
+    ("algo.gama=0.9", "Did you mean algo.gamma?"),
+    ("lr=0.1", "Did you mean algo.lr?"),
+    ("algo.batch_size=8", "Did you mean learner.batch_size?"),
+    ("views.frame=2", "Did you mean views.frames?"),
+    ("replay=3", "is a section"),
+    ("seed", "KEY=VALUE"),
+    ("algo.gamma=2", "algo.gamma: should be less than or equal to 1"),
+    ("algo.lr=.nan", "algo.lr"),
+    ("algo.hidden=64", "algo.hidden: should be a list"),
+    ("algo.hidden=[64,0]", "algo.hidden: should be greater than 0"),
+    ("actors.count=0", "actors.count: should be a whole number above 0, or auto"),
+    ("actors.count=true", "actors.count: is not a switch"),
+    ("views.frames=0", "views.frames: the number of rows"),
+    ("views.own=toys:flipped", "decorate toys:flipped"),
+    ("connectors=[toys:absent]", "connectors: cannot import"),
+    ("algo.encoder=toys:flipped", "algo.encoder: toys:flipped should be a torch module"),
+    ("algo.name=ddpg", "algo.name: should be dqn"),
+    ("algo.name=sac", "sac cannot take discrete actions"),
+    ("algo.tau=0.1", "it belongs to sac"),
+    ("algo.name=r2d2 algo.overlap=99", "algo.overlap (99) should be below"),
+    ("replay.prioritized=false replay.alpha=0.5", "replay.alpha has no effect with replay.prioritized=false"),
+    ("metrics.host=localhost", "metrics.host has no effect with metrics.port=null"),
+    ("eval.episodes=0 stop.eval_return=5", "stop.eval_return has no effect with eval.episodes=0"),
+    ("env.id=Pendulum-v1 algo.name=sac algo.priority=lap replay.beta=1", "no effect with algo.priority=lap"),
+    ("env.id=Pendulum-v1 algo.name=sac algo.priority=td replay.prioritized=no", "algo.priority has no effect"),
+    ("env.id=CartPol-v1", "CartPole"),
+    ("env.id=nowhere:Env", "No module named 'nowhere'"),
+    ("env.kwargs.colour=red", "colour"),
+    ("env.id=toys:stacked_text", "obs is a Text space"),
+    ("replay.capacity=1e13", "steps would fit"),
+    ("replay.warmup=1e5 replay.capacity=10", "could never start"),
+])  # fmt: skip
+def test_a_bad_setting_is_refused_by_name_before_anything_starts(words, message):
+    with pytest.raises(apex.ConfigError, match=re.escape(message)):
+        make_plan(load("cartpole", *words.split()), local=True)
+
+
+def test_a_later_switch_drops_an_earlier_layers_dependent_keys(saved):
+    path = saved("env.id: CartPole-v1\nalgo: {name: r2d2, burn_in: 2, lr: 0.5}\nreplay.alpha: 0.3\n")
+    data = load(path, "replay.prioritized=off", "algo.name=dqn").to_dict()
+    assert not {"alpha", "beta"} & set(data["replay"])
+    assert ("burn_in" in data["algo"], data["algo"]["lr"], data["views"]) == (False, 0.5, {})
+
+
+def test_the_algorithm_follows_the_action_space_and_brings_its_defaults():
+    assert load(None, "env.id=CartPole-v1").algo.name == "dqn"
+    assert load(None, "env.id=Pendulum-v1").algo.name == "sac"
+    assert load("pendulum", "algo.priority=td").replay.prioritized
+    assert load("cartpole-memory", "views.last_actions=null", "views.frames=2").views == {"frames": 2}
+
+
+def test_the_default_budget_applies_only_without_any_stop():
+    assert load("cartpole", "stop.env_steps=null").stop.env_steps is None
+    assert load("cartpole", "stop.env_steps=null", "stop.eval_return=null").stop.env_steps == DEFAULT_STEPS
+
+
+@pytest.mark.parametrize("preset", presets.paths())
+def test_a_resolved_preset_is_accepted_back_unchanged(saved, preset):
+    config = load(preset)
+    text = yaml_text.dump(config.to_dict())
+    assert "count: auto" in text
+    assert load(saved(text)) == load(config) == config
+
+
+def test_a_config_made_by_hand_and_nested_overrides():
+    config = apex.load_config(apex.Config(env={"id": "Pendulum-v1"}, seed=3), {"algo": {"tau": 0.5}})
+    assert (config.seed, config.algo.name, config.algo.tau) == (3, "sac", 0.5)
+
+
+def test_yes_and_no_under_env_kwargs_get_a_warning():
+    with pytest.warns(UserWarning, match="env.kwargs.is_slippery is the text 'no'"):
+        load("cartpole", "env.kwargs.is_slippery=no")

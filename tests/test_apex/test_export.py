@@ -1,0 +1,53 @@
+import gymnasium as gym
+import numpy as np
+import onnxruntime
+import pytest
+from toys import Zoo
+
+import apex
+from apex import checkpoint
+from apex.export import export
+
+
+@pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2"])
+def test_the_onnx_file_acts_as_the_agent_with_its_memory_as_inputs_and_outputs(train, tmp_path, algo):
+    settings = {
+        "algo.name": algo,
+        "views": {"frames": 2, "last_actions": 2, "last_rewards": 3},
+        "algo.normalize_obs": True,
+    }
+    run = train("Zoo", 100, settings, continuous=algo == "sac").out
+    export(checkpoint.load(run)[1], tmp_path / "agent.onnx")
+
+    session, agent = onnxruntime.InferenceSession(tmp_path / "agent.onnx"), apex.load_agent(run)
+    names = [output.name.removeprefix("next_") for output in session.get_outputs()[1:]]
+    assert ("state" in names) == (algo == "r2d2")
+    dtypes = {"tensor(float)": "f4", "tensor(double)": "f8", "tensor(int64)": "i8", "tensor(uint8)": "u1"}
+    memory = {
+        one.name: np.zeros([5, *one.shape[1:]], dtypes[one.type])
+        for one in session.get_inputs()
+        if one.name in names
+    }
+    envs = gym.vector.SyncVectorEnv([lambda: Zoo(algo == "sac")] * 5)
+    (obs, _), reward = envs.reset(seed=0), np.zeros(5)
+    for _ in range(10):
+        given = {
+            "obs.picture": obs["picture"],
+            "obs.pair.0": obs["pair"][0],
+            "obs.pair.1": obs["pair"][1],
+            "reward": reward.astype("f4"),
+        }
+        action, *carried = session.run(None, given | memory)
+        memory = dict(zip(names, carried, strict=True))
+        assert action == pytest.approx(agent.act(obs, reward), abs=1e-4)
+        obs, reward, *_ = envs.step(action)
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [({"views.own": "toys:recent_sums"}, "own"), ({"connectors": ["toys:flipped"]}, "toys:flipped")],
+)
+def test_numpy_code_is_refused_by_name(train, tmp_path, settings, name):
+    with pytest.raises(apex.ConfigError, match=f"{name} .*numpy code"):
+        export(checkpoint.load(train("Bit", 16, settings).out)[1], tmp_path / "agent.onnx")
+    assert not (tmp_path / "agent.onnx").exists()

@@ -1,0 +1,285 @@
+"""The command on real Ray, watched from outside."""
+
+import ipaddress
+import json
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import pytest
+from building import ROOT, reports, scrape, summary
+
+import apex
+
+APEX = str(Path(sys.executable).with_name("apex"))
+ENDLESS = ["stop.eval_return=null", "stop.env_steps=null", "stop.seconds=250"]
+
+
+@contextmanager
+def started(command, cwd, **options):
+    """A process in a session of its own, which is ended with all its children if the test leaves it."""
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "HOME": str(cwd)}
+    with (cwd / f"{Path(command[0]).name}.err").open("w") as errors:
+        process = subprocess.Popen(
+            command, cwd=cwd, env=environment, stderr=errors, start_new_session=True, **options
+        )
+    try:
+        yield process
+    finally:
+        for one in family(process):
+            with suppress(psutil.NoSuchProcess):
+                one.kill()
+        process.wait(30)
+
+
+def family(process):
+    if process.poll() is not None:
+        return []
+    return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+
+
+def finished(words, cwd, wrapper=()):
+    command = [*wrapper, APEX, "train", *words, "--out", "run"]
+    with started(command, cwd) as process:
+        return process.wait(280), (cwd / f"{Path(command[0]).name}.err").read_text()
+
+
+def eventually(probe, seconds=150):
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with suppress(OSError, LookupError):
+            if found := probe():
+                return found
+        time.sleep(0.3)
+    pytest.fail(f"{probe} did not hold within {seconds} s")
+
+
+def gone(processes):
+    def alive(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+
+    return eventually(lambda: not any(map(alive, processes)), 20)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def get(port, path):
+    return (
+        urllib.request.build_opener(urllib.request.ProxyHandler({}))
+        .open(f"http://127.0.0.1:{port}{path}", timeout=5)
+        .read()
+    )
+
+
+def is_loopback(host):
+    address = ipaddress.ip_address(host)
+    return (getattr(address, "ipv4_mapped", None) or address).is_loopback
+
+
+def needs(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing) and not os.environ.get("CI"), reason=f"needs {missing}")
+
+
+def test_cartpole_is_solved_with_two_shards_from_a_folder_that_shadows_our_packages(tmp_path):
+    for name in ("learner", "actors", "replay_service"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    status, errors = finished(["cartpole"], tmp_path)
+    assert status == 0, errors
+    assert re.fullmatch(r"dqn on .*\nworkers: .*\n(time .*\n)+finished .*\nsaved in run\n", errors)
+    assert summary(tmp_path / "run")["eval_return"] >= 475
+    series = scrape(tmp_path / "run")
+    assert min(series["apex_replay_priority_updates_total", "default", shard] for shard in "01") > 0
+    assert reports(tmp_path / "run")[-1]["learner_samples_per_insert"] == pytest.approx(24, rel=0.05)
+    assert not (tmp_path / ".ray").exists()
+
+
+@needs("prometheus", "promtool")
+def test_prometheus_scrapes_a_run_on_loopback_and_ctrl_c_saves_and_leaves_no_process(tmp_path):
+    ours, theirs = free_port(), free_port()
+    job = {
+        "job_name": "apex",
+        "scrape_interval": "1s",
+        "static_configs": [{"targets": [f"127.0.0.1:{ours}"]}],
+    }
+    (tmp_path / "prometheus.yml").write_text(json.dumps({"scrape_configs": [job]}))
+    prometheus = [
+        "prometheus",
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+        f"--web.listen-address=127.0.0.1:{theirs}",
+    ]
+    command = [APEX, "train", "cartpole", *ENDLESS, "actors.count=2", f"metrics.port={ours}", "--out", "run"]
+
+    def query(expression):
+        return [
+            float(one["value"][1])
+            for one in json.loads(get(theirs, f"/api/v1/query?query={expression}"))["data"]["result"]
+        ]
+
+    with started(prometheus, tmp_path), started(command, tmp_path) as run:
+        eventually(lambda: query("apex_eval_return") and query("apex_actors_alive") == [2])
+        for name in ("env_steps", "learner_updates", "replay_steps_sampled", "replay_priority_updates"):
+            rates = eventually(lambda name=name: query(f"rate(apex_{name}_total[1m])%3E0"))
+            assert len(rates) == (2 if "replay" in name else 1)
+        lint = subprocess.run(
+            ["promtool", "check", "metrics"], input=get(ours, "/metrics"), capture_output=True, timeout=30
+        )
+        assert (lint.returncode, lint.stdout + lint.stderr) == (0, b"")
+
+        processes = family(run)
+        listening = [
+            one.laddr.ip
+            for process in processes
+            for one in process.net_connections()
+            if one.status == "LISTEN"
+        ]
+        assert len(listening) > 5
+        assert all(map(is_loopback, listening))
+        with_torch = [
+            any("libtorch" in part.path for part in process.memory_maps())
+            for process in processes
+            if "Host" in process.cmdline()[0]
+        ]
+        assert sorted(with_torch) == [False] * 2 + [True] * 4  # The shards are the two without.
+
+        os.killpg(run.pid, signal.SIGINT)
+        assert run.wait(60) == 130
+    assert gone(processes)
+    assert summary(tmp_path / "run")["status"] == "interrupted"
+    assert apex.load_agent(tmp_path / "run", "latest").act([0, 0, 0, 0]) in (0, 1)
+
+
+PLACEMENT = """
+import pathlib, gymnasium, ray, apex
+from apex.run.private_ray import private_ray
+from toys import Bit
+
+class Own(Bit):
+    pass
+
+gymnasium.register("OnlyInTheDriver-v0", Own)
+with private_ray(3, pathlib.Path("ray.log"), num_gpus=1):
+    for device in ("auto", "cpu"):
+        settings = {"env.id": "OnlyInTheDriver-v0", "algo.name": "reserved:Reserved", "learner.device": device}
+        apex.train(None, settings | {"stop.env_steps": 1200, "eval.episodes": 0}, out=device)
+"""
+RESERVED = """
+import torch
+from learner.algorithms.dqn import DQN
+
+class Reserved(DQN):
+    def update(self, batch):
+        import ray
+        priorities, metrics = super().update(batch)
+        return priorities, metrics | {"gpus": torch.tensor(len(ray.get_gpu_ids()))}
+"""
+
+
+def test_the_learner_reserves_a_gpu_through_ray_unless_told_to_use_the_cpu(tmp_path):
+    (tmp_path / "reserved.py").write_text(RESERVED)
+    (tmp_path / "script.py").write_text(PLACEMENT)
+    with started([sys.executable, "script.py"], tmp_path) as script:
+        assert script.wait(280) == 0, next(tmp_path.glob("*.err")).read_text()
+    assert [reports(tmp_path / device)[-1]["learner_gpus"] for device in ("auto", "cpu")] == [1, 0]
+
+
+@pytest.mark.slow
+@needs("strace", "unshare", "ip")
+def test_a_private_ray_tries_no_address_beyond_loopback(tmp_path):
+    """In a network namespace that has nothing else, so that an attempt would go nowhere."""
+    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    if subprocess.run([*isolated, "true"], timeout=30).returncode:
+        pytest.skip("network namespaces are not allowed here")
+    trace = [
+        "strace",
+        "-f",
+        "--seccomp-bpf",
+        "-qq",
+        "-e",
+        "trace=connect,bind,sendto,sendmsg,sendmmsg",
+        "-o",
+        "calls",
+    ]
+    status, errors = finished(["cartpole", "stop.env_steps=2000"], tmp_path, [*isolated, *trace])
+    assert status == 0, errors
+    hosts = set(
+        re.findall(r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"', (tmp_path / "calls").read_text())
+    )
+    assert hosts
+    assert [host for host in hosts if not is_loopback(host)] == []
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("fault", "cause"),
+    [
+        ("raise", "the simulator broke"),
+        ("exit", "worker 0 failed"),
+        ("hang", "worker 0 gave no answer in 60 s"),
+    ],
+)
+def test_a_faulty_environment_exits_1_with_the_cause_after_a_checkpoint(tmp_path, fault, cause):
+    words = [
+        "env.id=toys:Faulty",
+        f"env.kwargs.fault={fault}",
+        "actors.count=1",
+        "eval.episodes=0",
+        "faults.deadline_seconds=60",
+    ]
+    status, errors = finished(words, tmp_path)
+    assert (status, summary(tmp_path / "run")["status"]) == (1, "failed")
+    assert cause in errors
+    assert apex.load_agent(tmp_path / "run").act([0, 0, 0]) in (0, 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [[], ["--local"]], ids=["ray", "local"])
+def test_sigterm_saves_and_exits_143(tmp_path, flags):
+    with started([APEX, "train", "cartpole", *ENDLESS, *flags, "--out", "run"], tmp_path) as run:
+        eventually(lambda: reports(tmp_path / "run")[-1]["updates"])
+        processes = family(run)
+        run.terminate()
+        assert run.wait(60) == 143
+    assert gone(processes)
+    latest = json.loads((tmp_path / "run/checkpoints/latest/manifest.json").read_text())
+    assert latest["updates"] == summary(tmp_path / "run")["updates"] > 0
+
+
+@pytest.mark.slow
+def test_the_ratio_holds_with_more_slow_workers_than_cores_and_uniform_replay(tmp_path):
+    words = [
+        "env.id=toys:Faulty",
+        "env.kwargs.seconds=0.01",
+        "actors.count=5",
+        "actors.envs=2",
+        "replay.shards=3",
+        "replay.prioritized=false",
+    ]
+    status, errors = finished(
+        [*words, "replay.warmup=100", "replay.samples_per_insert=8", "stop.seconds=20"], tmp_path
+    )
+    assert status == 0, errors
+    last = reports(tmp_path / "run")[-1]
+    assert (last["actors_alive"], last["replay_steps_added"]) == (5, last["env_steps"])
+    assert last["learner_samples_per_insert"] == pytest.approx(8, rel=0.05)
+    assert "priorit" not in (tmp_path / "run/metrics.prom").read_text()
+
+
+@pytest.mark.slow
+def test_pendulum_is_solved(tmp_path):
+    status, errors = finished(["pendulum"], tmp_path)
+    assert (status, summary(tmp_path / "run")["reason"]) == (0, "stop.eval_return"), errors

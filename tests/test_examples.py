@@ -1,0 +1,26 @@
+"""Each example runs as its first lines say, and reaches what it promises."""
+
+import runpy
+
+import pytest
+from building import ROOT
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    return lambda name: runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+
+
+@pytest.mark.parametrize("name", ["own_environment.py", "own_view.py", "own_algorithm.py"])
+def test_training_examples_reach_their_target(example, name):
+    assert example(name)["result"].reason == "stop.eval_return"
+
+
+def test_the_hand_made_loop_learns(example):
+    assert example("own_loop.py")["final"].return_mean > 100
+
+
+def test_the_inference_example_plays_an_episode(example):
+    assert example("inference.py")["total"] > 100
