@@ -10,10 +10,10 @@ import json
 import tempfile
 
 import numpy as np
-from harness import OUT
 from matplotlib.figure import Figure
 
 import apex
+from harness import OUT
 
 FOLDER = OUT / "sac-study"
 MODES = ["uniform", "td", "lap", "corrected", "la3p"]

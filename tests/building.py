@@ -8,9 +8,8 @@ from gymnasium import spaces
 
 from actors.recorder import Recorder
 from actors.spaces import describe
-from replay_service.table import Layout
 from replay_service.views import Views
-from replay_service.window import Window
+from replay_service.window import Layout, Window
 
 ROOT = Path(__file__).parents[1]
 SCALAR = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2))

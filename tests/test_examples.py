@@ -3,6 +3,7 @@
 import runpy
 
 import pytest
+
 from building import ROOT
 
 

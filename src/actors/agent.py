@@ -83,8 +83,9 @@ class Agent:
                     f"this agent remembers {len(self._step)} environments and got {count}; call reset() first"
                 )
             self._allocate(count)
-        for name in self._history.keys() - {"action"}:
-            self._remember(name, rows[name])
+        for name in self._history:
+            if name != "action":
+                self._remember(name, rows[name])
         inputs = self._views.evaluate(self._past, self._step)
         state = self._state
         if isinstance(epsilon, float) and epsilon == 1 and not state.size:

@@ -6,7 +6,7 @@ import numpy as np
 
 from replay_service.messages import Chunk
 from replay_service.spec import Columns, select
-from replay_service.table import Layout
+from replay_service.window import Layout
 
 
 class Recorder:
@@ -35,7 +35,7 @@ class Recorder:
         if not self._log:
             return
         window = self._layout.window
-        behind = window.behind(self._layout.views)
+        behind = self._layout.behind
         rows, logged, sent = self._by_lane(latest)
         step, index = rows["step"], np.arange(len(logged))
 

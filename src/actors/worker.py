@@ -12,8 +12,7 @@ from actors.envs import EnvFactory
 from actors.policy import TrainedPolicy
 from actors.recorder import Recorder
 from replay_service.messages import Chunk, Handle, Weights, reply_of
-from replay_service.table import Layout
-from replay_service.window import NOTE
+from replay_service.window import NOTE, Layout
 
 
 def first_episode(index: int) -> int:

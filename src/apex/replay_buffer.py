@@ -13,9 +13,9 @@ from replay_service.importance import importance_weights
 from replay_service.messages import Stats
 from replay_service.settings import Alpha, Fraction, NStep
 from replay_service.spec import Columns, Spec, group
-from replay_service.table import Layout, Table, counters
+from replay_service.table import Table, counters
 from replay_service.views import Views
-from replay_service.window import NEXT, NOW, Window
+from replay_service.window import NEXT, NOW, Layout, Window
 
 _COPIED = ("action", "reward", "discount", "terminated", "truncated", "n_step", "env", "episode", "step")
 
@@ -105,7 +105,7 @@ class ReplayBuffer:
         sample = self._table.sample((batch_size,))
         weight = None
         if sample.masses is not None:
-            weight = importance_weights(sample.masses, 1.0, self._beta if beta is None else beta)
+            weight = importance_weights(sample.masses, self._beta if beta is None else beta)
         return _transitions(self._table.layout.views.spec, sample.batch, sample.keys, weight)
 
     def update_priorities(self, key: Any, priority: Any) -> None:
@@ -116,12 +116,12 @@ class ReplayBuffer:
         """
         if self._table is None or self._exponent is None:
             return
-        keys, priorities = np.asarray(key).ravel(), np.asarray(priority, np.float64).ravel()
+        keys, priorities = np.asarray(key).ravel(), np.asarray(priority).ravel()
         if len(keys) and keys.dtype.kind not in "iu":
             raise ValueError(f"keys are the whole numbers of `batch.key`, not {keys.dtype}")
         if len(keys) != len(priorities):
             raise ValueError(f"got {len(keys)} keys and {len(priorities)} priorities")
-        self._table.update(keys.astype(np.int64, copy=False), priorities)
+        self._table.update(keys, priorities)
 
     def episode(self, episode: int) -> Transitions:
         """The steps of one episode that can be drawn, in order, each with its own single reward."""

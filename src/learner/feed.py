@@ -107,6 +107,6 @@ def merge(samples: Sequence[Sample], plan: FeedPlan, rng: np.random.Generator) -
         cuts = np.cumsum(plan.parts)[:-1]
         masses, skews = (np.split(columns.pop(name), cuts, axis=1) for name in ("mass", "skew"))
         columns["weight"] = np.hstack(
-            [importance_weights(*part, plan.beta) for part in zip(masses, skews, strict=True)]
+            [importance_weights(mass, plan.beta, one) for mass, one in zip(masses, skews, strict=True)]
         )
     return Block(columns, origins, prioritized)

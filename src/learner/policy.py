@@ -58,7 +58,7 @@ class Policy(nn.Module):
         self, inputs: Columns, state: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray, Columns]:
         with torch.inference_mode():
-            obs = self.preprocess({name: torch.from_numpy(values) for name, values in inputs.items()})
+            obs = self.preprocess.forward({name: torch.from_numpy(values) for name, values in inputs.items()})
             action, next_state, notes = self.decide(obs, torch.from_numpy(state), rng)
         return action.numpy(), next_state.numpy(), {name: note.numpy() for name, note in notes.items()}
 

@@ -9,7 +9,7 @@ def split(count: int, masses: np.ndarray, rng: np.random.Generator) -> np.ndarra
     return np.diff(np.floor(edges / edges[-1] * count + rng.random()).astype(np.int64), prepend=0)
 
 
-def importance_weights(masses: np.ndarray, skew: np.ndarray | float, beta: float) -> np.ndarray:
+def importance_weights(masses: np.ndarray, beta: float, skew: np.ndarray | None = None) -> np.ndarray:
     """The weights of one big buffer, scaled so that the largest of each batch is one.
 
     An item of mass m from shard s weighs (M_s / (M q_s)) (N m / M)^-beta, where M_s is the shard's
@@ -18,7 +18,9 @@ def importance_weights(masses: np.ndarray, skew: np.ndarray | float, beta: float
 
     Args:
         masses: [..., B].
-        skew: M_s / (M q_s) for each item; one where the shares followed the masses exactly.
+        skew: M_s / (M q_s) for each item; it is one with a single shard.
     """
-    weights = (skew * masses**-beta).astype(np.float64)
+    weights = masses**-beta
+    if skew is not None:
+        weights *= skew
     return np.divide(weights, weights.max(axis=-1, keepdims=True)).astype(np.float32)

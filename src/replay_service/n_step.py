@@ -1,22 +1,55 @@
 """N-step returns: the one definition behind first priorities, updates and `ReplayBuffer`."""
 
+import numba
 import numpy as np
 
 
-def n_step_return(
-    reward: np.ndarray, terminated: np.ndarray, steps: np.ndarray, n: int, gamma: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the discounted reward of up to `n` steps, and the factor on the value after them.
+@numba.njit(cache=True, nogil=True)
+def n_step_returns(
+    reward: np.ndarray,
+    terminated: np.ndarray,
+    anchor: np.ndarray,
+    after: np.ndarray,
+    length: int,
+    n: int,
+    gamma: float,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The return of up to `n` steps, for each of `length` steps from each of B anchors.
 
     Args:
-        reward: [B, L + n - 1], the reward for each action, zero where there was none.
-        terminated: [B, L], whether the row that each return ends on is a true end. A time limit
-            or a cut is not one: it bootstraps.
-        steps: [B, L], how many steps each return spans; fewer than `n` near an end.
+        reward: the reward that came with each row. A ring: row i is at i, or at i less its size.
+        terminated: whether each row is a true end. A time limit or a cut is not, and bootstraps.
+        anchor: [B], rows.
+        after: [B], how many rows of the same episode follow each anchor.
+
+    Returns:
+        Each [B * length]: the row that a return starts on; the row that it bootstraps from; whether
+        that one is terminal; the steps between them, zero past the episode's end; their discounted
+        reward; and the factor on the bootstrap.
     """
-    length = steps.shape[1]
-    total = reward[:, :length].copy()
-    for k in range(1, n):
-        total += np.float32(gamma**k) * reward[:, k : k + length]
-    powers = (gamma ** np.arange(n + 1)).astype(np.float32)
-    return total, powers.take(steps) * ~terminated
+    size, count = len(reward), len(anchor) * length
+    start, end, steps = np.empty(count, np.int64), np.empty(count, np.int64), np.empty(count, np.int64)
+    total, discount, terminal = (
+        np.empty(count, np.float32),
+        np.empty(count, np.float32),
+        np.empty(count, np.bool_),
+    )
+    for item in range(len(anchor)):
+        for t in range(length):
+            i, first, last = item * length + t, min(t, after[item] - 1), min(t + n, after[item])
+            start[i], end[i] = _wrapped(anchor[item] + first, size), _wrapped(anchor[item] + last, size)
+            steps[i] = max(last - t, 0)
+    for i in range(count):  # Apart, so that these cache misses overlap.
+        total[i], terminal[i] = reward[end[i]], terminated[end[i]]
+    for i in range(count):
+        paid, factor = 0.0, 1.0
+        for k in range(steps[i]):
+            paid += factor * (total[i] if k + 1 == steps[i] else reward[_wrapped(start[i] + k + 1, size)])
+            factor *= gamma
+        total[i], discount[i] = paid, 0.0 if terminal[i] else factor
+    return start, end, terminal, steps, total, discount
+
+
+@numba.njit(inline="always")
+def _wrapped(row: int, size: int) -> int:
+    return row - size * (row >= size)

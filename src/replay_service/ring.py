@@ -23,6 +23,11 @@ class Ring:
         return self.end - self.first
 
     @property
+    def lap(self) -> int:
+        """Less this, a live entry is its own place, or its place plus the size. That spares a division."""
+        return self.first - self.first % self.size
+
+    @property
     def live_bytes(self) -> int:
         return sum(column.nbytes for column in self.columns.values()) // self.size * len(self)
 

@@ -4,6 +4,8 @@ from typing import Protocol
 
 import numpy as np
 
+from replay_service.sum_tree import SumTree
+
 
 class Selector(Protocol):
     def total(self, live: range) -> float:
@@ -27,21 +29,17 @@ class Prioritized:
     """An item's mass is its priority to the power `exponent`, which may be negative."""
 
     def __init__(self, capacity: int, exponent: float) -> None:
-        from replay_service.sum_tree import SumTree  # Uniform replay never loads numba.
-
         self._tree = SumTree(capacity)
-        self._capacity = capacity
         self._exponent = exponent
 
     def total(self, live: range) -> float:
         return self._tree.total
 
     def draw(self, count: int, live: range, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        slots = self._tree.find(rng.random(count) * self._tree.total)
-        return live.start + (slots - live.start) % self._capacity, self._tree.masses(slots)
+        return self._tree.find(rng.random(count), live.start)
 
     def set(self, keys: np.ndarray, priorities: np.ndarray) -> None:
-        self._tree.set(keys % self._capacity, priorities**self._exponent)
+        self._tree.set(keys, priorities**self._exponent)
 
     def remove(self, keys: np.ndarray) -> None:
-        self._tree.set(keys % self._capacity, np.zeros(len(keys)))
+        self._tree.set(keys, np.zeros(len(keys)))

@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from replay_service.messages import Chunk, Feedback, Sample, Stats
-from replay_service.table import Layout, Table
+from replay_service.table import Table
+from replay_service.window import Layout
 
 
 class Shard:

@@ -3,74 +3,94 @@
 import numba
 import numpy as np
 
-_FAN = 16  # Children per node: two cache lines, and five levels for a million leaves.
+_BITS = 3
+_FAN = 1 << _BITS  # Children per node: one cache line.
 
 
 class SumTree:
-    """Masses in `slots` leaves. Parents are float64 and summed afresh, so no error builds up."""
+    """The masses of up to `slots` consecutive keys; key k has leaf k modulo `slots`.
+
+    Parents are float64 and summed afresh from their children, so no error builds up.
+    """
 
     def __init__(self, slots: int) -> None:
+        self._slots = slots
         widths = [slots]
         while len(widths) == 1 or widths[-1] > 1:
             widths.append(-(-widths[-1] // _FAN))
-        padded = [-(-width // _FAN) * _FAN for width in widths]
-        self._levels = np.cumsum([0, *padded[:-1]])  # Where each level starts, leaves first.
-        self._nodes = np.zeros(sum(padded))
+        groups = [-(-width // _FAN) for width in widths]
+        self._levels = np.cumsum([0, *groups[:-1]])  # Each level's first group of siblings, leaves first.
+        memory = np.zeros((sum(groups) + 1) * _FAN)
+        aligned = -memory.ctypes.data // 8 % _FAN
+        self._nodes = memory[aligned : aligned - _FAN or None][: sum(groups) * _FAN].reshape(-1, _FAN)
         # Compile now, while other processes start, rather than inside the first call.
         self.set(np.zeros(0, np.int64), np.zeros(0))
-        self.find(np.zeros(0))
+        self.find(np.zeros(0), 0)
 
     @property
     def total(self) -> float:
-        return float(self._nodes[self._levels[-1]])
+        return float(self._nodes[-1, 0])
 
-    def masses(self, slots: np.ndarray) -> np.ndarray:
-        return self._nodes.take(slots)
+    def set(self, keys: np.ndarray, masses: np.ndarray) -> None:
+        """Give keys new masses. Of a repeated key, the last one counts."""
+        _set(self._nodes, self._levels, self._slots, keys, masses)
 
-    def set(self, slots: np.ndarray, masses: np.ndarray) -> None:
-        """Give leaves new masses. Of a repeated slot, the last one counts."""
-        _set(self._nodes, self._levels, slots, masses)
-
-    def find(self, targets: np.ndarray) -> np.ndarray:
-        """The leaf under each point of [0, total]; never one of zero mass. Consumes `targets`."""
-        slots = np.zeros(len(targets), np.int64)
-        _find(self._nodes, self._levels, targets, slots)
-        return slots
+    def find(self, fractions: np.ndarray, first_key: int) -> tuple[np.ndarray, np.ndarray]:
+        """The key at each fraction of the total, never one of zero mass, and its mass."""
+        found: tuple[np.ndarray, np.ndarray] = _find(
+            self._nodes, self._levels, self._slots, fractions, first_key
+        )
+        return found
 
 
 # Both go level by level over the whole batch, so that its cache misses overlap.
+# Unsigned indices spare each access the test for a negative one.
 
 
 @numba.njit(cache=True, nogil=True)
-def _set(nodes: np.ndarray, levels: np.ndarray, slots: np.ndarray, masses: np.ndarray) -> None:
-    for i in range(len(slots)):
-        nodes[slots[i]] = masses[i]
+def _set(nodes: np.ndarray, levels: np.ndarray, slots: int, keys: np.ndarray, masses: np.ndarray) -> None:
+    flat, at = nodes.reshape(-1), np.empty(len(keys), np.int64)
+    for i in range(len(keys)):
+        at[i] = np.uint64(keys[i]) % np.uint64(slots)
+        flat[np.uint64(at[i])] = masses[i]
     for level in range(1, len(levels)):
-        previous = -1
-        for i in range(len(slots)):
-            parent = slots[i] >> (4 * level)
-            if parent != previous:
-                first = levels[level - 1] + parent * _FAN
-                total = 0.0
-                for child in range(_FAN):
-                    total += nodes[np.uint64(first + child)]
-                nodes[levels[level] + parent] = total
-                previous = parent
+        below, here = levels[level - 1], levels[level]
+        whole = here - below <= len(at)  # Fewer parents than keys: do each once.
+        for i in range(here - below if whole else len(at)):
+            parent = i if whole else at[i] >> (_BITS * level)
+            c = nodes[np.uint64(below + parent)]
+            flat[np.uint64(here * _FAN + parent)] = ((c[0] + c[1]) + (c[2] + c[3])) + (
+                (c[4] + c[5]) + (c[6] + c[7])
+            )
 
 
 @numba.njit(cache=True, nogil=True)
-def _find(nodes: np.ndarray, levels: np.ndarray, targets: np.ndarray, slots: np.ndarray) -> None:
+def _find(
+    nodes: np.ndarray, levels: np.ndarray, slots: int, fractions: np.ndarray, first_key: int
+) -> tuple[np.ndarray, np.ndarray]:
+    flat, count = nodes.reshape(-1), len(fractions)
+    at, left = np.zeros(count, np.int64), np.empty(count)
+    for i in range(count):
+        left[i] = fractions[i] * flat[-_FAN]
+    before = np.zeros(_FAN)
+    firsts = np.empty(count)
     for level in range(len(levels) - 2, -1, -1):
-        for i in range(len(slots)):
-            first = levels[level] + slots[i] * _FAN
-            target, running, passed, chosen = targets[i], 0.0, 0.0, 0
-            for child in range(_FAN - 1):  # No early exit: a branch here cannot be predicted.
-                running += nodes[np.uint64(first + child)]
-                beyond = running <= target
-                chosen += beyond
-                passed = running if beyond else passed
-            while chosen > 0 and nodes[first + chosen] == 0.0:  # Rounding ran past the last mass.
-                chosen -= 1
-                passed = 0.0
-            targets[i] = target - passed
-            slots[i] = slots[i] * _FAN + chosen
+        for i in range(count):  # A loop this short keeps many more loads in flight.
+            firsts[i] = flat[np.uint64((levels[level] + at[i]) * _FAN)]
+        for i in range(count):
+            first = (levels[level] + at[i]) * _FAN
+            running, target = firsts[i], left[i]
+            before[1], child = running, int(running <= target)
+            for k in range(1, _FAN - 1):  # No early exit: a branch here cannot be predicted.
+                running += flat[np.uint64(first + k)]
+                before[k + 1] = running
+                child += running <= target
+            while flat[np.uint64(first + child)] == 0.0 and child > 0:  # Rounding ran past the last mass.
+                child -= 1
+            left[i] = target - before[np.uint64(child)]
+            at[i] = at[i] * _FAN + child
+    lap = first_key - first_key % slots
+    for i in range(count):
+        left[i] = flat[np.uint64(at[i])]
+        at[i] += lap + slots * (at[i] + lap < first_key)
+    return at, left

@@ -1,42 +1,15 @@
 """Rows, the items anchored in them, and the selectors that draw those items."""
 
 import time
-from dataclasses import dataclass
 
 import numpy as np
 
 from replay_service.messages import Chunk, Sample, Stats
+from replay_service.priorities import screened
 from replay_service.ring import Ring
 from replay_service.selectors import Prioritized, Selector, Uniform
 from replay_service.spec import Columns, select
-from replay_service.views import Views
-from replay_service.window import Window, read
-
-MIN_PRIORITY = 1e-12  # Only keeps masses positive; far below any reward's scale.
-MAX_PRIORITY = 1e30  # Keeps masses, and their sum, finite.
-
-
-@dataclass(frozen=True)
-class Layout:
-    """How episodes are cut, stored and read.
-
-    Attributes:
-        piece: steps that an unfinished episode gathers before they are sent. Rows at a seam are
-            stored twice, so longer pieces save memory and shorter ones are learnt from sooner.
-    """
-
-    views: Views
-    window: Window
-    piece: int = 1
-
-    @property
-    def seam(self) -> int:
-        """Rows that two neighbouring pieces both hold."""
-        return self.window.behind(self.views) + self.window.ahead + 1 - self.window.stride
-
-    def read(self, rows: Columns, items: Columns) -> Columns:
-        batch = read(self.window, self.views, rows, items["anchor"], items["after"])
-        return batch | {"state": items["state"]} if "state" in items else batch
+from replay_service.window import Layout, Window
 
 
 class Table:
@@ -51,15 +24,13 @@ class Table:
         self, layout: Layout, capacity: int, exponents: tuple[float | None, ...], rng: np.random.Generator
     ) -> None:
         self.layout, self.capacity, self._rng = layout, capacity, rng
-        self._rows = Ring(
-            capacity + capacity * layout.seam // max(layout.piece, 4 * layout.seam) + layout.seam
-        )
+        self._rows = Ring(int(capacity * layout.rows_per_step) + layout.seam)
         self._items = Ring(-(-capacity // layout.window.stride))
         self._selectors: list[Selector] = [
             Uniform() if exponent is None else Prioritized(capacity, exponent) for exponent in exponents
         ]
         self._trees = [selector for selector in self._selectors if isinstance(selector, Prioritized)]
-        self._highest: float | None = None
+        self._highest = 0.0
         self._counters = counters(prioritized=bool(self._trees))
 
     @property
@@ -73,7 +44,11 @@ class Table:
     def add(self, chunk: Chunk) -> None:
         """Store a chunk. Items without a priority get the highest one seen so far."""
         start = time.perf_counter()
-        given = None if chunk.priorities is None else self._checked(chunk.priorities)
+        priorities = chunk.priorities
+        if self._trees:
+            every = np.arange(len(chunk.items["steps"]))
+            given = np.full(len(every), self._highest or 1.0) if priorities is None else priorities
+            _, priorities = self._screened(every, given, range(len(every)))
         self._counters["steps_added"] += chunk.steps
         # Of a chunk larger than the table, only the newest items are kept.
         skip = _covering(chunk.items["steps"], chunk.steps - self.capacity)
@@ -83,8 +58,8 @@ class Table:
         keys = np.arange(len(items["anchor"])) + self._items.end
         self._items.append(items | {"anchor": items["anchor"] + self._rows.end})
         self._rows.append(chunk.rows)
-        for tree in self._trees:
-            tree.set(keys, np.full(len(keys), self._highest or 1.0) if given is None else given[skip:])
+        if priorities is not None:
+            self._set(keys, priorities[skip:])
         self._counters["add_seconds"] += time.perf_counter() - start
 
     def sample(self, counts: tuple[int, ...]) -> Sample:
@@ -97,7 +72,7 @@ class Table:
             selector.draw(count, live, self._rng)
             for selector, count in zip(self._selectors, counts, strict=True)
         ]
-        keys, masses = (np.concatenate(part) for part in zip(*drawn, strict=True))
+        keys, masses = drawn[0] if len(drawn) == 1 else map(np.concatenate, zip(*drawn, strict=True))
         batch = self.layout.read(self._rows.columns, self._items_at(keys))
         self._counters["steps_sampled"] += int(np.count_nonzero(batch["n_step"]))
         self._counters["sample_seconds"] += time.perf_counter() - start
@@ -106,15 +81,10 @@ class Table:
     def update(self, keys: np.ndarray, priorities: np.ndarray, *, ours: bool = True) -> None:
         """Set priorities. Updates of evicted keys, or of keys not `ours`, are dropped and counted."""
         start = time.perf_counter()
-        live = (keys >= self._items.first) & (keys < self._items.end) & ours
-        applied = int(np.count_nonzero(live))
-        if applied < len(keys):
-            keys, priorities = keys[live], priorities[live]
-        priorities = self._checked(priorities)
-        for tree in self._trees:
-            tree.set(keys, priorities)
-        self._counters["priority_updates"] += applied
-        self._counters["priority_updates_stale"] += len(live) - applied
+        live, priorities = self._screened(keys, priorities, self.keys if ours else range(0))
+        self._set(live, priorities)
+        self._counters["priority_updates"] += len(live)
+        self._counters["priority_updates_stale"] += len(keys) - len(live)
         self._counters["priority_update_seconds"] += time.perf_counter() - start
 
     def episode(self, episode: int) -> tuple[np.ndarray, Columns]:
@@ -135,7 +105,14 @@ class Table:
         return Stats(dict(self._counters), gauges)
 
     def _items_at(self, keys: np.ndarray) -> Columns:
-        return {name: self._items.take(name, keys) for name in self._items.columns if name != "steps"}
+        at = keys - self._items.lap
+        items = {
+            name: column.take(at, axis=0, mode="wrap")
+            for name, column in self._items.columns.items()
+            if name != "steps"
+        }
+        items["anchor"] -= self._rows.lap
+        return items
 
     def _evict(self, steps: int) -> None:
         """Drop the oldest items, until `steps` steps are gone or none is left."""
@@ -150,19 +127,21 @@ class Table:
         self._items.first += count
         if self.keys:
             anchor = int(self._items.take("anchor", np.array(self._items.first)))
-            self._rows.first = max(self._rows.first, anchor - self.layout.window.behind(self.layout.views))
+            self._rows.first = max(self._rows.first, anchor - self.layout.behind)
         else:
             self._rows.first = self._rows.end
 
-    def _checked(self, priorities: np.ndarray) -> np.ndarray:
-        priorities = priorities.astype(np.float64)
-        if len(priorities):
-            lowest, highest = priorities.min(), priorities.max()
-            if not 0 <= lowest <= highest <= MAX_PRIORITY:  # False for NaN too.
-                found = f"these run from {lowest} to {highest}"
-                raise ValueError(f"priorities must be finite and not negative, as abs(td_error) is; {found}")
-            self._highest = max(self._highest or MIN_PRIORITY, float(highest))
-        return np.maximum(priorities, MIN_PRIORITY, out=priorities)
+    def _screened(
+        self, keys: np.ndarray, priorities: np.ndarray, live: range
+    ) -> tuple[np.ndarray, np.ndarray]:
+        # One set of writable types, so that the check is compiled once.
+        keys, priorities, highest = screened(keys.astype(np.int64), priorities.astype(np.float64), live)
+        self._highest = max(self._highest, highest)
+        return keys, priorities
+
+    def _set(self, keys: np.ndarray, priorities: np.ndarray) -> None:
+        for tree in self._trees:
+            tree.set(keys, priorities)
 
 
 def counters(prioritized: bool) -> dict[str, float]:

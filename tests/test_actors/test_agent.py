@@ -5,10 +5,10 @@ import warnings
 import gymnasium as gym
 import numpy as np
 import pytest
-from toys import Counting, Zoo
 
 import apex
 from replay_service.spec import select
+from toys import Counting, Zoo
 
 
 def spied(agent):

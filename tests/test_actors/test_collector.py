@@ -6,9 +6,9 @@ import pytest
 from gymnasium.vector import AutoresetMode
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import Counting, Faulty, Zoo, counting
 
 import apex
+from toys import Counting, Faulty, Zoo, counting
 
 every_mode = pytest.mark.parametrize("mode", AutoresetMode)
 

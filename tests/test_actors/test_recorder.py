@@ -1,9 +1,9 @@
 import numpy as np
-from building import layout, row
 from hypothesis import given
 from hypothesis import strategies as st
 
 from actors.recorder import Recorder
+from building import layout, row
 from replay_service.window import Window
 
 windows = st.builds(Window, st.just(0.5), st.integers(1, 4)) | st.builds(

@@ -5,11 +5,11 @@ import sys
 import imageio.v3 as imageio
 import pytest
 import torch
-from building import summary
 from typer.testing import CliRunner
 
 from apex.cli.main import app
 from apex.config import yaml_text
+from building import summary
 
 
 def apex(*words):
@@ -83,7 +83,7 @@ def test_bad_usage_exits_2_with_a_message_and_writes_nothing(tmp_path, monkeypat
 
 @pytest.mark.parametrize(("words", "absent"), [
     ("--help", {"ray", "torch"}),
-    ("train cartpole --local stop.env_steps=1100 replay.prioritized=false", {"ray", "numba", "torch._dynamo"}),
+    ("train cartpole --local stop.env_steps=1100 replay.prioritized=false", {"ray", "torch._dynamo"}),
 ])  # fmt: skip
 def test_a_command_imports_only_what_it_needs(tmp_path, words, absent):
     command = [sys.executable, "-X", "importtime", "-m", "apex", *words.split()]

@@ -2,11 +2,11 @@ import gymnasium as gym
 import numpy as np
 import onnxruntime
 import pytest
-from toys import Zoo
 
 import apex
 from apex import checkpoint
 from apex.export import export
+from toys import Zoo
 
 
 @pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2"])

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
-from building import reports
 
 import apex
+from building import reports
 
 QUICK = {"algo.lr": 5e-3, "learner.batch_size": 32, "replay.samples_per_insert": 4}
 RECURRENT = {

@@ -16,9 +16,9 @@ from pathlib import Path
 
 import psutil
 import pytest
-from building import ROOT, reports, scrape, summary
 
 import apex
+from building import ROOT, reports, scrape, summary
 
 APEX = str(Path(sys.executable).with_name("apex"))
 ENDLESS = ["stop.eval_return=null", "stop.env_steps=null", "stop.seconds=250"]

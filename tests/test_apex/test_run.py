@@ -6,13 +6,13 @@ import socket
 import pytest
 import safetensors.numpy
 import torch
-from building import ROOT, reports, scrape, summary
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import apex
 from apex import checkpoint
 from apex.metrics.definitions import DEFINITIONS
 from apex.metrics.display import Display
+from building import ROOT, reports, scrape, summary
 from learner.algorithms.dqn import DQN
 
 

@@ -2,9 +2,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from building import chunk, layout
 
 from apex.run.inline import InlineCore
+from building import chunk, layout
 from learner.feed import Feed, FeedPlan, merge
 from replay_service.shard import Shard
 

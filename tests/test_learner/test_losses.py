@@ -5,11 +5,11 @@ import math
 import numpy as np
 import pytest
 import torch
-from building import SCALAR
 from gymnasium import spaces
 from torch import tensor
 
 from actors.spaces import describe
+from building import SCALAR
 from learner.algorithms.dqn import DQN
 from learner.algorithms.r2d2 import R2D2
 from learner.algorithms.sac import SAC

@@ -83,6 +83,6 @@ def test_layer_norm_makes_values_blind_to_the_first_layers_scale():
     for layer_norm in (True, False):
         policy = q_policy(layer_norm=layer_norm, hidden=(16,))
         before = policy.network({"obs": torch.eye(2)})
-        for parameter in policy.network[0].linears.parameters():
+        for parameter in policy.network.torso.linears.parameters():
             parameter.data *= 10
         assert torch.allclose(policy.network({"obs": torch.eye(2)}), before, atol=1e-3) == layer_norm

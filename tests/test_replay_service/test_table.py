@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from building import chunk, layout
 from hypothesis import given
 from hypothesis import strategies as st
 
+from building import chunk, layout
 from replay_service.messages import Feedback
 from replay_service.shard import Shard
 from replay_service.table import Table

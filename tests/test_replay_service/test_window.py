@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
-from building import chunk, layout
 
+from building import chunk, layout
 from replay_service.window import Window
 
 

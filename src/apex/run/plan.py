@@ -18,7 +18,7 @@ from learner.feed import FeedPlan
 from learner.policy import Policy, acting_policy
 from replay_service.settings import ConfigError
 from replay_service.spec import Spec
-from replay_service.table import Layout
+from replay_service.window import Layout
 
 _MESSAGE_BYTES = 8 * 2**20  # A permit's or a block's worth, above which copying outweighs the call.
 _BLOCK_STEPS = 4096  # Steps trained per call, enough to hide a Ray call behind small updates.
@@ -67,9 +67,7 @@ def make_plan(config: Config, local: bool) -> Plan:
     row_bytes = sum(leaf.size * np.dtype(leaf.dtype).itemsize for leaf in policy.views.sources.values()) + 22
     seam = Layout(policy.views, window).seam
     layout = Layout(policy.views, window, piece=seam * (20 if row_bytes >= _LARGE_ROW else 2))
-    step_bytes = (
-        row_bytes * (1 + seam / max(layout.piece, 4 * seam)) + 25 + 4 * policy.state_size / window.stride
-    )
+    step_bytes = row_bytes * layout.rows_per_step + 25 + 4 * policy.state_size / window.stride
 
     prioritized, batch_size = config.replay.prioritized, config.learner.batch_size
     draws = config.algo.draws() if prioritized else (0,)

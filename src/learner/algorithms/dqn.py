@@ -3,13 +3,12 @@
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from learner.algorithm import Algorithm
 from learner.batch import Batch, Features
-from learner.networks.encoder import Torso
-from learner.networks.q_values import QHead, greedy, noted_values, pick
+from learner.networks.q_values import QNetwork, greedy, noted_values, pick
 from learner.optimizer import Adam, Target
 from learner.policy import Policy
 from learner.settings import AlgoSettings
@@ -39,8 +38,7 @@ class QPolicy(Policy):
 
     def __init__(self, spec: Spec, settings: DQNSettings) -> None:
         super().__init__(spec, settings)
-        torso = Torso(self.preprocess.shapes, settings)
-        self.network = nn.Sequential(torso, QHead(torso.size, self.action_size, settings.dueling))
+        self.network = QNetwork(self.preprocess.shapes, self.action_size, settings, settings.dueling)
 
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None

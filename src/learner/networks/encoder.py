@@ -76,7 +76,7 @@ class Torso(nn.Module):
         ]
 
     def forward(self, obs: Features) -> Tensor:
-        x: Tensor = self.encoder(obs)
+        x: Tensor = self.encoder.forward(obs)
         for layer, norm in self._layers:
             x = linear(x, layer["weight"], layer["bias"])
             if norm:

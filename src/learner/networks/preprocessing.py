@@ -24,7 +24,6 @@ class Preprocessing(nn.Module):
 
     def __init__(self, views: Views, scale: bool, normalize: bool) -> None:
         super().__init__()
-        self._names = list(views.inputs)
         coders: list[nn.Module] = []
         for name, leaf in views.inputs.items():
             rows = views.stacked.get(name, 1)
@@ -37,18 +36,17 @@ class Preprocessing(nn.Module):
             else:
                 coders.append(_Vector(leaf, rows, scale, normalize))
         self.coders = nn.ModuleList(coders)
+        self._named = dict(zip(views.inputs, coders, strict=True))
         blank = self({name: torch.from_numpy(values) for name, values in views.blank(1).items()})
         self.shapes = {name: tuple(values.shape[1:]) for name, values in blank.items()}
 
     def forward(self, inputs: Features) -> Features:
         """[N, ...] in, [N, *shapes[name]] out."""
-        return {
-            name: coder.forward(inputs[name]) for name, coder in zip(self._names, self.coders, strict=True)
-        }
+        return {name: coder.forward(inputs[name]) for name, coder in self._named.items()}
 
     def observe(self, inputs: Features, weight: Tensor) -> None:
         """Fold N weighted rows into the statistics that normalise."""
-        for name, coder in zip(self._names, self.coders, strict=True):
+        for name, coder in self._named.items():
             if isinstance(coder, _Vector) and coder.normalize:
                 coder.observe(inputs[name], weight)
 

@@ -5,6 +5,8 @@ import torch
 from torch import Tensor, nn
 
 from learner.batch import Features
+from learner.networks.encoder import Shapes, Torso
+from learner.settings import AlgoSettings
 from replay_service.spec import ACTION_MASK, Columns
 
 
@@ -24,6 +26,18 @@ class QHead(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         out = self.linear.forward(x)
         return out[..., 1:] + out @ self.value_less_mean if self._dueling else out
+
+
+class QNetwork(nn.Module):
+    """Inputs to [N, actions]."""
+
+    def __init__(self, shapes: Shapes, actions: int, settings: AlgoSettings, dueling: bool) -> None:
+        super().__init__()
+        self.torso = Torso(shapes, settings)
+        self.head = QHead(self.torso.size, actions, dueling)
+
+    def forward(self, obs: Features) -> Tensor:
+        return self.head.forward(self.torso.forward(obs))
 
 
 def greedy(q: Tensor, obs: Features) -> Tensor:

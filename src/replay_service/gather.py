@@ -1,0 +1,85 @@
+"""Reads windows out of rows. Shards, `ReplayBuffer` and first priorities all use this one gather."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from replay_service.n_step import n_step_returns
+from replay_service.spec import Columns
+from replay_service.views import Views
+from replay_service.window import NEXT, NOTE, NOW, Window
+
+_PER_STEP = ("action", "env", "episode", "step", "version")
+
+
+def gather(window: Window, views: Views, rows: Mapping[str, np.ndarray], items: Columns) -> Columns:
+    """The windows of B items. What lies outside an episode is zero, or masked.
+
+    Args:
+        rows: columns, read as rings.
+        items: as in a `Chunk`. An anchor may lie up to one lap past the rings' end.
+
+    Returns:
+        For transitions, [B, ...]: the inputs at the anchor (`now:`) and where its return
+        bootstraps (`next:`); no row between them is copied. For sequences, the inputs (`now:`) of
+        all burn_in + length + n_step rows, which `present` masks, and the rest as [B, length, ...].
+    """
+    anchor, after = items["anchor"], items["after"]
+    start, end, terminated, steps, reward, discount = n_step_returns(
+        rows["reward"], rows["terminated"], anchor, after, window.steps, window.n_step, float(window.gamma)
+    )
+    batch = {name: rows[name].take(start, axis=0) for name in _PER_STEP}
+    batch.update(
+        reward=reward,
+        discount=discount,
+        n_step=steps,
+        terminated=terminated,
+        truncated=rows["truncated"].take(end),
+    )
+    if window.length is None:
+        batch |= _inputs(views, rows, start, batch["step"], NOW)
+        batch |= _inputs(views, rows, end, batch["step"] + steps, NEXT)
+    else:
+        batch = _by_item(batch, len(anchor))
+        offset, step = np.arange(-window.burn_in, window.ahead + 1), batch["step"][:, :1]
+        inside = np.clip(offset, -step, after[:, None])
+        at = (anchor[:, None] + inside) % len(rows["step"])
+        sequence = _by_item(_inputs(views, rows, at.ravel(), (step + inside).ravel(), NOW), len(anchor))
+        for values in sequence.values():
+            values[inside != offset] = 0
+        batch |= sequence | {"present": inside == offset}
+    if "state" in items:
+        batch["state"] = items["state"]
+    return batch
+
+
+def _inputs(
+    views: Views, rows: Mapping[str, np.ndarray], at: np.ndarray, step: np.ndarray, prefix: str
+) -> Columns:
+    found = {
+        prefix + name: values for name, values in views.evaluate(partial(_past, rows, at, step), step).items()
+    }
+    for name in rows:
+        if name.startswith(NOTE):
+            found[prefix + name] = rows[name].take(at, axis=0)
+    return found
+
+
+def _past(
+    rows: Mapping[str, np.ndarray], at: np.ndarray, step: np.ndarray, name: str, depth: int
+) -> np.ndarray:
+    newest = int(name == "action")  # A row's own action is not known yet when it is acted on.
+    if depth + newest == 1:
+        return rows[name].take(at[:, None], axis=0)
+    back = np.arange(depth - 1 + newest, newest - 1, -1)
+    values = rows[name].take(at[:, None] - back, axis=0, mode="wrap")
+    values[back > step[:, None]] = 0
+    return values
+
+
+def _by_item(columns: Columns, items: int) -> Columns:
+    return {
+        name: values.reshape(items, len(values) // items, *values.shape[1:])
+        for name, values in columns.items()
+    }

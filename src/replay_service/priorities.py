@@ -1,0 +1,33 @@
+"""Checks new priorities, in one compiled pass."""
+
+import numba
+import numpy as np
+
+MIN_PRIORITY = 1e-12  # Only keeps masses positive; far below any reward's scale.
+MAX_PRIORITY = 1e30  # Keeps masses, and their sum, finite.
+
+
+def screened(keys: np.ndarray, priorities: np.ndarray, live: range) -> tuple[np.ndarray, np.ndarray, float]:
+    """The keys that are `live`, their floored priorities, and the highest of those."""
+    kept, floored, highest, bad = _screen(keys, priorities, live.start, live.stop)
+    if bad >= 0:
+        raise ValueError(
+            f"priorities must be finite and not negative, as abs(td_error) is; got {priorities[bad]}"
+        )
+    return kept, floored, highest
+
+
+@numba.njit(cache=True, nogil=True)
+def _screen(
+    keys: np.ndarray, priorities: np.ndarray, first: int, end: int
+) -> tuple[np.ndarray, np.ndarray, float, int]:
+    kept, floored = np.empty(len(keys), np.int64), np.empty(len(keys))
+    count, highest, bad = 0, 0.0, -1
+    for i in range(len(keys)):
+        if not 0 <= priorities[i] <= MAX_PRIORITY:  # True for NaN too.
+            bad = i
+        elif first <= keys[i] < end:
+            kept[count], floored[count] = keys[i], max(priorities[i], MIN_PRIORITY)
+            highest = max(highest, floored[count])
+            count += 1
+    return kept[:count], floored[:count], highest, bad
