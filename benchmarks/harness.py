@@ -16,13 +16,13 @@ DEADLINE = 3600
 
 @cache
 def peers_python():
-    """The peers get the versions of torch, Ray and Gymnasium that the product was tested with."""
     folder = HERE / ".peers"
     python, ready = folder / "bin" / "python", folder / "ready"
     if not ready.exists():
         venv.create(folder, with_pip=True)
-        wanted = ["-r", HERE / "peers.txt", "-c", HERE.parent / "constraints.txt"]
-        subprocess.run([python, "-m", "pip", "install", "-q", *wanted], check=True, timeout=DEADLINE)
+        subprocess.run(
+            [python, "-m", "pip", "install", "-q", "-r", HERE / "peers.txt"], check=True, timeout=DEADLINE
+        )
         ready.touch()
     return python
 
@@ -36,7 +36,7 @@ def side(script, function, *args):
 
 
 def train(*words):
-    """Run `apex train`; return its reports, with `time` counted from the process's start, and its wall time."""
+    """Run `apex train`; return its reports, timed from the process's start, and its wall time."""
     with tempfile.TemporaryDirectory() as folder:
         launched = time.time()
         _run([sys.executable, "-m", "apex", "train", *map(str, words), "--out", folder])

@@ -8,9 +8,12 @@ Prints each figure as median (lowest to highest) over seeds, and writes out/NAME
 import argparse
 import json
 import math
+from functools import partial
 from statistics import median
 
 from harness import OUT, side, train
+
+import apex
 
 WINDOW = 12  # Seconds over which a rate of updates is taken.
 SAME_WORK = {
@@ -32,9 +35,11 @@ SAME_WORK = {
 }
 
 
-def solve(preset, algorithm, target, every, seed):
+def solve(preset, seed):
     """Seconds from the process's start to the first evaluation at the target; inf if none is."""
-    peer = side("sb3", "solve", algorithm, seed, target, every)
+    config = apex.load_config(preset)
+    target = config.stop.eval_return
+    peer = side("sb3", "solve", config.algo.name, seed, target, config.eval.every_steps, config.eval.episodes)
     figures = {"SB3": peer["solved_at"] - peer["launched"] if peer["solved_at"] else math.inf}
     for name, flags in (("Ray", []), ("local", ["--local"])):
         reports, seconds = train(preset, f"seed={seed}", *flags)
@@ -93,12 +98,12 @@ def act(seed):
 # Name: the measurement, its number of seeds, and the ratios to show.
 BENCHMARKS = {
     "cartpole": (
-        lambda seed: solve("cartpole", "dqn", 475, 1000, seed),
+        partial(solve, "cartpole"),
         5,
         [("Ray", "SB3"), ("local", "SB3")],
     ),
     "pendulum": (
-        lambda seed: solve("pendulum", "sac", -200, 1000, seed),
+        partial(solve, "pendulum"),
         5,
         [("Ray", "SB3"), ("local", "SB3")],
     ),

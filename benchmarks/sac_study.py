@@ -68,9 +68,7 @@ def report():
             1000 + plan["every"] if plan["every"] < 1000 else plan["every"], plan["steps"] + 1, plan["every"]
         )
         print(f"\n{task}, {len(seeds)} seeds\n")
-        print(
-            "| mode | mean over training | last evaluation | against uniform | effective sample share | entropy, sampled / added |"
-        )
+        print("| mode | over training | at the end | against uniform | sample share | entropy |")
         print("|---|---|---|---|---|---|")
         means = {}
         for mode in MODES:

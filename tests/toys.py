@@ -162,7 +162,7 @@ class Zoo(gym.Env):
 
 
 class Faulty(Counting):
-    """Sleeps `seconds` a step. From step `at` on it raises, exits, hangs, or pays NaN."""
+    """Sleeps `seconds` a step. From step `at` on it raises, exits, hangs, or pays NaN or an array."""
 
     def __init__(self, fault=None, at=100, seconds=0.0):
         super().__init__()
@@ -179,6 +179,8 @@ class Faulty(Counting):
                 os._exit(3)
             if self.fault == "hang":
                 time.sleep(600)
+            if self.fault == "array":
+                reward = np.array([reward])
             if self.fault == "nan":
                 reward = float("nan")
         return obs, reward, *rest
@@ -208,3 +210,8 @@ class Blind(torch.nn.Module):
 
     def forward(self, obs):
         return torch.zeros_like(obs["obs"])
+
+
+class Dropping(Blind):
+    def forward(self, obs):
+        return torch.nn.functional.dropout(obs["obs"], training=self.training)

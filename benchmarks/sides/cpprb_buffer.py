@@ -1,5 +1,7 @@
 """cpprb's prioritized buffer."""
 
+from functools import partial
+
 import numpy as np
 from cpprb import PrioritizedReplayBuffer
 from work import EPISODE, GAMMA, N_STEP, OBS_SIZE, rate
@@ -19,4 +21,4 @@ def replay(capacity, batches, seed, seconds):
     def turn(priorities):
         buffer.update_priorities(buffer.sample(len(priorities), beta=0.4)["indexes"], priorities)
 
-    return {batch: batch * rate(lambda p=rng.random(batch): turn(p), seconds) for batch in batches}  # noqa: B008
+    return {batch: batch * rate(partial(turn, rng.random(batch)), seconds) for batch in batches}

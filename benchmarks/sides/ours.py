@@ -2,6 +2,7 @@
 
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 
 import gymnasium as gym
 import numpy as np
@@ -39,7 +40,7 @@ def replay(capacity, batches, seed, seconds):
     def turn(priorities):
         buffer.update_priorities(buffer.sample(len(priorities)).key, priorities)
 
-    return {batch: batch * rate(lambda p=rng.random(batch): turn(p), seconds) for batch in batches}  # noqa: B008
+    return {batch: batch * rate(partial(turn, rng.random(batch)), seconds) for batch in batches}
 
 
 def act(seconds):
@@ -49,7 +50,7 @@ def act(seconds):
             settings = {"env.id": env, "algo.hidden": [256, 256], "stop.env_steps": 16}
             apex.train(None, settings, out=run, local=True, quiet=True)
             agent = apex.load_agent(run)
-        rates[name] = rate(lambda a=agent, obs=np.zeros(size, np.float32): a.act(obs), seconds)  # noqa: B008
+        rates[name] = rate(partial(agent.act, np.zeros(size, np.float32)), seconds)
     return rates
 
 
@@ -61,7 +62,8 @@ def updates_in_memory(words, seconds):
     from apex.run.inline import inline_runtime
     from apex.run.plan import make_plan
     from learner.feed import Feed
-    from learner.learner import to_batches, tuned
+    from learner.learner import to_batches
+    from learner.process_state import tuned
 
     plan = make_plan(apex.load_config(None, parse_assignments(words)), local=True)
     with ExitStack() as closing:

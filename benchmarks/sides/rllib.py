@@ -3,6 +3,7 @@
 import runpy
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -66,4 +67,4 @@ def replay(capacity, batches, seed, seconds):
         buffer.sample(len(priorities), n_step=N_STEP, gamma=GAMMA, beta=0.4)
         buffer.update_priorities(priorities)
 
-    return {batch: batch * rate(lambda p=rng.random(batch): turn(p), seconds) for batch in batches}  # noqa: B008
+    return {batch: batch * rate(partial(turn, rng.random(batch)), seconds) for batch in batches}

@@ -1,6 +1,7 @@
 """Stable-Baselines3, with the settings of RL Baselines3 Zoo and torch's default threads."""
 
 import time
+from functools import partial
 
 import numpy as np
 from stable_baselines3 import DQN, SAC
@@ -42,12 +43,12 @@ class Until(BaseCallback):
         return not self.done()
 
 
-def solve(algorithm, seed, target, every):
-    """Evaluation runs its ten episodes at once, as ours does."""
-    model, envs, solved = zoo(algorithm, seed), make_vec_env(ENVS[algorithm], 10, seed=seed + 1000), []
+def solve(algorithm, seed, target, every, episodes):
+    """Evaluation runs all its episodes at once, as ours does."""
+    model, envs, solved = zoo(algorithm, seed), make_vec_env(ENVS[algorithm], episodes, seed=seed + 1000), []
 
     def done():
-        if model.num_timesteps % every == 0 and evaluate_policy(model, envs, 10)[0] >= target:
+        if model.num_timesteps % every == 0 and evaluate_policy(model, envs, episodes)[0] >= target:
             solved.append(time.time())
         return bool(solved)
 
@@ -64,13 +65,9 @@ def updates(algorithm, seed, seconds):
 
 
 def act(seconds):
-    models = {algorithm: zoo(algorithm, 0) for algorithm in ENVS}
-    return {
-        name: rate(
-            lambda m=model, obs=np.zeros(model.observation_space.shape, np.float32): m.predict(
-                obs, deterministic=True
-            ),
-            seconds,
-        )  # noqa: B008
-        for name, model in models.items()
-    }
+    rates = {}
+    for algorithm in ENVS:
+        model = zoo(algorithm, 0)
+        obs = np.zeros(model.observation_space.shape, np.float32)
+        rates[algorithm] = rate(partial(model.predict, obs, deterministic=True), seconds)
+    return rates

@@ -1,13 +1,14 @@
 """The one Agent: it acts in the workers, in evaluation, and in users' programs."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from actors.policy import Policy
-from replay_service.settings import import_named
+from replay_service.settings import ConfigError, import_named
 from replay_service.spec import Columns
 
 
@@ -36,11 +37,11 @@ class Agent:
     Get one from `apex.load_agent`. It serves one environment or a batch of them.
     """
 
-    def __init__(self, policy: Policy, seed: int | None = None) -> None:
+    def __init__(self, policy: Policy, seed: int | Sequence[int] | None = None) -> None:
         self.policy = policy
         self.spec = policy.views.spec
         self._views = policy.views
-        self._connectors = [import_named(path, "connectors") for path in self.spec.connectors]
+        self._connectors = [(path, import_named(path, "connectors")) for path in self.spec.connectors]
         self._rng = np.random.default_rng(seed)
         self._reads_rewards = "reward" in self._views.depths
         self._remembers = bool(policy.state_size or self._views.lookback or self.spec.views)
@@ -48,12 +49,15 @@ class Agent:
         self._allocate(0)
 
     def reset(self, done: Any = None) -> None:
-        """Start a new episode: everywhere, or where `done` (a mask or indices) says."""
+        """Start a new episode: everywhere, or where `done`, one flag for each environment, is set."""
         if done is None:
             self._allocate(0)
-        elif len(self._step) and self._remembers and np.size(done):
+        elif self._remembers and len(self._step):
+            mask = np.ravel(done).astype(bool)
+            if len(mask) != len(self._step):
+                raise ValueError(f"done needs a flag for each of {len(self._step)} environments, not {done}")
             for memory in (self._step, self._state, *self._history.values()):
-                memory[np.atleast_1d(done)] = 0
+                memory[mask] = 0
 
     def act(self, obs: Any, reward: Any = None, explore: bool | float = False) -> Any:
         """Return the action for an observation, or the actions for a batch of them.
@@ -71,6 +75,9 @@ class Agent:
         count = len(next(iter(rows.values())))
         if self._reads_rewards:
             rows["reward"] = self._reward(reward, count)
+        for name, values in rows.items():
+            if values.dtype.kind == "f" and not np.isfinite(values).all():
+                raise ValueError(f"{name} holds a value that is not finite")
         action = self.decide(rows, *exploration(self.policy, explore)).env_action
         return action[0] if single else action
 
@@ -98,9 +105,16 @@ class Agent:
             self._remember("action", action)
         self._step += 1
         env_action = self.policy.to_env(action)
-        for connector in self._connectors:
-            env_action = connector(env_action)
+        for path, connector in self._connectors:
+            try:
+                env_action = connector(env_action)
+            except Exception as error:
+                raise ConfigError(f"connectors: {path} failed: {error!r}") from error
         return Decision(action, env_action, state, notes)
+
+    def memory(self) -> Columns:
+        """The inputs as they stand after the last decision, and the state."""
+        return self._views.evaluate(self._past, self._step) | {"state": self._state}
 
     def _allocate(self, count: int) -> None:
         self._step = np.zeros(count, np.int32)
@@ -126,7 +140,7 @@ class Agent:
             if rows[name].shape != batch + leaf.shape:
                 batched = str(("N", *leaf.shape)).replace("'", "")
                 raise ValueError(
-                    f"{name} has shape {rows[name].shape}; expected {leaf.shape}, or {batched} for N environments"
+                    f"{name} has shape {rows[name].shape}; expected {leaf.shape}, or {batched} for a batch"
                 )
         return not batch
 

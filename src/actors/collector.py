@@ -15,7 +15,6 @@ from actors.stepper import Stepper
 from replay_service.spec import Columns, select
 from replay_service.window import NOTE
 
-_STEPS_PER_CUT = 512  # Vector steps; bounds the recorder's log during a long call.
 _NO_EPISODES = {
     "returns": np.zeros(0),
     "lengths": np.zeros(0, np.int64),
@@ -50,6 +49,7 @@ class Collector:
         self._recorder, self._notes = recorder, notes
         self._next_episode = first_episode
         count = self._stepper.count
+        self._cut_every = max(recorder.chunk_steps // count, 1) if recorder else math.inf
         self._versions = np.zeros(count, np.int32)
         self._returns, self._episodes = np.zeros(count), np.zeros(count, np.int64)
         self._latest: list[Columns] = []  # Rows that have arrived, and are not yet logged.
@@ -62,7 +62,7 @@ class Collector:
         """Start new episodes everywhere. Unfinished ones are cut: their last steps bootstrap."""
         self._stop()
         if seed is not None:
-            self._agent = Agent(self._agent.policy, seed)
+            self._agent = Agent(self._agent.policy, [seed, 1])  # `seed` alone is environment 0's stream.
         self._arrive([self._stepper.reset(seed)])
 
     def set_version(self, version: int) -> None:
@@ -81,7 +81,7 @@ class Collector:
             taken += self._release(finished, count - taken)
             if taken == count or (taken and time.perf_counter() - start > seconds):
                 break
-            if (turns := turns + 1) % _STEPS_PER_CUT == 0:
+            if (turns := turns + 1) % self._cut_every == 0:
                 self._cut(exploration)
             self._advance(exploration)
         self._cut(exploration, flush)
@@ -97,30 +97,28 @@ class Collector:
         """
         start, taken, turns = time.perf_counter(), 0, 0
         finished: list[Columns] = []
-        lanes = self._stepper.count
+        lanes, cap = self._stepper.count, max_steps or math.inf
         owed = (count - np.arange(lanes) + lanes - 1) // lanes
         while owed.any():
             if not self._latest:
                 self.reset()
             running = owed > 0
             discarded = bool((self._held & ~running).any())
-            self._recorded = running.copy() if discarded else self._recorded
+            self._recorded = running | ~self._held if discarded else None
             while True:
                 seen = len(finished)
                 self._keep_held(running)
                 taken += self._release(finished, lanes)
                 for ended in finished[seen:]:
                     owed[ended["envs"]] -= 1
-                    running[ended["envs"]] = (owed[ended["envs"]] > 0) & (
-                        ended["lengths"] < (max_steps or math.inf)
-                    )
+                    running[ended["envs"]] = (owed[ended["envs"]] > 0) & (ended["lengths"] < cap)
                 if not running.any():
                     break
                 discarded |= not running.all()
-                if (turns := turns + 1) % _STEPS_PER_CUT == 0:
+                if (turns := turns + 1) % self._cut_every == 0:
                     self._cut(exploration)
                 self._advance(exploration, running.copy(), max_steps)
-            if discarded or any((ended["lengths"] == max_steps).any() for ended in finished):
+            if discarded or any((ended["lengths"] >= cap).any() for ended in finished):
                 self._stop()
         self._cut(exploration)
         return _stats(taken, finished, start)

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
@@ -27,11 +28,12 @@ class EnvFactory:
         self.id = settings.id
         self._source = _find(settings.id)
         self._kwargs = settings.kwargs
-        self._wrappers = [
-            partial(import_named(path, "env.wrappers"), **kwargs)
-            for entry in settings.wrappers
-            for path, kwargs in ({entry: {}} if isinstance(entry, str) else entry).items()
-        ]
+        self._wrappers = []
+        for entry in settings.wrappers:
+            for path, kwargs in ({entry: {}} if isinstance(entry, str) else entry).items():
+                if not callable(wrapper := import_named(path, "env.wrappers")):
+                    raise ConfigError(f"env.wrappers: {path} is not a wrapper; name one as module:Class")
+                self._wrappers.append(partial(wrapper, **kwargs))
 
     def vector(self, count: int) -> Envs:
         """`count` environments: the native vector environment, if there is one and it can serve."""
@@ -53,7 +55,7 @@ class EnvFactory:
             env = wrapper(env)
         if not isinstance(env, gym.Env):
             raise TypeError(f"got a {type(env).__name__}, not a gymnasium.Env")
-        return env
+        return gym.wrappers.TransformReward(env, _one_number)
 
     def rendering(self) -> gym.Env[Any, Any]:
         """One environment that draws its frames into arrays."""
@@ -91,6 +93,14 @@ class EnvFactory:
             raise ConfigError(
                 f"env.id: {self.id} failed on its first step or before: {type(error).__name__}: {error}"
             ) from error
+
+
+def _one_number(reward: Any) -> Any:
+    if isinstance(reward, np.ndarray | list):
+        if np.size(reward) != 1:
+            raise ValueError(f"a reward is one number, and the environment gave {reward!r}")
+        return np.ravel(reward)[0]
+    return reward
 
 
 def _find(env_id: str) -> EnvSpec | Callable[..., Any]:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 
 from actors.spaces import describe
-from replay_service.spec import Columns
+from replay_service.spec import ACTION_MASK, Columns, random_legal
 from replay_service.views import Views
 
 
@@ -31,14 +31,18 @@ class FunctionPolicy:
         spec = self.views.spec
         action = np.asarray(self._function(spec.nest(inputs)))
         if action.shape != self._shape:
-            raise ValueError(
-                f"the policy gets a batch of observations and should return actions of shape {self._shape}, not {action.shape}"
-            )
+            expected = f"a batch of actions of shape {self._shape}"
+            raise ValueError(f"given a batch of observations, return {expected}, not {action.shape}")
+        if spec.action.kind == "discrete" and action.dtype.kind == "f" and (action % 1).any():
+            raise ValueError(f"discrete actions are whole numbers, and the function returned {action}")
         return action.astype(spec.action.dtype), state, {}
 
     def random_action(self, inputs: Columns, rng: np.random.Generator) -> np.ndarray:
+        leaf = self.views.spec.action
+        if ACTION_MASK in inputs and leaf.kind == "discrete" and not leaf.shape:
+            return (random_legal(inputs[ACTION_MASK], rng) + int(leaf.low[0])).astype(leaf.dtype)
         self._space.seed(int(rng.integers(2**31)))
-        return np.asarray(self._space.sample(), self.views.spec.action.dtype)
+        return np.asarray(self._space.sample(), leaf.dtype)
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
         return action.copy()

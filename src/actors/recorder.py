@@ -15,8 +15,11 @@ class Recorder:
     Rows of one lane (`env`) arrive in order, but lanes need not keep time with each other.
     """
 
-    def __init__(self, layout: Layout, send: Callable[[Chunk], None]) -> None:
+    def __init__(self, layout: Layout, send: Callable[[Chunk], None], capacity: int = 10**6) -> None:
         self._layout, self._send = layout, send
+        # When to cut during a long call. A chunk is in lane order, so eviction keeps to the order
+        # of time only if chunks are small beside the `capacity` of the table that they go to.
+        self.chunk_steps = min(capacity // 4, 8192)
         self._log: list[Columns] = []
         self._sent = np.zeros(0, bool)  # Which rows of the log's first entry were anchors before.
         self.waiting = 0  # Steps seen by the last cut that no chunk has held yet.

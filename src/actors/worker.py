@@ -55,6 +55,7 @@ class Worker:
         policy: Callable[[], TrainedPolicy],
         layout: Layout,
         shards: Sequence[Handle],
+        capacity: int,
         prioritized: bool,
         seed: int,
         deadline: float,
@@ -62,7 +63,7 @@ class Worker:
         self._policy, self._layout, self._prioritized = policy(), layout, prioritized
         self._shards, self._turn, self._deadline = shards, index, deadline
         self._envs = envs.vector(count)
-        recorder = Recorder(layout, self._push)
+        recorder = Recorder(layout, self._push, capacity)
         self._collector = Collector(
             self._envs, self._policy, recorder, first_episode=first_episode(index), notes=True
         )

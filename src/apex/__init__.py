@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from learner.settings import AlgoSettings
     from replay_service.settings import ConfigError
     from replay_service.views import view
+    from replay_service.window import Window
 
 _MODULES = {
     "Adam": "learner.optimizer",
@@ -42,6 +43,7 @@ _MODULES = {
     "Target": "learner.optimizer",
     "Torso": "learner.networks.encoder",
     "Transitions": "apex.replay_buffer",
+    "Window": "replay_service.window",
     "load_agent": "apex.checkpoint",
     "load_config": "apex.config.layers",
     "train": "apex.run.train",
@@ -65,6 +67,7 @@ __all__ = [
     "Target",
     "Torso",
     "Transitions",
+    "Window",
     "load_agent",
     "load_config",
     "train",

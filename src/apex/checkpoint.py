@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict
 from safetensors import SafetensorError
 
 from actors.agent import Agent
-from actors.settings import EnvSettings, EvalSettings
+from actors.settings import EvalSettings
 from apex.files import publish
 from learner.algorithm import find_algorithm
 from learner.policy import Policy, acting_policy
@@ -30,7 +30,7 @@ class Manifest(BaseModel):
     format: int = FORMAT
     spec: Spec
     algo: dict[str, Any]
-    env: EnvSettings
+    env: str  # The `env` section as YAML: JSON would turn the keys 1 and true of its kwargs into text.
     eval: EvalSettings
     seed: int
     env_steps: int

@@ -36,13 +36,7 @@ class Collector:
         self._policy: Policy
         if isinstance(agent, Agent):
             self._policy, stored = agent.policy, agent.spec.policy_action
-            shapes = [
-                {name: leaf.shape for name, leaf in spec.leaves.items()} for spec in (agent.spec, found)
-            ]
-            if shapes[0] != shapes[1]:
-                raise ValueError(
-                    f"the agent takes observations of shapes {shapes[0]}, and the environment gives {shapes[1]}"
-                )
+            _check_fit(agent.spec, found)
         elif agent is None or callable(agent):
             self._policy, stored = FunctionPolicy(agent, envs), found.action
         else:
@@ -98,3 +92,11 @@ class Collector:
         if max_steps is not None:
             raise ValueError("max_steps applies to n_episode; with n_step, give the environment a time limit")
         return self._collector.steps(count, how)
+
+
+def _check_fit(agent: Spec, env: Spec) -> None:
+    takes, given = ({name: leaf.shape for name, leaf in spec.leaves.items()} for spec in (agent, env))
+    if takes != given:
+        raise ValueError(f"the agent takes observations of shapes {takes}, and the environment gives {given}")
+    if agent.action != env.action:
+        raise ValueError(f"the agent's actions are {agent.action}, and the environment's {env.action}")

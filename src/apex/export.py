@@ -129,12 +129,16 @@ def _check(step: _OneStep, model: bytes, rng: np.random.Generator) -> None:
         expected = agent.act(obs, given.get("reward"))
         if (np.abs(action.astype(float) - expected).reshape(_CHECKED_ENVS, -1) > tolerance).any():
             raise ConfigError(
-                f"the ONNX model chose {action} where the agent chose {expected}, so it was not written"
+                f"the ONNX model chose {action} and the agent {expected}, so it was not written"
             )
+        remembered = {_history(name): values for name, values in agent.memory().items()}
+        for name, values in memory.items():
+            if not np.allclose(values, remembered[name], atol=_TOLERANCE):
+                raise ConfigError(f"the ONNX model's {name} differs from the agent's, so it was not written")
 
 
 def _history(name: str) -> str:
-    return name if name in BUILT_IN else f"frames.{name.replace('/', '.')}"
+    return f"frames.{name.replace('/', '.')}" if name.startswith("obs") else name
 
 
 def _first_memory(step: _OneStep) -> Columns:

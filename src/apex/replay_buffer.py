@@ -150,7 +150,7 @@ class ReplayBuffer:
             self._table = Table(layout, self._capacity, (self._exponent,), np.random.default_rng(self._seed))
         elif spec != self._table.layout.views.spec:
             raise ValueError("this buffer already holds steps from other spaces, or another kind of action")
-        self._recorders.append(Recorder(self._table.layout, self._table.add))
+        self._recorders.append(Recorder(self._table.layout, self._table.add, self._capacity))
         return self._recorders[-1], first_episode(len(self._recorders) - 1)
 
 

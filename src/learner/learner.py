@@ -3,8 +3,7 @@
 import math
 import time
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +14,7 @@ from learner.algorithm import Algorithm
 from learner.batch import Batch, Features
 from learner.feed import Block, Feed, FeedPlan
 from learner.policy import Policy
+from learner.process_state import GlobalGenerator, keep_freed_memory, tuned
 from learner.settings import AlgoSettings
 from replay_service.messages import Handle, Weights
 from replay_service.spec import Spec, group
@@ -52,12 +52,12 @@ class Learner:
             device if device != "auto" else "cuda" if torch.cuda.is_available() else "cpu"
         )
         self._threads = threads
-        # glibc hands freed blocks back to the kernel, and each update then faults its activations in
-        # again. Once it has seen one large block freed, it keeps blocks up to that size.
-        np.empty(30 * 2**20, np.uint8)
-        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(seed)
+        keep_freed_memory()
+        self._generator = GlobalGenerator(seed)
+        with self._generator.in_use():
             self.policy = algorithm.Policy(spec, settings).to(self.device)
+            if self.device.type == "cuda":
+                torch.cuda.manual_seed(seed)
             with self.device:
                 self.algorithm = algorithm(
                     self.policy, settings, torch.Generator(self.device).manual_seed(seed + 1)
@@ -73,7 +73,7 @@ class Learner:
         start, waiting = time.perf_counter(), 0.0
         metrics: list[dict[str, Tensor]] = []
         seen: list[tuple[int, float, float]] = []
-        with tuned(self._threads):
+        with tuned(self._threads), self._generator.in_use():
             for _ in range(updates):
                 if not self._batches:
                     waiting += self._fetch()
@@ -168,16 +168,3 @@ def _facts(block: Block) -> list[tuple[int, float, float]]:
     weight = block.columns["weight"].astype(np.float64)
     shares = weight.mean(axis=1) ** 2 / np.square(weight).mean(axis=1)
     return list(zip(steps.tolist(), versions.tolist(), shares.tolist(), strict=True))
-
-
-@contextmanager
-def tuned(threads: int) -> Iterator[None]:
-    """Adam's moments for dead units decay into denormals, on which a CPU is many times slower."""
-    before = torch.get_num_threads()
-    torch.set_num_threads(threads)
-    torch.set_flush_denormal(True)
-    try:
-        yield
-    finally:
-        torch.set_flush_denormal(False)
-        torch.set_num_threads(before)

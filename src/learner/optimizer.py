@@ -33,7 +33,8 @@ class Adam:
         with torch.no_grad():
             torch._fused_adam_(
                 self._parameters, grads, self._means, self._squares, [], steps, grad_scale=scale,
-                lr=self._lr, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0, amsgrad=False, maximize=False,
+                lr=self._lr, beta1=0.9, beta2=0.999, eps=1e-8,
+                weight_decay=0.0, amsgrad=False, maximize=False,
             )  # fmt: skip
 
 

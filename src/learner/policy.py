@@ -13,7 +13,7 @@ from learner.networks.preprocessing import Preprocessing
 from learner.settings import AlgoSettings
 from replay_service.messages import Weights
 from replay_service.settings import ConfigError
-from replay_service.spec import ACTION_MASK, Columns, Spec
+from replay_service.spec import ACTION_MASK, Columns, Spec, random_legal
 from replay_service.views import Views
 
 
@@ -67,8 +67,7 @@ class Policy(nn.Module):
         if self.actions == "box":
             return rng.uniform(-1, 1, (count, self.action_size)).astype(np.float32)
         if ACTION_MASK in inputs:
-            mask = inputs[ACTION_MASK]
-            return np.asarray((rng.random(mask.shape) + (mask > 0)).argmax(axis=1))
+            return random_legal(inputs[ACTION_MASK], rng)
         return rng.integers(self.action_size, size=count)
 
     def to_env(self, action: np.ndarray) -> np.ndarray:

@@ -100,6 +100,11 @@ def _nest(leaves: list[tuple[tuple[str | int, ...], np.ndarray]]) -> Any:
     return tuple(nested.values()) if isinstance(path[0], int) else nested
 
 
+def random_legal(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """For each row of an action mask, the index of a legal action, chosen uniformly."""
+    return np.asarray((rng.random(mask.shape) + (mask > 0)).argmax(axis=1))
+
+
 def select(columns: Mapping[str, np.ndarray], which: Any) -> Columns:
     """The same rows of every column."""
     return {name: column[which] for name, column in columns.items()}

@@ -50,7 +50,7 @@ def test_each_of_many_environments_has_its_own_memory_and_reset(train):
     together, alone = spied(many), spied(one)
     for step, obs in enumerate(np.random.default_rng(0).normal(size=(6, 3, 3))):
         if step == 3:
-            many.reset([False, True, False])
+            many.reset(np.array([0, 1, 0]))
             one.reset()
         assert many.act(obs)[1] == one.act(obs[1])
         for name, values in select(together[-1], slice(1, 2)).items():
@@ -86,7 +86,10 @@ def test_it_is_greedy_unless_asked_to_explore(train):
 
 
 def test_inference_imports_no_ray_gymnasium_or_numba(train):
-    script = "import sys, apex; print(apex.load_agent(sys.argv[1]).act([0, 0, 0]), {'ray', 'gymnasium', 'numba'} & set(sys.modules))"
+    script = """
+import sys, apex
+print(apex.load_agent(sys.argv[1]).act([0, 0, 0]), {"ray", "gymnasium", "numba"} & set(sys.modules))
+"""
     done = subprocess.run(
         [sys.executable, "-c", script, train("Counting", 16).out], capture_output=True, text=True, timeout=120
     )

@@ -4,11 +4,11 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode
-from hypothesis import given
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import apex
-from toys import Counting, Faulty, Zoo, counting
+from toys import Counting, Faulty, Masked, Zoo, counting
 
 every_mode = pytest.mark.parametrize("mode", AutoresetMode)
 
@@ -37,6 +37,8 @@ calls = st.lists(st.tuples(st.sampled_from(["n_step", "n_episode", "reset"]), st
     st.integers(1, 3),
     calls,
 )
+@example(AutoresetMode.NEXT_STEP, [1, 3, 5, 7], False, 1, [("n_step", 9), ("n_episode", 1)])
+@settings(max_examples=200)
 def test_any_calls_count_exactly_and_no_step_crosses_a_reset(mode, lengths, truncates, n, calls):
     buffer = apex.ReplayBuffer(10_000, prioritized=False, n_step=n, gamma=0.5, seed=0)
     collector, steps = apex.Collector(counting(*lengths, mode=mode, truncates=truncates), zeros, buffer), 0
@@ -82,6 +84,34 @@ def test_max_steps_truncates_episodes_that_would_not_end(mode):
     assert sorted(stats.lengths) == [2, 2, 2, 4, 4, 4]
     assert len(buffer) == 18
     assert buffer.episode(stats.episodes[-1]).truncated.tolist() == [False, False, False, True]
+
+
+def test_an_episode_already_past_max_steps_ends_once():
+    collector = apex.Collector(counting(20))
+    collector.collect(n_step=8)
+    first, second = collector.collect(n_episode=1, max_steps=5), collector.collect(n_episode=1)
+    assert (first.lengths[0], second.lengths[0], second.episodes[0]) == (9, 20, 1)
+
+
+def test_a_full_buffer_holds_the_newest_steps_of_every_environment():
+    buffer = apex.ReplayBuffer(100, seed=0)
+    apex.Collector(counting(*[999] * 4), None, buffer).collect(n_step=1000)
+    batch = buffer.sample(1000)
+    assert (len(buffer), set(batch.env)) == (100, {0, 1, 2, 3})
+    assert batch.step.min() >= 250 - 25 - 6  # The newest hundred, to within one cut.
+
+
+def test_new_steps_are_not_starved_by_small_updates_of_others():
+    buffer = apex.ReplayBuffer(200, seed=0)
+    collector = apex.Collector(counting(999), None, buffer)
+    collector.collect(n_step=100)
+    buffer.update_priorities([0, 1], [1e-3, 1e-3])
+    collector.collect(n_step=100)
+    assert (buffer.sample(4000).key >= 100).mean() == pytest.approx(0.5, abs=0.03)
+
+
+def test_random_play_respects_an_action_mask():
+    assert apex.Collector(gym.vector.SyncVectorEnv([Masked])).collect(n_step=100).n_episodes == 100
 
 
 def test_a_stored_episode_reads_back_in_order_with_single_rewards():

@@ -24,7 +24,7 @@ def make_worker(toy, settings, shards=1, **kwargs):
     for handle in handles:
         handle.core = Inbox()
     worker = Worker(
-        0, plan.envs, 3, lambda: policy, plan.layout, handles, plan.config.replay.prioritized, 0, 10
+        0, plan.envs, 3, lambda: policy, plan.layout, handles, 10**6, plan.config.replay.prioritized, 0, 10
     )
     return worker, policy, plan, [handle.core for handle in handles]
 

@@ -11,6 +11,8 @@ from apex.cli.main import app
 from apex.config import yaml_text
 from building import summary
 
+WITHOUT_GPU = pytest.mark.skipif(torch.cuda.is_available(), reason="has a GPU")
+
 
 def apex(*words):
     return CliRunner().invoke(app, [str(word) for word in words], catch_exceptions=False)
@@ -72,7 +74,7 @@ def test_plot_draws_runs_whatever_they_are_called(run, tmp_path):
     ("eval nowhere", "does not exist"),
     ("export . --out a.onnx", "holds no best checkpoint"),
     ("plot . --out a.png", "not a run folder"),
-    pytest.param("train cartpole learner.device=cuda", "no CUDA device", marks=pytest.mark.skipif(torch.cuda.is_available(), reason="has a GPU")),
+    pytest.param("train cartpole learner.device=cuda", "no CUDA device", marks=WITHOUT_GPU),
 ])  # fmt: skip
 def test_bad_usage_exits_2_with_a_message_and_writes_nothing(tmp_path, monkeypatch, words, message):
     monkeypatch.chdir(tmp_path)

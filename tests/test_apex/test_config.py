@@ -46,7 +46,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_config(saved, content):
     ("seed: !!python/object/apply:os.getcwd []", "line 1: .*python/object"),
     ("seed: " + "[" * 5000, "line 1: .*depth"),
     ("#" * 70_000, "64 KiB"),
-    ("a0: &a0 [x, x, x]\n" + "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}, *a{i}]\n" for i in range(15)), "aliases"),
+    ("0: &0 [x]\n" + "".join(f"{i + 1}: &{i + 1} [*{i}, *{i}, *{i}]\n" for i in range(15)), "aliases"),
     ("seed: &a [*a]", "nested"),
 ], ids=lambda value: str(value)[-20:])  # fmt: skip
 def test_a_bad_file_is_refused_with_its_cause(saved, content, message):
@@ -79,8 +79,11 @@ def test_a_bad_file_is_refused_with_its_cause(saved, content, message):
     ("replay.prioritized=false replay.alpha=0.5", "replay.alpha has no effect with replay.prioritized=false"),
     ("metrics.host=localhost", "metrics.host has no effect with metrics.port=null"),
     ("eval.episodes=0 stop.eval_return=5", "stop.eval_return has no effect with eval.episodes=0"),
-    ("env.id=Pendulum-v1 algo.name=sac algo.priority=lap replay.beta=1", "no effect with algo.priority=lap"),
-    ("env.id=Pendulum-v1 algo.name=sac algo.priority=td replay.prioritized=no", "algo.priority has no effect"),
+    ("env.id=Pendulum-v1 algo.name=sac algo.priority=lap replay.beta=1", "with algo.priority=lap"),
+    ("env.id=Pendulum-v1 algo.name=sac algo.priority=td replay.prioritized=no", "priority has no effect"),
+    ("env.wrappers=[gymnasium.wrappers]", "is not a wrapper"),
+    ("connectors=[toys:stacked_text]", "connectors: toys:stacked_text failed"),
+    ("env.id=FrozenLake-v1 algo.normalize_obs=true", "algo.normalize_obs has no effect"),
     ("env.id=CartPol-v1", "CartPole"),
     ("env.id=nowhere:Env", "No module named 'nowhere'"),
     ("env.kwargs.colour=red", "colour"),

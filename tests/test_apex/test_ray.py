@@ -174,14 +174,14 @@ class Own(Bit):
 gymnasium.register("OnlyInTheDriver-v0", Own)
 with private_ray(3, pathlib.Path("ray.log"), num_gpus=1):
     for device in ("auto", "cpu"):
-        settings = {"env.id": "OnlyInTheDriver-v0", "algo.name": "reserved:Reserved", "learner.device": device}
+        settings = {"env.id": "OnlyInTheDriver-v0", "algo.name": "reserved:Counted", "learner.device": device}
         apex.train(None, settings | {"stop.env_steps": 1200, "eval.episodes": 0}, out=device)
 """
 RESERVED = """
 import torch
 from learner.algorithms.dqn import DQN
 
-class Reserved(DQN):
+class Counted(DQN):
     def update(self, batch):
         import ray
         priorities, metrics = super().update(batch)

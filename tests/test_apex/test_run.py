@@ -46,13 +46,19 @@ def test_the_same_seed_gives_the_same_weights_whatever_is_reported(train, algo):
 
 @pytest.mark.parametrize(("algo", "key", "value"), [
     *(("dqn", key, value) for key, value in {
-        "algo.gamma": 0.5, "algo.lr": 0.01, "algo.n_step": 1, "algo.hidden": [8, 8], "algo.layer_norm": False,
-        "algo.max_grad_norm": 1e-3, "algo.scale_obs": False, "algo.normalize_obs": True, "algo.double": False,
-        "algo.dueling": False, "algo.target_every": 1, "algo.epsilon": 1, "algo.epsilon_spread": 0,
-        "actors.count": 2, "actors.envs": 3, "replay.alpha": 1, "replay.beta": 1, "learner.prefetch": 1,
+        "algo.gamma": 0.5, "algo.lr": 0.01, "algo.n_step": 1, "algo.hidden": [8, 8],
+        "algo.layer_norm": False, "algo.max_grad_norm": 1e-3, "algo.scale_obs": False,
+        "algo.normalize_obs": True, "algo.double": False, "algo.dueling": False, "algo.target_every": 1,
+        "algo.epsilon": 1, "algo.epsilon_spread": 0, "actors.count": 2, "actors.envs": 3,
+        "replay.alpha": 1, "replay.beta": 1, "learner.prefetch": 1,
     }.items()),
-    ("sac", "algo.initial_temperature", 1), ("sac", "algo.layer_norm", True), ("sac", "algo.max_grad_norm", 1e-3),
-    ("r2d2", "algo.lstm", 8), ("r2d2", "algo.length", 4), ("r2d2", "algo.burn_in", 0), ("r2d2", "algo.overlap", 15),
+    ("sac", "algo.initial_temperature", 1),
+    ("sac", "algo.layer_norm", True),
+    ("sac", "algo.max_grad_norm", 1e-3),
+    ("r2d2", "algo.lstm", 8),
+    ("r2d2", "algo.length", 4),
+    ("r2d2", "algo.burn_in", 0),
+    ("r2d2", "algo.overlap", 15),
 ])  # fmt: skip
 def test_a_setting_changes_what_is_learnt(train, algo, key, value):
     settings = {
@@ -97,6 +103,24 @@ def test_the_budget_is_exact_and_the_owed_updates_are_made(train, ratio, batch, 
 def test_sequences_count_only_their_real_steps_towards_the_ratio(train):
     result = train("Counting", 2064, {"algo.name": "r2d2", "replay.samples_per_insert": 2}, length=3)
     assert result.updates == 2 * 2000 // (32 * 3)
+
+
+def test_a_seed_repeats_dropout_in_a_users_encoder(train):
+    results = []
+    for state in (1, 2):
+        torch.manual_seed(state)
+        results.append(weights(train("Counting", 200, {"algo.encoder": "toys:Dropping"})))
+    assert results[0] == results[1]
+
+
+def test_stop_seconds_does_not_settle_a_large_debt_of_updates(train):
+    settings = {"stop.seconds": 0.3, "replay.samples_per_insert": 1e6, "learner.prefetch": 2}
+    result = train("Counting", None, settings)
+    assert result.updates < 0.01 * 1e6 * (result.env_steps - 64) / 128
+
+
+def test_a_reward_in_a_one_element_array_is_a_number(train):
+    assert train("Faulty", 100, fault="array", at=0).eval_return == 15
 
 
 def test_uniform_replay_reports_nothing_of_priorities(train):

@@ -31,7 +31,8 @@ def test_discrete_observations_are_one_hot_from_their_start():
 
 
 @pytest.mark.parametrize(
-    ("shape", "planes"), [((40, 40, 1), (1, 40, 40)), ((3, 64, 64), (3, 64, 64)), ((7, 9), (1, 7, 9))]
+    ("shape", "planes"),
+    [((40, 40, 1), (1, 40, 40)), ((3, 64, 64), (3, 64, 64)), ((7, 7, 20), (20, 7, 7)), ((7, 9), (1, 7, 9))],
 )
 def test_images_of_either_layout_become_planes_in_the_unit_range(shape, planes):
     policy = q_policy(spaces.Box(0, 255, shape, np.uint8))

@@ -128,9 +128,8 @@ def evaluate(
             )
         )
     else:
-        print(
-            f"return {stats.return_mean:.5g} +/- {stats.return_std:.3g} over {stats.n_episodes} episodes of {stats.length_mean:.5g} steps"
-        )
+        episodes_of = f"{stats.n_episodes} episodes of {stats.length_mean:.5g} steps"
+        print(f"return {stats.return_mean:.5g} +/- {stats.return_std:.3g} over {episodes_of}")
 
 
 @app.command()

@@ -100,14 +100,14 @@ def _read(source: Source) -> Mapping[str, Any]:
         return {}
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(
-            f"expected a preset, a path or a Config, not a {type(source).__name__}; a dict goes in `overrides`"
+            f"expected a preset, a path or a Config, not {source!r:.40}; a dict goes in `overrides`"
         )
     known = presets.paths()
     if isinstance(source, str) and source in known:
         return yaml_text.read_file(known[source])
     if not Path(source).exists():
         raise ConfigError(
-            f"{source} is no preset and no file.{_near(str(source), known)} See `apex presets`, or give env.id=..."
+            f"{source} is no preset and no file.{_near(str(source), known)} See `apex presets`."
         )
     return yaml_text.read_file(Path(source))
 

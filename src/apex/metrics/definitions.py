@@ -28,7 +28,7 @@ DEFINITIONS = {
     "apex_learner_busy_seconds_total": "Time that the learner spent in its calls.",
     "apex_learner_replay_wait_seconds_total": "The part of that time spent waiting for samples.",
     "apex_learner_sample_lag": "Mean updates between a sampled step's action and training on it.",
-    "apex_learner_effective_sample_share": "Prioritized: the effective sample size of the importance weights, over the batch size.",
+    "apex_learner_effective_sample_share": "Prioritized: the weights' effective sample size, as a share.",
     "apex_learner_loss": "The loss; for SAC, that of the critics.",
     "apex_learner_q_mean": "Mean value of the sampled actions.",
     "apex_learner_actor_loss": "SAC: the actor's loss.",

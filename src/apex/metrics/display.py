@@ -30,13 +30,10 @@ class Display:
         plan, config = self._plan, self._plan.config
         replay = "prioritized" if config.replay.prioritized else "uniform"
         stops = " or ".join(f"stop.{key}={value:,.10g}" for key, value in config.stop if value is not None)
-        self._say(
-            f"{config.algo.name} on {config.env.id}, {'in one process' if self._local else 'on Ray'}, until {stops}",
-            "bold",
-        )
-        self._say(
-            f"workers: {plan.workers} x {config.actors.envs} environments; {replay} replay shards: {len(plan.capacities)}; run folder: {self._out}"
-        )
+        where = "in one process" if self._local else "on Ray"
+        self._say(f"{config.algo.name} on {config.env.id}, {where}, until {stops}", "bold")
+        workers = f"workers: {plan.workers} x {config.actors.envs} environments"
+        self._say(f"{workers}; {replay} replay shards: {len(plan.capacities)}; run folder: {self._out}")
         if config.metrics.port is not None:
             self._say(f"metrics: http://{config.metrics.host}:{config.metrics.port}/metrics")
         if self._is_live:

@@ -115,11 +115,14 @@ class Tally:
         if self.phase != "training":
             return self.phase
         if not self.updates:
-            return f"waiting for the workers to fill replay.warmup ({self.env_steps:,} of {config.replay.warmup:,} steps)"
+            stored = sum(stats.counters["steps_added"] for stats in self.shards.values())
+            if stored >= config.replay.warmup:
+                return "waiting for the first updates"
+            return f"waiting for workers to fill replay.warmup ({stored:,} of {config.replay.warmup:,} steps)"
         collecting, training, waiting = self._rates[2:]
         collecting /= self._plan.workers
         if waiting > 0.3 * training > 0.3 * collecting:
-            return f"replay (the learner waits {waiting / training:.0%} of its time): raise replay.shards or learner.prefetch"
+            return f"replay ({waiting / training:.0%} of the learner's time): raise replay.shards"
         if config.replay.samples_per_insert is None:
             return "neither side waits for the other, since replay.samples_per_insert is null"
         busy = f"learner {min(training, 1):.0%} busy, workers {min(collecting, 1):.0%}"

@@ -48,6 +48,7 @@ class Cores:
             policy=plan.policy,
             layout=plan.layout,
             shards=self.shards,
+            capacity=min(plan.capacities),
             prioritized=config.replay.prioritized,
             deadline=config.faults.deadline_seconds,
         )

@@ -20,6 +20,7 @@ from learner.learner import Progress
 from replay_service.messages import Stats
 
 _IN_FLIGHT = 2  # Calls a core: one runs while the next waits, so it never idles for the loop.
+_LAST_BLOCKS = 4
 _TICK = 0.1  # Seconds between looks at the clock and at signals.
 
 
@@ -87,8 +88,12 @@ class Loop:
         for worker in sorted(set(self._free_workers)) if self._pacer.collected else ():
             self._collect(worker, 0, flush=True)
         self._wait(lambda: not self._collecting)
+        # The step budget settles all that is owed. Other stops should be prompt, so they settle only
+        # the pacer's least lead, beyond which the ratio is within its tolerance anyway.
+        most = self._tally.updates + _LAST_BLOCKS * self._plan.feed.batches
         while True:
-            if self._config.replay.samples_per_insert:
+            unhurried = reason == "stop.env_steps" and self._seconds_left() > 0
+            if self._config.replay.samples_per_insert and (unhurried or self._tally.updates < most):
                 self._grant_training()
             if not self._training:
                 break
@@ -119,8 +124,10 @@ class Loop:
             self._turn()
 
     def _turn(self) -> None:
-        self._calls.settle(_TICK)
-        self._check()
+        try:
+            self._calls.settle(_TICK)
+        finally:
+            self._check()  # A signal to the whole process group ends actors too, and is the real cause.
         now = time.monotonic()
         if now >= self._next_report and not self._polling and self._tally.phase != "starting":
             self._next_report = now + self._config.metrics.every_seconds

@@ -69,7 +69,7 @@ class Records:
         manifest = checkpoint.Manifest(
             spec=self._plan.spec,
             algo=config.algo.model_dump(mode="json"),
-            env=config.env,
+            env=yaml_text.dump(config.env.model_dump()),
             eval=config.eval,
             seed=config.seed,
             env_steps=env_steps,

@@ -1,4 +1,4 @@
-"""Turns SIGINT and SIGTERM into a stop at the loop's next turn."""
+"""Turns SIGINT, SIGTERM and SIGHUP into a stop at the loop's next turn."""
 
 import signal
 import threading
@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from apex.run.outcome import Interrupted
+
+_STOPPING = [number for number in signal.Signals if number.name in ("SIGINT", "SIGTERM", "SIGHUP")]
 
 
 @contextmanager
@@ -23,6 +25,8 @@ def deferred_signals() -> Iterator[Callable[[], None]]:
 
     with ExitStack() as restoring:
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
+            for number in _STOPPING:
+                if signal.getsignal(number) is signal.SIG_IGN and number.name == "SIGHUP":
+                    continue  # Under nohup.
                 restoring.callback(signal.signal, number, signal.signal(number, handle))
         yield check

@@ -43,9 +43,7 @@ class ActionDecoder(nn.Module):
             self.register_buffer("low", torch.tensor(low), persistent=False)
             self.register_buffer("high", torch.tensor(high), persistent=False)
         else:
-            raise ConfigError(
-                "the action space has infinite bounds; give its Box finite ones, in the environment or a wrapper"
-            )
+            raise ConfigError("the action space has infinite bounds; give its Box finite ones, or wrap it")
 
     def forward(self, action: Tensor) -> Tensor:
         if self._discrete:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from learner.batch import Features
+from replay_service.settings import ConfigError
 from replay_service.spec import ACTION_MASK, Leaf
 from replay_service.views import Views
 
@@ -35,6 +36,8 @@ class Preprocessing(nn.Module):
                 coders.append(_Image(leaf, rows, scale))
             else:
                 coders.append(_Vector(leaf, rows, scale, normalize))
+        if normalize and not any(isinstance(coder, _Vector) and coder.normalize for coder in coders):
+            raise ConfigError("algo.normalize_obs has no effect: no input is a vector of continuous values")
         self.coders = nn.ModuleList(coders)
         self._named = dict(zip(views.inputs, coders, strict=True))
         blank = self({name: torch.from_numpy(values) for name, values in views.blank(1).items()})
@@ -54,6 +57,11 @@ class Preprocessing(nn.Module):
 def _is_image(leaf: Leaf) -> bool:
     pixels = len(leaf.shape) == 3 or (len(leaf.shape) == 2 and leaf.dtype == "uint8")
     return pixels and sorted(leaf.shape)[-2] >= _SMALLEST_IMAGE
+
+
+def _channels_last(first: int, middle: int, last: int) -> bool:
+    """Two equal sides are the picture's. Failing that, the channels are the shorter end."""
+    return first == middle or (middle != last and last < first)
 
 
 class _OneHot(nn.Module):
@@ -80,7 +88,7 @@ class _Image(nn.Module):
     def __init__(self, leaf: Leaf, rows: int, scale: bool) -> None:
         super().__init__()
         self._shape = (rows, *leaf.shape) if len(leaf.shape) == 3 else (rows, 1, *leaf.shape)
-        self._channels_last = len(leaf.shape) == 3 and leaf.shape[2] < leaf.shape[0]
+        self._channels_last = len(leaf.shape) == 3 and _channels_last(*leaf.shape)
         low, width = min(leaf.low), max(leaf.high) - min(leaf.low)
         self._low, self._width = (low, width) if scale and 0 < width < _WIDEST_BOUND else (0.0, 1.0)
 
