@@ -15,7 +15,7 @@ from harness import OUT, side, train
 
 import apex
 
-WINDOW = 12  # Seconds over which a rate of updates is taken.
+WINDOW = 8  # Seconds over which a rate of updates is taken.
 SAME_WORK = {
     "dqn": [
         "env.id=CartPole-v1",

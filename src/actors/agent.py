@@ -37,6 +37,10 @@ class Agent:
     Get one from `apex.load_agent`. It serves one environment or a batch of them.
     """
 
+    _step: np.ndarray
+    _state: np.ndarray
+    _history: Columns
+
     def __init__(self, policy: Policy, seed: int | Sequence[int] | None = None) -> None:
         self.policy = policy
         self.spec = policy.views.spec

@@ -110,7 +110,7 @@ def _find(env_id: str) -> EnvSpec | Callable[..., Any]:
         import_named(f"{module_name}:", "env.id")
         maker = getattr(importlib.import_module(module_name), name, None)
         if callable(maker) and name not in gym.registry:
-            return maker  # type: ignore[no-any-return]
+            return maker
     try:
         return gym.spec(name)
     except gym.error.Error as error:

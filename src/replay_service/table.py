@@ -99,7 +99,10 @@ class Table:
         return keys, single.read(self._rows.columns, items | {"after": np.ones_like(items["after"])})
 
     def stats(self) -> Stats:
-        gauges = {"steps_stored": self.steps, "bytes": self._rows.live_bytes + self._items.live_bytes}
+        gauges: dict[str, float] = {
+            "steps_stored": self.steps,
+            "bytes": self._rows.live_bytes + self._items.live_bytes,
+        }
         if self._trees:
             gauges["priority_mass"] = self._trees[0].total(self.keys)
         return Stats(dict(self._counters), gauges)

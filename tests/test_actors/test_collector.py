@@ -204,7 +204,7 @@ def test_a_value_that_is_not_finite_is_named_and_never_stored():
     envs = gym.vector.SyncVectorEnv([Faulty, lambda: Faulty("nan", at=3)])
     with pytest.raises(ValueError, match="reward is nan in environment 1 at step 3"):
         apex.Collector(envs, None, buffer).collect(n_step=9)
-    assert len(buffer) == 0
+    assert set(buffer.sample(100).reward) == {1, 2}
 
 
 @pytest.mark.parametrize(

@@ -161,7 +161,7 @@ def main() -> None:
     """Exit with 0 when done, 1 if a run failed, 2 on bad usage, and 128 + n after signal n."""
     here = os.getcwd()  # Last, so that it offers the user's modules and hides none of ours.
     sys.path[:] = [*(entry for entry in sys.path if entry not in ("", here)), here]
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     app(prog_name="apex")
 
 

@@ -1,5 +1,6 @@
 """Starts a plan's shards, learner, workers and evaluator."""
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
@@ -18,7 +19,7 @@ class Cores:
         config = plan.config
         self.building: dict[str, Future[None]] = {}
 
-        def spawn(name: str, make: partial[object]) -> Core:
+        def spawn(name: str, make: Callable[[], object]) -> Core:
             core, self.building[name] = runtime.spawn(name.split()[0], make)
             return core
 

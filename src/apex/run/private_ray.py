@@ -54,7 +54,9 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
 
         others, started = set(psutil.Process().children()), set[psutil.Process]()
         closing.callback(_shut_down, ray, started)
-        with mock.patch.multiple(node.Node, **dict.fromkeys(_NOT_STARTED, _nothing)), _sigterm_kept():
+        for name in _NOT_STARTED:  # This raises if Ray renames one, rather than let it start.
+            closing.enter_context(mock.patch.object(node.Node, name))
+        with _sigterm_kept():
             try:
                 ray.init(
                     "local",
@@ -70,10 +72,6 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
             finally:
                 started |= set(psutil.Process().children()) - others
         yield
-
-
-def _nothing(*args: Any, **kwargs: Any) -> None:
-    pass
 
 
 @contextmanager

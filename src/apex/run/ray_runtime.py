@@ -25,7 +25,7 @@ class RayRuntime:
 
         self._ray = ray
         self._deadline = plan.config.faults.deadline_seconds
-        self._host = ray.remote(max_restarts=0, max_task_retries=0, enable_task_events=False)(Host)
+        self._host: Any = ray.remote(max_restarts=0, max_task_retries=0)(Host)
         self._actors: list[Any] = []
         resources, device = ray.cluster_resources(), plan.config.learner.device
         self._gpus = int(device != "cpu" and resources.get("GPU", 0) >= 1)

@@ -43,7 +43,7 @@ class SACSettings(AlgoSettings):
         return beta if self.priority == "td" else 1.0
 
     def unused(self, prioritized: bool) -> dict[str, str]:
-        unused = {}
+        unused: dict[str, str] = {}
         if self.temperature != "auto":
             unused |= dict.fromkeys(["algo.initial_temperature", "algo.target_entropy"], "algo.temperature")
         if not prioritized:
