@@ -12,7 +12,7 @@ from actors.worker import first_episode
 from replay_service.importance import importance_weights
 from replay_service.messages import Stats
 from replay_service.settings import Alpha, Fraction, NStep
-from replay_service.spec import Columns, Spec, group
+from replay_service.spec import Columns, Spec
 from replay_service.table import Table, counters
 from replay_service.views import Views
 from replay_service.window import NEXT, NOW, Layout, Window
@@ -20,7 +20,7 @@ from replay_service.window import NEXT, NOW, Layout, Window
 _COPIED = ("action", "reward", "discount", "terminated", "truncated", "n_step", "env", "episode", "step")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Transitions:
     """B steps as numpy arrays. The target for each is `reward + discount * value(next_obs)`.
 
@@ -156,8 +156,8 @@ class ReplayBuffer:
 
 def _transitions(spec: Spec, batch: Columns, keys: np.ndarray, weight: np.ndarray | None) -> Transitions:
     return Transitions(
-        obs=spec.nest(group(batch, NOW)),
-        next_obs=spec.nest(group(batch, NEXT)),
+        obs=spec.nest(batch, NOW),
+        next_obs=spec.nest(batch, NEXT),
         weight=np.ones(len(keys), np.float32) if weight is None else weight,
         key=keys,
         **{name: batch[name] for name in _COPIED},

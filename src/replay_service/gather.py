@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from replay_service.n_step import n_step_returns
+from replay_service.ring import take
 from replay_service.spec import Columns
 from replay_service.views import Views
 from replay_service.window import NEXT, NOTE, NOW, Window
@@ -29,23 +30,26 @@ def gather(window: Window, views: Views, rows: Mapping[str, np.ndarray], items: 
     start, end, terminated, steps, reward, discount = n_step_returns(
         rows["reward"], rows["terminated"], anchor, after, window.steps, window.n_step, float(window.gamma)
     )
-    batch = {name: rows[name].take(start, axis=0) for name in _PER_STEP}
+    batch = {name: take(rows[name], start) for name in _PER_STEP}
     batch.update(
         reward=reward,
         discount=discount,
         n_step=steps,
         terminated=terminated,
-        truncated=rows["truncated"].take(end),
+        truncated=rows["truncated"][end],
     )
+    notes = [name for name in rows if name.startswith(NOTE)]
     if window.length is None:
-        batch |= _inputs(views, rows, start, batch["step"], NOW)
-        batch |= _inputs(views, rows, end, batch["step"] + steps, NEXT)
+        batch |= _inputs(views, rows, notes, start, batch["step"], NOW)
+        batch |= _inputs(views, rows, notes, end, batch["step"] + steps, NEXT)
     else:
         batch = _by_item(batch, len(anchor))
         offset, step = np.arange(-window.burn_in, window.ahead + 1), batch["step"][:, :1]
         inside = np.clip(offset, -step, after[:, None])
         at = (anchor[:, None] + inside) % len(rows["step"])
-        sequence = _by_item(_inputs(views, rows, at.ravel(), (step + inside).ravel(), NOW), len(anchor))
+        sequence = _by_item(
+            _inputs(views, rows, notes, at.ravel(), (step + inside).ravel(), NOW), len(anchor)
+        )
         for values in sequence.values():
             values[inside != offset] = 0
         batch |= sequence | {"present": inside == offset}
@@ -55,14 +59,18 @@ def gather(window: Window, views: Views, rows: Mapping[str, np.ndarray], items: 
 
 
 def _inputs(
-    views: Views, rows: Mapping[str, np.ndarray], at: np.ndarray, step: np.ndarray, prefix: str
+    views: Views,
+    rows: Mapping[str, np.ndarray],
+    notes: list[str],
+    at: np.ndarray,
+    step: np.ndarray,
+    prefix: str,
 ) -> Columns:
     found = {
         prefix + name: values for name, values in views.evaluate(partial(_past, rows, at, step), step).items()
     }
-    for name in rows:
-        if name.startswith(NOTE):
-            found[prefix + name] = rows[name].take(at, axis=0)
+    for name in notes:
+        found[prefix + name] = take(rows[name], at)
     return found
 
 
@@ -71,9 +79,9 @@ def _past(
 ) -> np.ndarray:
     newest = int(name == "action")  # A row's own action is not known yet when it is acted on.
     if depth + newest == 1:
-        return rows[name].take(at[:, None], axis=0)
+        return take(rows[name], at[:, None])
     back = np.arange(depth - 1 + newest, newest - 1, -1)
-    values = rows[name].take(at[:, None] - back, axis=0, mode="wrap")
+    values = take(rows[name], (at[:, None] - back) % len(rows[name]))
     values[back > step[:, None]] = 0
     return values
 

@@ -32,12 +32,12 @@ class Ring:
         return sum(column.nbytes for column in self.columns.values()) // self.size * len(self)
 
     def take(self, name: str, entries: np.ndarray) -> np.ndarray:
-        return self.columns[name].take(entries % self.size, axis=0)
+        return take(self.columns[name], entries % self.size)
 
     def append(self, columns: Mapping[str, np.ndarray]) -> None:
         count = len(next(iter(columns.values())))
         if not self.columns:
-            self.columns = {name: _blank(self.size, values) for name, values in columns.items()}
+            self.columns = _allocate(self.size, columns)
         if len(self) + count > self.size:
             self._grow((len(self) + count) * 5 // 4)
         for name, column in self.columns.items():
@@ -46,16 +46,27 @@ class Ring:
 
     def _grow(self, size: int) -> None:
         start = self.first % self.size
-        for name, old in self.columns.items():
+        for name, new in _allocate(size, self.columns).items():
+            old, self.columns[name] = self.columns[name], new
             head = old[start : start + len(self)]
-            self.columns[name] = new = _blank(size, old)
             _write(new, self.first, head)
             _write(new, self.first + len(head), old[: len(self) - len(head)])
         self.size = size
 
 
-def _blank(size: int, like: np.ndarray) -> np.ndarray:
-    return np.zeros((size, *like.shape[1:]), like.dtype)
+def take(column: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """`ndarray.take` is the faster on whole rows, but would first copy all of an interleaved column."""
+    return column[places] if column.ndim == 1 else column.take(places, axis=0)
+
+
+def _allocate(size: int, like: Mapping[str, np.ndarray]) -> Columns:
+    """Columns of scalars are interleaved, so that an entry's cost one cache miss between them."""
+    scalars = sorted((name for name in like if like[name].ndim == 1), key=lambda name: -like[name].itemsize)
+    records = np.zeros(size, np.dtype([(name, like[name].dtype) for name in scalars], align=True))
+    return {
+        name: records[name] if name in scalars else np.zeros((size, *values.shape[1:]), values.dtype)
+        for name, values in like.items()
+    }
 
 
 def _write(column: np.ndarray, entry: int, values: np.ndarray) -> None:

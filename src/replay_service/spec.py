@@ -84,9 +84,9 @@ class Spec(BaseModel):
                 raise ValueError(f"{name} should be {expected}: {error!r}") from None
         return columns
 
-    def nest(self, columns: Mapping[str, np.ndarray]) -> Any:
+    def nest(self, columns: Mapping[str, np.ndarray], prefix: str = "") -> Any:
         """Undo `flatten`."""
-        return _nest([(leaf.path, columns[name]) for name, leaf in self.leaves.items()])
+        return _nest([(leaf.path, columns[prefix + name]) for name, leaf in self.leaves.items()])
 
 
 def _nest(leaves: list[tuple[tuple[str | int, ...], np.ndarray]]) -> Any:

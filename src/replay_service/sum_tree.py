@@ -72,25 +72,32 @@ def _find(
     at, left = np.zeros(count, np.int64), np.empty(count)
     for i in range(count):
         left[i] = fractions[i] * flat[-_FAN]
-    before = np.zeros(_FAN)
     firsts = np.empty(count)
     for level in range(len(levels) - 2, -1, -1):
+        start, last = levels[level], levels[level + 1] - 1
         for i in range(count):  # A loop this short keeps many more loads in flight.
-            firsts[i] = flat[np.uint64((levels[level] + at[i]) * _FAN)]
-        for i in range(count):
-            first = (levels[level] + at[i]) * _FAN
-            running, target = firsts[i], left[i]
-            before[1], child = running, int(running <= target)
-            for k in range(1, _FAN - 1):  # No early exit: a branch here cannot be predicted.
-                running += flat[np.uint64(first + k)]
-                before[k + 1] = running
-                child += running <= target
-            while flat[np.uint64(first + child)] == 0.0 and child > 0:  # Rounding ran past the last mass.
-                child -= 1
-            left[i] = target - before[np.uint64(child)]
-            at[i] = at[i] * _FAN + child
+            at[i] = min(start + at[i], last) * _FAN
+            firsts[i] = flat[np.uint64(at[i])]
+        for i in range(count):  # Halve the children three times, with no branch to mispredict.
+            node, target = at[i], left[i]
+            half = (firsts[i] + flat[np.uint64(node + 1)]) + (
+                flat[np.uint64(node + 2)] + flat[np.uint64(node + 3)]
+            )
+            node, target = _step(node, target, half, 4)
+            node, target = _step(node, target, flat[np.uint64(node)] + flat[np.uint64(node + 1)], 2)
+            node, left[i] = _step(node, target, flat[np.uint64(node)], 1)
+            at[i] = node - start * _FAN
     lap = first_key - first_key % slots
     for i in range(count):
+        while flat[np.uint64(at[i])] == 0.0 and at[i] > 0:  # Rounding ran past the last mass.
+            at[i] -= 1
         left[i] = flat[np.uint64(at[i])]
         at[i] += lap + slots * (at[i] + lap < first_key)
     return at, left
+
+
+@numba.njit(inline="always")
+def _step(node: int, target: float, mass: float, width: int) -> tuple[int, float]:
+    """Pass `width` nodes of this `mass`, if the target lies beyond them."""
+    beyond = target >= mass
+    return node + width * beyond, target - mass * beyond

@@ -6,7 +6,7 @@ import numpy as np
 
 from replay_service.messages import Chunk, Sample, Stats
 from replay_service.priorities import screened
-from replay_service.ring import Ring
+from replay_service.ring import Ring, take
 from replay_service.selectors import Prioritized, Selector, Uniform
 from replay_service.spec import Columns, select
 from replay_service.window import Layout, Window
@@ -108,12 +108,8 @@ class Table:
         return Stats(dict(self._counters), gauges)
 
     def _items_at(self, keys: np.ndarray) -> Columns:
-        at = keys - self._items.lap
-        items = {
-            name: column.take(at, axis=0, mode="wrap")
-            for name, column in self._items.columns.items()
-            if name != "steps"
-        }
+        at = keys - (self._items.lap + self._items.size)  # Those below zero count from the end.
+        items = {name: take(column, at) for name, column in self._items.columns.items() if name != "steps"}
         items["anchor"] -= self._rows.lap
         return items
 
