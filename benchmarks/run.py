@@ -11,9 +11,8 @@ import math
 from functools import partial
 from statistics import median
 
-from harness import OUT, side, train
-
 import apex
+from harness import OUT, side, train
 
 WINDOW = 8  # Seconds over which a rate of updates is taken.
 SAME_WORK = {

@@ -19,8 +19,8 @@ FOLDER = OUT / "sac-study"
 MODES = ["uniform", "td", "lap", "corrected", "la3p"]
 # Each task starts from the `pendulum` preset, whose settings were chosen under uniform replay.
 TASKS = {
-    "Pendulum-v1": {"seeds": 10, "steps": 7000, "every": 500, "episodes": 16, "ratio": 64},
-    "HalfCheetah-v5": {"seeds": 5, "steps": 40_000, "every": 5000, "episodes": 4, "ratio": 32},
+    "Pendulum-v1": {"seeds": 5, "steps": 7000, "every": 500, "episodes": 16, "ratio": 64},
+    "HalfCheetah-v5": {"seeds": 3, "steps": 40_000, "every": 5000, "episodes": 4, "ratio": 32},
 }
 METRICS = ["learner_effective_sample_share", "learner_sampled_entropy", "actors_entropy"]
 

@@ -62,8 +62,8 @@ def updates_in_memory(words, seconds):
     from apex.run.inline import inline_runtime
     from apex.run.plan import make_plan
     from learner.feed import Feed
-    from learner.learner import to_batches
     from learner.process_state import tuned
+    from learner.staging import to_batches
 
     plan = make_plan(apex.load_config(None, parse_assignments(words)), local=True)
     with ExitStack() as closing:

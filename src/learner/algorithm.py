@@ -38,9 +38,10 @@ class Algorithm:
         """Defaults for keys outside `algo`, which may depend on the keys that the user has `given`."""
         return {}
 
-    def update(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         """Make one update. Return a priority for each sample, and scalar metrics such as `loss`.
 
+        The priorities may be None unless `batch.prioritized`.
         Keep shapes fixed and values on the device (no `.item()`), so that a GPU never waits.
         """
         raise NotImplementedError

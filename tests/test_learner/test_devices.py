@@ -11,7 +11,7 @@ from apex.run.cores import Cores
 from apex.run.inline import inline_runtime
 from apex.run.plan import make_plan
 from learner.feed import Feed
-from learner.learner import to_batches
+from learner.staging import to_batches
 
 CASES = {
     "dqn": {"algo.name": "dqn", "algo.max_grad_norm": 1},

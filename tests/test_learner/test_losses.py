@@ -129,7 +129,7 @@ ACTOR_LOSSES = [-0.5 - 1, -0.5 - 2, -0.5 - 3]
 def test_sac_under_uniform_replay_and_plain_td_priority(weight, prioritized):
     sac = steady_sac(priority="td" if prioritized else "la3p")
     priority, metrics = sac.update(batch(**STEPS, weight=weight, prioritized=prioritized))
-    assert priority.tolist() == [1.75, 3, 10]
+    assert priority.tolist() == [1.75, 3, 10] if prioritized else priority is None
     squares = [1.75**2 + 0.75**2, 1 + 9, 100 + 49]
     assert metrics["loss"].item() == pytest.approx(np.dot(weight, squares) / 6)
     assert metrics["actor_loss"].item() == pytest.approx(np.average(ACTOR_LOSSES, weights=weight))

@@ -30,13 +30,8 @@ class Loop:
     def __init__(
         self, plan: Plan, runtime: Runtime, tally: Tally, records: Records, check: Callable[[], None]
     ) -> None:
-        self._plan, self._runtime, self._tally, self._records, self._check = (
-            plan,
-            runtime,
-            tally,
-            records,
-            check,
-        )
+        self._plan, self._runtime, self._check = plan, runtime, check
+        self._tally, self._records = tally, records
         self._config = config = plan.config
         self._pacer = Pacer(
             ratio=config.replay.samples_per_insert,
@@ -68,10 +63,8 @@ class Loop:
         while not (reason := self._stop_reason()):
             self._grant_collection()
             self._grant_training()
-            if (
-                self._pacer.collected >= self._next_evaluation
-                and self._tally.updates > self._evaluated_version
-            ):
+            is_due = self._pacer.collected >= self._next_evaluation
+            if is_due and self._tally.updates > self._evaluated_version:
                 self._evaluate()
             self._turn()
         self._finish(reason)

@@ -16,6 +16,7 @@ class Host:
         sys.path[:] = path + [entry for entry in sys.path if entry not in path]
         if niceness and hasattr(os, "nice"):
             os.nice(niceness)
+        self._core: Any = None
         gc.disable()  # Imports make much that lives for ever, and scanning it is a fifth of their time.
 
     def build(self, make: Callable[[], Any]) -> None:
@@ -25,6 +26,10 @@ class Host:
 
     def call(self, method: str, *args: Any) -> Any:
         return getattr(self._core, method)(*args)
+
+    def close(self) -> None:
+        if hasattr(self._core, "close"):
+            self._core.close()
 
 
 class RayCore:

@@ -14,6 +14,7 @@ from replay_service.settings import ConfigError
 
 # On a crowded machine, the learner and whatever feeds it come first.
 _NICENESS = {"learner": 0, "shard": 0, "worker": 2, "evaluator": 10}
+_CLOSING_SECONDS = 3.0
 
 
 class RayRuntime:
@@ -44,6 +45,9 @@ class RayRuntime:
         return self._ray.get(kept, timeout=self._deadline)
 
     def close(self) -> None:
+        """Give environments a moment to close, then end the actors."""
+        if closing := [actor.close.remote() for actor in self._actors]:
+            self._ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
         for actor in self._actors:
             self._ray.kill(actor)
 

@@ -63,7 +63,7 @@ class DQN(Algorithm):
         self.optimizer = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
         self.updates = 0
 
-    def update(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         with torch.inference_mode():
             next_q = self.target.network(batch.next_obs)
             chooser = self.online(batch.next_obs) if self.settings.double else next_q
@@ -77,4 +77,5 @@ class DQN(Algorithm):
         if self.updates % self.settings.target_every == 0:
             self.target.follow()
         q = q.detach()
-        return (target - q).abs(), {"loss": loss.detach(), "q_mean": q.mean()}
+        priority = (target - q).abs() if batch.prioritized else None
+        return priority, {"loss": loss.detach(), "q_mean": q.mean()}

@@ -129,7 +129,7 @@ class R2D2(Algorithm):
             "views": {"last_actions": 1},
         }
 
-    def update(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         settings, valid = self.settings, batch.n_step > 0
         obs = {name: values[:, settings.burn_in :] for name, values in batch.obs.items()}
         all_q = self._unroll(self.online, batch, obs)
@@ -147,10 +147,8 @@ class R2D2(Algorithm):
             self.target.follow()
         q = q.detach()
         value = unsquash(q) if settings.rescale_values else q
-        return settings.priority(target - q, valid), {
-            "loss": loss.detach(),
-            "q_mean": (value * valid).sum() / valid.sum(),
-        }
+        priority = settings.priority(target - q, valid) if batch.prioritized else None
+        return priority, {"loss": loss.detach(), "q_mean": (value * valid).sum() / valid.sum()}
 
     def _unroll(self, network: nn.Module, batch: Batch, obs: Features) -> Tensor:
         """Warm the stored state on the burn-in, without a gradient, and give the values of `obs`."""

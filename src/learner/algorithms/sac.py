@@ -115,7 +115,7 @@ class SAC(Algorithm):
             "actors.envs": 8,
         }
 
-    def update(self, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         mode = self.settings.priority if batch.prioritized else "td"
         size = len(batch.reward)
         # LA3P's thirds: by priority for the critics, evenly for both, against priority for the actor.
@@ -132,8 +132,8 @@ class SAC(Algorithm):
             )
             target = torch.addcmul(batch.reward, batch.discount, next_value)
         td_error = target - self.critics(batch.obs, batch.action)
-        priority = td_error.detach().abs().amax(dim=0)
-        if mode == "td":
+        priority = td_error.detach().abs().amax(dim=0) if batch.prioritized else None
+        if priority is None or mode == "td":
             critic_loss = 0.5 * (batch.weight * td_error.square()).mean(dim=1).sum()
         else:
             floor = self._floor(priority, batch.weight)
