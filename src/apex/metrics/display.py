@@ -83,12 +83,12 @@ class Display:
             "updates/s": shown("learner_updates_per_second"),
             "eval": f"{shown('eval_return', ',.4g')} (best {shown('eval_best_return', ',.4g')})",
             "replay": f"{stored:,.0f} ({stored / sum(self._plan.capacities):.0%} full)",
-            "policy lag": shown("actors_policy_lag"),
+            "policy lag": f"{shown('actors_policy_lag')} (samples {shown('learner_sample_lag')})",
         }
 
     def _panel(self, values: dict[str, float], fields: dict[str, str], bottleneck: str) -> RenderableType:
-        grid = Table.grid(padding=(0, 2))
-        cells = [cell for name, text in fields.items() for cell in (Text(name, "dim"), Text(text.ljust(8)))]
+        grid = Table.grid(padding=(0, 1))
+        cells = [cell for name, text in fields.items() for cell in (Text(name, "dim"), Text(text.ljust(18)))]
         for row in range(0, len(cells), 6):
             grid.add_row(*cells[row : row + 6])
         parts: list[RenderableType] = [grid, Text.assemble(("bottleneck  ", "dim"), bottleneck)]

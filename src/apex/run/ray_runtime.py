@@ -13,7 +13,7 @@ from apex.run.ray_core import Host, RayCore
 from replay_service.settings import ConfigError
 
 # On a crowded machine, the learner and whatever feeds it come first.
-_NICENESS = {"learner": 0, "shard": 0, "worker": 2, "evaluator": 10}
+_NICENESS = {"learner": 0, "shard": 0, "worker": 2, "evaluator": 4}
 _CLOSING_SECONDS = 3.0
 
 
