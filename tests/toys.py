@@ -2,6 +2,7 @@
 
 import os
 import time
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -57,6 +58,16 @@ class Bit(gym.Env):
         over, self.t = self.t == self.delay, self.t + 1
         blank = np.array([self.low + 0.5], np.float32)
         return blank, float(over and action - self.start == self.bit), over, False, {}
+
+
+class Closing(Bit):
+    """Needs memory, and leaves a file for each process that closes it."""
+
+    def __init__(self):
+        super().__init__(delay=2)
+
+    def close(self):
+        Path(f"closed-{os.getpid()}").touch()
 
 
 class PaidBit(Bit):

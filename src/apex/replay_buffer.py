@@ -131,7 +131,7 @@ class ReplayBuffer:
         return _transitions(self._table.layout.views.spec, batch, keys, None)
 
     def metrics(self) -> dict[str, float]:
-        """The `apex_replay_*` metrics, without that prefix, and `steps_waiting` for their lookahead."""
+        """The `apex_replay_*` metrics, without that prefix or `_total`, and `steps_waiting`."""
         stats = (
             self._table.stats()
             if self._table

@@ -12,7 +12,7 @@ def screened(keys: np.ndarray, priorities: np.ndarray, live: range) -> tuple[np.
     kept, floored, highest, bad = _screen(keys, priorities, live.start, live.stop)
     if bad >= 0:
         raise ValueError(
-            f"priorities must be finite and not negative, as abs(td_error) is; got {priorities[bad]}"
+            f"priorities must be finite and not negative, like abs(td_error), up to 1e30; got {priorities[bad]}"
         )
     return kept, floored, highest
 

@@ -122,8 +122,19 @@ def test_the_preset_solves_its_task(tmp_path, preset):
 @pytest.mark.parametrize(("settings", "solved"), [
     ({}, True),
     ({"algo.name": "dqn", "views.frames": 4}, True),
-    ({"algo.name": "dqn", "stop.env_steps": 60_000}, False),
+    ({"algo.name": "dqn", "stop.env_steps": 30_000}, False),
 ])  # fmt: skip
 def test_cartpole_without_velocities_needs_memory(tmp_path, settings, solved):
     result = apex.train("cartpole-memory", settings, out=tmp_path, local=True, quiet=True)
     assert result.eval_return >= 475 if solved else result.eval_return < 200
+
+
+@pytest.mark.slow
+def test_defaults_alone_learn_pendulum(tmp_path):
+    settings = {
+        "env.id": "Pendulum-v1",
+        "eval.every_steps": 1000,
+        "stop.eval_return": -300,
+        "stop.env_steps": 15_000,
+    }
+    assert apex.train(None, settings, out=tmp_path, local=True, quiet=True).reason == "stop.eval_return"

@@ -133,27 +133,22 @@ def test_prometheus_scrapes_a_run_on_loopback_and_ctrl_c_saves_and_leaves_no_pro
     with started(prometheus, tmp_path), started(command, tmp_path) as run:
         eventually(lambda: query("apex_eval_return") and query("apex_actors_alive") == [2])
         for name in ("env_steps", "learner_updates", "replay_steps_sampled", "replay_priority_updates"):
-            rates = eventually(lambda name=name: query(f"rate(apex_{name}_total[1m])%3E0"))
-            assert len(rates) == (2 if "replay" in name else 1)
+            rising, count = f"rate(apex_{name}_total[1m])%3E0", 2 if "replay" in name else 1
+            eventually(lambda rising=rising, count=count: len(query(rising)) == count)
         lint = subprocess.run(
             ["promtool", "check", "metrics"], input=get(ours, "/metrics"), capture_output=True, timeout=30
         )
         assert (lint.returncode, lint.stdout + lint.stderr) == (0, b"")
 
         processes = family(run)
-        listening = [
-            one.laddr.ip
-            for process in processes
-            for one in process.net_connections()
-            if one.status == "LISTEN"
-        ]
+        listening, with_torch = [], []
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):  # Ray ends spare processes as it likes.
+                listening += [one.laddr.ip for one in process.net_connections() if one.status == "LISTEN"]
+                if "ray::Host" in " ".join(process.cmdline()):
+                    with_torch.append(any("libtorch" in part.path for part in process.memory_maps()))
         assert len(listening) > 5
         assert all(map(is_loopback, listening))
-        with_torch = [
-            any("libtorch" in part.path for part in process.memory_maps())
-            for process in processes
-            if "Host" in process.cmdline()[0]
-        ]
         assert sorted(with_torch) == [False] * 2 + [True] * 4  # The shards are the two without.
 
         os.killpg(run.pid, signal.SIGINT)
@@ -248,11 +243,12 @@ def test_a_faulty_environment_exits_1_with_the_cause_after_a_checkpoint(tmp_path
 
 @pytest.mark.slow
 @pytest.mark.parametrize("flags", [[], ["--local"]], ids=["ray", "local"])
-def test_sigterm_saves_and_exits_143(tmp_path, flags):
+def test_sigterm_to_the_whole_group_saves_and_exits_143(tmp_path, flags):
+    flags = ["algo.hidden=[256,256]", *flags]  # Weights large enough to live in the object store.
     with started([APEX, "train", "cartpole", *ENDLESS, *flags, "--out", "run"], tmp_path) as run:
         eventually(lambda: reports(tmp_path / "run")[-1]["updates"])
         processes = family(run)
-        run.terminate()
+        os.killpg(run.pid, signal.SIGTERM)
         assert run.wait(60) == 143
     assert gone(processes)
     latest = json.loads((tmp_path / "run/checkpoints/latest/manifest.json").read_text())
@@ -283,3 +279,12 @@ def test_the_ratio_holds_with_more_slow_workers_than_cores_and_uniform_replay(tm
 def test_pendulum_is_solved(tmp_path):
     status, errors = finished(["pendulum"], tmp_path)
     assert (status, summary(tmp_path / "run")["reason"]) == (0, "stop.eval_return"), errors
+
+
+@pytest.mark.slow
+def test_state_and_views_travel_through_ray_and_environments_are_closed(tmp_path):
+    words = ["env.id=toys:Closing", "algo.name=r2d2", "views.own=toys:recent_sums", "replay.shards=2"]
+    words += ["eval.episodes=32", "eval.every_steps=1000", "stop.eval_return=1", "stop.env_steps=50000"]
+    status, errors = finished(words, tmp_path)
+    assert (status, summary(tmp_path / "run")["reason"]) == (0, "stop.eval_return"), errors
+    assert len(list(tmp_path.glob("closed-*"))) >= 3  # The driver's check, a worker and the evaluator.

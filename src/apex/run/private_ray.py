@@ -6,10 +6,12 @@ import os
 import secrets
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -40,7 +42,7 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
             mock.patch.dict(os.environ, {"RAY_AUTH_TOKEN": _TOKEN, **os.environ, **_ENVIRONMENT})
         )
         import ray
-        from ray._private import node, ray_constants
+        from ray._private import node, ray_constants, services
 
         # The user's program may have imported Ray before the environment was set.
         closing.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
@@ -56,6 +58,10 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
         closing.callback(_shut_down, ray, started)
         for name in _NOT_STARTED:  # This raises if Ray renames one, rather than let it start.
             closing.enter_context(mock.patch.object(node.Node, name))
+        if sys.platform == "linux":  # Where the kernel ends Ray's processes if this one is killed.
+            # `timeout` and a closing terminal signal our whole group. Ray must outlive the last save.
+            apart = partial(services.ConsolePopen, start_new_session=True)
+            closing.enter_context(mock.patch.object(services, "ConsolePopen", apart))
         with _sigterm_kept():
             try:
                 ray.init(

@@ -46,10 +46,12 @@ class RayRuntime:
 
     def close(self) -> None:
         """Give environments a moment to close, then end the actors."""
-        if closing := [actor.close.remote() for actor in self._actors]:
-            self._ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
-        for actor in self._actors:
-            self._ray.kill(actor)
+        try:
+            if closing := [actor.close.remote() for actor in self._actors]:
+                self._ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
+        finally:
+            for actor in self._actors:
+                self._ray.kill(actor)
 
 
 @contextmanager
