@@ -11,9 +11,8 @@ def screened(keys: np.ndarray, priorities: np.ndarray, live: range) -> tuple[np.
     """The keys that are `live`, their floored priorities, and the highest of those."""
     kept, floored, highest, bad = _screen(keys, priorities, live.start, live.stop)
     if bad >= 0:
-        raise ValueError(
-            f"priorities must be finite and not negative, like abs(td_error), up to 1e30; got {priorities[bad]}"
-        )
+        wanted = f"finite and not negative, as abs(td_error) is, and at most {MAX_PRIORITY:g}"
+        raise ValueError(f"priorities must be {wanted}; got {priorities[bad]}")
     return kept, floored, highest
 
 
