@@ -14,8 +14,9 @@ from replay_service.window import Layout
 
 _MESSAGE_BYTES = 8 * 2**20  # A permit's or a block's worth, above which copying outweighs the call.
 _BLOCK_STEPS = 4096  # Transitions trained per call, enough to hide a Ray call behind small updates.
-_HEAVY_UPDATE = 1.5e7  # The policy's parameters times steps, from which more threads pay.
-_IDLE_WORKERS = 64  # Samples per insert, from which workers mostly wait and leave their cores free.
+# The policy's parameters times steps, from which more threads pay. Below it they gain little, and
+# when another program takes a core they wait for each other so long that updates get 30 times slower.
+_HEAVY_UPDATE = 1e8
 _LARGE_ROW = 1024  # Bytes, from which seams are worth keeping rare.
 _ROW_LABELS, _ITEM = 22, 26  # Bytes: a row's flags and ids; an item and its share of a tree.
 
@@ -36,8 +37,7 @@ class Sizes:
 
     def threads(self) -> int:
         parameters = sum(parameter.numel() for parameter in self._policy.parameters())
-        idle = self._local or (self._config.replay.samples_per_insert or 0) >= _IDLE_WORKERS
-        free = min(max(self._cores - (0 if idle else self.workers()), 1), 8)
+        free = min(max(self._cores - (0 if self._local else self.workers()), 1), 8)
         return _or(
             self._config.learner.threads, free if parameters * self._batch_steps >= _HEAVY_UPDATE else 1
         )
