@@ -33,7 +33,7 @@ class SACSettings(AlgoSettings):
     temperature: Annotated[NonNegativeFloat | Literal["auto"], or_auto("a number, 0 or more")] = "auto"
     initial_temperature: PositiveFloat = 0.2
     target_entropy: Annotated[float | Literal["auto"], or_auto("a number")] = "auto"
-    priority: Literal["td", "lap", "corrected", "la3p"] = "corrected"
+    priority: Literal["td", "lap", "corrected", "la3p"] = "la3p"
     priority_floor: PositiveFloat = 1.0
 
     def draws(self) -> tuple[int, ...]:
