@@ -1,13 +1,17 @@
-# SAC on LunarLanderContinuous-v3, for 200,000 steps (needs the box2d extra)
+# SAC on LunarLanderContinuous-v3, for 100,000 steps (needs the box2d extra)
 env:
   id: LunarLanderContinuous-v3
 algo:
   name: sac
-  hidden: [128, 128]
-  n_step: 3
+  hidden: [64, 64]
+  lr: 2e-3
+  gamma: 0.995
+  n_step: 10
+  tau: 0.02
+  normalize_obs: true  # The environment's bounds are far looser than its values.
 replay:
   samples_per_insert: 32
 eval:
   every_steps: 10_000
 stop:
-  env_steps: 200_000
+  env_steps: 100_000
