@@ -49,8 +49,7 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
         handler = logging.FileHandler(log, encoding="utf-8")
         closing.callback(handler.close)
         closing.enter_context(mock.patch.object(logging.getLogger("ray"), "handlers", [handler]))
-        short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR
-        folder = Path(tempfile.mkdtemp(prefix="apex", dir=None if short else "/tmp"))
+        folder = short_temp_dir()
         closing.callback(shutil.rmtree, folder, ignore_errors=True)
         closing.callback(_gather_logs, folder, log)
 
@@ -62,7 +61,7 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
             # `timeout` and a closing terminal signal our whole group. Ray must outlive the last save.
             apart = partial(services.ConsolePopen, start_new_session=True)
             closing.enter_context(mock.patch.object(services, "ConsolePopen", apart))
-        with _sigterm_kept():
+        with sigterm_kept():
             try:
                 ray.init(
                     "local",
@@ -80,8 +79,14 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
         yield
 
 
+def short_temp_dir() -> Path:
+    """A new folder for Ray's sockets and logs."""
+    short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR
+    return Path(tempfile.mkdtemp(prefix="apex", dir=None if short else "/tmp"))
+
+
 @contextmanager
-def _sigterm_kept() -> Iterator[None]:
+def sigterm_kept() -> Iterator[None]:
     """`ray.init` installs a handler of its own."""
     before = signal.getsignal(signal.SIGTERM)
     try:

@@ -1,0 +1,1 @@
+"""Starts the nodes of a Ray cluster, and takes runs to one."""

@@ -1,0 +1,89 @@
+"""Makes this process a driver on a running cluster."""
+
+import json
+import logging
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from apex.cluster import addresses, head, shipping
+from apex.config.schema import Config
+from apex.run.private_ray import sigterm_kept
+from replay_service.settings import ConfigError
+
+_ENVIRONMENT = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # Inside a job, a variable that both set is otherwise an error.
+}
+
+
+@contextmanager
+def connected(address: str, config: Config) -> Iterator[None]:
+    """Connect to the head at `HOST:PORT` or `auto`, and ship the user's modules that `config` names.
+
+    Raises:
+        ConfigError: no head answers, it refuses the token, this machine is none of its nodes, or
+            the modules are too large.
+    """
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        raise ConfigError("this process is connected to a Ray already; leave the address out to use that")
+    if "://" in address:
+        raise ConfigError(f"{address} should be the head's HOST:PORT; only --detach takes an http:// URL")
+    found = head.reach(address)
+    here = next((one.ip for one in found.members if one.alive and addresses.is_local(one.ip)), None)
+    if here is None:
+        raise ConfigError(
+            f"this machine is no node of the cluster at {found.address}. Add --detach to run on the head, "
+            f"or first run `apex cluster up --join {found.address}`"
+        )
+    import ray
+    from ray._private import ray_constants, worker
+    from ray._raylet import AuthenticationTokenLoader
+
+    with ExitStack() as closing:
+        token = {"RAY_AUTH_TOKEN": found.token.secret} if found.token else {}
+        closing.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT | token))
+        AuthenticationTokenLoader.instance().reset_cache()  # It may hold another Ray's token.
+        closing.callback(AuthenticationTokenLoader.instance().reset_cache)
+        for holder, name, value in (
+            (ray_constants, "ENABLE_RAY_CLUSTER", here != addresses.LOOPBACK),
+            (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+            (logging.getLogger("ray"), "handlers", []),
+            (worker, "print_to_stdstream", lambda *_, **__: None),  # Pages on each lost node or actor.
+        ):
+            closing.enter_context(mock.patch.object(holder, name, value))
+        # `ray.init` removes the logger's handlers, after which Python prints its warnings itself.
+        closing.callback(logging.getLogger("ray").setLevel, logging.getLogger("ray").level)
+        logging.getLogger("ray").setLevel(logging.CRITICAL)
+
+        with tempfile.TemporaryDirectory() as folder, sigterm_kept():
+            runtime_env = _runtime_env(config, Path(folder))
+            closing.callback(ray.shutdown)
+            try:
+                ray.init(
+                    found.address,
+                    runtime_env=runtime_env,
+                    log_to_driver=False,
+                    configure_logging=False,
+                    _node_ip_address=here,
+                )
+            except (ConnectionError, RuntimeError) as error:
+                cause = error.__cause__ or error
+                raise ConfigError(f"cannot use the cluster at {found.address}: {cause}") from error
+        yield
+
+
+def _runtime_env(config: Config, folder: Path) -> dict[str, Any]:
+    runtime_env: dict[str, Any] = {"env_vars": {"RAY_worker_niceness": "0"}}  # Each actor sets its own.
+    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
+    if not (job.get("runtime_env") or {}).get("working_dir"):  # A job's folder is on every node already.
+        # Even when empty: without one, Ray puts this process's folder first on every actor's path.
+        archive = folder / "modules.zip"
+        archive.write_bytes(shipping.pack(config.to_dict()))
+        runtime_env["working_dir"] = str(archive)
+    return runtime_env

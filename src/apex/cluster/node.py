@@ -1,0 +1,192 @@
+"""Starts and ends this machine's node."""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+import psutil
+
+from apex.cluster import addresses, head, record, tokens
+from apex.cluster.record import Record
+from apex.run.outcome import RunError
+from apex.run.private_ray import short_temp_dir
+from apex.run.signals import deferred_signals
+from replay_service.settings import ConfigError
+
+_JOBS_PORT = 8265
+_STARTING_SECONDS = 120.0
+_ENDING_SECONDS = 10.0
+_ENVIRONMENT = {
+    "RAY_AUTH_MODE": "token",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or under `uv run` each actor builds a fresh venv.
+    "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",  # Our actors never finish, so draining only delays.
+}
+
+
+def start_head(host: str | None, port: int, cpus: int | None) -> Record:
+    """Return once a new head is ready for nodes, runs and jobs."""
+    _make_room()
+    ip = _own(host) if host else addresses.outward()
+    try:
+        addresses.free_port(ip, port)
+    except OSError as error:
+        raise ConfigError(f"cannot listen on port {port} ({error.strerror}); give another --port") from None
+    jobs_port = addresses.free_port(ip)
+    if port != _JOBS_PORT:
+        with suppress(OSError):
+            jobs_port = addresses.free_port(ip, _JOBS_PORT)
+    flags = ["--head", f"--port={port}", "--no-monitor"]
+    flags += ["--include-dashboard=true", f"--dashboard-host={ip}", f"--dashboard-port={jobs_port}"]
+    return _start(ip, f"{ip}:{port}", tokens.find() or tokens.make(), cpus, flags)
+
+
+def join(address: str, host: str | None, cpus: int | None) -> Record:
+    """Return once this machine is a node of the cluster whose head is at `address`."""
+    _make_room()
+    ip = _own(host) if host else None
+    found = head.reach(address)
+    head_ip = found.members[0].ip
+    ip = ip or addresses.towards(addresses.split(found.address)[0])
+    if addresses.LOOPBACK in (ip, head_ip):
+        raise ConfigError(
+            f"a node on {addresses.LOOPBACK} is out of other nodes' reach; give the head and this node "
+            "each a --host on the network between them"
+        )
+    assert found.token is not None  # Only RAY_AUTH_MODE=disabled gets by without, and that is refused.
+    return _start(ip, found.address, found.token, cpus, [f"--address={found.address}"])
+
+
+def hold(node: Record) -> None:
+    """Stay for as long as the node does, and end it on a signal: containers and Slurm need that."""
+    with deferred_signals() as check:
+        try:
+            while node.is_up:
+                check()
+                time.sleep(0.5)
+            time.sleep(1)  # If `apex cluster down` ended it, the record goes next.
+            if record.load() == node:
+                raise RunError(f"the node ended. Its last words:\n{_last_words()}")
+        finally:
+            _end(node)
+
+
+def stop() -> Record | None:
+    """End this machine's node, if `up` started one, and return what was known of it."""
+    if node := record.load():
+        _end(node)
+    return node
+
+
+def _make_room() -> None:
+    if tokens.is_disabled():
+        raise ConfigError("RAY_AUTH_MODE=disabled, but `apex cluster up` always asks for a token; unset it")
+    if (node := record.load()) and node.is_up:
+        raise ConfigError(
+            f"this machine is already a node of the cluster at {node.head}; `apex cluster down` ends that"
+        )
+    stop()
+    shutil.rmtree(record.folder(), ignore_errors=True)
+
+
+def _own(host: str) -> str:
+    if not addresses.is_local(ip := addresses.resolve(host)):
+        raise ConfigError(f"--host {host} is not an address of this machine; {addresses.outward()} is one")
+    return ip
+
+
+def _start(ip: str, head_address: str, token: tokens.Token, cpus: int | None, flags: list[str]) -> Record:
+    tokens.store(token, tokens.node_file())
+    temp_dir = short_temp_dir()
+    flags = [*flags, "--block", f"--node-ip-address={ip}", f"--temp-dir={temp_dir}"]
+    # Port 0 is any free one, so that another Ray on this machine is no obstacle.
+    flags += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
+    flags += ["--include-log-monitor=false", *([] if cpus is None else [f"--num-cpus={cpus}"])]
+    with deferred_signals() as check, (record.folder() / "node.log").open("wb") as log:
+        daemon = subprocess.Popen(
+            [sys.executable, "-m", "apex.cluster.daemon", *flags],
+            cwd=temp_dir,  # Not the user's folder, where a module could hide one of Ray's or ours.
+            env=_environment(ip, token),
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+        )
+        parent = psutil.Process(daemon.pid)
+        node = Record(ip, head_address, str(temp_dir), [(parent.pid, record.birth(parent))])
+        try:
+            node.save()
+            deadline = time.monotonic() + _STARTING_SECONDS
+            while not (temp_dir / "ray_current_cluster").exists():  # The last thing `ray start` writes.
+                check()
+                if daemon.poll() is not None or time.monotonic() > deadline:
+                    words = _last_words()
+                    kind = ConfigError if "Version mismatch" in words else RunError
+                    raise kind(f"the node did not start. Its last words:\n{words}")
+                time.sleep(0.1)
+            processes = list(node.processes)
+            for child in parent.children(recursive=True):
+                with suppress(psutil.Error, OSError):
+                    processes.append((child.pid, record.birth(child)))
+            replace(node, processes=processes).save()
+        except BaseException:
+            _end(node)
+            raise
+    return record.load() or node
+
+
+def _environment(ip: str, token: tokens.Token) -> dict[str, str]:
+    environment = os.environ | _ENVIRONMENT | {"RAY_AUTH_TOKEN": token.secret}
+    environment.pop("RAY_ADDRESS", None)  # It tells clients where to go, and may name another cluster.
+    # Despite the name, 0 makes Ray listen on loopback only.
+    environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(ip != addresses.LOOPBACK))
+    # A job's `python3` must be this one, whether or not its environment is activated.
+    environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    if paths := environment.get("PYTHONPATH"):
+        environment["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, paths.split(os.pathsep)))
+    return environment
+
+
+def _end(node: Record) -> None:
+    """Ask the daemon to leave the cluster, then kill what is left of the node."""
+    recorded = node.alive()
+    processes = set(recorded)
+    for process in recorded:
+        with suppress(psutil.NoSuchProcess):
+            processes.update(process.children(recursive=True))
+    if node.is_up:
+        with suppress(psutil.NoSuchProcess):
+            recorded[0].terminate()
+        _wait_for_exit({recorded[0]})
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            process.kill()  # psutil sends nothing to a pid that another process has taken.
+    _wait_for_exit(processes)
+    shutil.rmtree(node.temp_dir, ignore_errors=True)
+    if (current := record.load()) is None or current.temp_dir == node.temp_dir:
+        shutil.rmtree(record.folder(), ignore_errors=True)
+
+
+def _wait_for_exit(processes: set[psutil.Process]) -> None:
+    """`psutil.wait_procs` would wait for zombies, which nothing reaps in some containers."""
+
+    def runs(process: psutil.Process) -> bool:
+        with suppress(psutil.NoSuchProcess):
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        return False
+
+    deadline = time.monotonic() + _ENDING_SECONDS
+    while any(map(runs, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _last_words() -> str:
+    with suppress(OSError):
+        lines = (record.folder() / "node.log").read_text(errors="replace").strip().splitlines()
+        return "\n".join(lines[-12:])
+    return ""

@@ -1,0 +1,185 @@
+"""Packs the user's code that a config needs, for nodes that share no disk with this one.
+
+Only what an import resolves to here is packed. A `learner.py` in the working folder, which our own
+package hides here, therefore never travels to hide it there.
+"""
+
+import ast
+import importlib.machinery
+import importlib.util
+import io
+import os
+import re
+import sys
+import sysconfig
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from replay_service.settings import ConfigError
+
+MAX_BYTES = 64 * 2**20  # Before compression. Ray's job server takes 100 MiB at once.
+
+_OURS = ("apex", "actors", "learner", "replay_service")
+_IMPORT_PATH = re.compile(r"(\w+(?:\.\w+)*):[\w./-]*")
+_DOTTED = re.compile(r"\w+(\.\w+)+")
+_CODE = tuple(importlib.machinery.all_suffixes())
+
+
+def needed_files(settings: Any) -> dict[str, Path]:
+    """The files that plain config data needs, each under its path in the nodes' working folder."""
+    found = _Search()
+    for text in _strings(settings):
+        found.mention(text, Path.cwd(), Path())
+        if _DOTTED.fullmatch(text):  # An import path may have a dot in place of the colon.
+            found.module(text)
+        # A script may register an environment itself, and then the id names no module.
+        if spec := getattr(sys.modules.get("gymnasium"), "registry", {}).get(text):
+            for maker in filter(None, (spec.entry_point, spec.vector_entry_point)):
+                name = maker if isinstance(maker, str) else getattr(maker, "__module__", "")
+                found.module(name.partition(":")[0])
+    return found.finish()
+
+
+def pack(settings: Any, extra: Mapping[str, str] | None = None) -> bytes:
+    """A zip of the needed files, and of `extra`: names and their text. Equal files give equal bytes."""
+    files = needed_files(settings)
+    try:
+        sizes = {name: path.stat().st_size for name, path in files.items()}
+        if (total := sum(sizes.values())) > MAX_BYTES:
+            largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+            named = ", ".join(f"{name} ({sizes[name] / 2**20:.1f} MiB)" for name in largest)
+            raise ConfigError(
+                f"the modules to ship to the cluster hold {total / 2**20:.0f} MiB, over the limit of "
+                f"{MAX_BYTES // 2**20}; the largest files are {named}. Put large data on every node and "
+                "name it by an absolute path, or install the package there"
+            )
+        packed = io.BytesIO()
+        with zipfile.ZipFile(packed, "w") as archive:
+            for name, path in sorted(files.items()):
+                archive.writestr(_entry(name, path.stat().st_mode), path.read_bytes())
+            for name, text in (extra or {}).items():
+                archive.writestr(_entry(name, 0o100644), text)
+    except OSError as error:
+        raise ConfigError(f"cannot ship {error.filename} to the cluster: {error.strerror}") from None
+    return packed.getvalue()
+
+
+class _Search:
+    """Follows imports by reading sources, so that it also finds those made inside functions."""
+
+    def __init__(self) -> None:
+        self._files: dict[str, Path] = {}
+        self._seen: set[str] = set()
+        self._unread: list[tuple[Path, Path]] = []  # A source, and its folder on the nodes.
+
+    def module(self, name: str) -> None:
+        if name in self._seen:
+            return
+        self._seen.add(name)
+        top, *below = name.split(".")
+        if top == "__main__":  # Its classes travel pickled, but what it imports does not.
+            if script := getattr(sys.modules[top], "__file__", None):
+                self._unread.append((Path(script), Path()))
+            return
+        try:
+            spec = None if top in _OURS else importlib.util.find_spec(top)
+        except (ImportError, ValueError):
+            return
+        if spec and spec.submodule_search_locations:
+            for location in spec.submodule_search_locations:
+                self._package(Path(location), Path(top), below)
+        elif spec and spec.has_location and spec.origin and not _is_installed(Path(spec.origin)):
+            self._add(Path(spec.origin), Path(Path(spec.origin).name))
+
+    def mention(self, text: str, folder: Path, shipped: Path) -> None:
+        """Take a string as an import path, or as a data file below `folder`, if it is one."""
+        if match := _IMPORT_PATH.fullmatch(text):
+            self.module(match[1])
+        elif not (os.path.isabs(text) or ".." in Path(text).parts or text.endswith(_CODE)):
+            for base, place in ((folder, shipped), (Path.cwd(), Path())):
+                if os.path.isfile(base / text):
+                    self._add(base / text, place / text)
+
+    def finish(self) -> dict[str, Path]:
+        while self._unread:
+            self._read(*self._unread.pop())
+        return self._files
+
+    def _package(self, folder: Path, shipped: Path, below: list[str]) -> None:
+        if _is_installed(folder) or shipped.as_posix() + "/" in self._seen:
+            return
+        if (folder / "__init__.py").is_file():
+            self._seen.add(shipped.as_posix() + "/")
+            for path in _walk(folder):
+                self._add(path, shipped / path.relative_to(folder))
+        elif below:  # Any folder passes for a namespace package, so take only what is named in it.
+            self._package(folder / below[0], shipped / below[0], below[1:])
+            for name in (below[0] + suffix for suffix in _CODE):
+                if (folder / name).is_file():
+                    self._add(folder / name, shipped / name)
+
+    def _add(self, path: Path, shipped: Path) -> None:
+        if shipped.as_posix() not in self._files:
+            self._files[shipped.as_posix()] = path
+            if path.suffix == ".py":
+                self._unread.append((path, shipped.parent))
+
+    def _read(self, source: Path, shipped: Path) -> None:
+        try:
+            tree = ast.parse(source.read_bytes())
+        except (SyntaxError, ValueError, OSError):
+            return  # If anything imports it, that names the fault.
+        for node in ast.walk(tree):
+            match node:
+                case ast.Import(names):
+                    for one in names:
+                        self.module(one.name)
+                case ast.ImportFrom(module, names, level):
+                    with suppress(ImportError):
+                        base = importlib.util.resolve_name(
+                            "." * level + (module or ""), ".".join(shipped.parts)
+                        )
+                        for one in names:
+                            self.module(f"{base}.{one.name}")
+                case ast.Call(
+                    ast.Name("import_module") | ast.Attribute(attr="import_module"),
+                    [ast.Constant(str(name)), *_],
+                ):
+                    self.module(name)
+                case ast.Constant(str(text)):
+                    self.mention(text, source.parent, shipped)
+
+
+def _strings(data: Any) -> Iterator[str]:
+    if isinstance(data, str):
+        yield data
+    elif isinstance(data, dict | list | tuple):
+        for part in data.items() if isinstance(data, dict) else data:
+            yield from _strings(part)
+
+
+def _walk(package: Path) -> Iterator[Path]:
+    """A package's files, without caches and hidden ones. Links are followed, but not in circles."""
+    for folder, folders, names in os.walk(package, followlinks=True):
+        above = {one.resolve() for one in (Path(folder), *Path(folder).parents)}
+        folders[:] = [
+            name
+            for name in folders
+            if not name.startswith((".", "__pycache__")) and Path(folder, name).resolve() not in above
+        ]
+        paths = (Path(folder, name) for name in names if not name.startswith("."))
+        yield from filter(Path.is_file, paths)
+
+
+def _is_installed(path: Path) -> bool:
+    in_packages = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    return in_packages or path.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def _entry(name: str, mode: int) -> zipfile.ZipInfo:
+    entry = zipfile.ZipInfo(name)
+    entry.external_attr, entry.compress_type = mode << 16, zipfile.ZIP_DEFLATED
+    return entry
