@@ -1,0 +1,139 @@
+"""The files of deploy/, each against its own tool or schema, and their commands against ours."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import typer.main
+from ruamel.yaml import YAML
+
+import apex
+from apex.cli.main import app
+from apex.config.layers import parse_assignments
+from building import ROOT
+
+DEPLOY = ROOT / "deploy"
+CHECK = [sys.executable, DEPLOY / "kuberay/check.py"]
+
+
+def read(name):
+    return YAML(typ="safe").load(DEPLOY / name)
+
+
+def run(command, **options):
+    return subprocess.run(command, capture_output=True, text=True, timeout=200, **options)
+
+
+def parsed(words):
+    """The arguments that the command line makes of `apex ...`. An unknown flag raises."""
+    command, words = typer.main.get_command(app), list(words[1:])
+    while hasattr(command, "commands"):
+        command = command.commands[words.pop(0)]
+    return command.make_context("apex", words).params
+
+
+def compose():
+    for command in (["docker-compose"], ["docker", "compose"]):
+        if shutil.which(command[0]) and run([*command, "version"]).returncode == 0:
+            return [*command, "-f", DEPLOY / "compose.yaml", "config", "--format", "json"]
+    pytest.skip("needs docker-compose")
+
+
+def test_compose_accepts_its_file_and_publishes_ports_on_loopback_only():
+    secrets = {"RAY_AUTH_TOKEN": "token", "GRAFANA_PASSWORD": "password"}
+    done = run(compose(), env=os.environ | secrets | {"WORKERS": "5"})
+    assert (done.returncode, done.stderr) == (0, "")
+    services = json.loads(done.stdout)["services"]
+    assert set(services) == {"head", "worker", "prometheus", "grafana"}
+    assert services["worker"]["deploy"]["replicas"] == 5
+    assert {port["host_ip"] for one in services.values() for port in one.get("ports", [])} == {"127.0.0.1"}
+    assert parsed(services["head"]["command"])["block"]
+    assert parsed(services["worker"]["command"])["join"] == "head:6379"
+
+
+def test_compose_starts_no_cluster_without_a_token():
+    done = run(compose(), env=os.environ | {"RAY_AUTH_TOKEN": "", "GRAFANA_PASSWORD": "password"})
+    assert done.returncode != 0
+    assert "RAY_AUTH_TOKEN" in done.stderr
+
+
+def test_every_folder_that_compose_mounts_exists():
+    mounts = [
+        one for service in read("compose.yaml")["services"].values() for one in service.get("volumes", [])
+    ]
+    folders = [mount.partition(":")[0] for mount in mounts if mount.startswith("./")]
+    assert folders
+    assert [folder for folder in folders if not (DEPLOY / folder).is_dir()] == []
+
+
+def test_the_image_copies_only_what_exists_and_is_let_into_the_build():
+    lines = (DEPLOY / "Dockerfile").read_text().splitlines()
+    sources = {source for line in lines if line.startswith("COPY") for source in line.split()[1:-1]}
+    let_in = {line[1:] for line in (ROOT / ".dockerignore").read_text().splitlines() if line.startswith("!")}
+    assert sources == let_in
+    assert all((ROOT / source).exists() for source in sources)
+
+
+def test_the_rayjob_trains_a_valid_config_on_its_volume_and_is_scraped_where_it_listens():
+    job = read("kuberay/rayjob.yaml")["spec"]
+    arguments = parsed(shlex.split(job["entrypoint"].removeprefix("exec ")))
+    config = apex.load_config(arguments["words"][0], parse_assignments(arguments["words"][1:]))
+    cluster = job["rayClusterSpec"]
+    pod = cluster["headGroupSpec"]["template"]
+    [container], [volume] = pod["spec"]["containers"], pod["spec"]["volumes"]
+    assert str(arguments["out"]).startswith(container["volumeMounts"][0]["mountPath"] + "/")
+    assert volume["persistentVolumeClaim"]["claimName"] == read("kuberay/volume.yaml")["metadata"]["name"]
+
+    monitor = read("kuberay/podmonitor.yaml")["spec"]
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert monitor["selector"]["matchLabels"].items() <= pod["metadata"]["labels"].items()
+    assert ports[monitor["podMetricsEndpoints"][0]["port"]] == config.metrics.port
+    assert pod["metadata"]["annotations"]["prometheus.io/port"] == str(config.metrics.port)
+    assert f"ray=={cluster['rayVersion']}" in (ROOT / "constraints.txt").read_text().split()
+
+
+@pytest.mark.skipif("KUBERAY_SCHEMAS" not in os.environ, reason="KUBERAY_SCHEMAS names no schema folder")
+def test_the_rayjob_fits_kuberays_schema():
+    done = run([*CHECK, os.environ["KUBERAY_SCHEMAS"]])
+    assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("kind", "group", "status", "said"),
+    [
+        ("RayJob", {"replicas": 1}, 0, "valid"),
+        ("RayJob", {"replica": 1}, 1, "'replica' was unexpected"),
+        ("RayJob", {"replicas": "1"}, 1, "not of type 'integer'"),
+        ("RayJobs", {"replicas": 1}, 1, "no schema for ray.io/v1 RayJobs"),
+    ],
+)
+def test_the_schema_check_refuses_misspelt_fields(tmp_path, kind, group, status, said):
+    groups = {"type": "array", "items": {"properties": {"replicas": {"type": "integer"}}}}
+    schema = {"properties": {"apiVersion": {}, "kind": {}, "groups": groups}}
+    versions = [{"name": "v1", "schema": {"openAPIV3Schema": schema}}]
+    spec = {"group": "ray.io", "names": {"kind": "RayJob"}, "versions": versions}
+    (tmp_path / "crd.yaml").write_text(json.dumps({"kind": "CustomResourceDefinition", "spec": spec}))
+    (tmp_path / "job").write_text(json.dumps({"apiVersion": "ray.io/v1", "kind": kind, "groups": [group]}))
+    done = run([*CHECK, tmp_path, tmp_path / "job"])
+    assert (done.returncode, said in done.stdout) == (status, True), done.stdout + done.stderr
+
+
+def test_the_cluster_file_fits_rays_schema(monkeypatch):
+    from ray.autoscaler._private.util import prepare_config, validate_config
+
+    monkeypatch.chdir(ROOT)
+    cluster = read("ray-cluster.yaml")
+    validate_config(prepare_config(cluster))
+    assert all(map(os.path.exists, cluster["file_mounts"].values()))
+
+
+@pytest.mark.parametrize("checker", [["bash", "-n"], ["shellcheck"]], ids=["bash", "shellcheck"])
+def test_the_slurm_script_is_sound(checker):
+    if not shutil.which(checker[0]):
+        pytest.skip(f"needs {checker[0]}")
+    done = run([*checker, DEPLOY / "slurm.sh"])
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
