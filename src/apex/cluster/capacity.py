@@ -23,7 +23,7 @@ class Capacity:
 def survey() -> Capacity:
     import ray
 
-    alive = [node for node in ray.nodes() if node["Alive"]]
+    alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
     nodes = [node["Resources"] for node in alive if node["Resources"].get("CPU", 0) > 0]
     context = ray.get_runtime_context()
     port = str(context.gcs_address).rpartition(":")[2]

@@ -43,7 +43,7 @@ def connected(address: str, config: Config) -> Iterator[None]:
         )
     import ray
     from ray._private import ray_constants, worker
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     with ExitStack() as closing:
         token = {"RAY_AUTH_TOKEN": found.token.secret} if found.token else {}

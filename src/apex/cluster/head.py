@@ -64,7 +64,7 @@ def _nearest() -> str:
         return node.head
     from ray._private import services
 
-    found = sorted(services.find_gcs_addresses())
+    found = sorted(services.find_gcs_addresses())  # type: ignore[no-untyped-call]
     if len(found) != 1:
         here = f"nodes of {' and '.join(found)} run" if found else "no node runs"
         raise ConfigError(f"the address is auto, but {here} here; give HOST:PORT, or run `apex cluster up`")

@@ -114,17 +114,18 @@ class _Server:
         }
         self._call("POST", "/api/jobs/", json.dumps(request).encode(), _STARTING_SECONDS)
         own = self._token is not None and self._token.source == str(tokens.node_file())
-        return Job(name, self._url, run, self._wait_for(name), str(tokens.node_file()) if own else None)
+        return Job(name, self._url, run, self._wait_for(name, run), str(tokens.node_file()) if own else None)
 
-    def _wait_for(self, name: str) -> bool:
-        """Wait until the run has connected, so that a job that cannot start fails in this terminal."""
+    def _wait_for(self, name: str, run: Path) -> bool:
+        """Wait until the run is under way, so that a job that cannot start fails in this terminal."""
         deadline = time.monotonic() + _STARTING_SECONDS
         while time.monotonic() < deadline:
             job = self._call("GET", f"/api/jobs/{name}", seconds=_STARTING_SECONDS)
             if job["status"] in ("FAILED", "STOPPED"):
                 kind = ConfigError if job.get("driver_exit_code") == 2 else RunError
                 raise kind(f"job {name} {job['status'].lower()} on the head. {job['message'].strip()}")
-            if job["status"] == "SUCCEEDED" or job.get("driver_info"):
+            has_folder = not self.is_here or (run / "summary.json").exists()
+            if job["status"] == "SUCCEEDED" or (job.get("driver_info") and has_folder):
                 return True
             time.sleep(0.5)
         return False
