@@ -13,10 +13,10 @@ set -euo pipefail
 
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')
 export RAY_AUTH_TOKEN
-head=$(hostname):6379
 
-apex cluster up --host "$(hostname)"
+apex cluster up
 trap 'apex cluster down' EXIT
+head=$(apex cluster status | sed -n 's/^cluster at \([^,]*\).*/\1/p')
 
 if ((SLURM_JOB_NUM_NODES > 1)); then
   others=$((SLURM_JOB_NUM_NODES - 1))
