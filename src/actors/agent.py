@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from actors.policy import Policy
+from actors.stepper import not_finite
 from replay_service.settings import ConfigError, import_named
-from replay_service.spec import Columns
+from replay_service.spec import Columns, select
 
 
 @dataclass(slots=True)
@@ -79,11 +80,10 @@ class Agent:
         count = len(next(iter(rows.values())))
         if self._reads_rewards:
             rows["reward"] = self._reward(reward, count)
-        for name, values in rows.items():
-            if values.dtype.kind == "f" and not np.isfinite(values).all():
-                raise ValueError(f"{name} holds a value that is not finite")
+        if bad := not_finite(rows):
+            raise ValueError(f"{bad[0]} holds a value that is not finite")
         action = self.decide(rows, *exploration(self.policy, explore)).env_action
-        return action[0] if single else action
+        return self.spec.action_at(action, 0) if single else action
 
     def decide(self, rows: Columns, explore: bool, epsilon: float | np.ndarray) -> Decision:
         """Take one row for each environment, choose, and remember both."""
@@ -116,9 +116,30 @@ class Agent:
                 raise ConfigError(f"connectors: {path} failed: {error!r}") from error
         return Decision(action, env_action, state, notes)
 
+    def decide_in_lanes(self, rows: Columns, explore: bool, epsilon: float | np.ndarray) -> Decision:
+        """Decide for some lanes only, each with a memory of its own that a life's first row clears."""
+        if not self._remembers:
+            return self.decide(rows, explore, epsilon)
+        lanes, whole = rows["lane"], {"step": self._step, "state": self._state, **self._history}
+        if (more := lanes.max() + 1 - len(self._step)) > 0:
+            whole = {
+                name: np.pad(one, [(0, more), *[(0, 0)] * (one.ndim - 1)]) for name, one in whole.items()
+            }
+        self._recall(select(whole, lanes))
+        self.reset(rows["step"] == 0)
+        decision = self.decide(rows, explore, epsilon)
+        for name, values in {"step": self._step, "state": self._state, **self._history}.items():
+            whole[name][lanes] = values
+        self._recall(whole)
+        return decision
+
     def memory(self) -> Columns:
         """The inputs as they stand after the last decision, and the state."""
         return self._views.evaluate(self._past, self._step) | {"state": self._state}
+
+    def _recall(self, memory: Columns) -> None:
+        self._step, self._state = memory.pop("step"), memory.pop("state")
+        self._history = memory
 
     def _allocate(self, count: int) -> None:
         self._step = np.zeros(count, np.int32)

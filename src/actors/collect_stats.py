@@ -12,7 +12,9 @@ class CollectStats:
 
     Attributes:
         n_steps: environment steps of this call.
-        returns: each episode's undiscounted return, steps of earlier calls included.
+        n_agent_steps: the actions that agents took in them.
+        returns: each episode's undiscounted return, steps of earlier calls included; the mean of its agents'.
+        agent_returns: by agent, its own return in each episode; NaN where it took no part.
         lengths: each episode's number of steps.
         envs: the index of the environment that ran each episode.
         episodes: each episode's id, as `ReplayBuffer.episode` takes it.
@@ -20,7 +22,9 @@ class CollectStats:
     """
 
     n_steps: int
+    n_agent_steps: int
     returns: np.ndarray
+    agent_returns: dict[str, np.ndarray]
     lengths: np.ndarray
     envs: np.ndarray
     episodes: np.ndarray
@@ -37,6 +41,12 @@ class CollectStats:
     @property
     def return_std(self) -> float:
         return float(self.returns.std()) if self.n_episodes else math.nan
+
+    @property
+    def agent_return_means(self) -> dict[str, float]:
+        """Each agent's mean over the episodes that it took part in. One with none is left out."""
+        taking_part = {agent: one[~np.isnan(one)] for agent, one in self.agent_returns.items()}
+        return {agent: float(one.mean()) for agent, one in taking_part.items() if len(one)}
 
     @property
     def length_mean(self) -> float:

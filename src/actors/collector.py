@@ -1,76 +1,69 @@
-"""Runs an agent in a vector environment for an exact number of steps or episodes."""
+"""Runs policies in environments for an exact number of steps or episodes."""
 
 import math
 import time
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
 
-from actors.agent import Agent, Decision
+from actors.agent import Agent
 from actors.collect_stats import CollectStats
 from actors.policy import Policy
-from actors.recorder import Recorder
-from actors.stepper import Stepper
+from actors.recorder import Recorder, Rows
+from actors.stepper import Arrival, Stepper
 from replay_service.spec import Columns, select
 from replay_service.window import NOTE
 
-_NO_EPISODES = {
-    "returns": np.zeros(0),
-    "lengths": np.zeros(0, np.int64),
-    "envs": np.zeros(0, np.int64),
-    "episodes": np.zeros(0, np.int64),
-}
+# By policy: whether it explores, and the chance of a random action, which may be one an environment.
+Exploration = Mapping[str, tuple[bool, Any]]
 
 
 class Collector:
     """The one collection loop, behind workers, evaluation and `apex.Collector`.
 
-    A vector environment steps all its members at once, so an exact count leaves some steps over.
-    Those are *held*: the recorder and the statistics see them first thing in the next call.
+    All environments step at once, so an exact count leaves some steps over. Those are *held*: the
+    recorders and the statistics see them first thing in the next call.
 
     Args:
-        first_episode: episode ids count up from here.
-        notes: record the policy's notes. A call then ends by choosing the next actions, so that
-            its newest rows have notes too.
+        notes: record the policies' notes.
+        ahead: end each call by choosing the next actions, so that its newest rows have notes too.
+
+    Attributes:
+        versions: by policy, the version of the weights, to label the coming actions with.
     """
 
     def __init__(
         self,
-        envs: VectorEnv[Any, Any, Any],
-        policy: Policy,
-        recorder: Recorder | None = None,
+        stepper: Stepper,
+        policies: Mapping[str, Policy],
+        recorders: Sequence[Recorder] = (),
         *,
-        first_episode: int = 0,
         notes: bool = False,
+        ahead: bool = False,
     ) -> None:
-        self._stepper = Stepper(envs)
-        self._agent = Agent(policy)
-        self._recorder, self._notes = recorder, notes
-        self._next_episode = first_episode
-        count = self._stepper.count
-        self._cut_every = max(recorder.chunk_steps // count, 1) if recorder else math.inf
-        self._versions = np.zeros(count, np.int32)
-        self._returns, self._episodes = np.zeros(count), np.zeros(count, np.int64)
-        self._latest: list[Columns] = []  # Rows that have arrived, and are not yet logged.
-        self._decision: Decision | None = None  # The choice on them, once made.
-        self._held = np.zeros(count, bool)
+        self._stepper, self._recorders, self._notes, self._ahead = stepper, recorders, notes, ahead
+        self._agents = {name: Agent(policy) for name, policy in policies.items()}
+        self.versions = dict.fromkeys(policies, 0)
+        at_once = stepper.count * max(stepper.roster.acting_at_once.values())
+        self._cut_every = max(min((one.chunk_steps for one in recorders), default=2**62) // at_once, 1)
+        self._latest: list[Rows] = []  # The final and the acting rows that have arrived, and are not logged.
+        self._actions: dict[str, Any] | None = None  # The choice on them, once made.
+        self._held = np.zeros(stepper.count, np.int64)  # Agents' steps in each environment's held step.
         self._ended: list[Columns] = []  # The episodes that held steps finished.
-        self._recorded: np.ndarray | None = None  # The lanes of `_latest` that count; None is all.
+        self._recorded: np.ndarray | None = None  # The environments of `_latest` that count; None is all.
+        self._agent_steps = 0
 
     def reset(self, seed: int | None = None) -> None:
         """Start new episodes everywhere. Unfinished ones are cut: their last steps bootstrap."""
         self._stop()
-        if seed is not None:
-            self._agent = Agent(self._agent.policy, [seed, 1])  # `seed` alone is environment 0's stream.
-        self._arrive([self._stepper.reset(seed)])
-
-    def set_version(self, version: int) -> None:
-        """Label the coming actions with the version of the weights that choose them."""
-        self._versions = np.full_like(self._versions, version)
+        if seed is not None:  # `seed` alone is environment 0's stream.
+            policies = enumerate(self._agents.items(), 1)
+            self._agents = {name: Agent(agent.policy, [seed, place]) for place, (name, agent) in policies}
+        self._arrive(self._stepper.reset(seed))
 
     def steps(
-        self, count: int, exploration: tuple[bool, Any], *, seconds: float = math.inf, flush: bool = False
+        self, count: int, exploration: Exploration, *, seconds: float = math.inf, flush: bool = False
     ) -> CollectStats:
         """Take exactly `count` steps, or fewer if `seconds` run out. `flush` then cuts all episodes."""
         start, taken, turns = time.perf_counter(), 0, 0
@@ -85,11 +78,9 @@ class Collector:
                 self._cut(exploration)
             self._advance(exploration)
         self._cut(exploration, flush)
-        return _stats(taken, finished, start)
+        return self._stats(taken, finished, start)
 
-    def episodes(
-        self, count: int, exploration: tuple[bool, Any], max_steps: int | None = None
-    ) -> CollectStats:
+    def episodes(self, count: int, exploration: Exploration, max_steps: int | None = None) -> CollectStats:
         """Finish exactly `count` episodes, of at most `max_steps` steps each.
 
         Each environment has a fixed share of them; taking the first to end would favour short ones.
@@ -97,18 +88,18 @@ class Collector:
         """
         start, taken, turns = time.perf_counter(), 0, 0
         finished: list[Columns] = []
-        lanes, cap = self._stepper.count, max_steps or math.inf
-        owed = (count - np.arange(lanes) + lanes - 1) // lanes
+        envs, cap = self._stepper.count, max_steps or math.inf
+        owed = (count - np.arange(envs) + envs - 1) // envs
         while owed.any():
             if not self._latest:
                 self.reset()
             running = owed > 0
-            discarded = bool((self._held & ~running).any())
-            self._recorded = running | ~self._held if discarded else None
+            discarded = bool(self._held[~running].any())
+            self._recorded = running | (self._held == 0) if discarded else None
             while True:
                 seen = len(finished)
                 self._keep_held(running)
-                taken += self._release(finished, lanes)
+                taken += self._release(finished, envs)
                 for ended in finished[seen:]:
                     owed[ended["envs"]] -= 1
                     running[ended["envs"]] = (owed[ended["envs"]] > 0) & (ended["lengths"] < cap)
@@ -121,63 +112,40 @@ class Collector:
             if discarded or any((ended["lengths"] >= cap).any() for ended in finished):
                 self._stop()
         self._cut(exploration)
-        return _stats(taken, finished, start)
+        return self._stats(taken, finished, start)
 
-    def _decide(self, exploration: tuple[bool, Any]) -> Decision:
-        if self._decision is None:
-            rows = self._latest[-1]
-            self._decision = decision = self._agent.decide(rows, *exploration)
-            rows["action"], rows["version"] = decision.action, self._versions
-            if decision.state.size:
-                rows["state"] = decision.state
-            if self._notes:
-                rows |= {NOTE + name: values for name, values in decision.notes.items()}
-        return self._decision
+    def _decide(self, exploration: Exploration) -> dict[str, Any]:
+        if self._actions is None:
+            actions = {}
+            for policy, rows in self._latest[-1].items():
+                explore, epsilon = exploration[policy]
+                chance = epsilon[rows["env"]] if isinstance(epsilon, np.ndarray) else epsilon
+                decision = self._agents[policy].decide_in_lanes(rows, explore, chance)
+                actions[policy], rows["action"] = decision.env_action, decision.action
+                rows["version"] = np.full(len(decision.action), self.versions[policy], np.int32)
+                if decision.state.size:
+                    rows["state"] = decision.state
+                if self._notes:
+                    rows |= {NOTE + name: values for name, values in decision.notes.items()}
+            self._actions = actions
+        return self._actions
 
     def _advance(
-        self, exploration: tuple[bool, Any], recorded: np.ndarray | None = None, max_steps: int | None = None
+        self, exploration: Exploration, recorded: np.ndarray | None = None, max_steps: int | None = None
     ) -> None:
-        action = self._decide(exploration).env_action
-        arrived = self._stepper.step(action)
-        if self._recorder is not None:
+        arrival = self._stepper.step(self._decide(exploration), max_steps)
+        for recorder in self._recorders:
             for rows in self._visible(self._recorded):
-                self._recorder.add(rows)
-        if max_steps is not None:
-            rows = arrived[-1]
-            rows["truncated"] |= (rows["step"] >= max_steps) & ~rows["terminated"]
-        self._arrive(arrived)
+                recorder.add(rows)
+        self._arrive(arrival)
         self._recorded = recorded
 
-    def _arrive(self, arrived: list[Columns]) -> None:
-        *finals, rows = self._latest = arrived
-        self._decision = self._recorded = None
-        self._held = rows["step"] > 0
-        self._returns += rows["reward"]
-        first = ~self._held
-        for final in finals:
-            self._held[final["env"]] = True
-            self._returns[final["env"]] += final["reward"]
-            final["episode"] = self._episodes[final["env"]]
-            self._end(final["env"], final["step"])
-        if (ended := rows["terminated"] | rows["truncated"]).any():
-            self._end(rows["env"][ended], rows["step"][ended])
-        if started := int(np.count_nonzero(first)):
-            self._episodes = self._episodes.copy()  # Logged rows hold the old array.
-            self._episodes[first] = np.arange(started) + self._next_episode
-            self._next_episode += started
-            self._returns[first] = rows["reward"][first] = 0
-            self._agent.reset(first)
-        rows["episode"] = self._episodes
-
-    def _end(self, envs: np.ndarray, lengths: np.ndarray) -> None:
-        self._ended.append(
-            {
-                "returns": self._returns[envs],
-                "lengths": lengths,
-                "envs": envs,
-                "episodes": self._episodes[envs],
-            }
-        )
+    def _arrive(self, arrival: Arrival) -> None:
+        self._latest = [arrival.final, arrival.acting] if arrival.final else [arrival.acting]
+        self._actions = self._recorded = None
+        self._held = arrival.acted
+        if arrival.ended is not None:
+            self._ended.append(arrival.ended)
 
     def _release(self, finished: list[Columns], most: int) -> int:
         """Count up to `most` held steps, and move the episodes that they end to `finished`."""
@@ -185,27 +153,35 @@ class Collector:
         if count <= most:
             finished += self._ended
             self._ended = []
-            self._held[:] = False
+            self._agent_steps += sum(self._held.tolist())
+            self._held[:] = 0
             return count
-        released = self._held & (np.cumsum(self._held) <= most)
+        released = np.cumsum(self._held > 0) <= most
         finished += [select(ended, released[ended["envs"]]) for ended in self._ended]
+        self._agent_steps += int(self._held[released].sum())
         self._keep_held(~released)
         return most
 
-    def _keep_held(self, lanes: np.ndarray) -> None:
-        self._held &= lanes
-        self._ended = [select(ended, lanes[ended["envs"]]) for ended in self._ended]
+    def _keep_held(self, envs: np.ndarray) -> None:
+        self._held *= envs
+        self._ended = [select(ended, envs[ended["envs"]]) for ended in self._ended]
 
-    def _visible(self, lanes: np.ndarray | None) -> list[Columns]:
-        return self._latest if lanes is None else [select(rows, lanes[rows["env"]]) for rows in self._latest]
+    def _visible(self, envs: np.ndarray | None) -> list[Rows]:
+        if envs is None:
+            return self._latest
+        return [
+            {policy: select(one, envs[one["env"]]) for policy, one in rows.items()} for rows in self._latest
+        ]
 
-    def _cut(self, exploration: tuple[bool, Any] | None, flush: bool = False) -> None:
-        if self._recorder is None or not self._latest:
+    def _cut(self, exploration: Exploration | None, flush: bool = False) -> None:
+        if not (self._recorders and self._latest):
             return
-        if self._notes and exploration:
+        if self._ahead and exploration:
             self._decide(exploration)
-        counted = ~self._held if self._recorded is None else ~self._held & self._recorded
-        self._recorder.cut(self._visible(counted), flush=flush)
+        counted = self._held == 0
+        latest = self._visible(counted if self._recorded is None else counted & self._recorded)
+        for recorder in self._recorders:
+            recorder.cut(latest, flush=flush)
         if flush:
             self._forget()
 
@@ -215,11 +191,20 @@ class Collector:
 
     def _forget(self) -> None:
         self._latest, self._ended = [], []
-        self._held[:] = False
+        self._held[:] = 0
 
-
-def _stats(steps: int, finished: list[Columns], start: float) -> CollectStats:
-    episodes = {
-        name: np.concatenate([none, *(one[name] for one in finished)]) for name, none in _NO_EPISODES.items()
-    }
-    return CollectStats(n_steps=steps, seconds=time.perf_counter() - start, **episodes)
+    def _stats(self, steps: int, finished: list[Columns], start: float) -> CollectStats:
+        names, whole = self._stepper.roster.names, np.zeros(0, np.int64)
+        none = {"returns": np.zeros(0), "lengths": whole, "envs": whole, "episodes": whole}
+        episodes = {
+            name: np.concatenate([empty, *(one[name] for one in finished)]) for name, empty in none.items()
+        }
+        by_agent = np.concatenate([np.zeros((0, len(names))), *(one["agent_returns"] for one in finished)])
+        agent_steps, self._agent_steps = self._agent_steps, 0
+        return CollectStats(
+            n_steps=steps,
+            n_agent_steps=agent_steps,
+            agent_returns=dict(zip(names, by_agent.T, strict=True)),
+            seconds=time.perf_counter() - start,
+            **episodes,
+        )

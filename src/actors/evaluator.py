@@ -1,12 +1,12 @@
 """A greedy worker with no shard."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from actors.collect_stats import CollectStats
 from actors.collector import Collector
-from actors.envs import EnvFactory
 from actors.policy import TrainedPolicy
 from actors.settings import EvalSettings
+from actors.stepper import Stepper
 from replay_service.messages import Weights
 
 GREEDY = (False, 0.0)
@@ -14,16 +14,22 @@ _MOST_ENVS = 16
 
 
 class Evaluator:
-    def __init__(self, envs: EnvFactory, policy: Callable[[], TrainedPolicy], settings: EvalSettings) -> None:
-        self._policy, self._settings = policy(), settings
-        self._envs = envs.vector(min(settings.episodes, _MOST_ENVS))
-        self._collector = Collector(self._envs, self._policy)
+    def __init__(
+        self,
+        stepper: Callable[[int], Stepper],
+        policies: Callable[[], Mapping[str, TrainedPolicy]],
+        settings: EvalSettings,
+    ) -> None:
+        self._policies, self._settings = policies(), settings
+        self._stepper = stepper(min(settings.episodes, _MOST_ENVS))
+        self._collector = Collector(self._stepper, self._policies)
 
-    def evaluate(self, seed: int, weights: Weights | None = None) -> CollectStats:
-        if weights is not None:
-            self._policy.load(weights)
+    def evaluate(self, seed: int, weights: Mapping[str, Weights] | None = None) -> CollectStats:
+        for policy, one in (weights or {}).items():
+            self._policies[policy].load(one)
         self._collector.reset(seed)
-        return self._collector.episodes(self._settings.episodes, GREEDY, self._settings.max_steps)
+        greedy = dict.fromkeys(self._policies, GREEDY)
+        return self._collector.episodes(self._settings.episodes, greedy, self._settings.max_steps)
 
     def close(self) -> None:
-        self._envs.close()
+        self._stepper.close()

@@ -29,6 +29,8 @@ class Policy(Protocol):
 class TrainedPolicy(Policy, Protocol):
     """A policy that a learner keeps up to date."""
 
+    stored_notes: tuple[str, ...]  # The notes that travel to the learner.
+
     def load(self, weights: Weights) -> None: ...
 
     def first_priorities(self, batch: Columns) -> np.ndarray | None:

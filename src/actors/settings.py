@@ -1,8 +1,8 @@
 """The config sections that acting owns."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
 
 from replay_service.settings import Section, Size
 
@@ -28,3 +28,11 @@ class EvalSettings(Section):
     episodes: NonNegativeInt = 10
     every_steps: PositiveInt | None = 5000
     max_steps: PositiveInt = 10_000
+
+
+class AgentSettings(Section):
+    """The `agents` section."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
+    policies: dict[str, Annotated[str, Field(min_length=1)]] = {}

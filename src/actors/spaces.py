@@ -1,4 +1,4 @@
-"""Gymnasium spaces as a `Spec`."""
+"""Gymnasium spaces as a `Spec`, and the values that lie in them."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from replay_service.settings import ConfigError
-from replay_service.spec import Leaf, Spec
+from replay_service.spec import ACTION_MASK, Columns, Leaf, Spec, random_legal
 
 _ARRAYS = "Box, Discrete, MultiDiscrete or MultiBinary"
 
@@ -23,6 +23,30 @@ def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[An
             f"the observation space {observation_space} needs one or more distinctly named arrays"
         )
     return spec
+
+
+def random_action(spec: Spec, obs: Columns, rng: np.random.Generator) -> np.ndarray:
+    """A legal action of the environment's own for each of N observations, chosen uniformly."""
+    leaf, count = spec.action, len(next(iter(obs.values())))
+    (low, high), shape = leaf.bounds(), (count, leaf.size)
+    if leaf.kind == "discrete" and ACTION_MASK in obs:
+        index = random_legal(obs[ACTION_MASK], spec.factors, rng)
+        values = np.stack(np.unravel_index(index, leaf.choices()), axis=1) + low
+    elif np.dtype(leaf.dtype).kind != "f":
+        values = rng.integers(low.astype(np.int64), high.astype(np.int64), shape, endpoint=True)
+    else:
+        bounded = np.isfinite(high - low)
+        uniform = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 0), shape)
+        values = np.where(bounded, uniform, rng.standard_normal(shape).clip(low, high))
+    return values.astype(leaf.dtype).reshape(count, *leaf.shape)
+
+
+def one_number(reward: Any) -> Any:
+    if isinstance(reward, np.ndarray | list):
+        if np.size(reward) != 1:
+            raise ValueError(f"a reward is one number, and the environment gave {reward!r}")
+        return np.ravel(reward)[0]
+    return reward
 
 
 def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[Leaf]:

@@ -1,23 +1,23 @@
 """The acting core: collects what a permit allows, and pushes it to the shards."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from actors.collect_stats import CollectStats
 from actors.collector import Collector
-from actors.envs import EnvFactory
 from actors.policy import TrainedPolicy
 from actors.recorder import Recorder
-from replay_service.messages import Chunk, Handle, Weights, reply_of
+from actors.stepper import Stepper, first_episode
+from replay_service.links import Links
+from replay_service.messages import Chunk, Handle, Weights
+from replay_service.rows import Piece
+from replay_service.spec import select
 from replay_service.window import NOTE, Layout
-
-
-def first_episode(index: int) -> int:
-    """Episode ids are unique over collectors: each counts up from a start of its own."""
-    return index << 40
 
 
 @dataclass(frozen=True)
@@ -37,67 +37,100 @@ class Permit:
 
 @dataclass(frozen=True)
 class Receipt:
-    """What became of a permit. `notes` are the means of the policy's scalar notes."""
+    """What became of a permit, by policy.
+
+    Attributes:
+        inserted: steps that a shard took.
+        lost: steps that no shard was there to take.
+        notes: the means of the policy's scalar notes.
+    """
 
     collected: CollectStats
-    inserted: int
-    notes: dict[str, float]
+    inserted: Counter[str]
+    lost: Counter[str]
+    notes: dict[tuple[str, str], float]
 
 
 class Worker:
-    """Chunks go to the shards in turn, and each is acknowledged, so none can pile up."""
+    """Chunks go to the shards in turn, and each is acknowledged, so none can pile up.
+
+    Args:
+        serial: its number among all the workers that the run has started.
+    """
 
     def __init__(
         self,
-        index: int,
-        envs: EnvFactory,
-        count: int,
-        policy: Callable[[], TrainedPolicy],
-        layout: Layout,
-        shards: Sequence[Handle],
-        capacity: int,
+        *,
+        serial: int,
+        stepper: Callable[[], Stepper],
+        policies: Callable[[], Mapping[str, TrainedPolicy]],
+        tables: Sequence[Mapping[str, Layout]],
+        chunk_steps: int,
         prioritized: bool,
-        seed: int,
+        shards: Sequence[Handle],
         deadline: float,
+        seed: int,
     ) -> None:
-        self._policy, self._layout, self._prioritized = policy(), layout, prioritized
-        self._shards, self._turn, self._deadline = shards, index, deadline
-        self._envs = envs.vector(count)
-        recorder = Recorder(layout, self._push, capacity)
-        self._collector = Collector(
-            self._envs, self._policy, recorder, first_episode=first_episode(index), notes=True
-        )
-        self._collector.reset(seed)
-        self._inserted = 0
-        self._notes: dict[str, float] = {}
+        self._policies, self._tables, self._prioritized = policies(), tables, prioritized
+        self._links, self._turns = Links(shards, deadline), [serial] * len(tables)
+        self._stepper, self._seed = stepper(), seed
+        self._stepper.next_episode = first_episode(serial)
+        recorders = [
+            Recorder(one, partial(self._push, table), chunk_steps) for table, one in enumerate(tables)
+        ]
+        self._collector = Collector(self._stepper, self._policies, recorders, notes=True, ahead=prioritized)
+        self._started = False
+        self._inserted, self._lost = Counter[str](), Counter[str]()
+        self._notes: dict[tuple[str, str], float] = {}
 
-    def collect(self, permit: Permit, weights: Weights | None) -> Receipt:
+    def collect(self, permit: Permit, weights: Mapping[str, Weights] | None) -> Receipt:
         """`weights` is None when this worker has the newest already."""
-        if weights is not None:
-            self._policy.load(weights)
-            self._collector.set_version(weights.version)
-        self._inserted = 0
-        exploration = (True, permit.epsilons)
+        if not self._started:
+            self._started = True
+            self._collector.reset(self._seed)
+        for policy, one in (weights or {}).items():
+            self._policies[policy].load(one)
+            self._collector.versions[policy] = one.version
+        self._inserted, self._lost = Counter(), Counter()
+        exploration = dict.fromkeys(self._policies, (True, permit.epsilons))
         collected = self._collector.steps(
             permit.steps, exploration, seconds=permit.seconds, flush=permit.flush
         )
-        return Receipt(collected, self._inserted, dict(self._notes))
+        return Receipt(collected, self._inserted, self._lost, dict(self._notes))
+
+    def connect(self, index: int, shard: Handle) -> None:
+        self._links.connect(index, shard)
 
     def close(self) -> None:
-        self._envs.close()
+        self._stepper.close()
 
-    def _push(self, chunk: Chunk) -> None:
-        priorities = None
-        if self._prioritized:
-            priorities = self._policy.first_priorities(self._layout.read(chunk.rows, chunk.items))
-        rows = {}
-        for name, values in chunk.rows.items():
-            if not name.startswith(NOTE):
+    def _push(self, table: int, chunk: Chunk) -> None:
+        priorities = self._first_priorities(self._tables[table], chunk) if self._prioritized else None
+        pieces = {policy: self._without_notes(policy, piece) for policy, piece in chunk.pieces.items()}
+        taken = self._links.deliver(self._turns[table], "add", table, Chunk(pieces, chunk.items, priorities))
+        self._turns[table] += 1
+        (self._inserted if taken else self._lost).update(
+            {policy: one.steps for policy, one in pieces.items()}
+        )
+
+    def _first_priorities(self, layouts: Mapping[str, Layout], chunk: Chunk) -> np.ndarray | None:
+        """An item's is the largest of its agents'."""
+        largest = np.zeros(chunk.items)
+        for policy, (rows, anchors) in chunk.pieces.items():
+            if len(filled := np.flatnonzero(anchors["steps"])):
+                found = self._policies[policy].first_priorities(
+                    layouts[policy].read(rows, select(anchors, filled))
+                )
+                if found is None:
+                    return None
+                np.maximum.at(largest, filled // layouts[policy].slots, found.astype(float))
+        return largest
+
+    def _without_notes(self, policy: str, piece: Piece) -> Piece:
+        rows, acted = {}, piece.anchors["anchor"][piece.anchors["steps"] > 0]
+        for name, values in piece.rows.items():
+            if not name.startswith(NOTE) or name.removeprefix(NOTE) in self._policies[policy].stored_notes:
                 rows[name] = values
-            elif values.ndim == 1:
-                self._notes[name.removeprefix(NOTE)] = float(values[chunk.items["anchor"]].mean())
-        shard = self._turn % len(self._shards)
-        self._turn += 1
-        call = self._shards[shard].call("add", Chunk(rows, chunk.items, priorities))
-        reply_of(call, f"shard {shard}", self._deadline)
-        self._inserted += chunk.steps
+            elif values.ndim == 1 and len(acted):
+                self._notes[policy, name.removeprefix(NOTE)] = float(values[acted].mean())
+        return Piece(rows, piece.anchors)

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from actors.agent import Agent
     from actors.collect_stats import CollectStats
-    from apex.checkpoint import load_agent
+    from apex.checkpoint.agents import load_agent
     from apex.collector import Collector
     from apex.config.layers import load_config
     from apex.config.schema import Config
     from apex.replay_buffer import ReplayBuffer, Transitions
     from apex.run.outcome import Result, RunError
-    from apex.run.train import train
+    from apex.run.train import resume, train
     from learner.algorithm import Algorithm
     from learner.batch import Batch
     from learner.networks.encoder import Torso
@@ -44,8 +44,9 @@ _MODULES = {
     "Torso": "learner.networks.encoder",
     "Transitions": "apex.replay_buffer",
     "Window": "replay_service.window",
-    "load_agent": "apex.checkpoint",
+    "load_agent": "apex.checkpoint.agents",
     "load_config": "apex.config.layers",
+    "resume": "apex.run.train",
     "train": "apex.run.train",
     "view": "replay_service.views",
 }
@@ -70,6 +71,7 @@ __all__ = [
     "Window",
     "load_agent",
     "load_config",
+    "resume",
     "train",
     "view",
 ]

@@ -1,55 +1,61 @@
 """The workers' collection loop, for a plain script."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
-
-from gymnasium.vector import VectorEnv
 
 from actors import collector
 from actors.agent import Agent, exploration
 from actors.collect_stats import CollectStats
+from actors.envs import stepper_for
 from actors.function_policy import FunctionPolicy
 from actors.policy import Policy
-from actors.stepper import Stepper
 from apex.replay_buffer import ReplayBuffer
 from replay_service.spec import Spec
 
+Player = Agent | Callable[[Any], Any] | None
+
 
 class Collector:
-    """Runs a policy in a Gymnasium vector environment, for training or for evaluation.
+    """Runs policies in environments, for training or for evaluation.
 
     Args:
-        envs: in any autoreset mode. It stays yours to close.
+        envs: a Gymnasium vector environment in any autoreset mode; or a PettingZoo environment, or a list
+            of them. They stay yours to close.
         agent: an `Agent`, whose own memory is left alone; a function from a batch of observations
-            to a batch of actions; or None, to act at random.
+            to a batch of actions; or None, to act at random. For PettingZoo also a dict of those, by
+            patterns of agents' names; each pattern is then a policy's name.
         buffer: where the steps go, if anywhere. Several collectors can share one.
     """
 
     def __init__(
-        self,
-        envs: VectorEnv[Any, Any, Any],
-        agent: Agent | Callable[[Any], Any] | None = None,
-        buffer: ReplayBuffer | None = None,
+        self, envs: Any, agent: Player | Mapping[str, Player] = None, buffer: ReplayBuffer | None = None
     ) -> None:
-        found = Stepper(envs).spec
-        self._policy: Policy
-        if isinstance(agent, Agent):
-            self._policy, stored = agent.policy, agent.spec.policy_action
-            _check_fit(agent.spec, found)
-        elif agent is None or callable(agent):
-            self._policy, stored = FunctionPolicy(agent, envs), found.action
-        else:
-            raise TypeError(
-                f"agent should be an Agent, a function of observations or None, not {type(agent).__name__}"
-            )
-        self._always_random = agent is None
-        recorder, first = (
-            (None, 0)
-            if buffer is None
-            else buffer._recorder(Spec(observation=found.observation, action=stored))
+        stepper = stepper_for(
+            envs, {pattern: pattern for pattern in agent} if isinstance(agent, Mapping) else {}
         )
-        self._collector = collector.Collector(envs, self._policy, recorder, first_episode=first)
+        roster = stepper.roster
+        players = agent if isinstance(agent, Mapping) else dict.fromkeys(roster.specs, agent)
+        self._policies: dict[str, Policy] = {}
+        stored = {}
+        for name, found in roster.specs.items():
+            if name not in players:
+                raise ValueError(f"no key of {list(players)} matches the agents {roster.agents[name]}")
+            if isinstance(player := players[name], Agent):
+                _check_fit(player.spec, found)
+                self._policies[name] = player.policy
+                stored[name] = Spec(observation=found.observation, action=player.spec.policy_action)
+            elif player is None or callable(player):
+                self._policies[name], stored[name] = FunctionPolicy(player, found), found
+            else:
+                raise TypeError(
+                    f"agent should be an Agent, a function of observations or None, not {player!r:.40}"
+                )
+        self._random = {name for name in roster.specs if players[name] is None}
+        recorders, stepper.next_episode = (
+            ([], 0) if buffer is None else buffer._connect(stored, roster.agents)
+        )
+        self._collector = collector.Collector(stepper, self._policies, recorders)
 
     def reset(self, seed: int | None = None) -> None:
         """Start new episodes. `seed` seeds the environments and the exploration.
@@ -84,9 +90,16 @@ class Collector:
             raise ValueError("n_step, n_episode and max_steps should be 1 or more")
         if random and explore is not False:
             raise ValueError("explore has no effect with random=True")
-        if explore is True and isinstance(self._policy, FunctionPolicy):
+        if explore is True and any(
+            isinstance(one, FunctionPolicy)
+            for name, one in self._policies.items()
+            if name not in self._random
+        ):
             raise ValueError("a function has no exploration of its own: give explore a chance, such as 0.1")
-        how = exploration(self._policy, 1.0 if random or self._always_random else explore)
+        how = {
+            name: exploration(policy, 1.0 if random or name in self._random else explore)
+            for name, policy in self._policies.items()
+        }
         if n_episode is not None:
             return self._collector.episodes(count, how, max_steps)
         if max_steps is not None:

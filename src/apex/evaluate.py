@@ -1,19 +1,20 @@
-"""Plays a saved agent in the environment that it was trained on."""
+"""Plays saved agents in the environment that they were trained on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
-from actors.agent import Agent
 from actors.collect_stats import CollectStats
-from actors.envs import EnvFactory
-from actors.evaluator import Evaluator
+from actors.collector import Collector
+from actors.envs import EnvFactory, try_a_step
+from actors.evaluator import GREEDY, Evaluator
 from actors.settings import EnvSettings
-from apex.checkpoint import Manifest
+from apex.checkpoint.manifest import Manifest
 from apex.config import yaml_text
 from apex.run.seeds import derive_seed
 from learner.policy import Policy
@@ -22,16 +23,21 @@ from replay_service.settings import ConfigError
 _VIDEO_FORMATS = (".mp4", ".gif")
 
 
-def evaluate(manifest: Manifest, policy: Policy, episodes: int | None, seed: int | None) -> CollectStats:
+def evaluate(
+    manifest: Manifest, policies: Mapping[str, Policy], episodes: int | None, seed: int | None
+) -> CollectStats:
     """Without `episodes` and `seed`, this repeats the run's own evaluation of these weights."""
     settings = manifest.eval.model_copy(update={"episodes": episodes or manifest.eval.episodes or 10})
     envs = _envs(manifest)
-    envs.check_agent(policy)
-    with closing(Evaluator(envs, lambda: policy, settings)) as evaluator:
+    with envs.trial(manifest.roster) as stepper:
+        try_a_step(stepper, policies)
+    with closing(
+        Evaluator(partial(envs.stepper, roster=manifest.roster), lambda: policies, settings)
+    ) as evaluator:
         return evaluator.evaluate(_seed(manifest, seed))
 
 
-def record_video(manifest: Manifest, policy: Policy, seed: int | None, out: Path) -> None:
+def record_video(manifest: Manifest, policies: Mapping[str, Policy], seed: int | None, out: Path) -> None:
     """Record one greedy episode."""
     if out.suffix.lower() not in _VIDEO_FORMATS:
         raise ConfigError(f"--video: name a file that ends in {' or '.join(_VIDEO_FORMATS)}, not {out}")
@@ -42,30 +48,36 @@ def record_video(manifest: Manifest, policy: Policy, seed: int | None, out: Path
             "--video needs the `video` extra: pip install '.[video]' in the project's folder"
         ) from None
     try:
-        _film(manifest, Agent(policy), seed, out, imageio.get_writer)
+        _film(manifest, policies, seed, out, imageio.get_writer)
     except (OSError, DependencyNotInstalled) as error:
         raise ConfigError(f"--video: cannot record {out}: {error}") from error
 
 
-def _film(manifest: Manifest, agent: Agent, seed: int | None, out: Path, writer: Callable[..., Any]) -> None:
-    with closing(_envs(manifest).rendering()) as env:
-        obs, _ = env.reset(seed=_seed(manifest, seed))
-        first, reward, fps = np.asarray(env.render()), 0.0, env.metadata.get("render_fps") or 30
-        if first.ndim != 3:
+def _film(
+    manifest: Manifest,
+    policies: Mapping[str, Policy],
+    seed: int | None,
+    out: Path,
+    writer: Callable[..., Any],
+) -> None:
+    try:
+        stepper = _envs(manifest).stepper(1, manifest.roster, render_mode="rgb_array")
+    except TypeError as error:
+        raise ConfigError(f"--video: the environment takes no render_mode='rgb_array': {error}") from None
+    with closing(stepper):
+        collector, fps = Collector(stepper, policies), stepper.metadata.get("render_fps") or 30
+        collector.reset(_seed(manifest, seed))
+        if (first := np.asarray(stepper.render())).ndim != 3:
             raise ConfigError("--video: the environment gives no picture under render_mode='rgb_array'")
-        pace = (
-            {"duration": max(1000 / fps, 20), "loop": 0}
-            if out.suffix.lower() == ".gif"
-            else {"fps": fps, "macro_block_size": 2}
-        )
+        is_gif = out.suffix.lower() == ".gif"
+        pace = {"duration": max(1000 / fps, 20), "loop": 0} if is_gif else {"fps": fps, "macro_block_size": 2}
         out.parent.mkdir(parents=True, exist_ok=True)
         with writer(out, mode="I", **pace) as video:
             video.append_data(first)
             for _ in range(manifest.eval.max_steps):
-                obs, paid, terminated, truncated, _ = env.step(agent.act(obs, reward))
-                video.append_data(np.asarray(env.render()))
-                reward = float(np.sum(np.asarray(paid)))
-                if terminated or truncated:
+                is_over = collector.steps(1, dict.fromkeys(policies, GREEDY)).n_episodes
+                video.append_data(np.asarray(stepper.render()))
+                if is_over:
                     break
 
 

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from actors.agent import Agent
 from apex.files import publish
+from learner.networks.preprocessing import WIDEST_BOUND
 from learner.policy import Policy
 from replay_service.settings import ConfigError
 from replay_service.spec import Columns, Leaf
@@ -148,7 +149,7 @@ def _first_memory(step: _OneStep) -> Columns:
 def _random_inputs(step: _OneStep, rng: np.random.Generator) -> Columns:
     def values(leaf: Leaf) -> np.ndarray:
         low, high = leaf.bounds()
-        bounded = high - low < 1e9
+        bounded = high - low < WIDEST_BOUND
         spread = rng.uniform(
             np.where(bounded, low, -2), np.where(bounded, high, 2), (_CHECKED_ENVS, leaf.size)
         )

@@ -1,11 +1,13 @@
-"""Writing a file so that a reader, or a crash, finds the old one or the new one whole."""
+"""Files that another process reads while they are written, or that a crash may cut short."""
 
 import os
 from pathlib import Path
 
+_LONGEST_LINE = 2**22
+
 
 def publish(path: Path, content: bytes, *, durable: bool = False) -> None:
-    """`durable` waits for the disk, so that the file also survives a loss of power."""
+    """Replace a file whole. `durable` waits for the disk, so that the file also survives a loss of power."""
     partial = path.with_name(f".{path.name}.partial")
     try:
         with partial.open("wb") as file:
@@ -16,3 +18,19 @@ def publish(path: Path, content: bytes, *, durable: bool = False) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync_folder(path: Path) -> None:
+    """Wait until the folder's renames are on the disk."""
+    handle = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(handle)
+    finally:
+        os.close(handle)
+
+
+def last_lines(path: Path) -> list[bytes]:
+    """The end of a file that may be very long, split at newlines. The last part is an unfinished line."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - _LONGEST_LINE, 0))
+        return file.read().split(b"\n")

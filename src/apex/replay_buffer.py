@@ -1,23 +1,40 @@
 """The shards' table, for a plain script."""
 
 import warnings
+from collections import deque
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt, validate_call
 
-from actors.recorder import Recorder
-from actors.worker import first_episode
+from actors.recorder import Recorder, chunk_steps
+from actors.stepper import first_episode
+from apex.metrics import levels
+from replay_service.batch_stats import MEASURED, measure, measure_priorities
 from replay_service.importance import importance_weights
-from replay_service.messages import Stats
+from replay_service.ledger import Ledger
+from replay_service.roster import DEFAULT_AGENT, DEFAULT_POLICY
 from replay_service.settings import Alpha, Fraction, NStep
 from replay_service.spec import Columns, Spec
-from replay_service.table import Table, counters
+from replay_service.stats import Stats, add_to
+from replay_service.table import Table
 from replay_service.views import Views
-from replay_service.window import NEXT, NOW, Layout, Window
+from replay_service.window import NEXT, NOW, Layout, Rule, Window
 
-_COPIED = ("action", "reward", "discount", "terminated", "truncated", "n_step", "env", "episode", "step")
+_COPIED = (
+    "action",
+    "reward",
+    "discount",
+    "terminated",
+    "truncated",
+    "n_step",
+    "env",
+    "episode",
+    "step",
+    "agent",
+)
 
 
 @dataclass(slots=True)
@@ -38,6 +55,7 @@ class Transitions:
         env: the index of the environment that the step came from.
         episode: its episode's id.
         step: its place in that episode, from 0.
+        agent: for PettingZoo, its agent's place among those of its policy.
     """
 
     obs: Any
@@ -53,6 +71,7 @@ class Transitions:
     env: np.ndarray
     episode: np.ndarray
     step: np.ndarray
+    agent: np.ndarray
 
     def __len__(self) -> int:
         return len(self.key)
@@ -61,11 +80,14 @@ class Transitions:
 class ReplayBuffer:
     """Holds the newest `capacity` steps that collectors give it, each observation once.
 
+    Several policies share the capacity by their number of agents, and calls then name their `policy`.
+
     Args:
         prioritized: False draws uniformly, with unit weights, and keeps no priorities.
         alpha: a step is drawn in proportion to priority ** alpha; 0.6 unless given.
         beta: the exponent of the importance weights; 0.4 unless given.
         n_step: how many rewards a sample sums.
+        metrics_window: the batches over which `metrics` takes its means.
     """
 
     @validate_call
@@ -78,80 +100,113 @@ class ReplayBuffer:
         n_step: NStep = 1,
         gamma: Fraction = 0.99,
         seed: NonNegativeInt | None = None,
+        metrics_window: PositiveInt = 100,
     ) -> None:
         if not prioritized and (alpha, beta) != (None, None):
             warnings.warn("alpha and beta have no effect with prioritized=False", stacklevel=4)
         self._capacity, self._window, self._seed = capacity, Window(gamma, n_step), seed
-        self._exponent = (0.6 if alpha is None else alpha) if prioritized else None
+        self._rule: Rule = (0.6 if alpha is None else alpha) if prioritized else "uniform"
         self._beta = 0.4 if beta is None else beta
-        self._table: Table | None = None
+        self._tables: dict[str, Table] = {}
+        self._agents: dict[str, tuple[str, ...]] = {}
         self._recorders: list[Recorder] = []
+        self._means = levels.Window(metrics_window)
+        # Batches are measured only when asked, so that drawing stays cheap.
+        self._unmeasured: deque[dict[str, Columns]] = deque(maxlen=metrics_window)
+        self._priorities: deque[tuple[str, np.ndarray]] = deque(maxlen=metrics_window)
 
     def __len__(self) -> int:
         """Steps held, with those that still wait for their n-step lookahead and cannot be drawn yet."""
-        stored = self._table.steps if self._table else 0
-        return min(stored + sum(recorder.waiting for recorder in self._recorders), self._capacity)
+        return min(sum(table.steps for table in self._tables.values()) + self._waiting(), self._capacity)
 
-    def sample(self, batch_size: int, beta: float | None = None) -> Transitions:
+    def sample(self, batch_size: int, beta: float | None = None, *, policy: str | None = None) -> Transitions:
         """Draw `batch_size` steps, with replacement. `beta` overrides the buffer's, for annealing."""
         if batch_size < 1 or not (beta is None or 0 <= beta <= 1):
             raise ValueError(
                 f"batch_size should be 1 or more and beta from 0 to 1, not {batch_size} and {beta}"
             )
-        if self._table is None or not self._table.steps:
+        if not self._tables or not (table := self._tables[policy := self._named(policy)]).steps:
             raise ValueError(
-                f"nothing can be drawn yet ({len(self)} steps wait for their lookahead): collect more first"
+                f"nothing can be drawn yet ({self._waiting()} steps wait for their lookahead): collect more"
             )
-        sample = self._table.sample((batch_size,))
-        weight = None
+        sample = table.sample((batch_size,))
+        batch, weight = sample.batches[policy], None
+        seen = {name: batch[name][None] for name in MEASURED}
         if sample.masses is not None:
             weight = importance_weights(sample.masses, self._beta if beta is None else beta)
-        return _transitions(self._table.layout.views.spec, sample.batch, sample.keys, weight)
+            seen["weight"] = weight[None]
+        self._unmeasured.append({policy: seen})
+        return _transitions(table.stores[policy].layout.views.spec, batch, sample.keys, weight)
 
-    def update_priorities(self, key: Any, priority: Any) -> None:
+    def update_priorities(self, key: Any, priority: Any, *, policy: str | None = None) -> None:
         """Give sampled steps new priorities, such as `abs(td_error)`.
 
         Those of steps evicted since are dropped and counted. A uniform buffer has none to update,
         so that one loop serves both kinds.
         """
-        if self._table is None or self._exponent is None:
+        if not self._tables or self._rule == "uniform":
             return
-        keys, priorities = np.asarray(key).ravel(), np.asarray(priority).ravel()
+        keys, priorities = np.asarray(key).ravel(), np.asarray(priority).flatten()
         if len(keys) and keys.dtype.kind not in "iu":
             raise ValueError(f"keys are the whole numbers of `batch.key`, not {keys.dtype}")
         if len(keys) != len(priorities):
             raise ValueError(f"got {len(keys)} keys and {len(priorities)} priorities")
-        self._table.update(keys, priorities)
+        self._tables[policy := self._named(policy)].update(keys, priorities)
+        self._priorities.append((policy, priorities))
 
-    def episode(self, episode: int) -> Transitions:
+    def episode(self, episode: int, *, policy: str | None = None) -> Transitions:
         """The steps of one episode that can be drawn, in order, each with its own single reward."""
-        if self._table is None:
+        if not self._tables:
             raise KeyError("the buffer is empty")
-        keys, batch = self._table.episode(episode)
-        return _transitions(self._table.layout.views.spec, batch, keys, None)
+        store = self._tables[policy := self._named(policy)].stores[policy]
+        keys, batch = store.episode(episode, Layout(store.layout.views, Window(self._window.gamma)))
+        return _transitions(store.layout.views.spec, batch, keys, None)
 
     def metrics(self) -> dict[str, float]:
-        """The `apex_replay_*` metrics, without that prefix or `_total`, and `steps_waiting`."""
-        stats = (
-            self._table.stats()
-            if self._table
-            else Stats(counters(self._exponent is not None), {"steps_stored": 0, "bytes": 0})
-        )
-        return (
-            stats.counters
-            | stats.gauges
-            | {"steps_waiting": sum(recorder.waiting for recorder in self._recorders)}
-        )
+        """Replay's counts and means, named as in metrics.jsonl without `replay_`; and `steps_waiting`."""
+        stats: Stats = {}
+        for table in self._tables.values():
+            table.report(stats)
+        if not self._tables:
+            Ledger(DEFAULT_POLICY, (DEFAULT_AGENT,)).report(stats)
+        while self._unmeasured:
+            self._means.add(measure(self._unmeasured.popleft(), self._agents))
+        grown = self._means.grown()
+        for policy, priorities in self._priorities:
+            add_to(grown, measure_priorities(policy, priorities))
+        values = levels.flatten(stats, grown, detailed=sum(map(len, self._agents.values())) > 1)
+        found = {name.removeprefix("replay_"): value for name, value in values.items()}
+        return {"bytes": 0} | found | {"steps_waiting": self._waiting()}
 
-    def _recorder(self, spec: Spec) -> tuple[Recorder, int]:
+    def _waiting(self) -> int:
+        return sum(recorder.waiting for recorder in self._recorders)
+
+    def _named(self, policy: str | None) -> str:
+        if policy is None and len(self._tables) == 1:
+            return next(iter(self._tables))
+        if policy is None or policy not in self._tables:
+            raise ValueError(f"policy should be one of {list(self._tables)}, not {policy!r}")
+        return policy
+
+    def _connect(
+        self, specs: Mapping[str, Spec], agents: dict[str, tuple[str, ...]]
+    ) -> tuple[list[Recorder], int]:
         """For a collector: where its rows go, and its first episode's id."""
-        if self._table is None:
-            layout = Layout(Views(spec), self._window)
-            self._table = Table(layout, self._capacity, (self._exponent,), np.random.default_rng(self._seed))
-        elif spec != self._table.layout.views.spec:
+        if not self._tables:
+            self._agents, rng = agents, np.random.default_rng(self._seed)
+            for policy, spec in specs.items():
+                capacity = max(self._capacity * len(agents[policy]) // sum(map(len, agents.values())), 1)
+                layout = Layout(Views(spec), self._window, agents=agents[policy])
+                self._tables[policy] = Table({policy: layout}, capacity, (self._rule,), rng)
+        layouts = {policy: table.stores[policy].layout for policy, table in self._tables.items()}
+        if (specs, agents) != ({policy: one.views.spec for policy, one in layouts.items()}, self._agents):
             raise ValueError("this buffer already holds steps from other spaces, or another kind of action")
-        self._recorders.append(Recorder(self._table.layout, self._table.add, self._capacity))
-        return self._recorders[-1], first_episode(len(self._recorders) - 1)
+        recorders = [
+            Recorder({policy: layouts[policy]}, table.add, chunk_steps(table.capacity))
+            for policy, table in self._tables.items()
+        ]
+        self._recorders += recorders
+        return recorders, first_episode(len(self._recorders) // len(recorders) - 1)
 
 
 def _transitions(spec: Spec, batch: Columns, keys: np.ndarray, weight: np.ndarray | None) -> Transitions:

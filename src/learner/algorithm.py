@@ -13,6 +13,7 @@ from replay_service.settings import ConfigError, import_named
 
 BUILT_IN = {
     "dqn": "learner.algorithms.dqn:DQN",
+    "ppo": "learner.algorithms.ppo:PPO",
     "r2d2": "learner.algorithms.r2d2:R2D2",
     "sac": "learner.algorithms.sac:SAC",
 }

@@ -1,6 +1,6 @@
 """What an algorithm trains on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -23,6 +23,9 @@ class Batch:
         prioritized: whether priorities decided the draw.
         present: for sequences, [B, rows]: false on padding.
         state: for a recurrent policy, its state at the first row that is present.
+        continues: on-policy, [B]: whether the batch's next step is this one's next in its episode.
+        notes: the policy's `stored_notes`, from when it chose each action.
+        joint: under synchronized sampling, all agents at the samples' environment steps.
     """
 
     obs: Features
@@ -35,3 +38,23 @@ class Batch:
     prioritized: bool
     present: Tensor | None = None
     state: Tensor | None = None
+    continues: Tensor | None = None
+    notes: Features = field(default_factory=dict)
+    joint: "Joint | None" = None
+
+
+@dataclass(frozen=True, slots=True)
+class Joint:
+    """The drawn environment steps that a policy's batch came from, for a central critic.
+
+    Attributes:
+        batches: by policy, a batch with [items, agents] in place of [B]. An agent that did not act
+            at a step has `weight` and `n_step` zero there.
+        policy: the name of the policy being updated.
+        item, agent: [B], where each sample of its batch lies in `batches[policy]`.
+    """
+
+    batches: dict[str, Batch]
+    policy: str
+    item: Tensor
+    agent: Tensor

@@ -1,10 +1,9 @@
 """The learning core: makes a bounded number of updates, and returns the new weights."""
 
 import time
-from collections import defaultdict, deque
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from statistics import fmean
+from collections import Counter, deque
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -12,23 +11,49 @@ from torch import Tensor
 
 from learner.algorithm import Algorithm
 from learner.batch import Batch
-from learner.feed import Block, Feed, FeedPlan
+from learner.block import Block
+from learner.feed import Feed
 from learner.process_state import GlobalGenerator, keep_freed_memory, tuned
 from learner.settings import AlgoSettings
-from learner.staging import Facts, facts, to_batches
+from learner.staging import slot_weights, to_batches
+from learner.trainer import Learnt, Trainer
+from replay_service.batch_stats import MEASURED, measure, measure_priorities
+from replay_service.links import Links
 from replay_service.messages import Handle, Weights
-from replay_service.spec import Spec
+from replay_service.roster import Roster
+from replay_service.stats import Stats, add_to
 
 
-@dataclass(frozen=True)
+@dataclass
 class Progress:
-    """What one call of `train` did. `metrics` are means over its updates."""
+    """What one call of `train` did. The counters are by policy.
 
-    updates: int
-    steps: int
-    seconds: float
-    waiting_seconds: float
-    metrics: dict[str, float]
+    Attributes:
+        updates: each of them updates every policy that has a batch.
+        steps: those trained on, padding and burn-in aside.
+        dropped, queued: as in `Feed`.
+        metrics: by policy, the algorithm's means over these updates.
+        stats: what the batches add to replay's counters.
+    """
+
+    updates: int = 0
+    steps: Counter[str] = field(default_factory=Counter)
+    dropped: Counter[str] = field(default_factory=Counter)
+    queued: Counter[str] = field(default_factory=Counter)
+    versions: dict[str, int] = field(default_factory=dict)
+    seconds: float = 0.0
+    waiting_seconds: float = 0.0
+    metrics: dict[str, dict[str, float]] = field(default_factory=dict)
+    stats: Stats = field(default_factory=dict)
+
+
+@dataclass
+class _Work:
+    """A block that is being trained on: for each update, the policies' batches and their steps."""
+
+    block: Block
+    updates: deque[tuple[dict[str, Batch], dict[str, int]]]
+    priorities: list[Tensor] = field(default_factory=list)
 
 
 class Learner:
@@ -36,73 +61,111 @@ class Learner:
 
     def __init__(
         self,
+        *,
         algorithm: type[Algorithm],
-        spec: Spec,
+        roster: Roster,
         settings: AlgoSettings,
+        synchronized: bool,
         shards: Sequence[Handle],
-        feed: FeedPlan,
+        deadline: float,
+        feed: Callable[[Links], Feed],
         device: str,
         threads: int,
         seed: int,
+        learnt: Mapping[str, Learnt] | None = None,
     ) -> None:
         if device == "auto":
             device = "cuda" if torch.cuda.is_available() else "cpu"
         if device == "cuda":
             torch.cuda.manual_seed(seed)
-        self.device, self._threads = torch.device(device), threads
+        self.device, self._threads, self._generator = torch.device(device), threads, GlobalGenerator(seed)
         keep_freed_memory()
-        self._generator, rng = GlobalGenerator(seed), torch.Generator(device).manual_seed(seed + 1)
         with self._generator.in_use():
-            self.policy = algorithm.Policy(spec, settings).to(device)
-            with self.device:
-                self.algorithm = algorithm(self.policy, settings, rng)
-        self._feed = Feed(shards, feed, np.random.default_rng(seed))
-        self._block: Block | None = None
-        self._batches: deque[tuple[Batch, Facts]] = deque()
-        self._priorities: list[Tensor] = []
-        self._version = 0
+            self.trainers = {
+                policy: Trainer(algorithm, spec, settings, self.device, seed + place)
+                for place, (policy, spec) in enumerate(roster.specs.items(), 1)
+            }
+        for policy, one in (learnt or {}).items():
+            self.trainers[policy].restore(one)
+        self._agents, self._synchronized = roster.agents, synchronized
+        self._links = Links(shards, deadline)
+        self._feed = feed(self._links)
+        self._work: list[_Work] = []
 
-    def train(self, updates: int) -> tuple[Progress, Weights]:
-        start, steps, waiting = time.perf_counter(), 0, 0.0
-        on_device: defaultdict[str, list[Tensor]] = defaultdict(list)
-        on_host: defaultdict[str, list[float]] = defaultdict(list)
+    def train(self, updates: int, budget_used: float) -> tuple[Progress, dict[str, Weights]]:
+        """Make fewer than `updates` only if replay has no more to give."""
+        start, progress = time.perf_counter(), Progress()
+        for trainer in self.trainers.values():
+            trainer.schedule(budget_used)
         with tuned(self._threads), self._generator.in_use():
-            for _ in range(updates):
-                if not self._batches:
-                    waiting += self._fetch()
-                batch, known = self._batches.popleft()
-                priorities, metrics = self.algorithm.update(batch)
-                for name, value in metrics.items():
-                    on_device[name].append(value.detach())
-                if batch.prioritized:
-                    if priorities is None or priorities.shape != batch.weight.shape:
-                        raise ValueError("under prioritized replay, update returns one priority a sample")
-                    self._priorities.append(priorities.detach())
-                    on_host["effective_sample_share"].append(known.effective_share)
-                on_host["sample_lag"].append(self._version - known.version)
-                steps += known.steps
-                self._version += 1
-        means = {name: float(torch.stack(values).float().mean()) for name, values in on_device.items()}
-        means |= {name: fmean(values) for name, values in on_host.items()}
-        weights = self.policy.weights(self._version)
-        self._refuse_non_finite({**means, **weights.arrays})
-        return Progress(updates, steps, time.perf_counter() - start, waiting, means), weights
+            while progress.updates < updates and (
+                (self._work and self._work[0].updates) or self._fetch(progress)
+            ):
+                for work in self._work:
+                    self._update(work, progress)
+                progress.updates += 1
+        progress.metrics = {policy: trainer.metrics() for policy, trainer in self.trainers.items()}
+        weights = {policy: trainer.weights() for policy, trainer in self.trainers.items()}
+        progress.versions, progress.queued = self._versions(), self._feed.queued.copy()
+        progress.dropped, self._feed.dropped = self._feed.dropped, Counter()
+        progress.seconds = time.perf_counter() - start
+        return progress, weights
 
-    def _fetch(self) -> float:
-        """Swap the finished block for the next one, and return how long that took to arrive."""
-        priorities = None
-        if self._priorities:
-            priorities, self._priorities = torch.stack(self._priorities).cpu().numpy(), []
-            self._refuse_non_finite({"the TD error": priorities})
-        start = time.perf_counter()
-        block = self._block = self._feed.next(self._block, priorities)
-        waited = time.perf_counter() - start
-        self._batches += zip(to_batches(block, self.policy, self.device), facts(block), strict=True)
-        return waited
+    def learnt(self) -> dict[str, Learnt]:
+        return {policy: trainer.learnt() for policy, trainer in self.trainers.items()}
 
-    def _refuse_non_finite(self, values: Mapping[str, float | np.ndarray]) -> None:
-        for name, value in values.items():
-            if not np.isfinite(value).all():
-                raise FloatingPointError(
-                    f"{name} is not finite by update {self._version}; try a lower algo.lr"
-                )
+    def connect(self, index: int, shard: Handle) -> None:
+        self._links.connect(index, shard)
+
+    def _versions(self) -> dict[str, int]:
+        return {policy: trainer.version for policy, trainer in self.trainers.items()}
+
+    def _update(self, work: _Work, progress: Progress) -> None:
+        batches, steps = work.updates.popleft()
+        progress.steps.update(steps)
+        of_items = None
+        for policy, batch in batches.items():
+            priorities = self.trainers[policy].update(batch)
+            if priorities is not None and batch.joint is not None:  # An item's is the largest of its agents'.
+                so_far = priorities.new_zeros(work.block.weight.shape[1]) if of_items is None else of_items
+                priorities = so_far.scatter_reduce(0, batch.joint.item, priorities, "amax")
+            of_items = priorities
+        if of_items is not None:
+            work.priorities.append(of_items)
+
+    def _fetch(self, progress: Progress) -> bool:
+        """Swap the finished blocks for the next ones, if there are any."""
+        feedback = {}
+        for work in self._work:
+            if work.priorities:
+                priorities = torch.stack(work.priorities).cpu().numpy()
+                for policy in work.block.columns:
+                    self.trainers[policy].refuse_non_finite({"the TD error": priorities})
+                    add_to(progress.stats, measure_priorities(policy, priorities))
+                feedback[work.block.table] = work.block.feedback(priorities)
+        start, self._work = time.perf_counter(), []
+        blocks = self._feed.next(self._versions(), feedback)
+        progress.waiting_seconds += time.perf_counter() - start
+        if blocks:
+            add_to(progress.stats, self._measure(blocks))
+        policies = {policy: trainer.policy for policy, trainer in self.trainers.items()}
+        for block in blocks:
+            batches = to_batches(block, policies, self.device, self._synchronized)
+            valid = {
+                policy: one["n_step"].reshape(len(batches), -1) > 0 for policy, one in block.columns.items()
+            }
+            counts = zip(*(one.sum(axis=1).tolist() for one in valid.values()), strict=True)
+            steps = [dict(zip(valid, count, strict=True)) for count in counts]
+            self._work.append(_Work(block, deque(zip(batches, steps, strict=True))))
+        return bool(blocks)
+
+    def _measure(self, blocks: list[Block]) -> Stats:
+        drawn = {}
+        for block in blocks:
+            for policy, columns in block.columns.items():
+                acted = columns["version"].reshape(len(block.weight), -1)
+                training = self.trainers[policy].version + np.arange(len(acted))[:, None]
+                drawn[policy] = {name: columns[name] for name in MEASURED} | {"lag": training - acted}
+                if block.prioritized:
+                    drawn[policy]["weight"] = slot_weights(block, policy)
+        return measure(drawn, self._agents)

@@ -17,9 +17,20 @@ class Adam:
     def __init__(self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float | None = None) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._lr, self._max_grad_norm = lr, max_grad_norm
+        self.lr_share = 1.0  # The learner sets it, by `algo.lr_schedule`.
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._step = self._parameters[0].new_zeros(())
+
+    @property
+    def lr(self) -> float:
+        return self._lr * self.lr_share
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """The tensors themselves, not copies."""
+        moments = {"mean": self._means, "square": self._squares}
+        found = {f"{name}.{index}": one for name, some in moments.items() for index, one in enumerate(some)}
+        return found | {"step": self._step}
 
     def minimize(self, loss: Tensor) -> None:
         """Take one step down `loss`. Other parameters that it depends on get no gradient."""
@@ -33,7 +44,7 @@ class Adam:
         with torch.no_grad():
             torch._fused_adam_(
                 self._parameters, grads, self._means, self._squares, [], steps, grad_scale=scale,
-                lr=self._lr, beta1=0.9, beta2=0.999, eps=1e-8,
+                lr=self.lr, beta1=0.9, beta2=0.999, eps=1e-8,
                 weight_decay=0.0, amsgrad=False, maximize=False,
             )  # fmt: skip
 
@@ -50,6 +61,9 @@ class Target:
             )
             if mine.is_floating_point()
         ]
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return self.network.state_dict()
 
     def follow(self, tau: float = 1.0) -> None:
         """Move the share `tau` of the way to the online network; by default, copy it."""

@@ -12,6 +12,7 @@ from learner.networks.actions import ActionDecoder
 from learner.networks.preprocessing import Preprocessing
 from learner.settings import AlgoSettings
 from replay_service.messages import Weights
+from replay_service.roster import Roster
 from replay_service.settings import ConfigError
 from replay_service.spec import ACTION_MASK, Columns, Spec, random_legal
 from replay_service.views import Views
@@ -21,25 +22,27 @@ class Policy(nn.Module):
     """Holds all that acting needs, so that weights, checkpoints and exports are complete.
 
     Attributes:
-        actions: the kind of action space that it can take, `discrete` or `box`.
+        actions: the kind of action space that it can take, `discrete`, `box` or `any`.
         action_size: the number of discrete actions, or the dimensions of a continuous one.
         state_size: floats of recurrent state. It starts at zero, and is carried and stored for you.
         epsilon: the chance of a random action under `agent.act(obs, explore=True)`.
+        stored_notes: the notes of `decide` that travel with each step, into `Batch.notes`.
     """
 
     actions: ClassVar[str]
     state_size = 0
     epsilon = 0.0
+    stored_notes: tuple[str, ...] = ()
 
     def __init__(self, spec: Spec, settings: AlgoSettings) -> None:
         super().__init__()
-        if spec.action.kind != self.actions:
+        if self.actions not in (spec.action.kind, "any"):
             other = "sac" if spec.action.kind == "box" else "dqn"
             raise ConfigError(
-                f"algo.name: {settings.name} cannot take {spec.action.kind} actions; use {other}"
+                f"algo.name: {settings.name} cannot take {spec.action.kind} actions; use {other} or ppo"
             )
         self.settings = settings
-        self.action_size = spec.action.size if self.actions == "box" else math.prod(spec.action.choices())
+        self.action_size = spec.action.size if spec.action.kind == "box" else math.prod(spec.factors)
         self.views = Views(spec)
         self.decode = ActionDecoder(spec)
         self.preprocess = Preprocessing(self.views, settings.scale_obs, settings.normalize_obs)
@@ -63,11 +66,11 @@ class Policy(nn.Module):
         return action.numpy(), next_state.numpy(), {name: note.numpy() for name, note in notes.items()}
 
     def random_action(self, inputs: Columns, rng: np.random.Generator) -> np.ndarray:
-        count = len(next(iter(inputs.values())))
-        if self.actions == "box":
+        count, spec = len(next(iter(inputs.values()))), self.views.spec
+        if spec.action.kind == "box":
             return rng.uniform(-1, 1, (count, self.action_size)).astype(np.float32)
         if ACTION_MASK in inputs:
-            return random_legal(inputs[ACTION_MASK], rng)
+            return random_legal(inputs[ACTION_MASK], spec.factors, rng)
         return rng.integers(self.action_size, size=count)
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
@@ -83,7 +86,9 @@ class Policy(nn.Module):
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.arrays.items()})
 
 
-def acting_policy(policy: type[Policy], spec: Spec, settings: AlgoSettings) -> Policy:
-    """A policy that awaits its weights. Making it leaves torch's global generator as it was."""
+def acting_policies(policy: type[Policy], roster: Roster, settings: AlgoSettings) -> dict[str, Policy]:
+    """Policies that await their weights. Making them leaves torch's global generator as it was."""
     with torch.random.fork_rng(devices=[]):
-        return policy(spec, settings).eval().requires_grad_(False)
+        return {
+            name: policy(spec, settings).eval().requires_grad_(False) for name, spec in roster.specs.items()
+        }

@@ -1,11 +1,12 @@
 """The config sections that learning owns."""
 
-from typing import Literal
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import PositiveFloat, PositiveInt
 
-from replay_service.settings import Fraction, NStep, Section, Size
+from replay_service.settings import Fraction, NStep, Section, Size, or_auto
 from replay_service.window import Window
 
 
@@ -18,23 +19,51 @@ class LearnerSettings(Section):
     threads: Size = "auto"
 
 
+@dataclass(frozen=True)
+class OnPolicy:
+    """Asks for each step once, oldest first, instead of replay.
+
+    Attributes:
+        rollout: consecutive steps that an environment takes with one version of the weights.
+        max_lag: the most updates between an action and training on it. Older steps are dropped.
+    """
+
+    rollout: int
+    max_lag: int
+
+
 class AlgoSettings(Section):
     """The `algo` section. An algorithm extends it with its own keys, and says what it needs."""
+
+    # The keys that what has been learnt depends on, and which `apex resume` therefore cannot change.
+    fixed: ClassVar[tuple[str, ...]] = (
+        "name",
+        "hidden",
+        "layer_norm",
+        "encoder",
+        "scale_obs",
+        "normalize_obs",
+    )
 
     name: str = "auto"
     gamma: Fraction = 0.99
     lr: PositiveFloat = 1e-3
+    lr_schedule: Literal["constant", "linear"] = "constant"
     n_step: NStep = 3
     hidden: tuple[PositiveInt, ...] = (128, 128)
     layer_norm: bool = True
     max_grad_norm: PositiveFloat | None = None
     encoder: str | None = None
     scale_obs: bool = True
-    normalize_obs: bool = False
+    normalize_obs: Annotated[bool | Literal["auto"], or_auto("true or false")] = "auto"
 
     def window(self) -> Window:
         """What one sample holds."""
         return Window(self.gamma, self.n_step)
+
+    def on_policy(self) -> OnPolicy | None:
+        """None trains from replay."""
+        return None
 
     def draws(self) -> tuple[int, ...]:
         """The equal parts of a prioritized batch: drawn by priority (1), evenly (0), or against it (-1)."""

@@ -1,62 +1,100 @@
 """From a block of arrays to batches on the learner's device."""
 
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from dataclasses import fields, replace
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from learner.batch import Batch, Features
-from learner.feed import Block
+from learner.batch import Batch, Features, Joint
+from learner.block import Block
 from learner.policy import Policy
-from replay_service.spec import group
-from replay_service.window import NEXT, NOW
+from replay_service.spec import Columns, group
+from replay_service.window import NEXT, NOTE, NOW
 
-_TENSORS = ("action", "reward", "discount", "n_step", "weight", "present", "state")
-
-
-class Facts(NamedTuple):
-    """What is reported of a batch. It is taken on the host, before the batch leaves."""
-
-    steps: int  # Padding and burn-in aside.
-    version: float  # Of the weights that acted, on average.
-    effective_share: float  # (sum w)^2 / (B sum w^2)
+_TENSORS = ("action", "reward", "discount", "n_step", "weight", "present", "state", "continues")
 
 
-def to_batches(block: Block, policy: Policy, device: torch.device) -> list[Batch]:
-    """Move a block to the device in its stored dtypes, and encode its inputs there, all at once."""
+def slot_weights(block: Block, policy: str) -> np.ndarray:
+    """[batches, items * slots]: each item's importance weight, and zero in an empty slot."""
+    n_step = block.columns[policy]["n_step"]
+    filled = n_step.reshape(*n_step.shape[:2], -1)[..., 0] > 0
+    return block.weight.repeat(filled.shape[1] // block.weight.shape[1], axis=1) * filled
+
+
+def to_batches(
+    block: Block, policies: Mapping[str, Policy], device: torch.device, synchronized: bool
+) -> list[dict[str, Batch]]:
+    """For each update, the batch of every policy that has a step in it."""
+    weights = {name: slot_weights(block, name) for name in block.columns}
+    staged = {
+        name: _staged(columns | {"weight": weights[name]}, block.prioritized, policies[name], device)
+        for name, columns in block.columns.items()
+    }
+    updates = [dict(zip(staged, batches, strict=True)) for batches in zip(*staged.values(), strict=True)]
+    if synchronized:
+        for index, batches in enumerate(updates):
+            filled = {name: weight[index] > 0 for name, weight in weights.items()}
+            updates[index] = _without_empty_slots(batches, filled, block.weight.shape[1], device)
+    return updates
+
+
+def _staged(columns: Columns, prioritized: bool, policy: Policy, device: torch.device) -> list[Batch]:
+    """Move columns to the device in their stored dtypes, and encode their inputs there, all at once."""
 
     def moved(values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(device, non_blocking=True)
 
-    tensors = {name: moved(block.columns[name]) for name in _TENSORS if name in block.columns}
+    tensors = {name: moved(columns[name]) for name in _TENSORS if name in columns}
     weight = tensors["weight"]  # Of each row in the normaliser's statistics; padding has none.
     if "present" in tensors:
         weight = weight[..., None] * tensors["present"]
 
+    def unbound(stacked: Features) -> list[Features]:
+        parts = {name: values.unbind() for name, values in stacked.items()}
+        return [{name: part[index] for name, part in parts.items()} for index in range(len(weight))]
+
     def encoded(prefix: str) -> list[Features]:
-        stored = group(block.columns, prefix)
-        if not stored:
-            return [{}] * len(weight)
+        stored = {name: columns[prefix + name] for name in policy.views.inputs if prefix + name in columns}
         rows = {name: moved(values).flatten(0, weight.ndim - 1) for name, values in stored.items()}
         if prefix == NOW:
             policy.preprocess.observe(rows, weight.flatten())
-        rows = policy.preprocess(rows)
-        return _unbind({name: values.unflatten(0, weight.shape) for name, values in rows.items()})
+        rows = rows and policy.preprocess(rows)
+        return unbound({name: values.unflatten(0, weight.shape) for name, values in rows.items()})
 
-    parts = zip(encoded(NOW), encoded(NEXT), _unbind(tensors), strict=True)
-    return [Batch(obs, next_obs, prioritized=block.prioritized, **rest) for obs, next_obs, rest in parts]
-
-
-def facts(block: Block) -> list[Facts]:
-    weight = block.columns["weight"].astype(np.float64)
-    valid = block.columns["n_step"].reshape(len(weight), -1) > 0
-    steps = valid.sum(axis=1)
-    versions = (block.columns["version"].reshape(valid.shape) * valid).sum(axis=1, dtype=np.int64) / steps
-    shares = weight.mean(axis=1) ** 2 / np.square(weight).mean(axis=1)
-    return list(map(Facts, steps.tolist(), versions.tolist(), shares.tolist()))
+    noted = {name: moved(values) for name, values in group(columns, NOW + NOTE).items()}
+    parts = zip(encoded(NOW), encoded(NEXT), unbound(noted), unbound(tensors), strict=True)
+    return [
+        Batch(obs, next_obs, prioritized=prioritized, notes=notes, **rest)
+        for obs, next_obs, notes, rest in parts
+    ]
 
 
-def _unbind(tensors: Features) -> list[Features]:
-    batches = zip(*(values.unbind() for values in tensors.values()), strict=True)
-    return [dict(zip(tensors, batch, strict=True)) for batch in batches]
+def _without_empty_slots(
+    batches: dict[str, Batch], filled: Mapping[str, np.ndarray], items: int, device: torch.device
+) -> dict[str, Batch]:
+    """An algorithm then needs no mask. The slots as they were are in each batch's `joint`."""
+    everyone = {
+        name: _mapped(batch, lambda one: one.unflatten(0, (items, -1))) for name, batch in batches.items()
+    }
+    found = {}
+    for name, batch in batches.items():
+        if filled[name].any():
+            rows, slots = (
+                torch.from_numpy(np.flatnonzero(filled[name])).to(device),
+                len(filled[name]) // items,
+            )
+            own = batch if filled[name].all() else _mapped(batch, lambda one, rows=rows: one[rows])
+            found[name] = replace(own, joint=Joint(everyone, name, rows // slots, rows % slots))
+    return found
+
+
+def _mapped(batch: Batch, change: Callable[..., Tensor]) -> Batch:
+    def changed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: change(one) for name, one in value.items()}
+        return change(value) if isinstance(value, Tensor) else value
+
+    return Batch(**{field.name: changed(getattr(batch, field.name)) for field in fields(batch)})

@@ -11,22 +11,22 @@ from replay_service.spec import Columns
 from replay_service.views import Views
 from replay_service.window import NEXT, NOTE, NOW, Window
 
-_PER_STEP = ("action", "env", "episode", "step", "version")
+_PER_STEP = ("action", "env", "episode", "step", "tick", "lane", "agent", "version")
 
 
-def gather(window: Window, views: Views, rows: Mapping[str, np.ndarray], items: Columns) -> Columns:
-    """The windows of B items. What lies outside an episode is zero, or masked.
+def gather(window: Window, views: Views, rows: Mapping[str, np.ndarray], anchors: Columns) -> Columns:
+    """The windows of B anchors. What lies outside an episode is zero, or masked.
 
     Args:
         rows: columns, read as rings.
-        items: as in a `Chunk`. An anchor may lie up to one lap past the rings' end.
+        anchors: as in a `Piece`. An anchor may lie up to one lap past the rings' end.
 
     Returns:
         For transitions, [B, ...]: the inputs at the anchor (`now:`) and where its return
         bootstraps (`next:`); no row between them is copied. For sequences, the inputs (`now:`) of
         all burn_in + length + n_step rows, which `present` masks, and the rest as [B, length, ...].
     """
-    anchor, after = items["anchor"], items["after"]
+    anchor, after = anchors["anchor"], anchors["after"]
     start, end, terminated, steps, reward, discount = n_step_returns(
         rows["reward"], rows["terminated"], anchor, after, window.steps, window.n_step, float(window.gamma)
     )
@@ -43,18 +43,18 @@ def gather(window: Window, views: Views, rows: Mapping[str, np.ndarray], items: 
         batch |= _inputs(views, rows, notes, start, batch["step"], NOW)
         batch |= _inputs(views, rows, notes, end, batch["step"] + steps, NEXT)
     else:
-        batch = _by_item(batch, len(anchor))
+        batch = _by_anchor(batch, window.length)
         offset, step = np.arange(-window.burn_in, window.ahead + 1), batch["step"][:, :1]
         inside = np.clip(offset, -step, after[:, None])
         at = (anchor[:, None] + inside) % len(rows["step"])
-        sequence = _by_item(
-            _inputs(views, rows, notes, at.ravel(), (step + inside).ravel(), NOW), len(anchor)
+        sequence = _by_anchor(
+            _inputs(views, rows, notes, at.ravel(), (step + inside).ravel(), NOW), len(offset)
         )
         for values in sequence.values():
             values[inside != offset] = 0
         batch |= sequence | {"present": inside == offset}
-    if "state" in items:
-        batch["state"] = items["state"]
+    if "state" in anchors:
+        batch["state"] = anchors["state"]
     return batch
 
 
@@ -86,8 +86,7 @@ def _past(
     return values
 
 
-def _by_item(columns: Columns, items: int) -> Columns:
+def _by_anchor(columns: Columns, rows: int) -> Columns:
     return {
-        name: values.reshape(items, len(values) // items, *values.shape[1:])
-        for name, values in columns.items()
+        name: values.reshape(len(values) // rows, rows, *values.shape[1:]) for name, values in columns.items()
     }

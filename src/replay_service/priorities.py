@@ -1,4 +1,4 @@
-"""Checks new priorities, in one compiled pass."""
+"""Checks new priorities."""
 
 import numba
 import numpy as np
@@ -9,11 +9,25 @@ MAX_PRIORITY = 1e30  # Keeps masses, and their sum, finite.
 
 def screened(keys: np.ndarray, priorities: np.ndarray, live: range) -> tuple[np.ndarray, np.ndarray, float]:
     """The keys that are `live`, their floored priorities, and the highest of those."""
-    kept, floored, highest, bad = _screen(keys, priorities, live.start, live.stop)
+    # One set of writable types, so that the check is compiled once.
+    kept, floored, highest, bad = _screen(
+        keys.astype(np.int64), priorities.astype(float), live.start, live.stop
+    )
     if bad >= 0:
-        wanted = f"finite and not negative, as abs(td_error) is, and at most {MAX_PRIORITY:g}"
-        raise ValueError(f"priorities must be {wanted}; got {priorities[bad]}")
+        raise _refusal(priorities[bad])
     return kept, floored, highest
+
+
+def checked(priorities: np.ndarray) -> np.ndarray:
+    """The priorities of new items, floored."""
+    if not (good := (priorities >= 0) & (priorities <= MAX_PRIORITY)).all():
+        raise _refusal(priorities[~good][0])
+    return np.maximum(priorities, MIN_PRIORITY, dtype=float)
+
+
+def _refusal(priority: float) -> ValueError:
+    wanted = f"finite and not negative, as abs(td_error) is, and at most {MAX_PRIORITY:g}"
+    return ValueError(f"priorities must be {wanted}; got {priority}")
 
 
 @numba.njit(cache=True, nogil=True)

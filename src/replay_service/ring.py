@@ -31,6 +31,10 @@ class Ring:
     def live_bytes(self) -> int:
         return sum(column.nbytes for column in self.columns.values()) // self.size * len(self)
 
+    def places(self, entries: np.ndarray) -> np.ndarray:
+        """Where live entries lie, without a division. Places below zero count from the end."""
+        return entries - (self.lap + self.size)
+
     def take(self, name: str, entries: np.ndarray) -> np.ndarray:
         return take(self.columns[name], entries % self.size)
 

@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from replay_service.sum_tree import SumTree
+from replay_service.window import Rule
 
 
 class Selector(Protocol):
@@ -25,6 +26,14 @@ class Uniform:
         return rng.integers(live.start, live.stop, count), np.ones(count)
 
 
+class Fifo(Uniform):
+    """The oldest items, in order, and no more than there are. The table drops them once drawn."""
+
+    def draw(self, count: int, live: range, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        keys = np.arange(live.start, min(live.start + count, live.stop))
+        return keys, np.ones(len(keys))
+
+
 class Prioritized:
     """An item's mass is its priority to the power `exponent`, which may be negative."""
 
@@ -41,5 +50,15 @@ class Prioritized:
     def set(self, keys: np.ndarray, priorities: np.ndarray) -> None:
         self._tree.set(keys, priorities**self._exponent)
 
+    def priorities(self, keys: np.ndarray) -> np.ndarray | None:
+        """None if the exponent is zero, since the masses then say nothing of them."""
+        return self._tree.get(keys) ** (1 / self._exponent) if self._exponent else None
+
     def remove(self, keys: np.ndarray) -> None:
         self._tree.set(keys, np.zeros(len(keys)))
+
+
+def make_selector(rule: Rule, capacity: int) -> Selector:
+    if isinstance(rule, str):
+        return Fifo() if rule == "fifo" else Uniform()
+    return Prioritized(capacity, rule)

@@ -2,7 +2,7 @@
 
 import pkgutil
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
     BaseModel,
@@ -48,7 +48,8 @@ class Section(BaseModel):
     @field_validator("*", mode="before")
     @classmethod
     def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
-        is_switch = cls.model_fields[str(info.field_name)].annotation is bool
+        annotation = cls.model_fields[str(info.field_name)].annotation
+        is_switch = annotation is bool or bool in get_args(annotation)
         values = value if isinstance(value, list | tuple) else [value]
         if not is_switch and any(isinstance(one, bool) for one in values):
             raise ValueError("is not a switch: true and false do not apply")
@@ -64,6 +65,7 @@ class ReplaySettings(Section):
     prioritized: bool = True
     alpha: Alpha = 0.6
     beta: Fraction = 0.4
+    sampling: Literal["independent", "synchronized"] = "independent"
     samples_per_insert: PositiveFloat | None = 16.0
 
 

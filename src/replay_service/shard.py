@@ -1,38 +1,64 @@
-"""The replay core: one table behind the messages of workers and the learner."""
+"""The replay core: tables behind the messages of workers and the learner."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from replay_service.messages import Chunk, Feedback, Sample, Stats
+from replay_service.messages import Chunk, Feedback, Sample
+from replay_service.rows import Piece, blank_rows
+from replay_service.stats import Stats
 from replay_service.table import Table
-from replay_service.window import Layout
+from replay_service.window import Layout, Rule
 
 
 class Shard:
-    """Keys restart with a table, so each one's `incarnation` travels with its keys."""
+    """Keys restart with a table, so each shard's `incarnation` travels with its keys."""
 
     def __init__(
         self,
-        layout: Layout,
-        capacity: int,
-        exponents: tuple[float | None, ...],
+        tables: Sequence[Mapping[str, Layout]],
+        capacities: Sequence[int],
+        rules: tuple[Rule, ...],
         seed: int,
         incarnation: int = 0,
     ) -> None:
-        self._table = Table(layout, capacity, exponents, np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        self._tables = [Table(*one, rules, rng) for one in zip(tables, capacities, strict=True)]
         self._incarnation = incarnation
+        _compile(next(iter(tables[0].values())), rules)
 
-    def add(self, chunk: Chunk) -> None:
-        self._table.add(chunk)
+    def add(self, table: int, chunk: Chunk) -> None:
+        self._tables[table].add(chunk)
 
-    def sample(self, counts: tuple[int, ...], feedback: Feedback | None) -> Sample:
-        """Apply the priorities that ride on the request, then draw."""
-        if feedback is not None:
-            self._table.update(
-                feedback.keys, feedback.priorities, ours=feedback.incarnation == self._incarnation
-            )
-        return replace(self._table.sample(counts), incarnation=self._incarnation)
+    def sample(self, counts: Sequence[tuple[int, ...]], feedback: Mapping[int, Feedback]) -> list[Sample]:
+        """Apply the priorities that ride on the request, then draw from each table."""
+        for table, one in feedback.items():
+            self._tables[table].update(one.keys, one.priorities, ours=one.incarnation == self._incarnation)
+        return [
+            replace(table.sample(count), incarnation=self._incarnation)
+            for table, count in zip(self._tables, counts, strict=True)
+        ]
+
+    def keys(self) -> list[range]:
+        return [table.keys for table in self._tables]
+
+    def export(self, table: int, keys: range) -> Chunk | None:
+        return self._tables[table].export(keys)
 
     def stats(self) -> Stats:
-        return self._table.stats()
+        stats: Stats = {}
+        for table in self._tables:
+            table.report(stats)
+        return stats
+
+
+def _compile(layout: Layout, rules: tuple[Rule, ...]) -> None:
+    """Use a table of one step, so that compiling overlaps other processes' start and delays no call."""
+    layout, one = replace(layout, synchronized=False), np.ones(1, np.int32)
+    piece = Piece(blank_rows(layout.views, 2), {"anchor": np.zeros(1, np.int64), "after": one, "steps": one})
+    table = Table({"": layout}, 64, rules, np.random.default_rng(0))
+    table.add(Chunk({"": piece}, 1))
+    keys = table.sample((2,) * len(rules)).keys
+    if not all(isinstance(rule, str) for rule in rules):
+        table.update(keys, np.ones(len(keys)))

@@ -11,7 +11,6 @@ from pydantic import BaseModel, ConfigDict
 Columns = dict[str, np.ndarray]
 
 ACTION_MASK = "obs/action_mask"
-DEFAULT_POLICY = "default"  # The name of a single-agent run's policy.
 
 
 class Leaf(BaseModel):
@@ -70,8 +69,14 @@ class Spec(BaseModel):
         count = math.prod(self.action.choices())
         return Leaf(kind="discrete", shape=(), dtype="int64", low=(0,), high=(count - 1,))
 
-    def flatten(self, observation: Any) -> Columns:
-        """Copy an observation, or a batch of them, into columns."""
+    @cached_property
+    def factors(self) -> tuple[int, ...]:
+        """The sizes of a discrete action's separate choices. A mask over all combinations makes them one."""
+        choices, mask = self.action.choices(), self.leaves.get(ACTION_MASK)
+        return (math.prod(choices),) if mask and mask.shape == (math.prod(choices),) else choices
+
+    def flatten(self, observation: Any, single: bool = False) -> Columns:
+        """Copy a batch of observations into columns; or a `single` one, checked, as a batch of one."""
         columns = {}
         for name, leaf in self.leaves.items():
             value = observation
@@ -79,10 +84,18 @@ class Spec(BaseModel):
                 for key in leaf.path:
                     value = value[key]
                 columns[name] = np.array(value, dtype=leaf.dtype)
+                if single:
+                    if columns[name].shape != leaf.shape:
+                        raise ValueError(f"its shape is {columns[name].shape}")
+                    columns[name] = columns[name][None]
             except (KeyError, IndexError, TypeError, ValueError) as error:
                 expected = f"{leaf.dtype} numbers of shape {leaf.shape}"
                 raise ValueError(f"{name} should be {expected}: {error!r}") from None
         return columns
+
+    def action_at(self, actions: Any, index: int) -> Any:
+        """One of a batch of the environment's actions."""
+        return actions[index]
 
     def nest(self, columns: Mapping[str, np.ndarray], prefix: str = "") -> Any:
         """Undo `flatten`."""
@@ -100,9 +113,15 @@ def _nest(leaves: list[tuple[tuple[str | int, ...], np.ndarray]]) -> Any:
     return tuple(nested.values()) if isinstance(path[0], int) else nested
 
 
-def random_legal(mask: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def strides(choices: tuple[int, ...]) -> list[int]:
+    """What each element of a discrete action counts for in the index of its combination."""
+    return [math.prod(choices[place + 1 :]) for place in range(len(choices))]
+
+
+def random_legal(mask: np.ndarray, factors: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     """For each row of an action mask, the index of a legal action, chosen uniformly."""
-    return np.asarray((rng.random(mask.shape) + (mask > 0)).argmax(axis=1))
+    scores = np.split(rng.random(mask.shape) + (mask > 0), np.cumsum(factors)[:-1], axis=1)
+    return np.stack([part.argmax(axis=1) for part in scores], axis=1) @ strides(factors)
 
 
 def select(columns: Mapping[str, np.ndarray], which: Any) -> Columns:

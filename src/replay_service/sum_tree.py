@@ -37,10 +37,10 @@ class SumTree:
 
     def find(self, fractions: np.ndarray, first_key: int) -> tuple[np.ndarray, np.ndarray]:
         """The key at each fraction of the total, never one of zero mass, and its mass."""
-        found: tuple[np.ndarray, np.ndarray] = _find(
-            self._nodes, self._levels, self._slots, fractions, first_key
-        )
-        return found
+        return _find(self._nodes, self._levels, self._slots, fractions, first_key)
+
+    def get(self, keys: np.ndarray) -> np.ndarray:
+        return self._nodes.reshape(-1)[keys % self._slots]
 
 
 # Both go level by level over the whole batch, so that its cache misses overlap.

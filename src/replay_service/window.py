@@ -1,17 +1,19 @@
-"""What a sample reads around its anchor row.
-
-A row is one observation arriving at one agent, with the reward and flags that came with it, and
-then the action chosen. L steps make L + 1 rows.
-"""
+"""What a sample reads around its anchor row."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
+from typing import Literal
 
-from replay_service.spec import Columns
+import numpy as np
+
+from replay_service.roster import DEFAULT_AGENT
+from replay_service.spec import Columns, select
 from replay_service.views import Views
 
 NOW, NEXT, NOTE = "now:", "next:", "note:"  # Prefixes of a batch's grouped columns.
+
+Rule = float | Literal["uniform", "fifo"]  # How items are drawn. A number is the exponent of their priority.
 
 
 @dataclass(frozen=True)
@@ -45,16 +47,25 @@ class Window:
 
 @dataclass(frozen=True)
 class Layout:
-    """How episodes are cut, stored and read.
+    """How one policy's episodes are cut, stored and read.
 
     Attributes:
         piece: steps that an unfinished episode gathers before they are sent. Rows at a seam are
             stored twice, so longer pieces save memory and shorter ones are learnt from sooner.
+        synchronized: an item has a slot for each of `agents`, all at one environment step.
     """
 
     views: Views
     window: Window
     piece: int = 1
+    agents: tuple[str, ...] = (DEFAULT_AGENT,)
+    synchronized: bool = False
+    state_size: int = 0
+
+    @property
+    def slots(self) -> int:
+        """Anchors in an item."""
+        return len(self.agents) if self.synchronized else 1
 
     @property
     def behind(self) -> int:
@@ -71,9 +82,15 @@ class Layout:
         """A guess, for sizing: pieces tend to be longer than the least, and episodes add a row each."""
         return 1 + self.seam / max(self.piece, 4 * self.seam)
 
-    def read(self, rows: Columns, items: Columns) -> Columns:
-        """See `gather`."""
-        return _gather()(self.window, self.views, rows, items)
+    def read(self, rows: Columns, anchors: Columns) -> Columns:
+        """See `gather`. An empty slot reads as zeros."""
+        if not self.synchronized or (filled := anchors["after"] > 0).all():
+            return _gather()(self.window, self.views, rows, anchors)
+        found = _gather()(self.window, self.views, rows, select(anchors, filled))
+        batch = {name: np.zeros((len(filled), *part.shape[1:]), part.dtype) for name, part in found.items()}
+        for name, part in found.items():
+            batch[name][filled] = part
+        return batch
 
 
 @cache

@@ -3,13 +3,18 @@
 import gc
 import json
 import os
+import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
+
+from apex.cli import cluster
 
 
 class _Commands(TyperGroup):
@@ -37,6 +42,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(cluster.app, name="cluster")
 
 Words = Annotated[
     list[str] | None,
@@ -50,6 +56,12 @@ Run = Annotated[
     Path, typer.Argument(metavar="RUN", help="A run folder, or one checkpoint in it.", show_default=False)
 ]
 Which = Annotated[str, typer.Option(metavar="best|latest", help="The agent to take from a run folder.")]
+Folder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
+Local = Annotated[bool, typer.Option("--local", help="Run in one process, without Ray, repeatably.")]
+Address = Annotated[
+    str | None, typer.Option(metavar="HOST:PORT", help="Use this running cluster, or `auto`.")
+]
+Detach = Annotated[bool, typer.Option("--detach", help="Run on the cluster's head, outliving the terminal.")]
 
 
 @app.command()
@@ -58,17 +70,65 @@ def train(
     out: Annotated[
         Path | None, typer.Option(metavar="RUN", help="The run folder; by default a new one under runs/.")
     ] = None,
-    local: Annotated[
-        bool, typer.Option("--local", help="Run in one process, without Ray, repeatably.")
-    ] = False,
+    local: Local = False,
+    address: Address = None,
+    detach: Detach = False,
 ) -> None:
-    """Train an agent, on a private Ray on this machine."""
-    gc.disable()  # Imports make much that lives for ever, and scanning it is a fifth of their time.
-    from apex.run.train import train
+    """Train an agent: on a private Ray on this machine, or on a cluster."""
+    with _long_lived():
+        from apex.config.layers import load_config
+        from apex.run.train import new_folder, train
+    if detach:
+        from apex.cluster.jobs import submit_train
 
-    gc.freeze()
-    gc.enable()
-    train(*_config_arguments(words), out=out, local=local)
+        head, resolved = _head(address, local), load_config(*_config_arguments(words))
+        print(submit_train(head, resolved, out or new_folder(resolved)))
+    else:
+        train(*_config_arguments(words), out=out, local=local, address=address)
+
+
+@app.command()
+def resume(
+    run: Folder,
+    words: Annotated[list[str] | None, typer.Argument(metavar="[KEY=VALUE ...]", show_default=False)] = None,
+    local: Local = False,
+    address: Address = None,
+    detach: Detach = False,
+) -> None:
+    """Go on with a run from its latest checkpoint."""
+    with _long_lived():
+        from apex.config.layers import parse_assignments
+        from apex.run.train import resume
+    if detach:
+        from apex.cluster.jobs import submit_resume
+
+        print(submit_resume(_head(address, local), run, words or ()))
+    else:
+        resume(run, parse_assignments(words or ()), local=local, address=address)
+
+
+@app.command()
+def status(run: Folder) -> None:
+    """Show how a live or a finished run stands."""
+    from apex.status import status
+
+    print(status(run))
+
+
+@app.command()
+def scale(
+    run: Folder, word: Annotated[str, typer.Argument(metavar="actors.count=N", show_default=False)]
+) -> None:
+    """Change the number of workers of a live run."""
+    from apex.run.run_folder import ask_for_workers
+    from replay_service.settings import ConfigError
+
+    if not (found := re.fullmatch(r"actors\.count=([1-9][0-9_]{0,8})", word)):
+        raise ConfigError(
+            f"a live run takes actors.count=N, with N above 0, and not {word!r}; see `apex resume`"
+        )
+    ask_for_workers(run, count := int(found[1].replace("_", "")))
+    print(f"{run} is scaling to {count} worker{'s' * (count > 1)}")
 
 
 @app.command()
@@ -78,8 +138,8 @@ def config(words: Words = None) -> None:
     from apex.config.layers import load_config
     from apex.run.plan import check_config
 
-    resolved = load_config(*_config_arguments(words))
-    check_config(resolved)
+    with redirect_stdout(sys.stderr):  # An environment's prints must not break the YAML.
+        resolved = check_config(load_config(*_config_arguments(words))).config
     sys.stdout.write(yaml_text.dump(resolved.to_dict()))
 
 
@@ -106,30 +166,29 @@ def evaluate(
     which: Which = "best",
 ) -> None:
     """Play a trained agent greedily, and print its returns."""
-    from contextlib import redirect_stdout
-
-    from apex import checkpoint
+    from apex.checkpoint.agents import load
     from apex.evaluate import evaluate, record_video
 
     with redirect_stdout(sys.stderr):  # An environment's prints must not break the JSON.
-        manifest, policy = checkpoint.load(run, which)
+        manifest, policies = load(run, which)
         if video is not None:
-            record_video(manifest, policy, seed, video)
-        stats = evaluate(manifest, policy, episodes, seed)
+            record_video(manifest, policies, seed, video)
+        stats = evaluate(manifest, policies, episodes, seed)
+    agents = stats.agent_return_means if len(manifest.roster.names) > 1 else {}
     if as_json:
+        found = {
+            "episodes": stats.n_episodes,
+            "return_mean": stats.return_mean,
+            "return_std": stats.return_std,
+        }
         print(
-            json.dumps(
-                {
-                    "episodes": stats.n_episodes,
-                    "return_mean": stats.return_mean,
-                    "return_std": stats.return_std,
-                    "returns": stats.returns.tolist(),
-                }
-            )
+            json.dumps(found | {"returns": stats.returns.tolist()} | ({"agents": agents} if agents else {}))
         )
     else:
         episodes_of = f"{stats.n_episodes} episodes of {stats.length_mean:.5g} steps"
         print(f"return {stats.return_mean:.5g} +/- {stats.return_std:.3g} over {episodes_of}")
+        for agent, mean in agents.items():
+            print(f"  {agent!r}: {mean:.5g}")
 
 
 @app.command()
@@ -149,12 +208,15 @@ def export(
     run: Run,
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The model to write.", show_default=False)],
     which: Which = "best",
+    policy: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a run with several policies.")
+    ] = None,
 ) -> None:
     """Write a trained agent as ONNX, and check the file against the agent."""
-    from apex import checkpoint
+    from apex.checkpoint.agents import load_policy
     from apex.export import export
 
-    print(export(checkpoint.load(run, which)[1], out))
+    print(export(load_policy(run, which, policy), out))
 
 
 def main() -> None:
@@ -163,6 +225,25 @@ def main() -> None:
     sys.path[:] = [*(entry for entry in sys.path if entry not in ("", here)), here]
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
     app(prog_name="apex")
+
+
+@contextmanager
+def _long_lived() -> Iterator[None]:
+    """Imports make much that lives for ever, and scanning it for garbage is a fifth of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def _head(address: str | None, local: bool) -> str:
+    from replay_service.settings import ConfigError
+
+    if local or address is None:
+        raise ConfigError("--detach submits a job to a cluster, so it needs --address, and no --local")
+    return address
 
 
 def _config_arguments(words: list[str] | None) -> tuple[str | None, dict[str, Any]]:

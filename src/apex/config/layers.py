@@ -33,7 +33,18 @@ _SECTIONS: dict[str, type[Section]] = {
     for name, field in Config.model_fields.items()
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 }
-_OPEN = ("views", "env.kwargs")  # Mappings with the user's own keys: set whole, or one key at a time.
+# What a queue amounts to. Saying so is no error.
+_ON_POLICY = {
+    "replay.prioritized": False,
+    "replay.warmup": 0,
+    "replay.sampling": "independent",
+    "checkpoint.replay": False,
+}
+_OPEN = (
+    "views",
+    "env.kwargs",
+    "agents.policies",
+)  # Mappings with the user's own keys: set whole, or one key at a time.
 
 
 def load_config(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -57,7 +68,9 @@ def load_config(source: Source = None, overrides: Mapping[str, Any] | None = Non
     env = _validated(EnvSettings, _nest([earlier, later])["env"], "env.")
     _warn_of_yes_and_no(env.kwargs, "env.kwargs")
     if name == "auto":
-        name = "sac" if EnvFactory(env).check().action.kind == "box" else "dqn"
+        with EnvFactory(env).trial({}) as stepper:
+            kinds = {spec.action.kind for spec in stepper.roster.specs.values()}
+        name = "sac" if kinds == {"box"} else "dqn" if kinds == {"discrete"} else "ppo"
     algorithm = find_algorithm(name)
 
     if "algo.name" in later:  # A later switch of algorithm drops the keys of the one before.
@@ -67,15 +80,22 @@ def load_config(source: Source = None, overrides: Mapping[str, Any] | None = Non
     _refuse_unknown(earlier | later, algorithm.Settings)
 
     layers = [algorithm.defaults(earlier | later), earlier, later, {"algo.name": name}]
-    config = _validated(Config, _nest(layers))
+    config = _with_a_stop(layers)
+    implied = _ON_POLICY if config.algo.on_policy() else {}
     for key, switch in config.unused().items():
-        if key in later or (key in earlier and switch not in later):
+        is_asked = key in later or (key in earlier and switch not in later)
+        if is_asked and (key, _nested_value(config, key)) not in implied.items():
             value = yaml_text.dump({switch: _nested_value(config, switch)}).strip().replace(": ", "=")
             raise ConfigError(f"{key} has no effect with {value}: remove it, or change {switch}")
         layers = [{name: value for name, value in layer.items() if name != key} for layer in layers]
-    if _validated(Config, _nest(layers)).stop == StopSettings():
-        layers.append({"stop.env_steps": DEFAULT_STEPS})
-    return _validated(Config, _nest(layers))
+    return _with_a_stop([*layers, implied])
+
+
+def _with_a_stop(layers: list[Layer]) -> Config:
+    config = _validated(Config, _nest(layers))
+    if config.stop == StopSettings():
+        return _validated(Config, _nest([*layers, {"stop.env_steps": DEFAULT_STEPS}]))
+    return config
 
 
 def parse_assignments(assignments: Iterable[str]) -> Layer:

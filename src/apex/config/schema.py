@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SerializeAsAny, field_validator
 
-from actors.settings import ActorSettings, EnvSettings, EvalSettings
+from actors.settings import ActorSettings, AgentSettings, EnvSettings, EvalSettings
 from learner.algorithm import find_algorithm
 from learner.settings import AlgoSettings, LearnerSettings
 from replay_service.settings import ReplaySettings, Section
@@ -22,6 +22,7 @@ class CheckpointSettings(Section):
     """The `checkpoint` section."""
 
     every_seconds: PositiveFloat | None = 60.0
+    replay: bool = False
 
 
 class MetricsSettings(Section):
@@ -30,12 +31,14 @@ class MetricsSettings(Section):
     port: Annotated[int, Field(ge=1, le=65535)] | None = None
     host: str = "127.0.0.1"
     every_seconds: PositiveFloat = 1.0
+    window: Annotated[int, Field(ge=1, le=100_000)] = 100
 
 
 class FaultSettings(Section):
     """The `faults` section."""
 
-    deadline_seconds: Annotated[float, Field(gt=0, le=1e6)] = 600.0
+    deadline_seconds: Annotated[float, Field(gt=0, le=1e6)] = 60.0
+    restarts: NonNegativeInt = 5
 
 
 class Config(Section):
@@ -46,6 +49,7 @@ class Config(Section):
     algo: SerializeAsAny[AlgoSettings] = AlgoSettings()
     views: dict[str, Any] = {}
     connectors: tuple[str, ...] = ()
+    agents: AgentSettings = AgentSettings()
     actors: ActorSettings = ActorSettings()
     replay: ReplaySettings = ReplaySettings()
     learner: LearnerSettings = LearnerSettings()
@@ -67,6 +71,11 @@ class Config(Section):
         unused = self.algo.unused(self.replay.prioritized)
         if not self.replay.prioritized:
             unused |= dict.fromkeys(["replay.alpha", "replay.beta"], "replay.prioritized")
+        if self.algo.on_policy():
+            replay = [f"replay.{key}" for key in ReplaySettings.model_fields if key != "shards"]
+            unused |= dict.fromkeys([*replay, "learner.prefetch", "checkpoint.replay"], "algo.name")
+        if self.stop.env_steps is None and self.algo.lr_schedule != "constant":
+            unused["algo.lr_schedule"] = "stop.env_steps"
         if self.metrics.port is None:
             unused["metrics.host"] = "metrics.port"
         if self.eval.every_steps is None and self.stop.eval_return is not None:

@@ -1,77 +1,196 @@
-"""The one table of metrics, behind Prometheus, TensorBoard, metrics.jsonl and the reference page."""
+"""The one table of metrics, behind Prometheus, TensorBoard, metrics.jsonl and the reference page.
+
+`python -m apex.metrics.definitions` prints that page's tables.
+"""
 
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-# A name that ends in _total is a counter; the others are gauges.
-DEFINITIONS = {
-    "apex_env_steps_total": "Environment steps taken for training.",
-    "apex_env_steps_per_second": "The same, per second, lately.",
-    "apex_episodes_total": "Training episodes finished.",
-    "apex_episode_return": "Mean return of the last 100 training episodes, exploration included.",
-    "apex_episode_length": "Mean length of the last 100 training episodes.",
-    "apex_train_seconds": "Time since the first environment step.",
-    "apex_restarts_total": "Processes replaced, by role. A fault ends the run, so this stays zero.",
-    "apex_actors_alive": "Workers that are running.",
-    "apex_actors_busy_seconds_total": "Time that workers spent collecting, summed over them.",
-    "apex_actors_policy_lag": "Updates made between a worker getting weights and finishing with them.",
-    "apex_actors_entropy": "SAC: the policy's entropy at the steps last added to replay.",
-    "apex_eval_return": "Mean return of the last greedy evaluation.",
-    "apex_eval_return_std": "Standard deviation of that evaluation's returns.",
-    "apex_eval_env_steps": "Environment steps taken when that evaluation began.",
-    "apex_eval_best_return": "The highest mean return of any evaluation.",
-    "apex_learner_updates_total": "Updates made.",
-    "apex_learner_updates_per_second": "The same, per second, lately.",
-    "apex_learner_steps_trained_total": "Steps trained on, padding and burn-in aside.",
-    "apex_learner_samples_per_insert": "Steps trained on per step collected after the warm-up.",
-    "apex_learner_busy_seconds_total": "Time that the learner spent in its calls.",
-    "apex_learner_replay_wait_seconds_total": "The part of that time spent waiting for samples.",
-    "apex_learner_sample_lag": "Mean updates between a sampled step's action and training on it.",
-    "apex_learner_effective_sample_share": "Prioritized: the weights' effective sample size, as a share.",
-    "apex_learner_loss": "The loss; for SAC, that of the critics.",
-    "apex_learner_q_mean": "Mean value of the sampled actions.",
-    "apex_learner_actor_loss": "SAC: the actor's loss.",
-    "apex_learner_entropy": "SAC: the policy's entropy at the steps that the actor trains on.",
-    "apex_learner_sampled_entropy": "SAC: the policy's entropy at the steps that the critics train on.",
-    "apex_learner_temperature": "SAC: the weight of the entropy bonus.",
-    "apex_replay_steps_stored": "Steps in a shard.",
-    "apex_replay_bytes": "Memory that those steps take.",
-    "apex_replay_steps_added_total": "Steps added.",
-    "apex_replay_steps_evicted_total": "Steps evicted to make room.",
-    "apex_replay_steps_sampled_total": "Steps drawn, those that the learner has fetched ahead included.",
-    "apex_replay_add_seconds_total": "Time spent adding.",
-    "apex_replay_sample_seconds_total": "Time spent drawing.",
-    "apex_replay_priority_mass": "Prioritized: the sum of priority ** alpha.",
-    "apex_replay_priority_updates_total": "Prioritized: priorities updated.",
-    "apex_replay_priority_updates_stale_total": "Prioritized: updates dropped because their step was gone.",
-    "apex_replay_priority_update_seconds_total": "Prioritized: time spent updating priorities.",
+from replay_service.stats import BUCKETS
+
+# A name that ends in _total is a counter, one in BUCKETS a histogram, and the others are gauges.
+_RUN = {
+    "env_steps_total": "Environment steps taken for training.",
+    "env_steps_per_second": "The same, per second, lately.",
+    "agent_steps_total": "The actions that agents took in them.",
+    "episodes_total": "Training episodes finished.",
+    "episode_return": "Mean return of the last 100 training episodes, exploration included.",
+    "episode_length": "Mean length of the last 100 training episodes.",
+    "train_seconds": "Time spent since the first environment step.",
+    "restarts_total": "Processes replaced, by `role`.",
+    "checkpoints_total": "Checkpoints written from which the run can resume.",
+    "eval_return": "Mean return of the last greedy evaluation.",
+    "eval_return_std": "Standard deviation of that evaluation's returns.",
+    "eval_agent_return": "Each `agent`'s own mean return in that evaluation.",
+    "eval_env_steps": "Environment steps taken when that evaluation began.",
+    "eval_best_return": "The highest mean return of any evaluation.",
+    "actors_alive": "Workers that are running.",
+    "actors_wanted": "Workers that should be running.",
+    "actors_busy_seconds_total": "Time that workers spent collecting, summed over them.",
+    "actors_policy_lag": "Updates made between a worker getting weights and finishing with them.",
+    "learner_updates_total": "Updates made. One update trains every policy that has a batch.",
+    "learner_updates_per_second": "The same, per second, lately.",
+    "learner_steps_trained_total": "Steps trained on, padding and burn-in aside.",
+    "learner_steps_due_total": "Steps collected outside warm-ups, which earn training.",
+    "learner_samples_per_insert": "The first of those two over the second.",
+    "learner_samples_per_insert_target": "`replay.samples_per_insert`, if it applies.",
+    "learner_busy_seconds_total": "Time that the learner spent in its calls.",
+    "learner_replay_wait_seconds_total": "The part of that time spent waiting for samples.",
+    "learner_not_finite_total": "One once a loss or a weight was not finite, which ends the run.",
+}
+_ALGORITHM = {
+    "learner_loss": "The loss; for SAC, that of the critics.",
+    "learner_lr": "The step size, under `algo.lr_schedule`.",
+    "learner_q_mean": "Mean value of the sampled actions.",
+    "learner_entropy": "SAC, PPO: the policy's entropy at the steps that the actor trains on.",
+    "learner_actor_loss": "SAC: the actor's loss.",
+    "learner_sampled_entropy": "SAC: the policy's entropy at the steps that the critics train on.",
+    "learner_temperature": "SAC: the weight of the entropy bonus.",
+    "actors_entropy": "SAC: the policy's entropy at the steps last added to replay.",
+    "learner_kl": "PPO: how far an update has moved the policy, as KL divergence, over its last epoch.",
+    "learner_clip_fraction": "PPO: the share of steps whose ratio passed `algo.clip` in that epoch.",
+    "learner_capped_share": "PPO: the share of steps whose ratio `algo.rho_clip` or `algo.c_clip` capped.",
+    "learner_explained_variance": "PPO: the share of the value targets' variance that the critic foresaw.",
+    "learner_value_mean": "PPO: mean value of the batch's states.",
+    "learner_steps_dropped_total": "PPO: steps dropped because they were older than `algo.max_lag`.",
+}
+_STATES = {"added_total": "added", "evicted_total": "evicted", "stored": "stored"}
+_STOCK = {
+    "steps": "Agents' steps {}.",
+    "env_steps": "Environment steps {} in which the policy acted.",
+    "episodes": "Episodes {} in which the policy acted.",
+    "agent_steps": "One `agent`'s steps {}.",
+    "agent_episodes": "One `agent`'s lives {}.",
+    "buffer_env_steps": "Environment steps {}, over all policies.",
+    "buffer_episodes": "Episodes {}, over all policies.",
+}
+_SHARD = {
+    **{
+        f"replay_{name}_{suffix}": text.format(state)
+        for name, text in _STOCK.items()
+        for suffix, state in _STATES.items()
+    },
+    "replay_steps_sampled_total": "Steps drawn, those that the learner has fetched ahead included.",
+    "replay_agent_steps_sampled_total": "The same, for one `agent`.",
+    "replay_steps_evicted_unseen_total": "Steps evicted without ever being drawn.",
+    "replay_agent_steps_evicted_unseen_total": "The same, for one `agent`.",
+    "replay_steps_lost_total": "Steps lost with a shard. Those that it had stored count as evicted too.",
+    "replay_capacity_steps": "The steps that a shard can hold, over all policies.",
+    "replay_bytes": "Memory that the stored steps take.",
+    "replay_add_seconds_total": "Time spent adding.",
+    "replay_sample_seconds_total": "Time spent drawing.",
+    "replay_priority_mass": "Prioritized: the sum of priority ** alpha.",
+    "replay_priority_mass_share": "Prioritized: the shard's share of that sum over all shards.",
+    "replay_priority_updates_total": "Prioritized: priorities updated.",
+    "replay_priority_updates_stale_total": "Prioritized: updates dropped because their step was gone.",
+    "replay_priority_update_seconds_total": "Prioritized: time spent updating priorities.",
+}
+_BATCHES = {
+    "replay_batches_total": "Batches fetched.",
+    "replay_batch_steps_total": "Steps in them.",
+    "replay_batch_distinct_steps_total": "Distinct steps in each batch, summed over batches.",
+    "replay_batch_distinct_env_steps_total": "The same for environment steps, whoever's were drawn.",
+    "replay_batch_distinct_episodes_total": "The same for episodes.",
+    "replay_batch_resampled_steps_total": "Steps in batches that had been drawn before.",
+    "replay_batch_n_step_total": "The rewards that each step's return really sums, summed over steps.",
+    "replay_batch_effective_share_total": "Prioritized: each batch's effective sample share, summed.",
+    **{
+        f"replay_agent_batch_{name}_total": f"As `apex_replay_batch_{name}_total`, for one `agent`."
+        for name in ("steps", "distinct_steps", "distinct_episodes", "resampled_steps", "n_step")
+    },
+    "replay_buffer_batches_total": "Batches fetched, with all policies' batches of one update taken as one.",
+    "replay_buffer_batch_distinct_env_steps_total": "Distinct environment steps in each of those, summed.",
+    "replay_buffer_batch_distinct_episodes_total": "The same for episodes.",
+    "replay_sample_age": "Histogram: how many newer items a sample's shard held.",
+    "replay_sample_lag": "Histogram: updates between a step's action and training on it.",
+    "replay_sample_draws": "Histogram: how often a sample had been drawn before.",
+    "replay_priority": "Prioritized: a histogram of the priorities that training gave back.",
+    "replay_priority_squares_total": "Prioritized: the sum of their squares.",
+}
+SECTIONS = {
+    "The run": _RUN,
+    "Algorithms, by `policy`": _ALGORITHM,
+    "Replay, by `shard` and `policy`": _SHARD,
+    "Batches, by `policy`": _BATCHES,
+}
+DEFINITIONS = {name: text for section in SECTIONS.values() for name, text in section.items()}
+
+
+class Mean(NamedTuple):
+    """`of` takes what the counters, by short name, grew by over the window."""
+
+    help: str
+    of: Callable[[Mapping[str, float]], float]
+
+
+def _ratio(text: str, amount: str, count: str) -> Mean:
+    return Mean(text, lambda grown: grown[f"replay_{amount}"] / grown[f"replay_{count}"])
+
+
+def _duplicates(grown: Mapping[str, float]) -> float:
+    return (grown["replay_batch_steps"] - grown["replay_batch_distinct_steps"]) / grown["replay_batches"]
+
+
+def _priority_std(grown: Mapping[str, float]) -> float:
+    mean, square = (
+        grown[f"replay_priority_{name}"] / grown["replay_priority_count"] for name in ("sum", "squares")
+    )
+    return max(square - mean**2, 0) ** 0.5
+
+
+MEANS = {
+    "replay_steps_per_batch": _ratio("Steps in a batch.", "batch_steps", "batches"),
+    "replay_distinct_steps_per_batch": _ratio("Distinct steps.", "batch_distinct_steps", "batches"),
+    "replay_duplicates_per_batch": Mean("Steps that repeat another of their batch.", _duplicates),
+    "replay_distinct_env_steps_per_batch": _ratio(
+        "Distinct environment steps.", "batch_distinct_env_steps", "batches"
+    ),
+    "replay_distinct_episodes_per_batch": _ratio("Distinct episodes.", "batch_distinct_episodes", "batches"),
+    "replay_utilisation": _ratio("Distinct steps over steps drawn.", "batch_distinct_steps", "batch_steps"),
+    "replay_n_step": _ratio("The actual n-step.", "batch_n_step", "batch_steps"),
+    "replay_resampled_share": _ratio("The share drawn before.", "batch_resampled_steps", "batch_steps"),
+    "replay_sample_draws": _ratio("A sample's earlier draws.", "sample_draws_sum", "sample_draws_count"),
+    "replay_sample_age": _ratio("A sample's age, in newer items.", "sample_age_sum", "sample_age_count"),
+    "replay_sample_lag": _ratio("A step's policy lag, in updates.", "sample_lag_sum", "sample_lag_count"),
+    "replay_effective_sample_share": _ratio(
+        "Prioritized: the weights' effective sample size, (sum w)^2 / sum w^2, over the batch's size.",
+        "batch_effective_share",
+        "batches",
+    ),
+    "replay_priority_mean": _ratio("Prioritized: the mean new priority.", "priority_sum", "priority_count"),
+    "replay_priority_std": Mean("Prioritized: their standard deviation.", _priority_std),
+}
+LIFETIME_MEANS = {
+    "replay_evicted_unseen_share": _ratio(
+        "Of all steps evicted so far, the share never drawn.", "steps_evicted_unseen", "steps_evicted"
+    )
 }
 
 
-@dataclass(frozen=True)
-class Reading:
-    """One series' value. A name outside the table is a metric of a user's algorithm."""
-
-    name: str
-    value: float
-    labels: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def help(self) -> str:
-        return DEFINITIONS.get(self.name, "Reported by the algorithm.")
+def family_of(name: str) -> tuple[str, str]:
+    """A series' name as the table has it, and its Prometheus type."""
+    if (stem := name.rpartition("_")[0]) in BUCKETS and name.endswith(("_bucket", "_sum", "_count")):
+        return stem, "histogram"
+    return name, "counter" if name.endswith("_total") else "gauge"
 
 
 def series_name(prefix: str, name: str) -> str:
-    """A user's name for a metric, as a valid Prometheus one."""
-    return prefix + re.sub(r"[^a-zA-Z0-9_]", "_", name)
+    """An algorithm's name for a gauge, as a valid Prometheus one."""
+    return re.sub(r"[^a-zA-Z0-9_]", "_", prefix + name).removesuffix("_total")
 
 
-def flatten(readings: Iterable[Reading]) -> dict[str, float]:
-    """Values by short name (no `apex_`, no `_total`), summed over their labels."""
-    values: dict[str, float] = {}
-    for reading in readings:
-        key = reading.name.removeprefix("apex_").removesuffix("_total")
-        key = "updates" if key == "learner_updates" else key  # As in summary.json.
-        values[key] = values.get(key, 0) + reading.value
-    return values
+def reference() -> str:
+    tables = {
+        title: {f"apex_{name}": text for name, text in rows.items()} for title, rows in SECTIONS.items()
+    }
+    tables["Means over the window"] = {name: mean.help for name, mean in (MEANS | LIFETIME_MEANS).items()}
+    return "\n".join(
+        f"## {title}\n\n| Name | Meaning |\n|---|---|\n"
+        + "".join(f"| `{name}` | {text} |\n" for name, text in rows.items())
+        for title, rows in tables.items()
+    )
+
+
+if __name__ == "__main__":
+    print(reference(), end="")

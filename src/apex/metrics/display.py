@@ -1,5 +1,6 @@
 """Shows a run on standard error: live on a terminal, and as plain lines elsewhere."""
 
+import math
 import time
 from pathlib import Path
 from typing import Self
@@ -10,6 +11,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from apex.metrics.fields import fields
 from apex.run.outcome import Result
 from apex.run.plan import Plan
 
@@ -24,18 +26,27 @@ class Display:
             Text("starting", "dim"), console=self._console, auto_refresh=False, redirect_stdout=False
         )
         self._is_live = self._console.is_interactive and not quiet
-        self._next_line = 0.0
+        self._next_line, self._earlier_seconds = 0.0, math.inf  # `stop.seconds` counts this process alone.
 
     def __enter__(self) -> Self:
         plan, config = self._plan, self._plan.config
-        replay = "prioritized" if config.replay.prioritized else "uniform"
+        replay = (
+            "queue"
+            if plan.on_policy
+            else "prioritized replay"
+            if config.replay.prioritized
+            else "uniform replay"
+        )
         stops = " or ".join(f"stop.{key}={value:,.10g}" for key, value in config.stop if value is not None)
-        where = "in one process" if self._local else "on Ray"
-        self._say(f"{config.algo.name} on {config.env.id}, {where}, until {stops}", "bold")
+        where = "in one process" if self._local else "on a cluster" if plan.cluster else "on Ray"
+        self.say(f"{config.algo.name} on {config.env.id}, {where}, until {stops}", "bold")
         workers = f"workers: {plan.workers} x {config.actors.envs} environments"
-        self._say(f"{workers}; {replay} replay shards: {len(plan.capacities)}; run folder: {self._out}")
+        self.say(f"{workers}; {replay} shards: {len(plan.capacities)}; run folder: {self._out}")
+        if len(plan.roster.names) > 1:
+            teams = (f"{policy!r}: {_some(agents)}" for policy, agents in plan.roster.agents.items())
+            self.say(f"policies: {'; '.join(teams)}")
         if config.metrics.port is not None:
-            self._say(f"metrics: http://{config.metrics.host}:{config.metrics.port}/metrics")
+            self.say(f"metrics: http://{config.metrics.host}:{config.metrics.port}/metrics")
         if self._is_live:
             self._live.start(refresh=True)
         return self
@@ -44,13 +55,13 @@ class Display:
         self._live.stop()
 
     def show(self, values: dict[str, float], bottleneck: str) -> None:
-        fields = self._fields(values)
+        shown = fields(values)
         if self._is_live:
-            self._live.update(self._panel(values, fields, bottleneck), refresh=True)
+            self._live.update(self._panel(values, shown, bottleneck), refresh=True)
         elif time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _PLAIN_SECONDS
-            self._say(
-                " | ".join(f"{name} {text}" for name, text in (fields | {"bottleneck:": bottleneck}).items())
+            self.say(
+                " | ".join(f"{name} {text}" for name, text in (shown | {"bottleneck:": bottleneck}).items())
             )
 
     def close(self, result: Result) -> None:
@@ -58,44 +69,27 @@ class Display:
         reason = "" if result.status == "failed" else f" ({result.reason})"
         best = "" if result.eval_return is None else f"; best evaluation {result.eval_return:,.5g}"
         work = f"{result.env_steps:,} steps and {result.updates:,} updates in {result.seconds:.1f} s"
-        self._say(
+        self.say(
             f"{result.status}{reason}: {work}{best}",
             "bold green" if result.status == "finished" else "bold yellow",
         )
         if (result.out / "checkpoints").exists():
-            self._say(f"saved in {result.out}")
+            self.say(f"saved in {result.out}")
 
-    def _say(self, line: str, style: str = "") -> None:
+    def say(self, line: str, style: str = "") -> None:
         self._console.print(Text(line, style), soft_wrap=True)
 
-    def _fields(self, values: dict[str, float]) -> dict[str, str]:
-        def shown(key: str, form: str = ",.0f") -> str:
-            return format(values[key], form) if key in values else "-"
-
-        minutes, seconds = divmod(int(values["train_seconds"]), 60)
-        stored = values.get("replay_steps_stored", 0)
-        return {
-            "time": f"{minutes // 60}:{minutes % 60:02}:{seconds:02}",
-            "steps": shown("env_steps"),
-            "updates": shown("updates"),
-            "return": shown("episode_return", ",.4g"),
-            "steps/s": shown("env_steps_per_second"),
-            "updates/s": shown("learner_updates_per_second"),
-            "eval": f"{shown('eval_return', ',.4g')} (best {shown('eval_best_return', ',.4g')})",
-            "replay": f"{stored:,.0f} ({stored / sum(self._plan.capacities):.0%} full)",
-            "policy lag": f"{shown('actors_policy_lag')} (samples {shown('learner_sample_lag')})",
-        }
-
-    def _panel(self, values: dict[str, float], fields: dict[str, str], bottleneck: str) -> RenderableType:
+    def _panel(self, values: dict[str, float], shown: dict[str, str], bottleneck: str) -> RenderableType:
         grid = Table.grid(padding=(0, 1))
-        cells = [cell for name, text in fields.items() for cell in (Text(name, "dim"), Text(text.ljust(18)))]
+        cells = [cell for name, text in shown.items() for cell in (Text(name, "dim"), Text(text.ljust(18)))]
         for row in range(0, len(cells), 6):
             grid.add_row(*cells[row : row + 6])
         parts: list[RenderableType] = [grid, Text.assemble(("bottleneck  ", "dim"), bottleneck)]
-        stop = self._plan.config.stop
+        self._earlier_seconds = min(self._earlier_seconds, values["train_seconds"])
+        stop, seconds = self._plan.config.stop, values["train_seconds"] - self._earlier_seconds
         limits = [
-            values[key] / limit
-            for key, limit in (("env_steps", stop.env_steps), ("train_seconds", stop.seconds))
+            used / limit
+            for used, limit in ((values["env_steps"], stop.env_steps), (seconds, stop.seconds))
             if limit
         ]
         if limits:
@@ -104,3 +98,7 @@ class Display:
             bar.add_row(ProgressBar(1, done, width=50), Text(f"{done:.0%} of the budget"))
             parts.insert(0, bar)
         return Group(*parts)
+
+
+def _some(agents: tuple[str, ...]) -> str:
+    return ", ".join(map(repr, agents[:4])) + (f" and {len(agents) - 4} more" if len(agents) > 4 else "")

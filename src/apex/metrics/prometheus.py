@@ -1,5 +1,6 @@
 """Serves the last report to Prometheus. A scrape reads a snapshot and never waits for the run."""
 
+import threading
 from collections.abc import Iterator
 from typing import Self
 
@@ -7,21 +8,25 @@ from prometheus_client import CollectorRegistry, generate_latest, start_http_ser
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from apex.metrics.definitions import Reading
+from apex.metrics.definitions import DEFINITIONS, family_of
 from replay_service.settings import ConfigError
+from replay_service.stats import Stats
+
+_LAST_SCRAPE_SECONDS = 20.0
 
 
 class Exporter(Collector):
     """Without a port it serves nothing, and still renders `text`."""
 
     def __init__(self, host: str, port: int | None) -> None:
-        self._readings: list[Reading] = []
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
+        self._stats: Stats = {}
+        self._scraped = threading.Event()
         self._server = None
         if port is not None:
+            registry = CollectorRegistry()
+            registry.register(self)
             try:
-                self._server, _ = start_http_server(port, host, self._registry)
+                self._server, _ = start_http_server(port, host, registry)
             except (OSError, UnicodeError) as error:
                 raise ConfigError(
                     f"cannot serve metrics on metrics.host={host} and metrics.port={port}: {error}"
@@ -35,19 +40,37 @@ class Exporter(Collector):
             self._server.shutdown()
             self._server.server_close()
 
-    def show(self, readings: list[Reading]) -> None:
-        self._readings = readings
+    def show(self, stats: Stats) -> None:
+        self._stats = stats
+
+    def linger(self) -> None:
+        """If anyone scrapes, wait for them once more, so that an alert can tell why the run failed."""
+        if self._scraped.is_set():
+            self._scraped.clear()
+            self._scraped.wait(_LAST_SCRAPE_SECONDS)
 
     def text(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(_Snapshot(self._stats))
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _Snapshot(self._stats).collect()
+        self._scraped.set()
+
+
+class _Snapshot(Collector):
+    def __init__(self, stats: Stats) -> None:
+        self._stats = stats
 
     def collect(self) -> Iterator[Metric]:
         families: dict[str, Metric] = {}
-        for reading in self._readings:
-            if reading.name not in families:
-                family = reading.name.removesuffix("_total")
-                families[reading.name] = Metric(
-                    family, reading.help, "gauge" if family == reading.name else "counter"
-                )
-            families[reading.name].add_sample(reading.name, reading.labels, reading.value)
-        yield from families.values()
+        for series, value in self._stats.items():
+            family, kind = family_of(series.name)
+            if family not in families:
+                text = DEFINITIONS.get(family, "Reported by the algorithm.")
+                families[family] = Metric(f"apex_{family.removesuffix('_total')}", text, kind)
+            labels = {
+                name: one for name, one in series._asdict().items() if one is not None and name != "name"
+            }
+            families[family].add_sample(f"apex_{series.name}", labels, value)
+        for family in sorted(families):
+            yield families[family]

@@ -7,143 +7,162 @@ import numpy as np
 
 from actors.collect_stats import CollectStats
 from actors.worker import Receipt
-from apex.metrics.definitions import Reading, series_name
+from apex.metrics.definitions import series_name
+from apex.metrics.levels import Window, flatten
+from apex.metrics.shard_totals import ShardTotals
 from apex.run.plan import Plan
 from learner.learner import Progress
-from replay_service.messages import Stats
-from replay_service.spec import DEFAULT_POLICY
+from replay_service.stats import MOST_AGENTS, Series, Stats, add_to
 
+ROLES = ("worker", "shard", "learner", "evaluator")
 _EPISODES = 100
 _RATE_SECONDS = 5.0
+_RATES = (
+    "env_steps_total",
+    "learner_updates_total",
+    "actors_busy_seconds_total",
+    "learner_busy_seconds_total",
+    "learner_replay_wait_seconds_total",
+)
+_COUNTERS = (
+    *_RATES,
+    *("agent_steps_total", "episodes_total", "checkpoints_total", "learner_not_finite_total"),
+    *("learner_steps_trained_total", "learner_steps_due_total"),
+)
 
 
 class Tally:
-    """Counters grow by each receipt's amounts, so they never fall."""
+    """Counters grow by each receipt's amounts, so they never fall.
+
+    Attributes:
+        rates: the growth of some counters per second, lately.
+        waiting_for: what holds the run up, if that is not one of its own sides.
+    """
 
     def __init__(self, plan: Plan, started: float) -> None:
         self._plan, self._started = plan, started
         self._first_step: float | None = None
-        self.phase = "starting"
-        self.env_steps = self.updates = self.workers_alive = 0
-        self.best_return: float | None = None
-        self.shards: dict[int, Stats] = {}
-        self._episodes = self._trained = 0
-        self._collecting = self._training = self._waiting = 0.0  # Seconds.
+        self._earlier_train_seconds = 0.0
+        self.waiting_for: str | None = "starting"
+        self.shards, self._window = ShardTotals(len(plan.capacities)), Window(plan.config.metrics.window)
+        self._stats: Stats = dict.fromkeys(map(Series, (*_COUNTERS, "actors_alive")), 0)
+        self._stats |= {Series("restarts_total", role=role): 0 for role in ROLES}
         self._returns: deque[float] = deque(maxlen=_EPISODES)
         self._lengths: deque[float] = deque(maxlen=_EPISODES)
-        self._gauges: dict[str, float] = {}
-        self._marks: deque[np.ndarray] = deque([np.zeros(6)], maxlen=1000)
-        self._rates = np.zeros(5)
+        self._marks: deque[np.ndarray] = deque(maxlen=1000)
+        self.rates = dict.fromkeys(_RATES, 0.0)
+
+    @property
+    def env_steps(self) -> int:
+        return int(self._stats[Series("env_steps_total")])
+
+    @property
+    def updates(self) -> int:
+        return int(self._stats[Series("learner_updates_total")])
+
+    @property
+    def best_return(self) -> float | None:
+        return self._stats.get(Series("eval_best_return"))
 
     @property
     def seconds(self) -> float:
         return time.monotonic() - self._started
 
     @property
-    def train_seconds(self) -> float:
+    def own_train_seconds(self) -> float:
+        """Since this process's first step."""
         return 0.0 if self._first_step is None else time.monotonic() - self._first_step
+
+    @property
+    def train_seconds(self) -> float:
+        return self._earlier_train_seconds + self.own_train_seconds
 
     def start(self) -> None:
         if self._first_step is None:
-            self._first_step, self.phase = time.monotonic(), "training"
+            self._first_step = time.monotonic()
+            self._measure_rates()
 
-    def collected(self, receipt: Receipt, version: int) -> None:
+    def resume(self, saved: Stats, seconds: float, best_return: float | None) -> None:
+        """Take up a checkpoint's series, but for the shards', which `shards.resume` takes."""
+        self._started -= seconds
+        self._earlier_train_seconds = saved[Series("train_seconds")]
+        for series, value in saved.items():
+            if series.shard is None and (series.is_counter or series.name.startswith("eval_")):
+                self._stats[series] = value
+        if best_return is not None:
+            self.set("eval_best_return", best_return)
+
+    def set(self, name: str, value: float) -> None:
+        self._stats[Series(name)] = value
+
+    def count(self, name: str, amount: float = 1, role: str | None = None) -> None:
+        self._stats[Series(name, role=role)] += amount
+
+    def collected(self, receipt: Receipt, version: int, due: int) -> None:
         stats = receipt.collected
-        self.env_steps += stats.n_steps
-        self._episodes += stats.n_episodes
-        self._collecting += stats.seconds
+        self.count("env_steps_total", stats.n_steps)
+        self.count("agent_steps_total", stats.n_agent_steps)
+        self.count("learner_steps_due_total", due)
+        self.count("episodes_total", stats.n_episodes)
+        self.count("actors_busy_seconds_total", stats.seconds)
         self._returns += stats.returns[-_EPISODES:].tolist()
         self._lengths += stats.lengths[-_EPISODES:].tolist()
-        self._gauges["apex_actors_policy_lag"] = self.updates - version
-        self._gauges |= {series_name("apex_actors_", name): mean for name, mean in receipt.notes.items()}
+        self.set("actors_policy_lag", self.updates - version)
+        self.shards.count_lost(0, receipt.lost)
+        for (policy, name), mean in receipt.notes.items():
+            self._stats[Series(series_name("actors_", name), policy)] = mean
 
     def trained(self, progress: Progress) -> None:
-        self.updates += progress.updates
-        self._trained += progress.steps
-        self._training += progress.seconds
-        self._waiting += progress.waiting_seconds
-        self._gauges |= {series_name("apex_learner_", name): mean for name, mean in progress.metrics.items()}
+        self.count("learner_updates_total", progress.updates)
+        self.count("learner_steps_trained_total", progress.steps.total())
+        self.count("learner_busy_seconds_total", progress.seconds)
+        self.count("learner_replay_wait_seconds_total", progress.waiting_seconds)
+        add_to(self._stats, progress.stats)
+        self._window.add(progress.stats)
+        for policy, metrics in progress.metrics.items():
+            self._stats |= {
+                Series(series_name("learner_", name), policy): one for name, one in metrics.items()
+            }
+            if self._plan.on_policy:
+                add_to(self._stats, {Series("learner_steps_dropped_total", policy): progress.dropped[policy]})
 
     def evaluated(self, stats: CollectStats, env_steps: int) -> None:
-        self.best_return = (
-            stats.return_mean if self.best_return is None else max(self.best_return, stats.return_mean)
-        )
-        self._gauges |= {
-            "apex_eval_return": stats.return_mean,
-            "apex_eval_return_std": stats.return_std,
-            "apex_eval_env_steps": env_steps,
-            "apex_eval_best_return": self.best_return,
-        }
+        best = self.best_return
+        self.set("eval_best_return", stats.return_mean if best is None else max(best, stats.return_mean))
+        self.set("eval_return", stats.return_mean)
+        self.set("eval_return_std", stats.return_std)
+        self.set("eval_env_steps", env_steps)
+        means = stats.agent_return_means
+        for policy, agents in self._plan.roster.agents.items():
+            shown = [agent for agent in agents[:MOST_AGENTS] if agent in means]
+            self._stats |= {Series("eval_agent_return", policy, agent): means[agent] for agent in shown}
 
-    def readings(self) -> list[Reading]:
+    def stats(self) -> Stats:
         self._measure_rates()
-        values = self._gauges | {
-            "apex_env_steps_total": self.env_steps,
-            "apex_env_steps_per_second": float(self._rates[0]),
-            "apex_episodes_total": self._episodes,
-            "apex_train_seconds": self.train_seconds,
-            "apex_actors_alive": self.workers_alive,
-            "apex_actors_busy_seconds_total": self._collecting,
-            "apex_learner_updates_total": self.updates,
-            "apex_learner_updates_per_second": float(self._rates[1]),
-            "apex_learner_steps_trained_total": self._trained,
-            "apex_learner_busy_seconds_total": self._training,
-            "apex_learner_replay_wait_seconds_total": self._waiting,
-        }
+        self.set("train_seconds", self.train_seconds)
+        self.set("env_steps_per_second", self.rates["env_steps_total"])
+        self.set("learner_updates_per_second", self.rates["learner_updates_total"])
         if self._returns:
-            values["apex_episode_return"] = float(np.mean(self._returns))
-            values["apex_episode_length"] = float(np.mean(self._lengths))
-        if (paced := self.env_steps - self._plan.config.replay.warmup) > 0:
-            values["apex_learner_samples_per_insert"] = self._trained / paced
-        readings = [Reading(name, value) for name, value in sorted(values.items())]
-        readings += [
-            Reading("apex_restarts_total", 0, {"role": role}) for role in ("worker", "shard", "learner")
-        ]
-        for shard, stats in sorted(self.shards.items()):
-            labels = {"shard": str(shard), "policy": DEFAULT_POLICY}
-            readings += [
-                Reading(f"apex_replay_{name}_total", value, labels) for name, value in stats.counters.items()
-            ]
-            readings += [
-                Reading(f"apex_replay_{name}", value, labels) for name, value in stats.gauges.items()
-            ]
-        return readings
+            self.set("episode_return", float(np.mean(self._returns)))
+            self.set("episode_length", float(np.mean(self._lengths)))
+        if due := self._stats[Series("learner_steps_due_total")]:
+            self.set("learner_samples_per_insert", self._stats[Series("learner_steps_trained_total")] / due)
+        if not self._plan.on_policy and (target := self._plan.config.replay.samples_per_insert):
+            self.set("learner_samples_per_insert_target", target)
+        capacities = enumerate(self._plan.capacities)
+        held = {Series("replay_capacity_steps", shard=str(shard)): sum(one) for shard, one in capacities}
+        return self._stats | held | self.shards.stats()
 
-    def bottleneck(self) -> str:
-        """What the run waits for, and the key that relieves it."""
-        config = self._plan.config
-        if self.phase != "training":
-            return self.phase
-        if not self.updates:
-            stored = sum(stats.counters["steps_added"] for stats in self.shards.values())
-            if stored >= config.replay.warmup:
-                return "waiting for the first updates"
-            return f"waiting for workers to fill replay.warmup ({stored:,} of {config.replay.warmup:,} steps)"
-        collecting, training, waiting = self._rates[2:]
-        collecting /= self._plan.workers
-        if waiting > 0.3 * training > 0.3 * collecting:
-            return f"replay ({waiting / training:.0%} of the learner's time): raise replay.shards"
-        if config.replay.samples_per_insert is None:
-            return "neither side waits for the other, since replay.samples_per_insert is null"
-        busy = f"learner {min(training, 1):.0%} busy, workers {min(collecting, 1):.0%}"
-        if collecting > training:
-            return f"workers ({busy}): raise actors.count or actors.envs"
-        return f"learner ({busy}): lower replay.samples_per_insert"
+    def values(self, stats: Stats) -> dict[str, float]:
+        return flatten(stats, self._window.grown(), detailed=len(self._plan.roster.names) > 1)
 
     def _measure_rates(self) -> None:
-        now = np.array(
-            [
-                self.train_seconds,
-                self.env_steps,
-                self.updates,
-                self._collecting,
-                self._training,
-                self._waiting,
-            ]
-        )
+        if self._first_step is None:
+            return
+        now = np.array([self.train_seconds, *(self._stats[Series(name)] for name in _RATES)])
         while len(self._marks) > 1 and now[0] - self._marks[1][0] >= _RATE_SECONDS:
             self._marks.popleft()
-        change = now - self._marks[0]
         self._marks.append(now)
-        if change[0] > 0:
-            self._rates = change[1:] / change[0]
+        seconds, *grown = (now - self._marks[0]).tolist()
+        if seconds > 0:
+            self.rates = {name: amount / seconds for name, amount in zip(_RATES, grown, strict=True)}

@@ -3,6 +3,7 @@ env:
   id: Acrobot-v1
 algo:
   name: dqn
+  normalize_obs: false
   hidden: [64, 64]
   gamma: 0.98
   n_step: 10

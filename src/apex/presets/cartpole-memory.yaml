@@ -8,7 +8,6 @@ algo:
   lr: 2e-3
   n_step: 20
   target_every: 4
-  normalize_obs: true
 replay:
   capacity: 10_000
   samples_per_insert: 32

@@ -3,6 +3,7 @@ env:
   id: CartPole-v1
 algo:
   name: dqn
+  normalize_obs: false
   hidden: [64, 64]
   lr: 2e-3
   gamma: 0.995

@@ -8,7 +8,6 @@ algo:
   gamma: 0.995
   n_step: 10
   tau: 0.02
-  normalize_obs: true  # The environment's bounds are far looser than its values.
 replay:
   samples_per_insert: 32
 eval:

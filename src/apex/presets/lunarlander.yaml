@@ -3,6 +3,7 @@ env:
   id: LunarLander-v3
 algo:
   name: dqn
+  normalize_obs: false
   n_step: 5
 replay:
   capacity: 50_000

@@ -3,6 +3,7 @@ env:
   id: MountainCar-v0
 algo:
   name: dqn
+  normalize_obs: false
   hidden: [64, 64]
   lr: 2e-3
   n_step: 5

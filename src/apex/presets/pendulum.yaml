@@ -3,6 +3,7 @@ env:
   id: Pendulum-v1
 algo:
   name: sac
+  normalize_obs: false
   hidden: [64, 64]
   lr: 3e-3
   gamma: 0.98

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import torch
@@ -12,6 +12,12 @@ import torch
 class InlineCore:
     def __init__(self) -> None:
         self.core: Any = None
+
+    def placed(self) -> Future[None]:
+        return _done(lambda: None)
+
+    def build(self, make: Callable[[], Any]) -> Future[None]:
+        return _done(lambda: setattr(self, "core", make()))
 
     def call(self, method: str, *args: Any) -> Future[Any]:
         return _done(lambda: getattr(self.core, method)(*args))
@@ -22,21 +28,23 @@ class InlineCore:
 
 
 class InlineRuntime:
-    name = "one process"
     permit_seconds = math.inf  # The clock must not decide what is collected.
 
-    def __init__(self, closing: ExitStack) -> None:
-        self._closing = closing
+    def __init__(self) -> None:
+        self._cores: list[InlineCore] = []
 
-    def spawn(self, role: str, make: Callable[[], Any]) -> tuple[InlineCore, Future[None]]:
-        handle = InlineCore()
+    def spawn(self, role: str, index: int) -> InlineCore:
+        self._cores.append(InlineCore())
+        return self._cores[-1]
 
-        def build() -> None:
-            handle.core = make()
-            if hasattr(handle.core, "close"):
-                self._closing.callback(handle.core.close)
+    def end(self, core: Any, gently: bool) -> None:
+        self._cores.remove(core)
+        with suppress(Exception):  # Most cores have nothing to close, and a broken environment may fail to.
+            core.core.close()
 
-        return handle, _done(build)
+    def close(self) -> None:
+        for core in list(self._cores):
+            self.end(core, gently=True)
 
     def fetch(self, kept: Any) -> Any:
         return kept
@@ -47,7 +55,8 @@ def inline_runtime(threads: int) -> Iterator[InlineRuntime]:
     with ExitStack() as closing:
         closing.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(threads)
-        yield InlineRuntime(closing)
+        closing.callback((runtime := InlineRuntime()).close)
+        yield runtime
 
 
 def _done(work: Callable[[], Any]) -> Future[Any]:

@@ -1,116 +1,155 @@
-"""The one loop that drives the cores. It sees receipts only: data goes from core to core."""
+"""The one loop that drives the cores, from a run's start to its last checkpoint."""
 
 import math
 import time
-from collections import deque
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any
 
-from actors.collect_stats import CollectStats
-from actors.worker import Permit, Receipt
 from apex.metrics.tally import Tally
-from apex.run.calls import Calls
-from apex.run.cores import Cores
-from apex.run.pacer import Pacer
+from apex.run.calls import Member
+from apex.run.checkpoints import Checkpoints
+from apex.run.evaluations import Evaluations
+from apex.run.fleet import Fleet
 from apex.run.plan import Plan
 from apex.run.records import Records
+from apex.run.resumption import Resumption
+from apex.run.run_folder import take_request
 from apex.run.runtime import Runtime
-from learner.learner import Progress
-from replay_service.messages import Stats
+from apex.run.work import Work
+from learner.trainer import Learnt
+from replay_service.stats import Stats
 
-_IN_FLIGHT = 2  # Calls a core: one runs while the next waits, so it never idles for the loop.
 _LAST_BLOCKS = 4
 _TICK = 0.1  # Seconds between looks at the clock and at signals.
+_LOOK_SECONDS = 0.5  # Between looks at the run folder and at what waits to be placed.
 
 
 class Loop:
     """`check` is called at every turn, and stops the run by raising."""
 
     def __init__(
-        self, plan: Plan, runtime: Runtime, tally: Tally, records: Records, check: Callable[[], None]
+        self,
+        plan: Plan,
+        runtime: Runtime,
+        tally: Tally,
+        records: Records,
+        check: Callable[[], None],
+        resumption: Resumption | None,
     ) -> None:
-        self._plan, self._runtime, self._check = plan, runtime, check
-        self._tally, self._records = tally, records
-        self._config = config = plan.config
-        self._pacer = Pacer(
-            ratio=config.replay.samples_per_insert,
-            warmup=config.replay.warmup,
-            budget=config.stop.env_steps,
-            workers=plan.workers,
-            envs=config.actors.envs,
-            largest_permit=plan.largest_permit,
-            block=plan.feed.batches,
-            update_steps=config.learner.batch_size * plan.layout.window.steps,
-        )
-        self._calls = Calls(config.faults.deadline_seconds)
-        self._cores = Cores(plan, runtime)
-        self._free_workers: deque[int] = deque()  # A worker is here once for each call it can take.
-        self._worker_versions = [-1] * plan.workers
-        self._weights: Any = None  # A reference to the newest, of version `tally.updates`.
-        self._collecting = self._training = self._polling = 0
-        self._evaluator_free, self._evaluated_version = False, 0
-        self._next_evaluation = config.eval.every_steps or math.inf
-        self._next_report = 0.0
-        self._next_checkpoint = time.monotonic() + (config.checkpoint.every_seconds or math.inf)
-        ladder = partial(config.algo.epsilons, plan.workers * config.actors.envs)
-        self._epsilons = {warming_up: ladder(warming_up) for warming_up in (False, True)}
+        self._plan, self._runtime, self._config, self._check = plan, runtime, plan.config, check
+        self._tally, self._records, self._resumption = tally, records, resumption
+        self._fleet = Fleet(plan, runtime, self, resumption.training.processes if resumption else {})
+        self._work = Work(plan, self._fleet, tally)
+        self._checkpoints = Checkpoints(plan, self._fleet, tally, records)
+        self._evaluations = Evaluations(plan, runtime, self._fleet, tally, self._checkpoints)
+        if resumption:
+            self._checkpoints.learnt = resumption.learnt
+            self._checkpoints.evaluated_updates = resumption.training.evaluated_updates
+        self._phase: str | None = "starting"
+        self._polling, self._next_report, self._next_look = 0, math.inf, 0.0
 
     def run(self) -> str:
         """Train until a stop condition is met, and return its key."""
-        for name, building in self._cores.building.items():
-            self._calls.watch(name, building, partial(self._built, name))
+        self._start()
         while not (reason := self._stop_reason()):
-            self._grant_collection()
-            self._grant_training()
-            is_due = self._pacer.collected >= self._next_evaluation
-            if is_due and self._tally.updates > self._evaluated_version:
-                self._evaluate()
+            self._work.grant_collection(min(self._runtime.permit_seconds, self._seconds_left()))
+            self._work.grant_training()
+            self._evaluations.start_if_due(self._work.weights)
+            self._checkpoints.save_if_due()
             self._turn()
         self._finish(reason)
         return reason
 
-    def save_latest(self) -> None:
-        if self._weights is not None:
-            self._records.save("latest", self._runtime.fetch(self._weights), self._tally.env_steps)
+    def save_in_trouble(self) -> None:
+        """Write a checkpoint with the cores that are left, unless the run never got as far as training."""
+        self._fleet.replacing, self._check, self._next_report = False, lambda: None, math.inf
+        if self._phase != "starting":
+            self._phase = "saving"
+            self._checkpoints.save()
+            self._wait(lambda: not self._checkpoints.busy)
+
+    def close(self) -> None:
+        self._checkpoints.cancel()
+
+    def ready(self, member: Member) -> None:
+        self._work.ready(member)
+
+    def lost(self, member: Member, notice: str | None) -> None:
+        self._work.lost(member)
+        if notice:
+            self._tally.count("restarts_total", role=member.role)
+            self._records.display.say(notice, "yellow")
+
+    def learnt(self) -> dict[str, Learnt] | None:
+        """A new learner's versions go on from the lost one's, so that no step's lag is below zero."""
+        if self._checkpoints.learnt is None:
+            return None
+        return {
+            name: Learnt(replace(weights, version=self._work.versions.get(name, weights.version)), state)
+            for name, (weights, state) in self._checkpoints.learnt.items()
+        }
+
+    def _start(self) -> None:
+        fleet = self._fleet
+        fleet.start()
+        self._work.workers_changed()
+        self._wait(lambda: self._work.weights is not None and fleet.ready("shard") == fleet.all("shard"))
+        if self._resumption:
+            self._checkpoints.restore(self._resumption)
+            self._wait(lambda: not self._checkpoints.busy)
+            self._work.pacer.restart(self._tally.shards.stored)
+            self._records.open()
+        else:
+            self._save()  # From now on the run can be resumed, and its learner replaced.
+        self._phase, self._next_report = None, 0.0
 
     def _finish(self, reason: str) -> None:
-        """Store every step, make the updates owed for them, evaluate, and read the last counts."""
-        self._tally.phase = "finishing"
-        self._wait(lambda: not self._collecting)
-        for worker in sorted(set(self._free_workers)) if self._pacer.collected else ():
-            self._collect(worker, 0, flush=True)
-        self._wait(lambda: not self._collecting)
+        """Store every step, make the updates owed for them, evaluate, and save."""
+        self._phase, work, evaluations = "finishing", self._work, self._evaluations
+        self._wait(lambda: not work.collecting)
+        for worker in self._fleet.ready("worker"):
+            work.flush(worker)
+        self._wait(lambda: not work.collecting)
         # The step budget settles all that is owed. Other stops should be prompt, so they settle only
         # the pacer's least lead, beyond which the ratio is within its tolerance anyway.
         most = self._tally.updates + _LAST_BLOCKS * self._plan.feed.batches
         while True:
             unhurried = reason == "stop.env_steps" and self._seconds_left() > 0
             if self._config.replay.samples_per_insert and (unhurried or self._tally.updates < most):
-                self._grant_training()
-            if not self._training:
+                work.grant_training()
+            if not work.training and work.weights is not None:
                 break
             self._turn()
-        if self._cores.evaluator and reason != "stop.eval_return":
-            self._wait(lambda: self._evaluator_free)
-            if self._tally.updates > self._evaluated_version or self._tally.best_return is None:
-                self._evaluate()
-                self._wait(lambda: self._evaluator_free)
+        while reason != "stop.eval_return" and (evaluations.busy or evaluations.is_behind):
+            evaluations.start(work.weights)
+            self._turn()
         self._next_report = math.inf
         self._wait(lambda: not self._polling)
-        self._poll()
+        self._poll(then=lambda: None)
         self._wait(lambda: not self._polling)
+        self._save()
+        self._records.report()
+
+    def _save(self) -> None:
+        """Wait for a checkpoint. A learner that is lost meanwhile is replaced, and asked again."""
+        self._checkpoints.cancel()
+        before = self._checkpoints.learnt
+        while self._checkpoints.busy or self._checkpoints.learnt is before:
+            if not self._checkpoints.busy:
+                self._checkpoints.save()
+            self._turn()
 
     def _stop_reason(self) -> str | None:
         stop, best = self._config.stop, self._tally.best_return
         if stop.eval_return is not None and best is not None and best >= stop.eval_return:
             return "stop.eval_return"
-        if stop.env_steps is not None and self._pacer.collected >= stop.env_steps:
+        if stop.env_steps is not None and self._tally.env_steps >= stop.env_steps:
             return "stop.env_steps"
         return "stop.seconds" if self._seconds_left() <= 0 else None
 
     def _seconds_left(self) -> float:
-        return (self._config.stop.seconds or math.inf) - self._tally.train_seconds
+        return (self._config.stop.seconds or math.inf) - self._tally.own_train_seconds
 
     def _wait(self, done: Callable[[], bool]) -> None:
         while not done():
@@ -118,93 +157,46 @@ class Loop:
 
     def _turn(self) -> None:
         try:
-            self._calls.settle(_TICK)
+            self._fleet.calls.settle(_TICK)
         finally:
-            self._check()  # A signal to the whole process group ends actors too, and is the real cause.
+            self._check()  # A signal to a whole container ends the actors too, and is the real cause.
         now = time.monotonic()
-        if now >= self._next_report and not self._polling and self._tally.phase != "starting":
-            self._next_report = now + self._config.metrics.every_seconds
-            self._poll()
-        if now >= self._next_checkpoint:
-            self._next_checkpoint = now + (self._config.checkpoint.every_seconds or math.inf)
-            self.save_latest()
+        if now >= self._next_look and self._fleet.replacing:
+            self._next_look = now + _LOOK_SECONDS
+            self._look()
+        is_due = now >= self._next_report or (self._evaluations.is_new and self._next_report < math.inf)
+        if is_due and not self._polling:
+            self._next_report, self._evaluations.is_new = now + self._config.metrics.every_seconds, False
+            self._poll(then=self._records.report)
 
-    def _built(self, name: str, _: None) -> None:
-        role, _space, index = name.partition(" ")
-        if role == "worker":
-            self._free_workers += [int(index)] * _IN_FLIGHT
-            self._tally.workers_alive += 1
-        elif role == "learner":
-            self._train(0)  # For the first weights.
-        elif role == "evaluator":
-            self._evaluator_free = True
-
-    def _grant_collection(self) -> None:
-        while self._weights is not None and self._free_workers and (steps := self._pacer.grant_steps()):
-            self._tally.start()
-            self._collect(self._free_workers.popleft(), steps)
-
-    def _collect(self, worker: int, steps: int, flush: bool = False) -> None:
-        warming_up = self._pacer.granted - steps < self._config.replay.warmup
-        # Dealt in turn, so that each worker spans the whole ladder.
-        epsilons = self._epsilons[warming_up][worker :: self._plan.workers]
-        permit = Permit(steps, epsilons, min(self._runtime.permit_seconds, self._seconds_left()), flush)
-        version = self._tally.updates
-        weights = None if self._worker_versions[worker] == version else self._weights
-        self._worker_versions[worker] = version
-
-        def collected(receipt: Receipt) -> None:
-            self._collecting -= 1
-            self._free_workers.append(worker)
-            self._pacer.collected_steps(steps, receipt.collected.n_steps, receipt.inserted)
-            self._tally.collected(receipt, version)
-
-        self._collecting += 1
-        self._calls.watch(
-            f"worker {worker}", self._cores.workers[worker].call("collect", permit, weights), collected
+    def _look(self) -> None:
+        room = self._fleet.waiting_for_room()
+        missing = [role for role in ("learner", "shard", "worker") if not self._fleet.ready(role)]
+        self._tally.waiting_for = (
+            room or self._phase or (f"waiting for a {missing[0]} to start" if missing else None)
         )
+        if room and self._phase == "starting":
+            self._records.report()
+        if self._phase != "finishing" and (count := take_request(self._records.out, self._plan.most_workers)):
+            leaving = self._fleet.scale(count)
+            self._work.workers_changed()
+            for worker in leaving:
+                self._work.flush(worker)
+            self._records.scaled(count)
+            self._records.display.say(f"scaling to {count} worker{'s' * (count > 1)}")
 
-    def _grant_training(self) -> None:
-        while self._training < _IN_FLIGHT and (updates := self._pacer.grant_updates()):
-            self._train(updates)
+    def _poll(self, then: Callable[[], None]) -> None:
+        """Ask the shards for their counts."""
 
-    def _train(self, updates: int) -> None:
-        call, weights = self._cores.learner.call_and_keep("train", updates)
-
-        def trained(progress: Progress) -> None:
-            self._training -= 1
-            self._pacer.made_updates(progress.updates, progress.steps)
-            self._tally.trained(progress)
-            self._weights = weights
-
-        self._training += 1
-        self._calls.watch("learner", call, trained)
-
-    def _evaluate(self) -> None:
-        if not (self._cores.evaluator and self._evaluator_free):
-            return
-        weights, steps, every = self._weights, self._tally.env_steps, self._config.eval.every_steps
-        self._evaluator_free, self._evaluated_version = False, self._tally.updates
-        seed = self._plan.seed("eval", self._tally.updates)
-        self._next_evaluation = (steps // every + 1) * every if every else math.inf
-
-        def evaluated(stats: CollectStats) -> None:
-            self._evaluator_free, self._next_report = True, 0.0
-            if self._tally.best_return is None or stats.return_mean >= self._tally.best_return:
-                self._records.save("best", self._runtime.fetch(weights), steps, stats.return_mean)
-            self._tally.evaluated(stats, steps)
-
-        self._calls.watch("evaluator", self._cores.evaluator.call("evaluate", seed, weights), evaluated)
-
-    def _poll(self) -> None:
-        """Ask the shards for their counts, and report once all have answered."""
-
-        def answered(shard: int, stats: Stats) -> None:
+        def answered(shard: Member | None, stats: Stats | None) -> None:
             self._polling -= 1
-            self._tally.shards[shard] = stats
+            if shard and stats is not None:
+                self._tally.shards.report(shard.index, stats)
             if not self._polling:
-                self._records.report()
+                then()
 
-        self._polling = len(self._cores.shards)
-        for index, shard in enumerate(self._cores.shards):
-            self._calls.watch(f"shard {index}", shard.call("stats"), partial(answered, index))
+        shards = self._fleet.ready("shard")
+        self._polling = len(shards) + 1
+        for shard in shards:
+            self._fleet.calls.ask(shard, partial(answered, shard), "stats")
+        answered(None, None)

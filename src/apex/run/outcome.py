@@ -11,8 +11,8 @@ class Result:
     Attributes:
         status: `finished`, `interrupted` or `failed`; `running` in the summary of a live run.
         reason: the stop condition that was met, the signal's name, or the error.
-        seconds: since `train` was called.
-        train_seconds: since the first environment step.
+        seconds: since `train` was called, summed over resumes.
+        train_seconds: since the first environment step, summed likewise.
         eval_return: the mean return of the best evaluation, whose agent `load_agent` gives.
     """
 
@@ -27,12 +27,12 @@ class Result:
 
 
 class RunError(RuntimeError):
-    """A run failed. Its folder holds the last good agent, and the message holds the cause."""
+    """A run failed. Its folder holds the last good checkpoint, and the message holds the cause."""
 
 
 class Interrupted(KeyboardInterrupt):
-    """A signal stopped a run, after its agent was saved."""
+    """A signal stopped a run, after a checkpoint unless it was `repeated`."""
 
-    def __init__(self, signal: int) -> None:
+    def __init__(self, signal: int, repeated: bool = False) -> None:
         super().__init__(signal)
-        self.signal = signal
+        self.signal, self.repeated = signal, repeated

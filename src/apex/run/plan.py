@@ -4,85 +4,135 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import torch
 
-from actors.envs import EnvFactory
+from actors.envs import EnvFactory, try_a_step
+from apex.cluster.capacity import Capacity
 from apex.config.schema import Config
 from apex.run.seeds import derive_seed
 from apex.run.sizes import Sizes
 from learner.algorithm import Algorithm, find_algorithm
 from learner.feed import FeedPlan
-from learner.policy import Policy, acting_policy
+from learner.policy import Policy, acting_policies
+from learner.settings import OnPolicy
+from replay_service.roster import DEFAULT_AGENT, Roster
 from replay_service.settings import ConfigError
-from replay_service.spec import Spec
-from replay_service.window import Layout
+from replay_service.window import Layout, Rule
+
+
+class Checked(NamedTuple):
+    """A config that has taken one step."""
+
+    config: Config
+    envs: EnvFactory
+    roster: Roster
+    policies: dict[str, Policy]
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A config with every `auto` decided."""
+    """A config with every `auto` decided. `cluster` is None on this machine alone."""
 
     config: Config
+    cluster: Capacity | None
     envs: EnvFactory
-    spec: Spec
+    roster: Roster
     algorithm: type[Algorithm]
-    policy: Callable[[], Policy]
-    layout: Layout
-    workers: int
-    capacities: tuple[int, ...]  # One for each shard.
-    exponents: tuple[float | None, ...]
+    policies: Callable[[], dict[str, Policy]]
+    on_policy: OnPolicy | None
+    tables: tuple[dict[str, Layout], ...]
+    capacities: tuple[tuple[int, ...], ...]  # For each shard, of each table.
+    rules: tuple[Rule, ...]
     feed: FeedPlan
+    workers: int
+    most_workers: int
     largest_permit: int
+    chunk_steps: int
     threads: int
 
     def seed(self, role: str, index: int = 0) -> int:
         return derive_seed(self.config.seed, role, index)
 
 
-def check_config(config: Config) -> tuple[EnvFactory, Policy]:
-    """Refuse what could run on no machine: build the environment and the policy, and take one step."""
+def check_config(config: Config) -> Checked:
+    """Refuse what could run on no machine: build the environment and the policies, and take one step."""
     replay, steps = config.replay, config.stop.env_steps
     if replay.capacity != "auto" and replay.capacity < replay.warmup:
         both = f"replay.warmup ({replay.warmup}) is above replay.capacity ({replay.capacity})"
         raise ConfigError(f"{both}, so learning could never start")
     if replay.prioritized and config.learner.batch_size < (kinds := len(config.algo.draws())):
         raise ConfigError(f"learner.batch_size should be at least {kinds}, one for each kind of draw")
-    if steps is not None and steps <= replay.warmup:
-        both = f"stop.env_steps ({steps}) is within replay.warmup ({replay.warmup})"
-        warnings.warn(f"{both}, so nothing will be learnt", stacklevel=2)
     envs = EnvFactory(config.env)
-    spec = envs.check().model_copy(update={"views": config.views, "connectors": config.connectors})
-    try:
-        policy = acting_policy(find_algorithm(config.algo.name).Policy, spec, config.algo)
-    except (RuntimeError, MemoryError) as error:
-        raise ConfigError(f"algo: the network cannot be built: {error}") from error
-    envs.check_agent(policy)
-    return envs, policy
+    with envs.trial(config.agents.policies) as stepper:
+        roster = stepper.roster.with_inputs(config.views, config.connectors)
+        _check_agents(config, roster)
+        try:
+            policies = acting_policies(find_algorithm(config.algo.name).Policy, roster, config.algo)
+        except (RuntimeError, MemoryError) as error:
+            raise ConfigError(f"algo: the network cannot be built: {error}") from error
+        try_a_step(stepper, policies)
+    first = "learner.batch_size" if config.algo.on_policy() else "replay.warmup"
+    needed = config.learner.batch_size - 1 if config.algo.on_policy() else replay.warmup
+    if steps is not None and steps * max(roster.acting_at_once.values()) <= needed:
+        warnings.warn(f"stop.env_steps ({steps}) is within {first}, so nothing will be learnt", stacklevel=2)
+    return Checked(config, envs, roster, policies)
 
 
-def make_plan(config: Config, local: bool) -> Plan:
-    envs, policy = check_config(config)
-    spec, algorithm = policy.views.spec, find_algorithm(config.algo.name)
-    if config.learner.device == "cuda" and not torch.cuda.is_available():
+def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) -> Plan:
+    config, envs, roster, policies = checked
+    algorithm, on_policy = find_algorithm(config.algo.name), config.algo.on_policy()
+    if config.learner.device == "cuda" and cluster is None and not torch.cuda.is_available():
         raise ConfigError("learner.device=cuda, but torch finds no CUDA device here; use auto or cpu")
+    if config.learner.device == "cuda" and cluster and not (cluster.autoscaled or any(cluster.gpus)):
+        raise ConfigError("learner.device=cuda, but no node of the cluster has a GPU; add one, or use auto")
 
     draws = config.algo.draws() if config.replay.prioritized else (0,)
     parts = [config.learner.batch_size // len(draws)] * len(draws)
     parts[len(draws) // 2] += config.learner.batch_size % len(draws)
     beta = config.algo.importance_exponent(config.replay.beta)
-    sizes = Sizes(config, policy, local)
+    sizes = Sizes(config, roster, policies, local, cluster)
     return Plan(
         config=config,
+        cluster=cluster,
         envs=envs,
-        spec=spec,
+        roster=roster,
         algorithm=algorithm,
-        policy=partial(acting_policy, algorithm.Policy, spec, config.algo),
-        layout=sizes.layout(),
-        workers=sizes.workers(),
+        policies=partial(acting_policies, algorithm.Policy, roster, config.algo),
+        on_policy=on_policy,
+        tables=sizes.tables,
         capacities=sizes.capacities(),
-        exponents=tuple(draw * config.replay.alpha if draw else None for draw in draws),
-        feed=FeedPlan(sizes.prefetch(), tuple(parts), beta, config.faults.deadline_seconds),
+        rules=("fifo",)
+        if on_policy
+        else tuple(draw * config.replay.alpha if draw else "uniform" for draw in draws),
+        feed=FeedPlan(len(sizes.tables), sizes.prefetch(), tuple(parts), beta),
+        workers=sizes.workers,
+        most_workers=sizes.most_workers,
         largest_permit=sizes.largest_permit(),
+        chunk_steps=sizes.chunk_steps(),
         threads=sizes.threads(),
     )
+
+
+def _check_agents(config: Config, roster: Roster) -> None:
+    if config.agents.policies and roster.names == (DEFAULT_AGENT,) and not roster.patterns:
+        raise ConfigError(f"agents.policies has no effect: {config.env.id} has one agent, and so one policy")
+    if config.replay.sampling == "synchronized" and roster.turn_based:
+        raise ConfigError(
+            f"replay.sampling=synchronized needs agents that act at the same step, and {config.env.id} "
+            "is turn-based; use independent"
+        )
+    if on_policy := config.algo.on_policy():
+        steps = on_policy.rollout * config.actors.envs * max(roster.acting_at_once.values())
+        if steps > (room := (on_policy.max_lag + 1) * config.learner.batch_size):
+            raise ConfigError(
+                f"a worker's rollouts (algo.rollout x actors.envs x agents) are {steps} steps; only {room} "
+                "may be queued ((algo.max_lag + 1) x learner.batch_size): lower the first or raise the second"
+            )
+        if config.actors.count != "auto" and config.actors.count * steps > room:
+            warnings.warn(
+                f"only {room // steps} of {config.actors.count} workers can collect at a time: "
+                "raise learner.batch_size or algo.max_lag, or lower algo.rollout or actors.envs",
+                stacklevel=3,
+            )

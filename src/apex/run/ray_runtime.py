@@ -1,69 +1,96 @@
 """Runs each core in a Ray actor of its own."""
 
 import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from apex.run.plan import Plan
 from apex.run.private_ray import private_ray
-from apex.run.ray_core import Host, RayCore
+from apex.run.ray_core import Host, RayCore, is_loss
+from replay_service.messages import Lost
 from replay_service.settings import ConfigError
 
 # On a crowded machine, the learner and whatever feeds it come first.
 _NICENESS = {"learner": 0, "shard": 0, "worker": 2, "evaluator": 4}
+# On a cluster, workers that wait for room must never keep a shard or the learner from its place.
+_WORKER_CPUS, _OTHER_CPUS = 0.99, 0.001
 _CLOSING_SECONDS = 3.0
 
 
 class RayRuntime:
-    name = "Ray"
     permit_seconds = 2.0
 
     def __init__(self, plan: Plan) -> None:
         import ray
 
-        self._ray = ray
+        self._ray, self._cluster = ray, plan.cluster
         self._deadline = plan.config.faults.deadline_seconds
         self._host: Any = ray.remote(max_restarts=0, max_task_retries=0)(Host)
-        self._actors: list[Any] = []
-        resources, device = ray.cluster_resources(), plan.config.learner.device
-        self._gpus = int(device != "cpu" and resources.get("GPU", 0) >= 1)
-        if device == "cuda" and not self._gpus:
+        self._cores: list[RayCore] = []
+        self._shards_placed = 0
+        # Where the working folder was shipped, a stale copy at the same path on a node must not win.
+        shipped = Path.cwd() if ray.get_runtime_context().runtime_env.get("working_dir") else None
+        self._path = [str(path) for entry in sys.path if (path := Path(entry).absolute()) != shipped]
+        device, has_gpu = plan.config.learner.device, ray.cluster_resources().get("GPU", 0) >= 1
+        self._gpus = int(device == "cuda" or (device == "auto" and has_gpu))
+        if self._gpus and not (has_gpu or self._cluster):
             raise ConfigError("learner.device=cuda, but Ray has no GPU to reserve")
-        # With fewer CPUs than actors, each takes a fraction: an actor that does not fit waits for ever.
-        self._cpus = min(1.0, int(resources.get("CPU", 0) / _actor_count(plan) * 100) / 100)
 
-    def spawn(self, role: str, make: Callable[[], Any]) -> tuple[RayCore, Future[None]]:
-        options = self._host.options(num_cpus=self._cpus, num_gpus=self._gpus if role == "learner" else 0)
-        actor = options.remote([str(Path(entry).absolute()) for entry in sys.path], _NICENESS[role])
-        self._actors.append(actor)
-        return RayCore(actor), actor.build.remote(make).future()
+    def spawn(self, role: str, index: int) -> RayCore:
+        gpus = self._gpus if role == "learner" else 0
+        options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus}  # A private Ray takes as many as asked.
+        if self._cluster:
+            options["num_cpus"] = _WORKER_CPUS if role == "worker" else _OTHER_CPUS
+            options["scheduling_strategy"] = "SPREAD" if role == "worker" or gpus else self._node_for(role)
+        self._cores.append(RayCore(self._host.options(**options).remote(self._path, _NICENESS[role])))
+        return self._cores[-1]
+
+    def end(self, core: Any, gently: bool) -> None:
+        if gently:  # It stays listed, in case its environments never close.
+            core.actor.close.remote()
+            core.actor.__ray_terminate__.remote()
+        else:
+            self._cores.remove(core)
+            self._ray.kill(core.actor)
 
     def fetch(self, kept: Any) -> Any:
-        return self._ray.get(kept, timeout=self._deadline)
+        try:
+            return self._ray.get(kept, timeout=self._deadline)
+        except Exception as error:
+            raise Lost(str(error)) if is_loss(error) else error from None
 
     def close(self) -> None:
         """Give environments a moment to close, then end the actors."""
         try:
-            if closing := [actor.close.remote() for actor in self._actors]:
+            if closing := [core.actor.close.remote() for core in self._cores]:
                 self._ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
         finally:
-            for actor in self._actors:
-                self._ray.kill(actor)
+            for core in self._cores:
+                self._ray.kill(core.actor)
+
+    def _node_for(self, role: str) -> Any:
+        """Shards take the nodes in turn. The others stay by the driver, without which the run ends anyway."""
+        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+        here = self._ray.get_runtime_context().get_node_id()
+        alive = [
+            node["NodeID"] for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
+        ]
+        nodes = sorted(alive, key=lambda node: (node != here, node)) or [here]
+        place = self._shards_placed % len(nodes) if role == "shard" else 0
+        self._shards_placed += role == "shard"
+        return NodeAffinitySchedulingStrategy(nodes[place], soft=True, _spill_on_unavailable=True)
 
 
 @contextmanager
 def ray_runtime(plan: Plan, log: Path) -> Iterator[RayRuntime]:
-    """Use the Ray that this process is connected to, or else a private one for this run."""
+    """Use the cluster that the plan was made for, or else a private Ray."""
     with ExitStack() as closing:
-        if not ("ray" in sys.modules and sys.modules["ray"].is_initialized()):
-            closing.enter_context(private_ray(_actor_count(plan), log))
+        if plan.cluster is None:
+            actors = plan.workers + len(plan.capacities) + 1 + bool(plan.config.eval.episodes)
+            closing.enter_context(private_ray(actors, log))
         runtime = RayRuntime(plan)
         closing.callback(runtime.close)
         yield runtime
-
-
-def _actor_count(plan: Plan) -> int:
-    return plan.workers + len(plan.capacities) + 1 + bool(plan.config.eval.episodes)

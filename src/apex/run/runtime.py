@@ -8,7 +8,13 @@ from replay_service.messages import Handle
 
 
 class Core(Handle, Protocol):
-    """A worker, a shard, the learner or the evaluator. Its calls run one at a time, in order."""
+    """A worker's, a shard's, the learner's or the evaluator's process. Its calls run in order."""
+
+    def placed(self) -> Future[Any]:
+        """Done once the process runs, which takes room on some machine."""
+
+    def build(self, make: Callable[[], Any]) -> Future[None]:
+        """Make the object whose methods `call` calls."""
 
     def call_and_keep(self, method: str, *args: Any) -> tuple[Future[Any], Any]:
         """Call a method that returns a pair, and leave the second value where it is.
@@ -18,10 +24,12 @@ class Core(Handle, Protocol):
 
 
 class Runtime(Protocol):
-    name: str
     permit_seconds: float  # When a worker returns early, so that a slow one still reports.
 
-    def spawn(self, role: str, make: Callable[[], Any]) -> tuple[Core, Future[None]]:
-        """Start a core. The future says when it is built."""
+    def spawn(self, role: str, index: int) -> Core: ...
 
-    def fetch(self, kept: Any) -> Any: ...
+    def end(self, core: Core, gently: bool) -> None:
+        """`gently` lets it close its environments first."""
+
+    def fetch(self, kept: Any) -> Any:
+        """Raises `Lost` if the value went with its machine."""

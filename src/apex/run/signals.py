@@ -20,7 +20,8 @@ def deferred_signals() -> Iterator[Callable[[], None]]:
             raise Interrupted(received[0])
 
     def handle(number: int, frame: object) -> None:
-        check()
+        if received:
+            raise Interrupted(received[0], repeated=True)
         received.append(number)
 
     with ExitStack() as restoring:

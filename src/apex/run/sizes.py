@@ -1,84 +1,158 @@
-"""Decides each `auto` size, from the machine and from the bytes that a step takes."""
+"""Decides each `auto` size, from the machines and from the bytes that a step takes."""
 
 import math
 import os
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import psutil
 
+from actors.recorder import chunk_steps
+from apex.cluster.capacity import Capacity
 from apex.config.schema import Config
 from learner.policy import Policy
+from replay_service.roster import Roster
+from replay_service.rows import blank_rows
 from replay_service.settings import ConfigError
 from replay_service.window import Layout
 
-_MESSAGE_BYTES = 8 * 2**20  # A permit's or a block's worth, above which copying outweighs the call.
+MESSAGE_BYTES = 8 * 2**20  # A permit's or a block's worth, above which copying outweighs the call.
 _BLOCK_STEPS = 4096  # Transitions trained per call, enough to hide a Ray call behind small updates.
 # The policy's parameters times steps, from which more threads pay. Below it they gain little, and
 # when another program takes a core they wait for each other so long that updates get 30 times slower.
 _HEAVY_UPDATE = 1e8
 _LARGE_ROW = 1024  # Bytes, from which seams are worth keeping rare.
-_ROW_LABELS, _ITEM = 22, 26  # Bytes: a row's flags and ids; an item and its share of a tree.
+_ITEM = 34  # Bytes: an anchor, and its share of a tree.
+_WORKER_BYTES = 250 * 2**20  # The least that a process with torch takes.
+_MOST_WORKERS = 10_000
+
+
+def row_bytes(layout: Layout) -> int:
+    return sum(column.nbytes for column in blank_rows(layout.views, 1).values())
 
 
 class Sizes:
-    def __init__(self, config: Config, policy: Policy, local: bool) -> None:
-        self._config, self._policy, self._local = config, policy, local
-        self._window = config.algo.window()
-        self._cores = (
-            len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """A table holds one policy's steps, or under synchronized sampling those of all."""
+
+    def __init__(
+        self,
+        config: Config,
+        roster: Roster,
+        policies: Mapping[str, Policy],
+        local: bool,
+        cluster: Capacity | None,
+    ) -> None:
+        self._config, self._policies, self._local, self._cluster = config, policies, local, cluster
+        self._window, self._on_policy, self._acting = (
+            config.algo.window(),
+            config.algo.on_policy(),
+            roster.acting_at_once,
         )
-        leaves = policy.views.sources.values()
-        self._row_bytes = _ROW_LABELS + sum(leaf.size * np.dtype(leaf.dtype).itemsize for leaf in leaves)
+        here = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._cores = sum(map(int, cluster.cpus)) if cluster else here
+        self._memory = (cluster and cluster.memory) or (psutil.virtual_memory().total,)
+        self.most_workers = _MOST_WORKERS if cluster or local else self._memory[0] // _WORKER_BYTES
+        self.workers = self._workers()
+
+        synchronized = config.replay.sampling == "synchronized"
+        self._layouts = {
+            name: self._cut(
+                Layout(one.views, self._window, 1, roster.agents[name], synchronized, one.state_size)
+            )
+            for name, one in policies.items()
+        }
+        self.tables = (
+            (self._layouts,) if synchronized else tuple({name: one} for name, one in self._layouts.items())
+        )
+        self._shares = {name: len(agents) / len(roster.names) for name, agents in roster.agents.items()}
         self._batch_steps = config.learner.batch_size * self._window.steps
 
-    def workers(self) -> int:
-        return _or(self._config.actors.count, 1 if self._local else min(max(self._cores - 2, 1), 8))
-
     def threads(self) -> int:
-        parameters = sum(parameter.numel() for parameter in self._policy.parameters())
-        free = min(max(self._cores - (0 if self._local else self.workers()), 1), 8)
+        parameters = max(
+            sum(one.numel() for one in policy.parameters()) for policy in self._policies.values()
+        )
+        cores = int(min(self._cluster.cpus, default=1)) if self._cluster else self._cores
+        free = max(min(self._cores - (0 if self._local else self.workers), cores, 8), 1)
         return _or(
             self._config.learner.threads, free if parameters * self._batch_steps >= _HEAVY_UPDATE else 1
         )
 
-    def layout(self) -> Layout:
-        seam = Layout(self._policy.views, self._window).seam
-        return Layout(self._policy.views, self._window, seam * (20 if self._row_bytes >= _LARGE_ROW else 2))
-
     def largest_permit(self) -> int:
         envs = self._config.actors.envs
-        return envs * max(1, min(256, _MESSAGE_BYTES // (self._row_bytes * envs)))
+        if self._on_policy:
+            return envs * self._on_policy.rollout
+        step_bytes = sum(row_bytes(one) * self._acting[name] for name, one in self._layouts.items())
+        return envs * max(1, min(256, MESSAGE_BYTES // (step_bytes * envs)))
+
+    def chunk_steps(self) -> int:
+        """On-policy, a cut would end the traces, so only a permit's end makes one."""
+        return 2**40 if self._on_policy else chunk_steps(min(map(min, self.capacities())))
 
     def prefetch(self) -> int:
-        window, learner = self._window, self._config.learner
-        input_bytes = sum(values.nbytes for values in self._policy.views.blank(1).values())
-        batch_bytes = learner.batch_size * (window.burn_in + window.steps + 1) * input_bytes
+        window, learner, layouts = self._window, self._config.learner, self._layouts.values()
+        inputs = sum(one.slots * values.nbytes for one in layouts for values in one.views.blank(1).values())
+        batch_bytes = learner.batch_size * (window.burn_in + window.steps + 1) * inputs
         # A step of a sequence is cheaper than a transition. At a low ratio a long block would span so
         # many collected steps that the ratio would hold only on average.
         ratio = self._config.replay.samples_per_insert or math.inf
         steps = min(_BLOCK_STEPS * window.steps**0.5, 256 * ratio)
         return _or(
-            learner.prefetch, max(1, int(min(steps / self._batch_steps, _MESSAGE_BYTES / batch_bytes, 64)))
+            learner.prefetch, max(1, int(min(steps / self._batch_steps, MESSAGE_BYTES / batch_bytes, 64)))
         )
 
-    def capacities(self) -> tuple[int, ...]:
-        """Steps in each shard."""
-        replay, memory, stride = self._config.replay, psutil.virtual_memory().total, self._window.stride
-        step_bytes = (
-            self._row_bytes * self.layout().rows_per_step + _ITEM + 4 * self._policy.state_size / stride
+    def capacities(self) -> tuple[tuple[int, ...], ...]:
+        """Steps in each table of each shard. Policies share them by their number of agents."""
+        replay, stride = self._config.replay, self._window.stride
+        step_bytes = sum(
+            self._shares[name] * (row_bytes(one) * one.rows_per_step + (_ITEM + 4 * one.state_size) / stride)
+            for name, one in self._layouts.items()
         )
-        shards = _or(replay.shards, 1 + self.workers() // 32)
+        shards = _or(replay.shards, 1 + self.workers // 32)
+        if self._on_policy:  # Any one shard can hold all that may be queued, and a permit more.
+            permit = self.largest_permit() * max(self._acting.values())
+            room = (self._on_policy.max_lag + 1) * self._config.learner.batch_size + permit
+            return ((room,) * len(self.tables),) * shards
+        memory = min(self._memory) * min(len(self._memory), shards)  # Of the machines that get a shard.
         capacity = _or(replay.capacity, max(replay.warmup, min(1_000_000, int(memory / 4 / step_bytes))))
-        if capacity * step_bytes > memory * 0.9:
-            needs = f"{capacity * step_bytes / 2**30:,.1f} GiB of this machine's {memory / 2**30:.1f}"
+        if capacity * step_bytes > memory * 0.9 and not (self._cluster and self._cluster.autoscaled):
+            needs = f"{capacity * step_bytes:,.0f} bytes ({capacity * step_bytes / 2**30:,.1f} GiB)"
+            has = f"the {memory / 2**30:.1f} GiB of {'its nodes' if self._cluster else 'this machine'}"
             fits = int(memory / 2 / step_bytes)
-            raise ConfigError(f"replay.capacity={capacity} needs {needs}; {fits} steps would fit in half")
-        if capacity < shards * stride:
             raise ConfigError(
-                f"replay.capacity should be at least {shards * stride}, one sample for each shard"
+                f"replay.capacity={capacity} needs {needs} of {has}; {fits} steps would fit in half"
             )
-        return tuple(capacity // shards + (shard < capacity % shards) for shard in range(shards))
+        shares = [sum(self._shares[name] for name in table) for table in self.tables]
+        items = [stride * sum(one.slots for one in table.values()) for table in self.tables]
+        if capacity < (least := math.ceil(shards * max(np.divide(items, shares)))):
+            raise ConfigError(f"replay.capacity should be at least {least}, one sample for each shard")
+        totals = np.diff(np.round(np.cumsum(shares) * capacity), prepend=0).astype(int).tolist()
+        return tuple(
+            tuple(one // shards + (shard < one % shards) for one in totals) for shard in range(shards)
+        )
+
+    def _workers(self) -> int:
+        config, cluster = self._config, self._cluster
+        auto = 1 if self._local else max(self._cores - 2, 1) if cluster else min(max(self._cores - 2, 1), 8)
+        if self._on_policy:  # More would only wait for their turn.
+            room = (self._on_policy.max_lag + 1) * config.learner.batch_size
+            auto = min(auto, max(room // (self.largest_permit() * max(self._acting.values())), 1))
+        workers = _or(config.actors.count, auto)
+        if cluster and workers > self._cores and not cluster.autoscaled:
+            raise ConfigError(
+                f"actors.count={workers} needs a CPU a worker, and the cluster has {self._cores} CPUs: "
+                f"add nodes with {workers - self._cores} more, or lower it"
+            )
+        if workers > self.most_workers:
+            raise ConfigError(
+                f"actors.count={workers} is above {self.most_workers}, the most that fit in memory here"
+            )
+        return workers
+
+    def _cut(self, layout: Layout) -> Layout:
+        seams = 20 if row_bytes(layout) >= _LARGE_ROW else 2
+        return layout if self._on_policy else replace(layout, piece=layout.seam * seams)
 
 
 def _or(size: int | Literal["auto"], auto: int) -> int:

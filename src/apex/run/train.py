@@ -1,8 +1,9 @@
-"""One run, from its config to its result."""
+"""One run, from its config or its checkpoint to its result."""
 
 import os
 import re
 import signal
+import sys
 import time
 import warnings
 from collections.abc import Mapping
@@ -10,16 +11,20 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from apex.cluster.capacity import survey
 from apex.config.layers import Source, load_config
-from apex.config.schema import FaultSettings
+from apex.config.schema import Config, FaultSettings
 from apex.metrics.display import Display
+from apex.metrics.prometheus import Exporter
 from apex.metrics.tally import Tally
 from apex.run.inline import inline_runtime
 from apex.run.loop import Loop
 from apex.run.outcome import Interrupted, Result, RunError
-from apex.run.plan import Plan, make_plan
+from apex.run.plan import check_config, make_plan
 from apex.run.ray_runtime import ray_runtime
 from apex.run.records import Records
+from apex.run.resumption import read_resumption
+from apex.run.run_folder import claimed, read_summary
 from apex.run.runtime import Runtime
 from apex.run.signals import deferred_signals
 from replay_service.settings import ConfigError
@@ -31,6 +36,7 @@ def train(
     *,
     out: str | os.PathLike[str] | None = None,
     local: bool = False,
+    address: str | None = None,
     quiet: bool = False,
 ) -> Result:
     """Train until a stop condition is met.
@@ -40,53 +46,115 @@ def train(
         overrides: settings such as `{"replay.prioritized": False}`.
         out: the run folder, which must be new or empty. By default, one is made under `runs/`.
         local: run in this process, without Ray. The same seed then gives the same weights.
+        address: that of a running cluster. By default, the Ray that this process is connected to, or
+            else a private one.
         quiet: show no progress.
 
     Raises:
         ConfigError: nothing was started.
-        RunError: the run failed, after saving its last good agent.
-        KeyboardInterrupt: SIGINT or SIGTERM stopped the run, after saving its agent.
+        RunError: the run failed, and its last good checkpoint is kept.
+        KeyboardInterrupt: SIGINT or SIGTERM stopped the run, after a checkpoint.
     """
-    started = time.monotonic()
-    plan = make_plan(load_config(config, overrides), local)
-    if local and plan.config.faults != FaultSettings():
+    started, resolved = time.monotonic(), load_config(config, overrides)
+    folder = Path(out) if out is not None else new_folder(resolved)
+    return _run(resolved, folder, started, resuming=False, local=local, address=address, quiet=quiet)
+
+
+def resume(
+    run: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    local: bool = False,
+    address: str | None = None,
+    quiet: bool = False,
+) -> Result:
+    """Go on with a run from its latest checkpoint, in its own folder. The arguments are those of `train`.
+
+    `overrides` may change the stop, the sizes and the rates, but not the networks or the spaces.
+    """
+    started, folder = time.monotonic(), Path(run)
+    read_summary(folder)
+    config = load_config(folder / "config.yaml", overrides)
+    return _run(config, folder, started, resuming=True, local=local, address=address, quiet=quiet)
+
+
+def new_folder(config: Config) -> Path:
+    name = re.sub(r"[^\w.-]+", "-", config.env.id.rpartition(":")[2])
+    folder = Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+    return folder.with_name(f"{folder.name}-{os.getpid()}") if folder.exists() else folder
+
+
+def _run(
+    config: Config,
+    folder: Path,
+    started: float,
+    *,
+    resuming: bool,
+    local: bool,
+    address: str | None,
+    quiet: bool,
+) -> Result:
+    if local and address is not None:
+        raise ConfigError("--local runs without Ray, so it takes no --address")
+    if local and config.faults.deadline_seconds != FaultSettings().deadline_seconds:
         warnings.warn(
             "faults.deadline_seconds has no effect in local mode, where no call can be abandoned",
-            stacklevel=2,
+            stacklevel=3,
         )
-    folder = Path(out) if out is not None else _new_folder(plan)
-    tally, display = Tally(plan, started), Display(plan, folder, local, quiet)
+    checked = check_config(config)
     with ExitStack() as closing:
+        if resuming:
+            closing.enter_context(claimed(folder, new=False))
+        resumption = read_resumption(folder, checked) if resuming else None
         check = closing.enter_context(deferred_signals())
-        records = Records(plan, folder, tally, display, closing)
+        if address is not None:
+            from apex.cluster.connection import connected
+
+            closing.enter_context(connected(address, config))
+        on_cluster = not local and "ray" in sys.modules and sys.modules["ray"].is_initialized()
+        plan = make_plan(checked, local, survey() if on_cluster else None)
+        exporter = closing.enter_context(Exporter(config.metrics.host, config.metrics.port))
+        tally, display = Tally(plan, started), Display(plan, folder, local, quiet)
+        closing.callback((records := Records(plan, folder, tally, display, exporter)).close)
+        if resumption:
+            tally.resume(
+                dict(resumption.training.series), resumption.training.seconds, resumption.best_return
+            )
+        else:
+            closing.enter_context(claimed(folder, new=True))
+            records.open()
         closing.enter_context(display)
         runtime: AbstractContextManager[Runtime] = (
             inline_runtime(plan.threads) if local else ray_runtime(plan, folder / "ray.log")
         )
         loop = None
         try:
-            loop = Loop(plan, closing.enter_context(runtime), tally, records, check)
-            reason = loop.run()
-            loop.save_latest()
+            loop = Loop(plan, closing.enter_context(runtime), tally, records, check, resumption)
+            closing.callback(loop.close)
+            result = records.summarize("finished", loop.run())
         except (Exception, Interrupted) as error:
-            with suppress(Exception):  # The weights may have gone with the learner, or the disk be full.
-                if loop is not None:
-                    loop.save_latest()
-            with suppress(OSError):
-                records.report()
-                if isinstance(error, Interrupted):
-                    display.close(records.summarize("interrupted", signal.Signals(error.signal).name))
-                else:
-                    display.close(records.summarize("failed", str(error)))
+            tally.count("learner_not_finite_total", int(isinstance(error.__cause__, FloatingPointError)))
+            _wind_up(error, loop, records)
+            if not isinstance(error, Interrupted):
+                exporter.linger()
             if isinstance(error, RunError | ConfigError | Interrupted):
                 raise
             raise RunError(f"{type(error).__name__}: {error}") from error
-        result = records.summarize("finished", reason)
         display.close(result)
         return result
 
 
-def _new_folder(plan: Plan) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", plan.config.env.id.rpartition(":")[2])
-    folder = Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
-    return folder.with_name(f"{folder.name}-{os.getpid()}") if folder.exists() else folder
+def _wind_up(error: BaseException, loop: Loop | None, records: Records) -> None:
+    """Save and report what can be. A full disk must not hide the run's own error."""
+    try:
+        if loop is not None and not (isinstance(error, Interrupted) and error.repeated):
+            loop.save_in_trouble()
+    except (Exception, Interrupted) as trouble:
+        records.display.say(f"no last checkpoint was written: {trouble!r:.300}", "yellow")
+    with suppress(OSError):
+        records.report()
+    with suppress(OSError):
+        if isinstance(error, Interrupted):
+            records.display.close(records.summarize("interrupted", signal.Signals(error.signal).name))
+        else:
+            records.display.close(records.summarize("failed", str(error)))

@@ -8,7 +8,7 @@ from torch.nn.functional import huber_loss
 
 from learner.algorithm import Algorithm
 from learner.batch import Batch, Features
-from learner.networks.q_values import QNetwork, greedy, noted_values, pick
+from learner.networks.q_values import QNetwork, action_count, greedy, noted_values, pick
 from learner.optimizer import Adam, Target
 from learner.policy import Policy
 from learner.settings import AlgoSettings
@@ -19,6 +19,8 @@ from replay_service.window import NEXT, NOW
 
 class DQNSettings(AlgoSettings):
     """The `algo` section of DQN."""
+
+    fixed = (*AlgoSettings.fixed, "dueling")
 
     double: bool = True
     dueling: bool = True
@@ -38,7 +40,7 @@ class QPolicy(Policy):
 
     def __init__(self, spec: Spec, settings: DQNSettings) -> None:
         super().__init__(spec, settings)
-        self.network = QNetwork(self.preprocess.shapes, self.action_size, settings, settings.dueling)
+        self.network = QNetwork(self.preprocess.shapes, action_count(spec), settings, settings.dueling)
 
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None

@@ -12,7 +12,7 @@ from learner.algorithm import Algorithm
 from learner.algorithms.dqn import DQNSettings
 from learner.batch import Batch, Features
 from learner.networks.encoder import Shapes, Torso
-from learner.networks.q_values import QHead, greedy, noted_values, pick
+from learner.networks.q_values import QHead, action_count, greedy, noted_values, pick
 from learner.optimizer import Adam, Target
 from learner.policy import Policy
 from learner.value_rescaling import squash, unsquash
@@ -23,6 +23,8 @@ from replay_service.window import NOW, Window
 
 class R2D2Settings(DQNSettings):
     """The `algo` section of R2D2. The defaults suit short episodes."""
+
+    fixed = (*DQNSettings.fixed, "lstm", "rescale_values")
 
     hidden: tuple[PositiveInt, ...] = (64,)
     n_step: NStep = 5
@@ -85,7 +87,7 @@ class RecurrentQPolicy(Policy):
 
     def __init__(self, spec: Spec, settings: R2D2Settings) -> None:
         super().__init__(spec, settings)
-        self.network = RecurrentQ(self.preprocess.shapes, self.action_size, settings)
+        self.network = RecurrentQ(self.preprocess.shapes, action_count(spec), settings)
         self.state_size = 2 * settings.lstm
 
     def decide(

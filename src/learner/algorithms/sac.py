@@ -26,6 +26,8 @@ _FLOOR_STEP = 0.01  # The floor follows the errors of about the last hundred bat
 class SACSettings(AlgoSettings):
     """The `algo` section of SAC."""
 
+    fixed = (*AlgoSettings.fixed, "temperature", "initial_temperature")
+
     n_step: NStep = 1
     hidden: tuple[PositiveInt, ...] = (256, 256)
     layer_norm: bool = False

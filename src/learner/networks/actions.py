@@ -7,15 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from replay_service.settings import ConfigError
-from replay_service.spec import ACTION_MASK, Spec
+from replay_service.spec import ACTION_MASK, Spec, strides
 
-MAX_CHOICES = 2**16
+MAX_COMBINATIONS = 2**53  # An index is exact up to here, also as a bound in float64.
 
 
 class ActionDecoder(nn.Module):
     """Maps an index to a discrete action, or [-1, 1] to each dimension's bounds. This happens once."""
 
-    table: Tensor
+    strides: Tensor
+    choices: Tensor
     low: Tensor
     high: Tensor
 
@@ -26,19 +27,16 @@ class ActionDecoder(nn.Module):
         self._whole = np.dtype(leaf.dtype).kind != "f"
         low, high = leaf.bounds()
         if self._discrete:
-            count = math.prod(leaf.choices())
-            if count > MAX_CHOICES:
-                raise ConfigError(
-                    f"the action space has {count:,} combinations; the limit is {MAX_CHOICES:,}"
-                )
-            if (mask := spec.leaves.get(ACTION_MASK)) and mask.shape != (count,):
+            choices, mask = leaf.choices(), spec.leaves.get(ACTION_MASK)
+            if (count := math.prod(choices)) > MAX_COMBINATIONS:
+                raise ConfigError(f"the action space has {count:,} combinations; the limit is 2**53")
+            if mask and mask.shape != (sum(spec.factors),):
                 raise ConfigError(
                     f"{ACTION_MASK} has shape {mask.shape}; it needs one entry an action: ({count},)"
                 )
-            table = np.stack(np.unravel_index(np.arange(count), leaf.choices()), axis=1) + low.astype(
-                np.int64
-            )
-            self.register_buffer("table", torch.tensor(table.reshape(count, *leaf.shape)), persistent=False)
+            for name, values in ("strides", strides(choices)), ("choices", choices), ("low", low):
+                self.register_buffer(name, torch.tensor(values).long(), persistent=False)
+            self._plain = choices == (count,) and not low.any()
         elif np.isfinite([low, high]).all():
             self.register_buffer("low", torch.tensor(low), persistent=False)
             self.register_buffer("high", torch.tensor(high), persistent=False)
@@ -47,7 +45,8 @@ class ActionDecoder(nn.Module):
 
     def forward(self, action: Tensor) -> Tensor:
         if self._discrete:
-            return self.table.index_select(0, action)
+            chosen = action if self._plain else action[:, None] // self.strides % self.choices + self.low
+            return chosen.reshape(-1, *self._shape)
         scaled = torch.clamp(
             self.low + (action.double() + 1) / 2 * (self.high - self.low), self.low, self.high
         )

@@ -1,6 +1,7 @@
 """From stored values to the floats that a network takes."""
 
 import math
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,7 +12,8 @@ from replay_service.settings import ConfigError
 from replay_service.spec import ACTION_MASK, Leaf
 from replay_service.views import Views
 
-_WIDEST_BOUND = 1e9  # Wider bounds, such as float32's largest value, mean "unbounded".
+WIDEST_BOUND = 1e9  # Wider bounds, such as float32's largest value, mean "unbounded".
+_WIDEST_ONE_HOT = 2**17
 _SMALLEST_IMAGE = 5
 _CLIP = 10.0  # Standard deviations.
 
@@ -23,7 +25,7 @@ class Preprocessing(nn.Module):
         shapes: the shape of one encoded row of each input.
     """
 
-    def __init__(self, views: Views, scale: bool, normalize: bool) -> None:
+    def __init__(self, views: Views, scale: bool, normalize: bool | Literal["auto"]) -> None:
         super().__init__()
         coders: list[nn.Module] = []
         for name, leaf in views.inputs.items():
@@ -31,12 +33,15 @@ class Preprocessing(nn.Module):
             if name == ACTION_MASK:
                 coders.append(_Vector(leaf, rows, scale=False, normalize=False))
             elif leaf.kind == "discrete":
+                if (width := rows * sum(leaf.choices())) > _WIDEST_ONE_HOT:
+                    wide = f"{name} would be {width:,} one-hot inputs, and the limit is {_WIDEST_ONE_HOT:,}"
+                    raise ConfigError(f"{wide}; split it into smaller parts, or make it a Box")
                 coders.append(_OneHot(leaf, rows))
             elif _is_image(leaf):
                 coders.append(_Image(leaf, rows, scale))
             else:
-                coders.append(_Vector(leaf, rows, scale, normalize))
-        if normalize and not any(isinstance(coder, _Vector) and coder.normalize for coder in coders):
+                coders.append(_Vector(leaf, rows, scale, bool(normalize)))
+        if normalize is True and not any(isinstance(coder, _Vector) and coder.normalize for coder in coders):
             raise ConfigError("algo.normalize_obs has no effect: no input is a vector of continuous values")
         self.coders = nn.ModuleList(coders)
         self._named = dict(zip(views.inputs, coders, strict=True))
@@ -90,7 +95,7 @@ class _Image(nn.Module):
         self._shape = (rows, *leaf.shape) if len(leaf.shape) == 3 else (rows, 1, *leaf.shape)
         self._channels_last = len(leaf.shape) == 3 and _channels_last(*leaf.shape)
         low, width = min(leaf.low), max(leaf.high) - min(leaf.low)
-        self._low, self._width = (low, width) if scale and 0 < width < _WIDEST_BOUND else (0.0, 1.0)
+        self._low, self._width = (low, width) if scale and 0 < width < WIDEST_BOUND else (0.0, 1.0)
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.reshape(-1, *self._shape)
@@ -111,7 +116,7 @@ class _Vector(nn.Module):
         super().__init__()
         self.normalize, self._size = normalize, rows * math.prod(leaf.shape)
         low, high = (np.tile(bound, rows) for bound in leaf.bounds())
-        bounded = (high - low > 0) & (high - low < _WIDEST_BOUND) & scale
+        bounded = (high - low > 0) & (high - low < WIDEST_BOUND) & scale
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
         self._shifts = normalize or bool(((low != -1) | (high != 1)).any())
         self.register_buffer("centre", torch.tensor((low + high) / 2).float(), persistent=normalize)
@@ -128,7 +133,7 @@ class _Vector(nn.Module):
     def observe(self, x: Tensor, weight: Tensor) -> None:
         x, weight = x.reshape(-1, self._size).double(), weight.double()[:, None]
         count, mean, variance = self.moments
-        total = count + weight.sum()
+        total = (count + weight.sum()).clamp_min(1e-12)  # A block may hold no step of this policy.
         new_mean = mean + (weight * (x - mean)).sum(0) / total
         squares = count * (variance + (mean - new_mean) ** 2) + (weight * (x - new_mean) ** 2).sum(0)
         self.moments.copy_(torch.stack([total, new_mean, squares / total]))

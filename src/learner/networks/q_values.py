@@ -1,5 +1,7 @@
 """Action values, and the choice among them."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -7,7 +9,22 @@ from torch import Tensor, nn
 from learner.batch import Features
 from learner.networks.encoder import Shapes, Torso
 from learner.settings import AlgoSettings
-from replay_service.spec import ACTION_MASK, Columns
+from replay_service.settings import ConfigError
+from replay_service.spec import ACTION_MASK, Columns, Spec
+
+MAX_ACTIONS = 2**16
+
+
+def action_count(spec: Spec) -> int:
+    """A Q-network has an output for each combination of a discrete action's elements."""
+    count = math.prod(spec.factors)
+    if count > MAX_ACTIONS:
+        raise ConfigError(
+            f"the action space has {count:,} combinations; the limit is {MAX_ACTIONS:,}: use ppo"
+        )
+    if ACTION_MASK in spec.leaves and len(spec.factors) > 1:
+        raise ConfigError(f"{ACTION_MASK} needs one entry for each of the {count} combinations; or use ppo")
+    return count
 
 
 class QHead(nn.Module):

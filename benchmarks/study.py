@@ -1,0 +1,63 @@
+"""What the studies share: resumable runs in local mode, and their curves."""
+
+import argparse
+import json
+import tempfile
+
+import numpy as np
+
+import apex
+
+
+def train(preset, settings, metrics):
+    with tempfile.TemporaryDirectory() as run:
+        return outcome(apex.train(preset, settings, out=run, local=True, quiet=True), metrics)
+
+
+def outcome(result, metrics):
+    """A run's evaluations, and the means of some metrics over its second half."""
+    reports = [json.loads(line) for line in (result.out / "metrics.jsonl").read_text().splitlines()]
+    curve = {report["eval_env_steps"]: report["eval_return"] for report in reports if "eval_return" in report}
+    late = reports[len(reports) // 2 :]
+    found = {name: np.mean([report.get(name, 1) for report in late]) for name in metrics}
+    return found | {"steps": list(curve), "returns": list(curve.values()), "seconds": result.seconds}
+
+
+def read(paths, grid):
+    """The runs, and their returns [run, grid]."""
+    runs = [json.loads(path.read_text()) for path in paths]
+    return runs, np.array([np.interp(grid, run["steps"], run["returns"]) for run in runs])
+
+
+def spreads(curves):
+    """Two table cells: the mean over training and the last return, each with its deviation over seeds."""
+    return " | ".join(
+        f"{one.mean():.0f} ± {one.std(ddof=1):.0f}" for one in (curves.mean(axis=1), curves[:, -1])
+    )
+
+
+def draw(axes, grid, curves, label, title):
+    middle, spread = curves.mean(axis=0), curves.std(axis=0, ddof=1)
+    axes.plot(grid, middle, label=label)
+    axes.fill_between(grid, middle - spread, middle + spread, alpha=0.12)
+    axes.set(title=title, xlabel="environment steps", ylabel="greedy return, mean ± deviation")
+    axes.grid(alpha=0.3)
+    axes.legend()
+
+
+def main(description, jobs, path, train, report):
+    """Run `train(*job)` for each job whose `path(*job)` is missing, then report."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--report", action="store_true", help="only report what has finished")
+    parser.add_argument(
+        "--share", nargs=2, type=int, default=(0, 1), metavar=("I", "N"), help="be process I of N, from 0"
+    )
+    options = parser.parse_args()
+    for job in [] if options.report else jobs[options.share[0] :: options.share[1]]:
+        if not path(*job).exists():
+            print(*job, flush=True)
+            path(*job).parent.mkdir(parents=True, exist_ok=True)
+            partial = path(*job).with_suffix(".partial")
+            partial.write_text(json.dumps(train(*job)))
+            partial.replace(path(*job))
+    report()

@@ -1,0 +1,1 @@
+"""Saved runs: a JSON manifest, and the safetensors files that it names. No pickle."""

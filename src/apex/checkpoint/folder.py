@@ -1,0 +1,94 @@
+"""Writes and reads a checkpoint's folder. The manifest's rename is the commit."""
+
+import itertools
+import json
+import shutil
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Self
+
+import safetensors.numpy
+from safetensors import SafetensorError
+
+from apex.checkpoint.manifest import FORMAT, MANIFEST, Manifest
+from apex.files import publish, sync_folder
+from replay_service.settings import ConfigError
+from replay_service.spec import Columns, group
+
+
+class Draft:
+    """A checkpoint being written. Until `commit` the previous one is whole, and this leaves nothing."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._checksums, self._committed = folder, dict[str, int](), False
+        self._data = next(path for n in itertools.count() if not (path := folder / f"data-{n}").exists())
+        self._data.mkdir(parents=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        if not self._committed:
+            shutil.rmtree(self._data, ignore_errors=True)
+
+    def write(self, name: str, groups: Mapping[str, Columns]) -> None:
+        arrays = {f"{prefix}/{key}": values for prefix, one in groups.items() for key, values in one.items()}
+        content = safetensors.numpy.save({key: values.copy(order="C") for key, values in arrays.items()})
+        publish(self._data / f"{name}.safetensors", content, durable=True)
+        self._checksums[name] = zlib.crc32(content)
+
+    def commit(self, manifest: Manifest) -> None:
+        manifest = manifest.model_copy(update={"data": self._data.name, "checksums": self._checksums})
+        sync_folder(self._data)
+        self._committed = (
+            True  # From here on the manifest may name these files. If not, the next commit tidies.
+        )
+        publish(self._folder / MANIFEST, manifest.model_dump_json(indent=1).encode(), durable=True)
+        sync_folder(self._folder)
+        for path in self._folder.glob("data-*"):
+            if path != self._data:
+                shutil.rmtree(path, ignore_errors=True)
+
+
+class Saved:
+    """A checkpoint on disk. Whatever is wrong with it is a `ConfigError` that says so."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        try:
+            data = json.loads((folder / MANIFEST).read_bytes())
+            version = int(data["format"])
+            if version <= FORMAT:
+                self.manifest = Manifest.model_validate(data)
+        except (OSError, ValueError, KeyError, TypeError) as error:
+            raise self.damaged(error) from error
+        if version > FORMAT:
+            raise ConfigError(
+                f"{folder} has format {version}, newer than the {FORMAT} that this apex-rl reads: upgrade it"
+            )
+
+    def read(self, name: str) -> Columns:
+        path = self.folder / self.manifest.data / f"{name}.safetensors"
+        try:
+            if zlib.crc32(content := path.read_bytes()) != self.manifest.checksums[name]:
+                raise ValueError(f"{path.name} is not as it was written")
+            return safetensors.numpy.load(content)
+        except (OSError, ValueError, KeyError, SafetensorError) as error:
+            raise self.damaged(error) from error
+
+    def by_policy(self, name: str) -> dict[str, Columns]:
+        arrays = self.read(name)
+        return {policy: group(arrays, f"{place}/") for place, policy in enumerate(self.manifest.roster.specs)}
+
+    def damaged(self, cause: object) -> ConfigError:
+        return ConfigError(f"the checkpoint {self.folder} is damaged: {cause}")
+
+
+def find(path: Path, which: str) -> Path:
+    if which not in ("best", "latest"):
+        raise ConfigError(f"which should be 'best' or 'latest', not {which!r}")
+    for folder in (path, path / "checkpoints" / which, path / "checkpoints" / "latest"):
+        if (folder / MANIFEST).is_file():
+            return folder
+    raise ConfigError(f"{path} holds no {which} checkpoint" if path.exists() else f"{path} does not exist")

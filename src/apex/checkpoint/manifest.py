@@ -1,0 +1,65 @@
+"""What a checkpoint's manifest.json holds."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from actors.settings import EvalSettings
+from replay_service.roster import Roster
+from replay_service.stats import Series
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+_Name = Annotated[str, Field(pattern=r"^[a-z]+(-[0-9]+)?$")]
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+
+class SavedChunk(_Part):
+    """One file of replay. `turn` counts the files of a shard's table, from the oldest."""
+
+    file: _Name
+    shard: int
+    table: int
+    turn: int
+    items: int
+
+
+class Training(_Part):
+    """What `apex resume` needs beside the files."""
+
+    config: str  # As YAML.
+    series: list[tuple[Series, float]]
+    seconds: float
+    processes: dict[
+        str, int
+    ]  # By role, how many the run has started: seeds and episode ids go on from there.
+    evaluated_updates: int
+    shards: int
+    replay: list[SavedChunk] | None
+
+
+class Manifest(_Part):
+    """All that rebuilds the agents, and all that evaluates them.
+
+    Attributes:
+        data: the folder of the files. Their arrays are named `PLACE/NAME`, by a policy's place in `roster`.
+        checksums: the CRC-32 of each file, by its name without `.safetensors`.
+    """
+
+    format: int = FORMAT
+    roster: Roster
+    algo: dict[str, Any]
+    env: str  # The `env` section as YAML: JSON would turn the keys 1 and true of its kwargs into text.
+    eval: EvalSettings
+    seed: int
+    env_steps: int
+    updates: int
+    versions: dict[str, int]
+    eval_return: float | None = None
+    training: Training | None = None
+    data: _Name = "data"
+    checksums: dict[_Name, int] = {}

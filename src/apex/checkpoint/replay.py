@@ -1,0 +1,45 @@
+"""Replay as files. Each is a chunk, so it can go back into any number of shards."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from apex.checkpoint.folder import Saved
+from apex.checkpoint.manifest import SavedChunk
+from replay_service.messages import Chunk
+from replay_service.rows import Piece, packed
+from replay_service.spec import Columns, group, select
+from replay_service.window import Layout
+
+
+def as_groups(chunk: Chunk) -> dict[str, Columns]:
+    groups = {} if chunk.priorities is None else {"items": {"priorities": chunk.priorities}}
+    for place, piece in enumerate(chunk.pieces.values()):
+        groups |= {f"{place}/rows": piece.rows, f"{place}/anchors": piece.anchors}
+    return groups
+
+
+def read_chunk(saved: Saved, entry: SavedChunk, layouts: Mapping[str, Layout]) -> Chunk:
+    arrays = saved.read(entry.file)
+    pieces = {
+        policy: Piece(group(arrays, f"{place}/rows/"), group(arrays, f"{place}/anchors/"))
+        for place, policy in enumerate(layouts)
+    }
+    return Chunk(pieces, entry.items, arrays.get("items/priorities"))
+
+
+def dealt(
+    chunk: Chunk, layouts: Mapping[str, Layout], shards: int, before: int
+) -> Iterator[tuple[int, Chunk]]:
+    """Each shard's part, as large as if all items, from the `before` earlier ones on, were dealt in turn."""
+    ends = np.cumsum(np.bincount(np.arange(before, before + chunk.items) % shards, minlength=shards)).tolist()
+    for shard, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
+        if end > start:
+            pieces = {
+                policy: packed(rows, select(anchors, slice(start * one.slots, end * one.slots)), one.behind)
+                for (policy, (rows, anchors)), one in zip(chunk.pieces.items(), layouts.values(), strict=True)
+            }
+            yield (
+                shard,
+                Chunk(pieces, end - start, None if chunk.priorities is None else chunk.priorities[start:end]),
+            )

@@ -1,0 +1,28 @@
+"""Names what a run waits for, and the key that relieves it."""
+
+from collections.abc import Mapping
+
+from apex.metrics.tally import Tally
+from apex.run.plan import Plan
+
+
+def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
+    config, rates = plan.config, tally.rates
+    if tally.waiting_for:
+        return tally.waiting_for
+    if (stored := tally.shards.stored) < config.replay.warmup and not rates["learner_updates_total"]:
+        return f"waiting for workers to fill replay.warmup ({stored:,} of {config.replay.warmup:,} steps)"
+    if not tally.updates:
+        return "waiting for the first updates"
+    collecting = rates["actors_busy_seconds_total"] / max(values["actors_alive"], 1)
+    training, waiting = rates["learner_busy_seconds_total"], rates["learner_replay_wait_seconds_total"]
+    if waiting > 0.3 * training > 0.3 * collecting:
+        return f"replay ({waiting / training:.0%} of the learner's time): raise replay.shards"
+    if config.replay.samples_per_insert is None:
+        return "neither side waits for the other, since replay.samples_per_insert is null"
+    busy = f"learner {min(training, 1):.0%} busy, workers {min(collecting, 1):.0%}"
+    if plan.on_policy and max(collecting, training) < 0.5:
+        return f"each side waits for the other ({busy}): raise algo.max_lag or learner.batch_size"
+    if collecting > training:
+        return f"workers ({busy}): raise actors.count or actors.envs"
+    return f"learner ({busy}): lower {'algo.epochs' if plan.on_policy else 'replay.samples_per_insert'}"

@@ -1,0 +1,72 @@
+"""The shards' counts, carried on over lost shards and resumes, so that no counter falls."""
+
+from collections import Counter
+
+from replay_service.stats import Series, Stats, add_to
+
+_STORED = "replay_steps_stored"
+
+
+class ShardTotals:
+    """What is gone counts as evicted, so that added less evicted is always what is stored."""
+
+    def __init__(self, shards: int) -> None:
+        self._live: list[Stats] = [{} for _ in range(shards)]
+        self._past: list[Stats] = [{} for _ in range(shards)]  # Counters of shards that are no more.
+
+    @property
+    def stored(self) -> int:
+        return int(
+            sum(value for live in self._live for series, value in live.items() if series.name == _STORED)
+        )
+
+    def report(self, shard: int, stats: Stats) -> None:
+        self._live[shard] = stats
+
+    def count_lost(self, shard: int, steps: Counter[str]) -> None:
+        add_to(
+            self._past[shard], {Series("replay_steps_lost_total", policy): n for policy, n in steps.items()}
+        )
+
+    def lose(self, shard: int) -> None:
+        """The shard is taken to have held what it last reported."""
+        live, self._live[shard] = self._live[shard], dict.fromkeys(self._live[shard], 0)
+        add_to(self._past[shard], _all_evicted(live))
+        self.count_lost(shard, Counter({one.policy: n for one, n in live.items() if one.name == _STORED}))
+
+    def resume(self, saved: Stats) -> None:
+        """Take up a checkpoint's series, once the shards have reported what came back of its replay."""
+        before = {series.shard for series in saved}
+        for series, value in _all_evicted(saved).items():
+            home = int(series.shard or 0) if len(before) == len(self._live) else 0
+            add_to(self._past[home], {series._replace(shard=None): value})
+        for shard, live in enumerate(self._live):  # What came back was counted as added once already.
+            past = self._past[shard if len(before) == len(self._live) else 0]
+            for series, value in live.items():
+                if series.name.endswith("_added_total"):
+                    for one in series, _evicted(series):
+                        past[one] = max(past.get(one, 0) - value, 0)
+
+    def stats(self) -> Stats:
+        stats: Stats = {}
+        masses: Stats = {}
+        for shard, (live, past) in enumerate(zip(self._live, self._past, strict=True)):
+            lost = {Series("replay_steps_lost_total", one.policy): 0 for one in live if one.name == _STORED}
+            for part in live, lost, past:
+                add_to(stats, {series._replace(shard=str(shard)): value for series, value in part.items()})
+            add_to(masses, {one: value for one, value in live.items() if one.name == "replay_priority_mass"})
+        for series, value in list(stats.items()):
+            if (total := masses.get(series._replace(shard=None))) is not None:
+                stats[series._replace(name="replay_priority_mass_share")] = value / total if total else 0
+        return stats
+
+
+def _all_evicted(stats: Stats) -> Stats:
+    counters = {series: value for series, value in stats.items() if series.is_counter}
+    return counters | {
+        _evicted(one): value for one, value in counters.items() if one.name.endswith("_added_total")
+    }
+
+
+def _evicted(added: Series) -> Series:
+    return added._replace(name=added.name.replace("_added_", "_evicted_"))

@@ -1,0 +1,171 @@
+"""Streams a run's state from its cores to its folder, and back, while the loop goes on."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from apex.checkpoint.folder import Draft
+from apex.checkpoint.manifest import Manifest, SavedChunk, Training
+from apex.checkpoint.replay import as_groups, dealt, read_chunk
+from apex.config import yaml_text
+from apex.metrics.tally import Tally
+from apex.run.calls import Errand
+from apex.run.fleet import Fleet
+from apex.run.outcome import RunError
+from apex.run.plan import Plan
+from apex.run.records import Records
+from apex.run.resumption import Resumption
+from apex.run.sizes import MESSAGE_BYTES, row_bytes
+from learner.trainer import Learnt
+from replay_service.messages import Weights
+from replay_service.spec import Columns
+
+
+class Checkpoints:
+    """Replay moves one message at a time, so no process ever holds a second copy of it.
+
+    Attributes:
+        learnt: as of the last checkpoint, for a learner that has to be replaced.
+        evaluated_updates: the updates made when the last finished evaluation began.
+    """
+
+    def __init__(self, plan: Plan, fleet: Fleet, tally: Tally, records: Records) -> None:
+        self._plan, self._fleet, self._tally, self._records = plan, fleet, tally, records
+        self.learnt: dict[str, Learnt] | None = None
+        self.evaluated_updates = 0
+        self._errand: Errand | None = None
+        self._due = math.inf
+
+    @property
+    def busy(self) -> bool:
+        return self._errand is not None
+
+    def save_if_due(self) -> None:
+        if time.monotonic() >= self._due and not self.busy:
+            self.save()
+
+    def save(self) -> None:
+        """Begin a checkpoint, in place of any that is being written. Without a learner there is none."""
+        self.cancel()
+        if self._fleet.ready("learner"):
+            self._begin(self._save())
+
+    def restore(self, resumption: Resumption) -> None:
+        self._begin(self._restore(resumption))
+
+    def cancel(self) -> None:
+        if self._errand is not None:
+            self._errand.close()
+
+    def save_best(self, weights: Mapping[str, Weights], env_steps: int, updates: int, score: float) -> None:
+        with Draft(self._records.out / "checkpoints" / "best") as draft:
+            draft.write("agent", _by_place({name: one.arrays for name, one in weights.items()}))
+            draft.commit(self._manifest(weights, env_steps=env_steps, updates=updates, eval_return=score))
+
+    def _begin(self, errand: Errand) -> None:
+        def watched() -> Errand:
+            try:
+                yield from errand
+            except OSError as error:
+                raise RunError(f"cannot write a checkpoint, and the previous one stays: {error}") from error
+            finally:
+                self._errand = None
+                self._due = time.monotonic() + (self._plan.config.checkpoint.every_seconds or math.inf)
+
+        self._errand = watched()
+        self._fleet.calls.run(self._errand)
+
+    def _save(self) -> Errand:
+        learnt, tally = (yield self._fleet.all("learner")[0], "learnt"), self._tally
+        if learnt is None:
+            return
+        self.learnt, weights = learnt, {name: one.weights for name, one in learnt.items()}
+        counts, stats = {"env_steps": tally.env_steps, "updates": tally.updates}, tally.stats()
+        replay: list[SavedChunk] | None = [] if self._plan.config.checkpoint.replay else None
+        with Draft(self._records.out / "checkpoints" / "latest") as draft:
+            draft.write("agent", _by_place({name: one.arrays for name, one in weights.items()}))
+            draft.write("learner", _by_place({name: one.state for name, one in learnt.items()}))
+            if replay is not None:
+                yield from self._save_replay(draft, replay)
+            training = Training(
+                config=yaml_text.dump(self._records.config.to_dict()),
+                series=list((stats | tally.shards.stats()).items()),
+                seconds=tally.seconds,
+                processes=self._fleet.started,
+                evaluated_updates=self.evaluated_updates,
+                shards=len(self._plan.capacities),
+                replay=replay,
+            )
+            draft.commit(self._manifest(weights, training=training, **counts))
+        tally.count("checkpoints_total")
+
+    def _save_replay(self, draft: Draft, files: list[SavedChunk]) -> Errand:
+        """What a shard evicts meanwhile is left out, and so is what it gains."""
+        for shard in self._fleet.ready("shard"):
+            for table, keys in enumerate((yield shard, "keys") or ()):
+                layouts = self._plan.tables[table].values()
+                item_bytes = sum(row_bytes(one) * one.slots * 2 * one.window.stride for one in layouts)
+                count = max(min(2 * MESSAGE_BYTES // item_bytes, max(len(keys) // 8, 1000)), 1)
+                for turn, start in enumerate(range(0, len(keys), count)):
+                    if chunk := (yield shard, "export", table, keys[start : start + count]):
+                        name = f"replay-{len(files)}"
+                        draft.write(name, as_groups(chunk))
+                        files.append(
+                            SavedChunk(
+                                file=name, shard=shard.index, table=table, turn=turn, items=chunk.items
+                            )
+                        )
+            if (stats := (yield shard, "stats")) is not None:
+                self._tally.shards.report(shard.index, stats)
+
+    def _restore(self, resumption: Resumption) -> Errand:
+        training, shards = resumption.training, self._fleet.all("shard")
+        files = [] if resumption.replay_problem else training.replay or []
+        items, steps, prioritized = Counter[int](), 0, False
+        for entry in sorted(files, key=lambda one: one.turn):
+            layouts = self._plan.tables[entry.table]
+            chunk = read_chunk(resumption.saved, entry, layouts)
+            is_alike = training.shards == len(shards)
+            for index, part in (
+                [(entry.shard, chunk)] if is_alike else dealt(chunk, layouts, len(shards), items[entry.table])
+            ):
+                yield shards[index], "add", entry.table, part
+            items[entry.table] += chunk.items
+            steps, prioritized = steps + chunk.steps, chunk.priorities is not None
+        for shard in shards:
+            self._tally.shards.report(shard.index, (yield shard, "stats") or {})
+        self._tally.shards.resume(
+            {series: value for series, value in training.series if series.shard is not None}
+        )
+
+        manifest, stored = resumption.saved.manifest, self._tally.shards.stored
+        say = self._records.display.say
+        say(f"resumed at {manifest.env_steps:,} steps and {manifest.updates:,} updates")
+        parts = dict.fromkeys(
+            name.partition("/")[0] for one in resumption.learnt.values() for name in one.state
+        )
+        back = f"weights, normalisers, counters and schedules; the algorithm's {', '.join(parts)}"
+        if resumption.replay_problem is None:
+            kept = prioritized and self._plan.config.replay.prioritized
+            back += f"; {stored:,} of replay's {steps:,} steps{', with their priorities' if kept else ''}"
+        say(f"restored: {back}")
+        replay = f"replay ({resumption.replay_problem}); " if resumption.replay_problem else ""
+        say(f"not restored: {replay}unfinished episodes, since the environments start anew")
+
+    def _manifest(self, weights: Mapping[str, Weights], **more: Any) -> Manifest:
+        config = self._plan.config
+        return Manifest(
+            roster=self._plan.roster,
+            algo=config.algo.model_dump(mode="json"),
+            env=yaml_text.dump(config.env.model_dump()),
+            eval=config.eval,
+            seed=config.seed,
+            versions={name: one.version for name, one in weights.items()},
+            **more,
+        )
+
+
+def _by_place(policies: Mapping[str, Columns]) -> dict[str, Columns]:
+    return {str(place): arrays for place, arrays in enumerate(policies.values())}

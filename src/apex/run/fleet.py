@@ -1,0 +1,173 @@
+"""Keeps a run's processes running: starts them, replaces those that fail, and changes their number."""
+
+import math
+import time
+import traceback
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Protocol
+
+from apex.run import recipes
+from apex.run.calls import SLOW, Calls, Member
+from apex.run.outcome import RunError
+from apex.run.plan import Plan
+from apex.run.runtime import Core, Runtime
+from learner.trainer import Learnt
+from replay_service.messages import Lost
+from replay_service.settings import ConfigError
+
+_RECOVERY_SECONDS = 15.0  # A replacement that works for this long ends its row of failures.
+_AUTOSCALER = 30.0  # Deadlines that a new machine may take to arrive.
+
+
+class Listener(Protocol):
+    def ready(self, member: Member) -> None: ...
+
+    def lost(self, member: Member, notice: str | None) -> None:
+        """`notice` is for the user, if the member is being replaced."""
+
+    def learnt(self) -> Mapping[str, Learnt] | None:
+        """What a new learner starts from."""
+
+
+class Fleet:
+    """Every role's members, by index.
+
+    Attributes:
+        started: by role, how many processes the run has started.
+        replacing: set this false when the run is ending, so that a fault only removes its member.
+    """
+
+    def __init__(self, plan: Plan, runtime: Runtime, listener: Listener, started: Mapping[str, int]) -> None:
+        self._plan, self._runtime, self._listener = plan, runtime, listener
+        self.calls = Calls(plan.config.faults.deadline_seconds, self._failed)
+        self.started, self.replacing = Counter(started), True
+        self._members: dict[str, dict[int, Member]] = {
+            role: {} for role in ("shard", "learner", "worker", "evaluator")
+        }
+        self._handles: list[Core] = []  # A new shard's is handed out only once it is built.
+
+    def start(self) -> None:
+        counts = (
+            len(self._plan.capacities),
+            1,
+            self._plan.workers,
+            int(bool(self._plan.config.eval.episodes)),
+        )
+        for role, count in zip(self._members, counts, strict=True):
+            for index in range(count):
+                self._spawn(role, index)
+        self._handles = [member.core for member in self.all("shard")]
+
+    def all(self, role: str) -> list[Member]:
+        return [member for _, member in sorted(self._members[role].items())]
+
+    def ready(self, role: str) -> list[Member]:
+        return [member for member in self.all(role) if member.state == "ready"]
+
+    def scale(self, count: int) -> list[Member]:
+        """Start workers until there are `count`, or return those that are too many, to be retired."""
+        workers = self._members["worker"]
+        for index in range(len(workers), count):
+            self._spawn("worker", index)
+        leaving = [workers.pop(index) for index in range(count, len(workers))]
+        for member in leaving:
+            if member.state == "ready":
+                _become(member, "retiring")
+            else:
+                self.retire(member)
+        return leaving
+
+    def retire(self, member: Member) -> None:
+        if member.state != "gone":
+            self._runtime.end(member.core, gently=member.state == "retiring")
+            _become(member, "gone")
+            self.calls.abandon(member)
+
+    def waiting_for_room(self) -> str | None:
+        """What Ray has no room for. The run fails if it cannot go on without that for too long."""
+        now, cluster = time.monotonic(), self._plan.cluster
+        limit = self._plan.config.faults.deadline_seconds * (
+            _AUTOSCALER if cluster and cluster.autoscaled else SLOW
+        )
+        found = []
+        for role, members in self._members.items():
+            waits = [now - one.since for one in members.values() if one.state == "placing"]
+            if waits and (role != "worker" or len(waits) == len(members)) and min(waits) > limit:
+                raise RunError(f"Ray found no room for a {role} in {limit:.3g} s (faults.deadline_seconds)")
+            if cluster and waits and min(waits) > 5:
+                gpu = (
+                    " with a GPU" if role == "learner" and self._plan.config.learner.device == "cuda" else ""
+                )
+                found.append(f"{len(waits)} {role}{'s' * (len(waits) > 1)}{gpu}")
+        who = "the autoscaler to make" if cluster and cluster.autoscaled else "a node with"
+        return f"waiting for {who} room for {' and '.join(found)}" if found else None
+
+    def _spawn(self, role: str, index: int, failures: int = 0) -> None:
+        member = Member(role, index, self._runtime.spawn(role, index), failures, since=time.monotonic())
+        self._members[role][index] = member
+        serial, self.started[role] = self.started[role], self.started[role] + 1
+
+        def placed(_: None) -> None:
+            if member.state == "placing":
+                _become(member, "building")
+                self.calls.watch(member, member.core.build(self._recipe(member, serial)), built, SLOW)
+
+        def built(_: None) -> None:
+            if member.state == "building":
+                _become(member, "ready")
+                if role == "shard" and failures:
+                    self._introduce(member)
+                self._listener.ready(member)
+
+        self.calls.watch(member, member.core.placed(), placed, math.inf)  # See `waiting_for_room`.
+
+    def _recipe(self, member: Member, serial: int) -> Callable[[], Any]:
+        if member.role == "shard":
+            return recipes.shard(self._plan, member.index, serial)
+        if member.role == "evaluator":
+            return recipes.evaluator(self._plan)
+        if member.role == "worker":
+            return recipes.worker(self._plan, serial, self._handles)
+        return recipes.learner(self._plan, serial, self._handles, self._listener.learnt())
+
+    def _introduce(self, shard: Member) -> None:
+        self._handles = [
+            shard.core if index == shard.index else one for index, one in enumerate(self._handles)
+        ]
+        for member in self.all("learner") + self.all("worker"):
+            if member.state in ("building", "ready"):
+                self.calls.ask(member, lambda _: None, "connect", shard.index, shard.core)
+
+    def _failed(self, member: Member, error: BaseException) -> None:
+        """An error in a shard's or the learner's own code would only come again, so it ends the run."""
+        recovered = member.state == "ready" and member.answered - member.since >= _RECOVERY_SECONDS
+        failures, is_wanted = (
+            1 + member.failures * (not recovered),
+            self.replacing and member.state != "retiring",
+        )
+        self._runtime.end(member.core, gently=False)
+        _become(member, "gone")
+        own = getattr(error, "cause", error)  # Ray wraps what an actor raised.
+        is_passing = isinstance(error, Lost) or member.role in ("worker", "evaluator")
+        if is_wanted and is_passing and failures <= self._plan.config.faults.restarts:
+            cause = f"{type(own).__name__}: {own}".removeprefix("Lost: ").partition("\n")[0]
+            self._listener.lost(member, f"{member} failed, and is being replaced: {cause:.300}")
+            self._spawn(member.role, member.index, failures)
+            return
+        self._listener.lost(member, None)
+        if is_wanted and isinstance(own, ConfigError) and member.role == "learner":
+            raise ConfigError(str(own)) from None
+        if is_wanted:
+            times = f" {failures} times in a row (faults.restarts)" if failures > 1 and is_passing else ""
+            raise RunError(f"{member} failed{times}:\n{_described(error)}") from own
+
+
+def _become(member: Member, state: Literal["building", "ready", "retiring", "gone"]) -> None:
+    member.state, member.since = state, time.monotonic()
+
+
+def _described(error: BaseException) -> str:
+    if isinstance(error, Lost):
+        return str(error)
+    return (getattr(error, "traceback_str", None) or "".join(traceback.format_exception(error))).strip()

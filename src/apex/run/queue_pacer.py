@@ -1,0 +1,65 @@
+"""Holds workers back, so that an on-policy learner gets to their steps before they are too old."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Mapping
+
+from apex.run.pacer import Pacer
+from learner.learner import Progress
+
+
+class QueuePacer(Pacer):
+    """Lets at most `max_lag + 1` batches of any policy be queued or on their way.
+
+    The last step of those is then trained on `max_lag` updates after the weights that chose it.
+
+    Args:
+        agents: by policy, a first guess at its steps in an environment step.
+    """
+
+    def __init__(
+        self,
+        budget: int | None,
+        collected: int,
+        *,
+        batch: int,
+        max_lag: int,
+        permit: int,
+        agents: Mapping[str, int],
+    ) -> None:
+        super().__init__(budget, collected)
+        self._batch, self._room, self._permit = batch, (max_lag + 1) * batch, permit
+        self._agent_steps, self._env_steps = Counter(agents), 1
+        self._queued = dict.fromkeys(agents, 0)
+        self._updating: deque[Counter[str]] = deque()  # For each update in flight, the steps since its grant.
+
+    def collected_steps(self, granted: int, collected: int, agent_steps: int, inserted: Counter[str]) -> int:
+        for counts in (self._agent_steps, *self._updating):
+            counts.update(inserted)
+        self._env_steps += collected
+        self._queued = {policy: steps + inserted[policy] for policy, steps in self._queued.items()}
+        return super().collected_steps(granted, collected, agent_steps, inserted)
+
+    def grant_updates(self) -> int:
+        if max(self._queued.values()) < (len(self._updating) + 1) * self._batch:
+            return 0
+        self._updating.append(Counter())
+        return 1
+
+    def made_updates(self, granted: int, progress: Progress) -> None:
+        since = self._updating.popleft() if granted else Counter()
+        for policy in self._queued:
+            self._queued[policy] -= progress.steps[policy] + progress.dropped[policy]
+            if granted and progress.versions and not progress.steps[policy]:
+                # The learner emptied the shards and found no batch, so what it does not hold was lost.
+                self._queued[policy] = min(self._queued[policy], progress.queued[policy] + since[policy])
+
+    def _allowed_steps(self) -> float:
+        room = min(
+            (self._room - steps) * self._env_steps / self._agent_steps[policy]
+            for policy, steps in self._queued.items()
+        )
+        if room - self._collecting >= self._permit:
+            return self._permit
+        # A rollout is cut short only if nothing else can complete a batch.
+        return 0 if self._collecting or max(self._queued.values()) >= self._batch else math.ceil(room)

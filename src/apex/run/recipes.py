@@ -1,0 +1,67 @@
+"""How a plan's cores are made. A recipe is pickled to the process that follows it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import numpy as np
+
+from actors.evaluator import Evaluator
+from actors.worker import Worker
+from apex.run.calls import SHARD_WAIT
+from apex.run.plan import Plan
+from learner.feed import Feed, ReplayFeed
+from learner.learner import Learner
+from learner.queue_feed import QueueFeed
+from learner.trainer import Learnt
+from replay_service.links import Links
+from replay_service.messages import Handle
+from replay_service.shard import Shard
+
+# `serial` counts all the processes of a role that the run has started, so no two share a seed.
+
+
+def shard(plan: Plan, index: int, serial: int) -> Callable[[], Shard]:
+    return partial(Shard, plan.tables, plan.capacities[index], plan.rules, plan.seed("shard", serial), serial)
+
+
+def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Worker]:
+    return partial(
+        Worker,
+        serial=serial,
+        stepper=partial(plan.envs.stepper, plan.config.actors.envs, plan.roster),
+        policies=plan.policies,
+        tables=plan.tables,
+        chunk_steps=plan.chunk_steps,
+        prioritized=plan.config.replay.prioritized,
+        shards=shards,
+        deadline=SHARD_WAIT * plan.config.faults.deadline_seconds,
+        seed=plan.seed("worker", serial),
+    )
+
+
+def learner(
+    plan: Plan, serial: int, shards: Sequence[Handle], learnt: Mapping[str, Learnt] | None = None
+) -> Callable[[], Learner]:
+    config, seed = plan.config, plan.seed("learner", serial)
+    feed: Callable[[Links], Feed] = partial(ReplayFeed, plan=plan.feed, rng=np.random.default_rng(seed))
+    if plan.on_policy:
+        policies, batch = list(plan.roster.specs), config.learner.batch_size
+        feed = partial(QueueFeed, policies=policies, batch=batch, max_lag=plan.on_policy.max_lag)
+    return partial(
+        Learner,
+        algorithm=plan.algorithm,
+        roster=plan.roster,
+        settings=config.algo,
+        synchronized=config.replay.sampling == "synchronized",
+        shards=shards,
+        deadline=SHARD_WAIT * config.faults.deadline_seconds,
+        feed=feed,
+        device=config.learner.device,
+        threads=plan.threads,
+        seed=seed,
+        learnt=learnt,
+    )
+
+
+def evaluator(plan: Plan) -> Callable[[], Evaluator]:
+    return partial(Evaluator, partial(plan.envs.stepper, roster=plan.roster), plan.policies, plan.config.eval)

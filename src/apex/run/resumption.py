@@ -1,0 +1,67 @@
+"""What a resumed run takes from its checkpoint, checked before anything starts."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from apex.checkpoint.folder import Saved, find
+from apex.checkpoint.manifest import MANIFEST, Training
+from apex.config import yaml_text
+from apex.config.layers import load_config
+from apex.run.plan import Checked
+from learner.trainer import Learnt
+from replay_service.messages import Weights
+from replay_service.settings import ConfigError
+
+
+@dataclass(frozen=True)
+class Resumption:
+    """`replay_problem` says why replay does not come back, if it does not."""
+
+    saved: Saved
+    training: Training
+    learnt: dict[str, Learnt]
+    best_return: float | None
+    replay_problem: str | None
+
+
+def read_resumption(run: Path, checked: Checked) -> Resumption:
+    saved, config = Saved(find(run, "latest")), checked.config
+    manifest, training = saved.manifest, saved.manifest.training
+    if training is None:
+        raise saved.damaged("it holds the agent alone, and nothing to go on from")
+    before = load_config(None, yaml_text.parse(training.config, "the checkpoint's config"))
+    now, then = config.model_dump(), before.model_dump()
+    for key in ("views", "agents.policies", *(f"algo.{name}" for name in config.algo.fixed)):
+        section, _, name = key.partition(".")
+        if (now[section].get(name) != then[section].get(name)) if name else now[section] != then[section]:
+            raise ConfigError(f"{key} cannot change in a resume: what the run has learnt depends on it")
+    if checked.roster.with_inputs({}, ()).model_dump() != manifest.roster.with_inputs({}, ()).model_dump():
+        raise ConfigError(
+            f"env.id: the agents or spaces of {config.env.id} are not those that the run learnt"
+        )
+
+    problem = None
+    if config.algo.on_policy():
+        problem = f"{config.algo.name} keeps none"
+    elif training.replay is None:
+        problem = "checkpoint.replay was off"
+    elif (config.replay.sampling, replace(config.algo.window(), gamma=0)) != (
+        before.replay.sampling,
+        replace(before.algo.window(), gamma=0),
+    ):
+        problem = "it was cut for another replay.sampling, algo.n_step or sequence length"
+        if config.checkpoint.replay:
+            raise ConfigError(
+                f"the saved replay cannot be used: {problem}. Add checkpoint.replay=false to drop it"
+            )
+
+    agents, states = saved.by_policy("agent"), saved.by_policy("learner")
+    learnt = {name: Learnt(Weights(manifest.versions[name], agents[name]), states[name]) for name in agents}
+    best = run / "checkpoints" / "best"
+    return Resumption(
+        saved,
+        training,
+        learnt,
+        Saved(best).manifest.eval_return if (best / MANIFEST).exists() else None,
+        problem,
+    )

@@ -1,0 +1,156 @@
+"""Hands out permits to workers and updates to the learner, as the pacer allows, and takes their receipts."""
+
+import math
+from collections import Counter, deque
+from typing import Any
+
+import numpy as np
+
+from actors.worker import Permit, Receipt
+from apex.metrics.tally import Tally
+from apex.run.calls import SLOW, Member
+from apex.run.fleet import Fleet
+from apex.run.pacer import Pacer, RatioPacer
+from apex.run.plan import Plan
+from apex.run.queue_pacer import QueuePacer
+from learner.learner import Progress
+
+_IN_FLIGHT = 2  # Calls a core: one runs while the next waits, so it never idles for the loop.
+
+
+class Work:
+    """The loop sees receipts only: data goes from core to core.
+
+    Attributes:
+        weights: a reference to the newest; None while there is no learner to have them.
+        versions: those weights' versions, by policy.
+        collecting, training: calls in flight.
+    """
+
+    def __init__(self, plan: Plan, fleet: Fleet, tally: Tally) -> None:
+        self._plan, self._fleet, self._tally = plan, fleet, tally
+        self.pacer = _make_pacer(plan, tally.env_steps)
+        self.weights: Any = None
+        self.versions: dict[str, int] = {}
+        self.collecting = self.training = 0
+        self._generation = 0  # Counts the weights that have come, which a new learner's may not advance.
+        self._free: deque[Member] = deque()  # A worker is here once for each call it can take.
+        self._ladders: dict[bool, dict[Member, np.ndarray]] = {}
+        self._has_trained = False
+
+    def ready(self, member: Member) -> None:
+        if member.role == "worker":
+            self._free += [member] * _IN_FLIGHT
+            self.workers_changed()
+        elif member.role == "learner":
+            self._has_trained = False
+            self._train(member, 0)  # For its weights.
+
+    def lost(self, member: Member) -> None:
+        if member.role == "worker":
+            self.workers_changed()
+        elif member.role == "learner":
+            self.weights = None
+        elif member.role == "shard":
+            self._tally.shards.lose(member.index)
+            self.pacer.restart(self._tally.shards.stored)
+
+    def workers_changed(self) -> None:
+        self._ladders, alive = {}, len(self._fleet.ready("worker"))
+        self.pacer.workers = max(alive, 1)
+        self._tally.set("actors_alive", alive)
+        self._tally.set("actors_wanted", len(self._fleet.all("worker")))
+
+    def grant_collection(self, seconds: float) -> None:
+        while self._free and self.weights is not None and self._fleet.ready("shard"):
+            if self._free[0].state != "ready":
+                self._free.popleft()
+                continue
+            at_random = self.pacer.warming_up and not self._tally.updates
+            if not (steps := self.pacer.grant_steps()):
+                break
+            self._tally.start()
+            worker = self._free.popleft()
+            self._collect(worker, Permit(steps, self._epsilons(worker, at_random), seconds))
+
+    def grant_training(self) -> None:
+        for learner in self._fleet.ready("learner"):
+            while self.training < _IN_FLIGHT and (updates := self.pacer.grant_updates()):
+                self._train(learner, updates)
+
+    def flush(self, worker: Member) -> None:
+        """Have a worker send the steps that wait for their lookahead. One that is retiring then ends."""
+        if worker.version is not None:
+            self._collect(worker, Permit(0, np.zeros(self._plan.config.actors.envs), flush=True))
+        elif worker.state == "retiring":
+            self._fleet.retire(worker)
+
+    def _epsilons(self, worker: Member, at_random: bool) -> np.ndarray:
+        """The ladder over all running workers is dealt in turn, so that each of them spans it."""
+        if at_random not in self._ladders:
+            workers, config = self._fleet.ready("worker"), self._plan.config
+            ladder = config.algo.epsilons(len(workers) * config.actors.envs, at_random)
+            self._ladders[at_random] = {one: ladder[rank :: len(workers)] for rank, one in enumerate(workers)}
+        return self._ladders[at_random][worker]
+
+    def _collect(self, worker: Member, permit: Permit) -> None:
+        weights = None if worker.version == self._generation or permit.flush else self.weights
+        worker.version, updates = worker.version if permit.flush else self._generation, self._tally.updates
+
+        def collected(receipt: Receipt | None) -> None:
+            self.collecting -= 1
+            if receipt is None:
+                self.pacer.collected_steps(permit.steps, 0, 0, Counter())
+                return
+            stats = receipt.collected
+            due = self.pacer.collected_steps(
+                permit.steps, stats.n_steps, stats.n_agent_steps, receipt.inserted
+            )
+            self._tally.collected(receipt, updates, due)
+            if not permit.flush:
+                self._free.append(worker)
+            elif worker.state == "retiring":
+                self._fleet.retire(worker)
+
+        self.collecting += 1
+        self._fleet.calls.ask(worker, collected, "collect", permit, weights)
+
+    def _train(self, learner: Member, updates: int) -> None:
+        budget_used = self._tally.env_steps / (self._plan.config.stop.env_steps or math.inf)
+        call, weights = learner.core.call_and_keep("train", updates, budget_used)
+
+        def trained(progress: Progress | None) -> None:
+            self.training -= 1
+            self.pacer.made_updates(updates, progress or Progress())
+            if progress is not None:
+                self._tally.trained(progress)
+                self._has_trained |= bool(progress.updates)
+                self.weights, self.versions, self._generation = (
+                    weights,
+                    progress.versions,
+                    self._generation + 1,
+                )
+
+        self.training += 1
+        self._fleet.calls.watch(learner, call, trained, None if self._has_trained else SLOW)
+
+
+def _make_pacer(plan: Plan, collected: int) -> Pacer:
+    config, budget, agents = plan.config, plan.config.stop.env_steps, plan.roster.acting_at_once
+    batch, permit = config.learner.batch_size, plan.largest_permit
+    if plan.on_policy:
+        return QueuePacer(
+            budget, collected, batch=batch, max_lag=plan.on_policy.max_lag, permit=permit, agents=agents
+        )
+    layouts = [layout for table in plan.tables for layout in table.values()]
+    return RatioPacer(
+        budget,
+        collected,
+        ratio=config.replay.samples_per_insert,
+        warmup=config.replay.warmup,
+        envs=config.actors.envs,
+        agents=1 if plan.roster.turn_based else sum(agents.values()),
+        largest_permit=permit,
+        block=plan.feed.batches,
+        update_steps=batch * sum(layout.slots * layout.window.steps for layout in layouts),
+    )

@@ -1,0 +1,227 @@
+"""Asynchronous PPO (Schulman et al., 2017), with V-trace for the workers' lag. See docs/ppo.md.
+
+There are three policies: mu acted, pi0 is the learner's when a batch arrives, and pi is the one being
+trained. V-trace runs once a batch on pi0 / mu and the surrogate clips pi / pi0, so pi / mu enters once.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+from torch import Tensor, nn
+
+from learner.algorithm import Algorithm
+from learner.batch import Batch, Features
+from learner.networks.distributions import Categorical, Gaussian
+from learner.networks.encoder import Torso
+from learner.optimizer import Adam
+from learner.policy import Policy
+from learner.settings import AlgoSettings, OnPolicy
+from learner.vtrace import vtrace
+from replay_service.settings import ConfigError, Fraction
+from replay_service.spec import Spec
+from replay_service.window import Window
+
+_SCALE_BATCHES = 20  # The critic's units follow the targets of about this many batches.
+
+
+class PPOSettings(AlgoSettings):
+    """The `algo` section of PPO."""
+
+    fixed = (*AlgoSettings.fixed, "lstm", "initial_std")
+
+    hidden: tuple[PositiveInt, ...] = (64, 64)
+    layer_norm: bool = False
+    max_grad_norm: PositiveFloat | None = 0.5
+    rollout: PositiveInt = 32
+    max_lag: NonNegativeInt = 2
+    epochs: PositiveInt = 4
+    minibatch_size: PositiveInt = 256
+    gae_lambda: Fraction = 0.95
+    clip: PositiveFloat = 0.2
+    rho_clip: PositiveFloat = 1.0
+    c_clip: PositiveFloat = 1.0
+    value_weight: PositiveFloat = 0.5
+    entropy_weight: NonNegativeFloat = 0.01
+    normalize_advantages: bool = True
+    initial_std: PositiveFloat | None = None
+    lstm: PositiveInt | None = None
+    length: PositiveInt = 8
+
+    def window(self) -> Window:
+        return Window(self.gamma)
+
+    def on_policy(self) -> OnPolicy:
+        return OnPolicy(self.rollout, self.max_lag)
+
+    def unused(self, prioritized: bool) -> dict[str, str]:
+        return {"algo.n_step": "algo.name"} | ({} if self.lstm else {"algo.length": "algo.lstm"})
+
+
+class StochasticPolicy(Policy):
+    """The critic stays with the learner, so workers run the actor alone."""
+
+    actions = "any"
+    stored_notes = ("log_prob",)
+
+    def __init__(self, spec: Spec, settings: PPOSettings) -> None:
+        super().__init__(spec, settings)
+        self.torso = Torso(self.preprocess.shapes, settings)
+        self.lstm = nn.LSTMCell(self.torso.size, settings.lstm) if settings.lstm else None
+        self.state_size, size = 2 * (settings.lstm or 0), settings.lstm or self.torso.size
+        self.head: Gaussian | Categorical
+        if spec.action.kind == "box":
+            self.head = Gaussian(size, self.action_size, settings.initial_std or 0.6)
+        elif settings.initial_std is None:
+            self.head = Categorical(size, spec.factors)
+        else:
+            raise ConfigError("algo.initial_std has no effect with discrete actions: remove it")
+
+    def decide(
+        self, obs: Features, state: Tensor, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor, Features]:
+        x, state = self.remember(self.torso.forward(obs), state)
+        action, log_prob = self.head.choose(x, obs, rng)
+        return action, state, {"log_prob": log_prob}
+
+    def remember(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+        if self.lstm is None:
+            return x, state
+        hidden, cell = self.lstm(x, state.chunk(2, dim=1))
+        return hidden, torch.cat([hidden, cell], dim=1)
+
+
+class Targets(NamedTuple):
+    """What all epochs over a batch train towards, each [B]. `value` is in the critic's units."""
+
+    log_prob: Tensor
+    advantage: Tensor
+    value: Tensor
+
+
+class PPO(Algorithm):
+    Settings = PPOSettings
+    Policy = StochasticPolicy
+    settings: PPOSettings
+    policy: StochasticPolicy
+
+    def __init__(self, policy: StochasticPolicy, settings: PPOSettings, rng: torch.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        self.critic = Torso(policy.preprocess.shapes, settings)
+        self.value_head = nn.Linear(self.critic.size + (settings.lstm or 0), 1)
+        # Normalised advantages would blow a random critic up into a reward, before the first real one.
+        nn.init.zeros_(self.value_head.weight)
+        # The critic gives values in standard units, so that one step size suits any scale of reward.
+        self.scale = torch.tensor([0.0, 0.0, 1.0])  # Batches seen; the targets' mean and variance.
+        parameters = [*policy.parameters(), *self.critic.parameters(), *self.value_head.parameters()]
+        self.optimizer = Adam(parameters, settings.lr, settings.max_grad_norm)
+        self.length = settings.length if settings.lstm else 1
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"learner.batch_size": 2048, "eval.every_steps": 10_000}
+
+    def update(self, batch: Batch) -> tuple[None, dict[str, Tensor]]:
+        size, device = len(batch.reward), batch.reward.device
+        # [sequences, length]. The last one is filled up with the batch's first steps.
+        rows = (torch.arange(size + -size % self.length, device=device) % size).view(-1, self.length)
+        with torch.no_grad():
+            targets, metrics = self.targets(batch, rows)
+        for _ in range(self.settings.epochs):
+            order = torch.randperm(len(rows), generator=self.rng, device=device)
+            seen = []  # Of the last epoch.
+            for some in rows[order].split(max(self.settings.minibatch_size // self.length, 1)):
+                loss, *parts = self.loss(batch, some, targets)
+                self.optimizer.minimize(loss)
+                seen.append((loss.detach(), *parts))
+        loss, entropy, log_ratio = (torch.hstack(values) for values in zip(*seen, strict=True))
+        return None, metrics | {
+            "loss": loss.mean(),
+            "entropy": entropy.mean(),
+            "kl": (log_ratio.expm1() - log_ratio).mean(),
+            "clip_fraction": (log_ratio.expm1().abs() > self.settings.clip).float().mean(),
+        }
+
+    def targets(self, batch: Batch, rows: Tensor) -> tuple[Targets, dict[str, Tensor]]:
+        """Judge a batch once, by the policy and the critic as they are before training on it."""
+        settings, size = self.settings, len(batch.reward)
+        log_prob, _, value, state = self._evaluate(batch, rows)
+        log_prob, value, state = log_prob[:size], value[:size], state[:size]
+        memory = self.policy.remember(self.policy.torso(batch.next_obs), state)[0] if settings.lstm else state
+        _, mean, variance = self.scale
+        value, next_value = (
+            mean + variance.sqrt() * one for one in (value, self._value(batch.next_obs, memory))
+        )
+
+        ratio = self.ratio(log_prob, batch)
+        td_error = batch.reward + batch.discount * next_value - value
+        carried = batch.discount * batch.continues
+        error, advantage, rho = vtrace(
+            td_error, carried, ratio, settings.gae_lambda, settings.rho_clip, settings.c_clip
+        )
+        if settings.normalize_advantages:  # Before rho: under mu, a shift of rho * advantage is a bias.
+            advantage = advantage - (rho * advantage).sum() / (rho.sum() + 1e-8)
+            advantage = advantage / ((rho * advantage).square().mean().sqrt() + 1e-8)
+        target = value + error
+        metrics = {
+            # The margin keeps rounding from counting as a cap when the policies are equal.
+            "capped_share": (ratio > 1.001 * min(settings.rho_clip, settings.c_clip)).float().mean(),
+            "explained_variance": 1 - error.var(correction=0) / (target.var(correction=0) + 1e-8),
+            "value_mean": value.mean(),
+        }
+        return Targets(log_prob, rho * advantage, self._standardized(target)), metrics
+
+    def ratio(self, log_prob: Tensor, batch: Batch) -> Tensor:
+        """pi0 / mu."""
+        return (log_prob - batch.notes["log_prob"]).exp()
+
+    def loss(self, batch: Batch, rows: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss on some rows, their mean entropy, and log(pi / pi0) for each."""
+        settings = self.settings
+        log_prob, entropy, value, _ = self._evaluate(batch, rows)
+        before, advantage, target = (values.index_select(0, rows.flatten()) for values in targets)
+        log_ratio = log_prob - before
+        ratio = log_ratio.exp()
+        surrogate = torch.min(
+            ratio * advantage, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantage
+        )
+        loss = settings.value_weight * nn.functional.mse_loss(value, target) - surrogate.mean()
+        return loss - settings.entropy_weight * entropy, entropy.detach(), log_ratio.detach()
+
+    def _evaluate(self, batch: Batch, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """For rows [sequences, length], flattened: log pi, the mean entropy, the value, the next state."""
+        flat = rows.flatten()
+        obs = {name: values.index_select(0, flat) for name, values in batch.obs.items()}
+        x = self.policy.torso.forward(obs)
+        memory = state = x[:, :0]
+        if batch.state is not None:
+            x, state = self._unroll(x.unflatten(0, rows.shape), batch, rows)
+            memory = x
+        log_prob, entropy = self.policy.head.judge(x, obs, batch.action.index_select(0, flat))
+        return log_prob, entropy, self._value(obs, memory), state
+
+    def _unroll(self, x: Tensor, batch: Batch, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Wherever a sequence starts or its stream breaks, it takes up the state that the worker had."""
+        assert batch.state is not None and batch.continues is not None
+        stored, continues = batch.state[rows], batch.continues[rows]
+        state, steps = stored[:, 0], []
+        for t in range(rows.shape[1]):
+            if t:
+                state = torch.where(continues[:, t - 1, None], state, stored[:, t])
+            hidden, state = self.policy.remember(x[:, t], state)
+            steps.append((hidden, state))
+        hidden, state = (torch.stack(part, dim=1).flatten(0, 1) for part in zip(*steps, strict=True))
+        return hidden, state
+
+    def _value(self, obs: Features, memory: Tensor) -> Tensor:
+        x = self.critic.forward(obs)
+        return self.value_head.forward(torch.cat([x, memory], dim=1) if memory.shape[1] else x).squeeze(1)
+
+    def _standardized(self, target: Tensor) -> Tensor:
+        count, mean, variance = self.scale
+        share = 1 / count.add_(1).clamp_(max=_SCALE_BATCHES)
+        shift = target.mean() - mean
+        variance.lerp_(target.var(correction=0) + (1 - share) * shift.square() + 1e-8, share)
+        return (target - mean.add_(share * shift)) / variance.sqrt()

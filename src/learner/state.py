@@ -1,0 +1,87 @@
+"""Finds what an algorithm has learnt among its attributes, so that none needs code to save itself."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from learner.algorithm import Algorithm
+from learner.optimizer import Adam, Target
+from replay_service.settings import ConfigError
+from replay_service.spec import Columns, group
+
+_KEPT = (Tensor, nn.Module, Adam, Target, torch.optim.Optimizer, torch.Generator, int, float)
+
+
+class State:
+    """Make one just after the algorithm. The policy is left out: the agent's file holds it."""
+
+    def __init__(self, algorithm: Algorithm) -> None:
+        self._algorithm = algorithm
+        # A number that never changed came from the settings, and a resumed run may have others.
+        self._first = {name: one for name, one in vars(algorithm).items() if isinstance(one, int | float)}
+
+    def parts(self) -> dict[str, Any]:
+        of_policy = set(map(id, self._algorithm.policy.modules()))
+        return {name: part for name, part in _parts("", vars(self._algorithm)) if id(part) not in of_policy}
+
+    def capture(self) -> Columns:
+        arrays = {}
+        for name, part in self.parts().items():
+            if not isinstance(part, int | float):
+                tensors = _tensors(part).items()
+                arrays |= {f"{name}/{key}": one.detach().to("cpu", copy=True).numpy() for key, one in tensors}
+            elif name in vars(self._algorithm) and part != self._first.get(name):
+                arrays[name] = np.array(part)
+        return arrays
+
+    def restore(self, arrays: Mapping[str, np.ndarray]) -> None:
+        for name, values in arrays.items():
+            if "/" not in name:
+                setattr(self._algorithm, name, values.item())
+        for name, part in self.parts().items():
+            saved = {key: torch.tensor(values) for key, values in group(arrays, f"{name}/").items()}
+            if isinstance(part, torch.optim.Optimizer):  # It has no state before its first step.
+                state = {
+                    int(index): group(saved, f"{index}/") for index, *_ in (key.split("/") for key in saved)
+                }
+                part.load_state_dict(part.state_dict() | {"state": state})
+            elif isinstance(part, torch.Generator):
+                if part.device.type in saved:  # Another kind of device starts a stream of its own.
+                    part.set_state(saved[part.device.type])
+            elif not isinstance(part, int | float):
+                _copy(name, saved, _tensors(part))
+
+
+def _parts(prefix: str, holder: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for key, value in holder.items():
+        if isinstance(value, _KEPT):
+            yield f"{prefix}{key}", value
+        elif isinstance(value, dict | list | tuple):
+            yield from _parts(f"{prefix}{key}.", value if isinstance(value, dict) else dict(enumerate(value)))
+
+
+def _tensors(part: Any) -> Mapping[str, Tensor]:
+    if isinstance(part, Tensor):
+        return {"value": part}
+    if isinstance(part, torch.Generator):
+        return {part.device.type: part.get_state()}
+    if isinstance(part, torch.optim.Optimizer):
+        state = part.state_dict()["state"].items()
+        return {
+            f"{index}/{key}": one
+            for index, kept in state
+            for key, one in kept.items()
+            if torch.is_tensor(one)
+        }
+    return part.state_dict()
+
+
+def _copy(name: str, saved: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> None:
+    if {key: one.shape for key, one in saved.items()} != {key: one.shape for key, one in tensors.items()}:
+        raise ConfigError(f"the checkpoint's {name} does not fit the algorithm's; has its code changed?")
+    with torch.no_grad():
+        for key, tensor in tensors.items():
+            tensor.copy_(saved[key])
