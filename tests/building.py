@@ -6,8 +6,14 @@ from pathlib import Path
 import numpy as np
 from gymnasium import spaces
 
+import apex
 from actors.recorder import Recorder
 from actors.spaces import describe
+from apex.checkpoint.folder import Saved
+from apex.run import recipes
+from apex.run.inline import InlineCore
+from apex.run.plan import check_config, make_plan
+from replay_service.rows import ALL_MARKS
 from replay_service.views import Views
 from replay_service.window import Layout, Window
 
@@ -27,7 +33,11 @@ def row(obs, step, *, reward=0.0, end=None, env=0, episode=0):
         "terminated": np.array([end == "terminated"]),
         "truncated": np.array([end == "truncated"]),
         "step": np.array([step], np.int32),
+        "tick": np.array([step], np.int32),
         "env": np.array([env], np.int32),
+        "lane": np.array([env], np.int32),
+        "agent": np.zeros(1, np.int16),
+        "marks": np.array([ALL_MARKS], np.uint8),
         "episode": np.array([episode]),
         "action": np.array([step % 2]),
         "version": np.zeros(1, np.int32),
@@ -37,11 +47,33 @@ def row(obs, step, *, reward=0.0, end=None, env=0, episode=0):
 def chunk(layout, rewards, end="terminated", first=0):
     """One episode as one chunk. Its observations count up from `first`."""
     chunks = []
-    recorder = Recorder(layout, chunks.append)
+    recorder = Recorder({"default": layout}, chunks.append, 10**6)
     for step, reward in enumerate([0, *rewards]):
-        recorder.add(row(first + step, step, reward=reward, end=end if step == len(rewards) else None))
+        ending = end if step == len(rewards) else None
+        recorder.add({"default": row(first + step, step, reward=reward, end=ending)})
     recorder.cut(flush=True)
     return chunks[0]
+
+
+def planned(settings, source=None):
+    return make_plan(check_config(apex.load_config(source, settings)), local=True)
+
+
+def holding(core):
+    """A handle for a core in this process."""
+    handle = InlineCore()
+    handle.core = core
+    return handle
+
+
+def cores(plan):
+    """A plan's first shard, worker and learner, joined up, with no loop to drive them."""
+    shard = recipes.shard(plan, 0, 0)()
+    return shard, recipes.worker(plan, 0, [holding(shard)])(), recipes.learner(plan, 0, [holding(shard)])()
+
+
+def saved_arrays(run, name="agent"):
+    return {key: array.tobytes() for key, array in Saved(Path(run, "checkpoints/latest")).read(name).items()}
 
 
 def reports(run):

@@ -18,6 +18,7 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 
 SMALL = {"algo.hidden": [32], "replay.warmup": 64, "eval.every_steps": None}
+SMALL_PPO = {"learner.batch_size": 64, "actors.envs": 4, "algo.rollout": 8}
 
 
 @pytest.fixture
@@ -27,6 +28,9 @@ def train(tmp_path):
 
     def train(toy, steps, settings=None, **kwargs):
         given = {"env.id": f"toys:{toy}", "env.kwargs": kwargs, "stop.env_steps": steps}
-        return apex.train(None, SMALL | given | (settings or {}), out=next(folders), local=True, quiet=True)
+        given = SMALL | given | (settings or {})
+        if given.get("algo.name") == "ppo":  # It has no warm-up.
+            given = SMALL_PPO | given | {"replay.warmup": 0}
+        return apex.train(None, given, out=next(folders), local=True, quiet=True)
 
     return train

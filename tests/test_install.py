@@ -36,5 +36,7 @@ def test_the_wheel_holds_the_presets_and_trains_outside_the_checkout(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", presets.paths())
 def test_every_preset_trains(tmp_path, preset):
-    settings = {"replay.warmup": 200, "stop.env_steps": 300, "eval.episodes": 1, "eval.max_steps": 20}
+    settings = {"stop.env_steps": 2100, "eval.episodes": 1, "eval.max_steps": 20}
+    if not apex.load_config(preset).algo.on_policy():
+        settings |= {"replay.warmup": 2000, "replay.capacity": 4000, "learner.batch_size": 8}
     assert apex.train(preset, settings, out=tmp_path, local=True, quiet=True).updates > 0

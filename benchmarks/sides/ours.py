@@ -56,9 +56,10 @@ def act(seconds):
 
 def updates_in_memory(words, seconds):
     """The learner with no replay to wait for and no weights to publish: one block, again and again."""
+    from apex.run.cores import Cores
+
     from actors.worker import Permit
     from apex.config.layers import parse_assignments
-    from apex.run.cores import Cores
     from apex.run.inline import inline_runtime
     from apex.run.plan import make_plan
     from learner.feed import Feed

@@ -72,7 +72,7 @@ class GameStepper:
         for env, game in enumerate(self._games):
             episode = self._episodes[env]
             episode.tick += 1
-            if not self._take(env, game.step(moves[env], last=episode.tick == max_steps)):
+            if not self._take(env, game.step(moves[env], last=episode.tick >= (max_steps or math.inf))):
                 ended.append((env, episode))
                 self._start(env, None)
         return self._arrival(np.array([len(one) for one in moves]), ended)

@@ -28,7 +28,7 @@ class VectorStepper:
         declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
         lanes = np.arange(self.count, dtype=np.int32)
-        self._constant = {
+        self._constant: Columns = {
             "env": lanes,
             "lane": lanes,
             "agent": np.zeros(self.count, np.int16),
@@ -55,7 +55,7 @@ class VectorStepper:
             self._start(rows, self._resetting)
         self._resetting, ended = None, over
         if max_steps is not None:
-            rows["truncated"] |= (rows["step"] == max_steps) & ~rows["terminated"]
+            rows["truncated"] |= (rows["step"] >= max_steps) & ~rows["terminated"]
             ended = over | rows["truncated"]
         if not ended.any():
             return Arrival({}, {DEFAULT_POLICY: rows}, acted, None)
@@ -106,7 +106,7 @@ class VectorStepper:
         values = self._spec.flatten(observation) | {
             "reward": np.array(reward, np.float64).reshape(self.count)
         }
-        labels = {
+        labels: Columns = {
             "terminated": terminated,
             "truncated": np.greater(truncated, terminated),  # Of both flags, terminated wins.
             "step": step,

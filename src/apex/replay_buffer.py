@@ -125,7 +125,8 @@ class ReplayBuffer:
             raise ValueError(
                 f"batch_size should be 1 or more and beta from 0 to 1, not {batch_size} and {beta}"
             )
-        if not self._tables or not (table := self._tables[policy := self._named(policy)]).steps:
+        policy = self._named(policy) if self._tables else DEFAULT_POLICY
+        if (table := self._tables.get(policy)) is None or not table.steps:
             raise ValueError(
                 f"nothing can be drawn yet ({self._waiting()} steps wait for their lookahead): collect more"
             )

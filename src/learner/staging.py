@@ -67,7 +67,7 @@ def _staged(columns: Columns, prioritized: bool, policy: Policy, device: torch.d
     noted = {name: moved(values) for name, values in group(columns, NOW + NOTE).items()}
     parts = zip(encoded(NOW), encoded(NEXT), unbound(noted), unbound(tensors), strict=True)
     return [
-        Batch(obs, next_obs, prioritized=prioritized, notes=notes, **rest)
+        Batch(obs, next_obs, prioritized=prioritized, notes=notes, joint=None, **rest)
         for obs, next_obs, notes, rest in parts
     ]
 

@@ -28,7 +28,7 @@ class State:
         return {name: part for name, part in _parts("", vars(self._algorithm)) if id(part) not in of_policy}
 
     def capture(self) -> Columns:
-        arrays = {}
+        arrays: Columns = {}
         for name, part in self.parts().items():
             if not isinstance(part, int | float):
                 tensors = _tensors(part).items()

@@ -48,7 +48,8 @@ class Table:
         self.steps, self.keys = self.steps + chunk.steps, range(self.keys.start, self.keys.stop + chunk.items)
         self._evict(self.steps - self.capacity)  # Of a chunk larger than the table, the newest items stay.
         if self._trees and (keys := self.keys[-chunk.items :]):
-            new = np.full(len(keys), self._highest or 1.0) if priorities is None else priorities[-len(keys) :]
+            self._highest = self._highest or 1.0
+            new = np.full(len(keys), self._highest) if priorities is None else priorities[-len(keys) :]
             self._set(np.arange(keys.start, keys.stop), new)
         self._seconds["add"] += time.perf_counter() - start
 

@@ -21,7 +21,7 @@ def spied(agent):
     return seen
 
 
-@pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2"])
+@pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2", "ppo"])
 def test_a_checkpoint_acts_from_observations_alone_as_the_collector_does(train, algo):
     views = {"frames": 2, "last_actions": 2, "last_rewards": 3, "own": "toys:recent_sums"}
     run = train(

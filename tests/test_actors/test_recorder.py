@@ -36,10 +36,10 @@ def record(how, lengths, rng, cut_chance):
         for env, episodes in enumerate(lengths)
     ]
     chunks, seen = [], 0
-    recorder = Recorder(how, chunks.append)
+    recorder = Recorder({"default": how}, chunks.append, 10**6)
     while any(waiting):
         one = waiting[rng.choice([env for env, rows in enumerate(waiting) if rows])].pop(0)
-        recorder.add(one)
+        recorder.add({"default": one})
         seen += one["step"][0] > 0
         if rng.random() < cut_chance:
             recorder.cut()
@@ -47,7 +47,7 @@ def record(how, lengths, rng, cut_chance):
             assert sent + recorder.waiting == seen
     recorder.cut()
     assert sum(chunk.steps for chunk in chunks) == sum(map(sum, lengths))
-    batches = [how.read(chunk.rows, chunk.items) for chunk in chunks]
+    batches = [how.read(*chunk.pieces["default"]) for chunk in chunks]
     joined = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
     order = np.argsort((joined["episode"] * 100 + joined["step"]).reshape(len(joined["step"]), -1)[:, 0])
     return {name: values[order] for name, values in joined.items()}
@@ -64,9 +64,9 @@ def test_windows_are_the_same_wherever_episodes_are_cut(window, rows, piece, len
 
 def test_a_long_episode_is_sent_before_it_ends_and_the_log_stays_short():
     chunks = []
-    recorder = Recorder(layout(Window(0.5, 3)), chunks.append)
+    recorder = Recorder({"default": layout(Window(0.5, 3))}, chunks.append, 10**6)
     for step in range(200):
-        recorder.add(row(step, step))
+        recorder.add({"default": row(step, step)})
         recorder.cut()
     assert (sum(chunk.steps for chunk in chunks), recorder.waiting) == (197, 2)
-    assert max(len(chunk.rows["obs"]) for chunk in chunks) == 4
+    assert max(len(chunk.pieces["default"].rows["obs"]) for chunk in chunks) == 4

@@ -1,32 +1,27 @@
 import numpy as np
 import pytest
 
-import apex
-from actors.worker import Permit, Worker
-from apex.run.inline import InlineCore
-from apex.run.plan import make_plan
+from actors.worker import Permit
+from apex.run import recipes
+from building import holding, planned
 from replay_service.spec import group
 from replay_service.window import NEXT, NOW
 
 
 class Inbox(list):
-    add = list.append
+    def add(self, table, chunk):
+        self.append(chunk)
 
 
 def make_worker(toy, settings, shards=1, **kwargs):
-    plan = make_plan(
-        apex.load_config(
-            None, {"env.id": f"toys:{toy}", "env.kwargs": kwargs, "algo.hidden": [8]} | settings
-        ),
-        local=True,
+    """A worker, its policy, a function that reads a chunk's windows, and what each shard got."""
+    plan = planned(
+        {"env.id": f"toys:{toy}", "env.kwargs": kwargs, "algo.hidden": [8], "actors.envs": 3} | settings
     )
-    handles, policy = [InlineCore() for _ in range(shards)], plan.policy()
-    for handle in handles:
-        handle.core = Inbox()
-    worker = Worker(
-        0, plan.envs, 3, lambda: policy, plan.layout, handles, 10**6, plan.config.replay.prioritized, 0, 10
-    )
-    return worker, policy, plan, [handle.core for handle in handles]
+    inboxes, policies = [Inbox() for _ in range(shards)], plan.policies()
+    worker = recipes.worker(plan, 0, list(map(holding, inboxes)))(policies=lambda: policies)
+    layout = plan.tables[0]["default"]
+    return worker, policies["default"], lambda chunk: layout.read(*chunk.pieces["default"]), inboxes
 
 
 def values(policy, inputs):
@@ -37,18 +32,18 @@ def values(policy, inputs):
 
 @pytest.mark.parametrize("truncates", [False, True])
 def test_first_priorities_are_the_td_errors_of_the_acting_network(truncates):
-    worker, policy, plan, (chunks,) = make_worker(
+    worker, policy, read, (chunks,) = make_worker(
         "Counting", {"algo.n_step": 2}, length=9, truncates=truncates
     )
     for steps in (20, 17, 31):
         worker.collect(Permit(steps, np.full(3, 0.5)), None)
     assert len(chunks) == 3
     for chunk in chunks:
-        batch = plan.layout.read(chunk.rows, chunk.items)
+        batch = read(chunk)
         q = values(policy, group(batch, NOW))[np.arange(chunk.steps), batch["action"]]
         target = batch["reward"] + batch["discount"] * values(policy, group(batch, NEXT)).max(axis=1)
         assert chunk.priorities == pytest.approx(abs(target - q), rel=1e-4)
-        assert not [name for name in chunk.rows if "note" in name]
+        assert not [name for name in chunk.pieces["default"].rows if "note" in name]
 
 
 def test_under_uniform_replay_no_priority_is_computed_or_sent():
@@ -59,9 +54,9 @@ def test_under_uniform_replay_no_priority_is_computed_or_sent():
 
 
 def test_each_environment_explores_at_its_own_rate_and_steps_carry_their_version():
-    worker, policy, plan, (chunks,) = make_worker("Steady", {}, truncates=True)
-    worker.collect(Permit(3000, np.array([0, 0.3, 1]), flush=True), policy.weights(7))
-    batches = [plan.layout.read(chunk.rows, chunk.items) for chunk in chunks]
+    worker, policy, read, (chunks,) = make_worker("Steady", {}, truncates=True)
+    worker.collect(Permit(3000, np.array([0, 0.3, 1]), flush=True), {"default": policy.weights(7)})
+    batches = [read(chunk) for chunk in chunks]
     action, env, version = (
         np.concatenate([batch[name] for batch in batches]) for name in ("action", "env", "version")
     )
@@ -80,7 +75,7 @@ def test_the_network_gets_the_same_inputs_in_replay_as_in_acting(algo, seed):
     settings = {"algo.name": algo, "views": views} | (
         {"algo.length": 2, "algo.burn_in": 2} if algo == "r2d2" else {}
     )
-    worker, policy, plan, shards = make_worker(
+    worker, policy, read, shards = make_worker(
         "Zoo", settings | {"algo.n_step": 1}, shards=2, continuous=algo == "sac"
     )
     acted, act = {}, policy.act
@@ -100,8 +95,10 @@ def test_the_network_gets_the_same_inputs_in_replay_as_in_acting(algo, seed):
         worker.collect(Permit(int(steps), np.full(3, 0.5)), None)
 
     assert all(shards)
-    for chunk in shards[0] + shards[1]:
-        batch = plan.layout.read(chunk.rows, chunk.items)
+    chunks = shards[0] + shards[1]
+    worker.collect(Permit(6, np.zeros(3)), None)  # To act on their newest rows.
+    for chunk in chunks:
+        batch = read(chunk)
         for inputs in filter(None, (group(batch, NOW), group(batch, NEXT))):
             for at in np.argwhere(batch.get("present", np.ones(len(batch["step"])))):
                 found = {name: array[*at] for name, array in inputs.items()}

@@ -6,7 +6,7 @@ import apex
 from apex import presets
 from apex.config import yaml_text
 from apex.config.layers import DEFAULT_STEPS, parse_assignments
-from apex.run.plan import make_plan
+from building import planned
 
 CLEAN = "env:\n  id: CartPole-v1\nalgo:\n  lr: 0.0001\nreplay:\n  capacity: 1000000\n  prioritized: false\n"
 
@@ -88,12 +88,22 @@ def test_a_bad_file_is_refused_with_its_cause(saved, content, message):
     ("env.id=nowhere:Env", "No module named 'nowhere'"),
     ("env.kwargs.colour=red", "colour"),
     ("env.id=toys:stacked_text", "obs is a Text space"),
+    ("algo.name=ppo replay.prioritized=true", "replay.prioritized has no effect with algo.name=ppo"),
+    ("algo.name=ppo replay.capacity=5000", "replay.capacity has no effect with algo.name=ppo"),
+    ("algo.name=ppo replay.samples_per_insert=4", "replay.samples_per_insert has no effect"),
+    ("algo.name=ppo replay.sampling=synchronized", "replay.sampling has no effect"),
+    ("algo.name=ppo algo.n_step=2", "algo.n_step has no effect"),
+    ("algo.name=ppo algo.length=4", "algo.length has no effect with algo.lstm=null"),
+    ("algo.name=ppo algo.initial_std=1", "algo.initial_std has no effect"),
+    ("algo.name=ppo learner.batch_size=8", "only 24 may be queued"),
+    ("algo.lr_schedule=linear stop.env_steps=null", "algo.lr_schedule has no effect"),
+    ("agents.policies.agent=mine", "agents.policies has no effect"),
     ("replay.capacity=1e13", "steps would fit"),
     ("replay.warmup=1e5 replay.capacity=10", "could never start"),
 ])  # fmt: skip
 def test_a_bad_setting_is_refused_by_name_before_anything_starts(words, message):
     with pytest.raises(apex.ConfigError, match=re.escape(message)):
-        make_plan(load("cartpole", *words.split()), local=True)
+        planned(parse_assignments(words.split()), "cartpole")
 
 
 def test_a_later_switch_drops_an_earlier_layers_dependent_keys(saved):

@@ -4,24 +4,24 @@ import onnxruntime
 import pytest
 
 import apex
-from apex import checkpoint
+from apex.checkpoint.agents import load_policy
 from apex.export import export
 from toys import Zoo
 
 
-@pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2"])
+@pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2", "ppo"])
 def test_the_onnx_file_acts_as_the_agent_with_its_memory_as_inputs_and_outputs(train, tmp_path, algo):
     settings = {
         "algo.name": algo,
         "views": {"frames": 2, "last_actions": 2, "last_rewards": 3},
         "algo.normalize_obs": True,
-    }
+    } | ({"algo.lstm": 8} if algo == "ppo" else {})
     run = train("Zoo", 100, settings, continuous=algo == "sac").out
-    export(checkpoint.load(run)[1], tmp_path / "agent.onnx")
+    export(load_policy(run, "best", None), tmp_path / "agent.onnx")
 
     session, agent = onnxruntime.InferenceSession(tmp_path / "agent.onnx"), apex.load_agent(run)
     names = [output.name.removeprefix("next_") for output in session.get_outputs()[1:]]
-    assert ("state" in names) == (algo == "r2d2")
+    assert ("state" in names) == (algo in ("r2d2", "ppo"))
     dtypes = {"tensor(float)": "f4", "tensor(double)": "f8", "tensor(int64)": "i8", "tensor(uint8)": "u1"}
     memory = {
         one.name: np.zeros([5, *one.shape[1:]], dtypes[one.type])
@@ -49,5 +49,5 @@ def test_the_onnx_file_acts_as_the_agent_with_its_memory_as_inputs_and_outputs(t
 )
 def test_numpy_code_is_refused_by_name(train, tmp_path, settings, name):
     with pytest.raises(apex.ConfigError, match=f"{name} .*numpy code"):
-        export(checkpoint.load(train("Bit", 16, settings).out)[1], tmp_path / "agent.onnx")
+        export(load_policy(train("Bit", 16, settings).out, "best", None), tmp_path / "agent.onnx")
     assert not (tmp_path / "agent.onnx").exists()

@@ -104,7 +104,7 @@ def test_sac_finds_a_goal_in_an_uneven_box_with_a_flat_side(train, priority):
     assert {"learner_entropy", "learner_sampled_entropy", "actors_entropy", "learner_temperature"} <= set(
         last
     )
-    assert ("learner_effective_sample_share" in last) == bool(priority)
+    assert ("replay_effective_sample_share" in last) == bool(priority)
 
 
 def test_sac_takes_a_scalar_box(train):
@@ -112,7 +112,7 @@ def test_sac_takes_a_scalar_box(train):
     assert (action.shape, action.dtype, action) == ((), np.float64, pytest.approx(8, abs=0.7))
 
 
-@pytest.mark.parametrize("preset", ["cartpole", "pendulum"])
+@pytest.mark.parametrize("preset", ["cartpole", "cartpole-ppo", "pendulum"])
 def test_the_preset_solves_its_task(tmp_path, preset):
     assert apex.train(preset, out=tmp_path, local=True, quiet=True).reason == "stop.eval_return"
 

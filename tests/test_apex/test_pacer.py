@@ -1,25 +1,20 @@
 import heapq
+from collections import Counter
 
 import numpy as np
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from apex.run.pacer import Pacer
+from apex.run.pacer import RatioPacer
+from learner.learner import Progress
 
 
 def simulate(ratio, workers, step_seconds, budget, held_back=0, warmup=500, batch=64, seed=0):
     """Drives a pacer as the loop does, against a clock. Returns it, and (collected, trained) over time."""
-    pacer = Pacer(
-        ratio=ratio,
-        warmup=warmup,
-        budget=budget,
-        workers=workers,
-        envs=4,
-        largest_permit=512,
-        block=4,
-        update_steps=batch,
-    )
+    sizes = {"envs": 4, "agents": 1, "largest_permit": 512, "block": 4, "update_steps": batch}
+    pacer, inserted = RatioPacer(budget, 0, ratio=ratio, warmup=warmup, **sizes), 0
+    pacer.workers = workers
     rng, events, now, trace = np.random.default_rng(seed), [], 0.0, []
     free, training = 2 * workers, 0
     while True:
@@ -34,10 +29,12 @@ def simulate(ratio, workers, step_seconds, budget, held_back=0, warmup=500, batc
         now, steps, updates = heapq.heappop(events)
         if steps:
             free += 1
-            pacer.collected_steps(steps, steps, max(pacer.collected + steps - held_back, 0) - pacer.inserted)
+            new = max(pacer.collected + steps - held_back, 0) - inserted
+            pacer.collected_steps(steps, steps, steps, Counter(default=new))
+            inserted += new
         else:
             training -= 1
-            pacer.made_updates(updates, updates * batch)
+            pacer.made_updates(updates, Progress(updates, Counter(default=updates * batch)))
         trace.append((pacer.collected, pacer.trained))
 
 
@@ -63,3 +60,10 @@ def test_it_never_deadlocks(warmup, held_back, batch):
 def test_without_a_ratio_each_side_runs_at_its_own_speed():
     slow, fast = (simulate(None, 1, seconds, 5000)[0].trained for seconds in (1e-3, 1e-5))
     assert slow > 20 * fast > 0
+
+
+def test_after_a_lost_shard_there_is_no_burst_of_updates():
+    pacer, _ = simulate(8, 2, 1e-3, 5000)
+    pacer.collected_steps(0, 4000, 4000, Counter(default=4000))
+    pacer.restart(stored=2000)
+    assert pacer.grant_updates() == 0

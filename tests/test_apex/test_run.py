@@ -4,21 +4,23 @@ import json
 import socket
 
 import pytest
-import safetensors.numpy
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import apex
-from apex import checkpoint
-from apex.metrics.definitions import DEFINITIONS
+from apex.checkpoint.agents import load
+from apex.metrics.definitions import DEFINITIONS, family_of, reference
 from apex.metrics.display import Display
-from building import ROOT, reports, scrape, summary
+from building import ROOT, reports, saved_arrays, scrape, summary
 from learner.algorithms.dqn import DQN
 
 
+def family(name):
+    return family_of(name.removeprefix("apex_"))[0]
+
+
 def weights(result):
-    (path,) = (result.out / "checkpoints" / "latest").glob("*.safetensors")
-    return {name: array.tobytes() for name, array in safetensors.numpy.load_file(path).items()}
+    return saved_arrays(result.out)
 
 
 @pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2"])
@@ -48,7 +50,8 @@ def test_the_same_seed_gives_the_same_weights_whatever_is_reported(train, algo):
     *(("dqn", key, value) for key, value in {
         "algo.gamma": 0.5, "algo.lr": 0.01, "algo.n_step": 1, "algo.hidden": [8, 8],
         "algo.layer_norm": False, "algo.max_grad_norm": 1e-3, "algo.scale_obs": False,
-        "algo.normalize_obs": True, "algo.double": False, "algo.dueling": False, "algo.target_every": 1,
+        "algo.normalize_obs": False, "algo.lr_schedule": "linear",
+        "algo.double": False, "algo.dueling": False, "algo.target_every": 1,
         "algo.epsilon": 1, "algo.epsilon_spread": 0, "actors.count": 2, "actors.envs": 3,
         "replay.alpha": 1, "replay.beta": 1, "learner.prefetch": 1,
     }.items()),
@@ -126,7 +129,7 @@ def test_a_reward_in_a_one_element_array_is_a_number(train):
 def test_uniform_replay_reports_nothing_of_priorities(train):
     on, off = (train("Counting", 400, {"replay.prioritized": switch}) for switch in (True, False))
     assert (on.env_steps, on.updates) == (off.env_steps, off.updates)
-    missing = {name for name, *_ in scrape(on.out).keys() - scrape(off.out).keys()}
+    missing = {family(name) for name, *_ in scrape(on.out).keys() - scrape(off.out).keys()}
     assert missing == {name for name, text in DEFINITIONS.items() if text.startswith("Prioritized")}
     assert "alpha" not in (off.out / "config.yaml").read_text()
 
@@ -147,7 +150,7 @@ def test_the_best_agent_is_the_one_that_the_summary_scores(train):
         one["eval_env_steps"]: one["eval_return"] for one in reports(result.out) if "eval_return" in one
     }
     assert [steps // 100 for steps in scores][:5] == [1, 2, 3, 4, 5]
-    best, latest = (checkpoint.load(result.out, which)[0] for which in ("best", "latest"))
+    best, latest = (load(result.out, which)[0] for which in ("best", "latest"))
     assert (
         summary(result.out)["eval_return"] == result.eval_return == best.eval_return == max(scores.values())
     )
@@ -172,17 +175,13 @@ def test_stop_seconds_cuts_a_slow_permit_short(train):
 
 
 @pytest.mark.parametrize(("seconds", "often"), [(1e-6, True), (1e6, False)])
-def test_reports_and_checkpoints_come_at_their_intervals(train, monkeypatch, seconds, often):
-    saved, save = [], checkpoint.save
-    monkeypatch.setattr(
-        checkpoint, "save", lambda folder, *rest: (saved.append(folder.name), save(folder, *rest))
-    )
+def test_reports_and_checkpoints_come_at_their_intervals(train, seconds, often):
     result = train(
         "Counting",
         1000,
         {"metrics.every_seconds": seconds, "checkpoint.every_seconds": seconds, "learner.prefetch": 4},
     )
-    assert (saved.count("latest") > 3, len(reports(result.out)) > 3) == (often, often)
+    assert (reports(result.out)[-1]["checkpoints"] > 3, len(reports(result.out)) > 3) == (often, often)
     assert len(list((result.out / "checkpoints" / "latest").iterdir())) == 2
 
 
@@ -219,7 +218,7 @@ def test_the_run_folder(train):
     assert apex.load_config(result.out / "config.yaml").stop.env_steps == 200
     last = EventAccumulator(str(result.out / "tensorboard")).Reload().Scalars("eval/return")[-1]
     assert (last.step, last.value) == (200, 15)
-    assert {name for name, *_ in scrape(result.out)} <= set(DEFINITIONS)
+    assert {family(name) for name, *_ in scrape(result.out)} <= set(DEFINITIONS)
 
 
 def test_a_run_never_overwrites(train):
@@ -247,7 +246,7 @@ def test_a_fault_fails_the_run_with_its_cause_and_keeps_the_last_good_agent(
     train, tmp_path, fault, settings, cause
 ):
     with pytest.raises(apex.RunError, match=cause):
-        train("Faulty", 5000, settings, fault=fault, at=40)
+        train("Faulty", 50_000, settings, fault=fault, at=40)
     assert summary(tmp_path / "run0")["status"] == "failed"
     assert all(
         parameter.isfinite().all() for parameter in apex.load_agent(tmp_path / "run0").policy.parameters()
@@ -255,7 +254,7 @@ def test_a_fault_fails_the_run_with_its_cause_and_keeps_the_last_good_agent(
 
 
 @pytest.mark.parametrize(("damage", "message"), [
-    (lambda folder: next(folder.glob("*.safetensors")).write_bytes(b"half"), "is damaged"),
+    (lambda folder: next(folder.glob("*/*.safetensors")).write_bytes(b"half"), "is damaged"),
     (lambda folder: (folder / "manifest.json").write_text("{"), "is damaged"),
     (lambda folder: (folder / "manifest.json").write_text(json.dumps({"format": 99})), "has format 99"),
 ])  # fmt: skip
@@ -271,9 +270,8 @@ def test_the_reference_pages_list_every_metric_setting_and_public_name():
     metrics, settings, api = (
         (ROOT / "docs" / name).read_text() for name in ("metrics.md", "configuration.md", "python-api.md")
     )
-    for name, text in DEFINITIONS.items():
-        assert f"| `{name}` | {text} |" in metrics
-    for preset in ("cartpole", "pendulum", "cartpole-memory"):
+    assert reference() in metrics
+    for preset in ("cartpole", "pendulum", "cartpole-memory", "cartpole-ppo"):
         for section, values in apex.load_config(preset).model_dump().items():
             for key in (
                 [f"{section}.{name}" for name in values]

@@ -7,16 +7,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import apex
 from actors.worker import Permit
-from apex.run.cores import Cores
-from apex.run.inline import inline_runtime
-from apex.run.plan import make_plan
-from learner.feed import Feed
+from building import cores, planned
 from learner.staging import to_batches
 
 CASES = {
     "dqn": {"algo.name": "dqn", "algo.max_grad_norm": 1},
     "r2d2": {"algo.name": "r2d2"},
     "sac": {"algo.name": "sac", "env.kwargs.continuous": True, "algo.priority": "la3p"},
+    "ppo": {"algo.name": "ppo", "algo.lstm": 4, "algo.rollout": 4, "algo.length": 2},
 }
 SHARED = {
     "env.id": "toys:Zoo",
@@ -40,18 +38,17 @@ class NoHostSync(TorchDispatchMode):
 
 @pytest.mark.parametrize("case", CASES)
 def test_an_update_never_leaves_the_device(case):
-    plan = make_plan(apex.load_config(None, SHARED | CASES[case]), local=True)
-    with inline_runtime(1) as runtime:
-        cores = Cores(plan, runtime)
-        cores.workers[0].call("collect", Permit(100, np.ones(2)), None).result()
-        block = Feed(cores.shards, plan.feed, np.random.default_rng(0)).next()
-    policy = plan.algorithm.Policy(plan.spec, plan.config.algo).to("meta")
+    plan = planned(SHARED | CASES[case])
+    _, worker, learner = cores(plan)
+    worker.collect(Permit(20, np.zeros(2), flush=True), None)
+    (block,) = learner._feed.next({"default": 0}, {})
+    policy = plan.algorithm.Policy(plan.roster.specs["default"], plan.config.algo).to("meta")
     with torch.device("meta"):
         algorithm = plan.algorithm(policy, plan.config.algo, None)
-    batch = to_batches(block, policy, torch.device("meta"))[0]
+    batch = to_batches(block, {"default": policy}, torch.device("meta"), False)[0]["default"]
     with NoHostSync():
         priority, metrics = algorithm.update(batch)
-    assert priority.shape == (9,)
+    assert priority is None if case == "ppo" else priority.shape == (9,)
     assert all(value.is_meta and value.shape == () for value in metrics.values())
 
 

@@ -22,7 +22,7 @@ CONTINUOUS = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(-1, 1, (1,))
 
 def make(algorithm, spec=SCALAR, **settings):
     torch.manual_seed(0)
-    settings = algorithm.Settings(**{"hidden": ()} | settings)
+    settings = algorithm.Settings(**{"hidden": (), "normalize_obs": False} | settings)
     return algorithm(algorithm.Policy(spec, settings), settings, torch.Generator().manual_seed(0))
 
 

@@ -11,7 +11,7 @@ from replay_service.settings import ConfigError
 
 def q_policy(observation=None, action=None, **settings):
     spec = describe(observation or spaces.Discrete(2), action or spaces.Discrete(2))
-    return QPolicy(spec, DQNSettings(**{"hidden": (4,)} | settings))
+    return QPolicy(spec, DQNSettings(**{"hidden": (4,), "normalize_obs": False} | settings))
 
 
 def encoded(policy, value):

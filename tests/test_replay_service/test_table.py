@@ -12,11 +12,17 @@ from replay_service.table import Table
 from replay_service.window import Window
 
 
-def table(capacity, exponents=(1.0,), window=None, priorities=None):
-    made = Table(layout(window), capacity, exponents, np.random.default_rng(0))
+def table(capacity, rules=(1.0,), window=None, priorities=None):
+    made = Table({"default": layout(window)}, capacity, rules, np.random.default_rng(0))
+    made.layout = layout(window)
     if priorities is not None:
         made.add(replace(chunk(made.layout, [1] * len(priorities)), priorities=np.array(priorities, float)))
     return made
+
+
+def counts(table):
+    table.report(stats := {})
+    return {series.name.removeprefix("replay_").removesuffix("_total"): one for series, one in stats.items()}
 
 
 def frequencies(keys, count):
@@ -31,13 +37,13 @@ updates = st.tuples(st.just("update"), st.lists(st.tuples(st.integers(0, 40), st
     st.integers(1, 20), st.sampled_from([None, 0.5]), st.integers(1, 4), st.lists(adds | updates, max_size=15)
 )
 def test_the_table_agrees_with_a_dict_of_transitions(capacity, exponent, n, operations):
-    real = table(capacity, (exponent,), Window(0.5, n))
+    real = table(capacity, (exponent or "uniform",), Window(0.5, n))
     model, next_key, added, stale = {}, 0, 0, 0
     for kind, values in operations:
         if kind == "add":  # An episode whose rewards are also its priorities.
             first = 100 * added
             real.add(replace(chunk(real.layout, values, first=first), priorities=np.array(values, float)))
-            for t in range(len(values))[-capacity:]:
+            for t in range(len(values)):
                 reward = sum(0.5**k * value for k, value in enumerate(values[t : t + n]))
                 model[next_key] = [values[t], (first + t, reward, first + min(t + n, len(values)))]
                 next_key += 1
@@ -48,22 +54,26 @@ def test_the_table_agrees_with_a_dict_of_transitions(capacity, exponent, n, oper
                 stale += key not in model
                 model.get(key, [None])[0] = priority
 
-        sample, stats = real.sample((50,)), real.stats()
-        assert stats.gauges["steps_stored"] == len(model) == sample.items
-        assert (stats.counters["steps_added"], stats.counters["steps_evicted"]) == (added, added - len(model))
-        assert stats.counters.get("priority_updates_stale", 0) == stale
+        sample, stats = real.sample((50,)), counts(real)
+        assert stats["steps_stored"] == len(model)
+        assert (stats["steps_added"], stats["steps_evicted"]) == (added, added - len(model))
+        assert stats.get("priority_updates_stale", 0) == stale
         assert sample.totals[0] == pytest.approx(
             sum(priority ** (exponent or 0) for priority, _ in model.values())
         )
         for i, key in enumerate(sample.keys):
-            found = (sample.batch["now:obs"][i, 0], sample.batch["reward"][i], sample.batch["next:obs"][i, 0])
+            found = (
+                sample.batches["default"]["now:obs"][i, 0],
+                sample.batches["default"]["reward"][i],
+                sample.batches["default"]["next:obs"][i, 0],
+            )
             assert found == model[key][1]
             assert sample.masses is None or sample.masses[i] == pytest.approx(model[key][0] ** exponent)
 
 
 @pytest.mark.parametrize(
     ("exponent", "expected"),
-    [(0.5, [1 / 7, 2 / 7, 4 / 7]), (-0.5, [4 / 7, 2 / 7, 1 / 7]), (None, [1 / 3] * 3)],
+    [(0.5, [1 / 7, 2 / 7, 4 / 7]), (-0.5, [4 / 7, 2 / 7, 1 / 7]), ("uniform", [1 / 3] * 3)],
 )
 def test_draws_follow_the_masses(exponent, expected):
     keys = table(500, (exponent,), priorities=[1, 4, 16]).sample((40_000,)).keys
@@ -71,7 +81,7 @@ def test_draws_follow_the_masses(exponent, expected):
 
 
 def test_each_kind_of_draw_has_its_own_part_of_a_sample():
-    sample = table(9, (1.0, None, -1.0), priorities=[1, 1e6]).sample((20, 400, 20))
+    sample = table(9, (1.0, "uniform", -1.0), priorities=[1, 1e6]).sample((20, 400, 20))
     assert set(sample.keys[:20]) == {1}
     assert set(sample.keys[20:-20]) == {0, 1}
     assert set(sample.keys[-20:]) == {0}
@@ -102,7 +112,7 @@ def test_sequences_fill_the_capacity_in_steps_and_short_episodes_grow_the_rings(
     for episode in range(60):
         real.add(chunk(real.layout, [1] * (1 if episode < 50 else 9), first=100 * episode))
         sample = real.sample((30,))
-        obs, present = sample.batch["now:obs"][..., 0], sample.batch["present"]
+        obs, present = sample.batches["default"]["now:obs"][..., 0], sample.batches["default"]["present"]
         assert (np.diff(obs)[present[:, 1:] & present[:, :-1]] == 1).all()
         assert min(episode + 1, 37) <= real.steps <= 40
 
@@ -110,24 +120,37 @@ def test_sequences_fill_the_capacity_in_steps_and_short_episodes_grow_the_rings(
 def test_each_observation_is_stored_once():
     real = table(1000, window=Window(0.5, 3))
     made = chunk(real.layout, [1] * 1000)
-    assert len(made.rows["obs"]) == 1001
+    rows, anchors = made.pieces["default"]
+    assert len(rows["obs"]) == 1001
     real.add(made)
-    assert real.stats().gauges["bytes"] == sum(column.nbytes for column in (made.rows | made.items).values())
+    bookkeeping = 1000 * (4 + 4)  # Each anchor's count of draws, and how far back later ones read.
+    assert counts(real)["bytes"] == sum(column.nbytes for column in (rows | anchors).values()) + bookkeeping
 
 
 def test_feedback_for_another_incarnation_is_dropped_and_counted():
-    shard = Shard(layout(), 10, (1.0,), seed=0, incarnation=2)
-    shard.add(chunk(layout(), [1, 1]))
+    shard = Shard([{"default": layout()}], [10], (1.0,), seed=0, incarnation=2)
+    shard.add(0, chunk(layout(), [1, 1]))
     for incarnation, total in ((1, 2), (2, 10)):
-        assert shard.sample((1,), Feedback(np.array([0]), np.array([9.0]), incarnation)).totals == (total,)
-    counters = shard.stats().counters
-    assert (counters["priority_updates"], counters["priority_updates_stale"]) == (1, 1)
+        feedback = Feedback(np.array([0]), np.array([9.0]), incarnation)
+        assert shard.sample([(1,)], {0: feedback})[0].totals == (total,)
+    found = {series.name: value for series, value in shard.stats().items()}
+    assert (found["replay_priority_updates_total"], found["replay_priority_updates_stale_total"]) == (1, 1)
 
 
 def test_read_only_chunks_are_copied():
     real = table(5)
     made = replace(chunk(real.layout, [1, 2]), priorities=np.zeros(2))
-    for array in (*made.rows.values(), *made.items.values(), made.priorities):
+    rows, anchors = made.pieces["default"]
+    for array in (*rows.values(), *anchors.values(), made.priorities):
         array.flags.writeable = False
     real.add(made)
-    assert set(real.sample((30,)).batch["reward"]) == {1, 2}
+    assert set(real.sample((30,)).batches["default"]["reward"]) == {1, 2}
+
+
+def test_a_queue_gives_each_step_once_oldest_first():
+    real = table(10, ("fifo",))
+    for first in (0, 100):
+        real.add(chunk(real.layout, [1] * 3, first=first))
+    drawn = [real.sample((4,)).batches["default"]["now:obs"].ravel().tolist() for _ in range(2)]
+    assert drawn == [[0, 1, 2, 100], [101, 102]]
+    assert (real.sample((4,)).batches, counts(real)["steps_stored"]) == ({}, 0)

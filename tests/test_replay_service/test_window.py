@@ -8,7 +8,7 @@ from replay_service.window import Window
 def read(window, rewards, end="terminated", views=None):
     how = layout(window, views)
     made = chunk(how, rewards, end, first=10)
-    return how.read(made.rows, made.items)
+    return how.read(*made.pieces["default"])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
 """The shards' counts, carried on over lost shards and resumes, so that no counter falls."""
 
-from collections import Counter
+from collections.abc import Mapping
 
 from replay_service.stats import Series, Stats, add_to
 
@@ -23,7 +23,7 @@ class ShardTotals:
     def report(self, shard: int, stats: Stats) -> None:
         self._live[shard] = stats
 
-    def count_lost(self, shard: int, steps: Counter[str]) -> None:
+    def count_lost(self, shard: int, steps: Mapping[str, float]) -> None:
         add_to(
             self._past[shard], {Series("replay_steps_lost_total", policy): n for policy, n in steps.items()}
         )
@@ -32,7 +32,7 @@ class ShardTotals:
         """The shard is taken to have held what it last reported."""
         live, self._live[shard] = self._live[shard], dict.fromkeys(self._live[shard], 0)
         add_to(self._past[shard], _all_evicted(live))
-        self.count_lost(shard, Counter({one.policy: n for one, n in live.items() if one.name == _STORED}))
+        self.count_lost(shard, {str(one.policy): n for one, n in live.items() if one.name == _STORED})
 
     def resume(self, saved: Stats) -> None:
         """Take up a checkpoint's series, once the shards have reported what came back of its replay."""

@@ -3,6 +3,7 @@ env:
   id: CartPole-v1
 algo:
   name: ppo
+  normalize_obs: false
   lr: 2e-3
   gamma: 0.98
   gae_lambda: 0.9

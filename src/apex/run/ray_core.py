@@ -1,41 +1,11 @@
-"""A core inside a Ray actor, and the handle that reaches it. Every actor imports this file."""
+"""The handle that reaches a core in a Ray actor. It travels to the cores that call that one."""
 
-import gc
-import os
-import sys
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any
 
 from replay_service.messages import Lost
-
-
-class Host:
-    """Builds its core in a call, not in the constructor, so that errors and deadlines apply."""
-
-    def __init__(self, path: list[str], niceness: int) -> None:
-        # Ray puts the working folder first, where a user's learner.py would hide our package.
-        sys.path[:] = path + [entry for entry in sys.path if entry not in path]
-        if niceness and hasattr(os, "nice"):
-            os.nice(niceness)
-        self._core: Any = None
-        gc.disable()  # Imports make much that lives for ever, and scanning it is a fifth of their time.
-
-    def placed(self) -> None:
-        pass
-
-    def build(self, make: Callable[[], Any]) -> None:
-        self._core = make()
-        gc.freeze()
-        gc.enable()
-
-    def call(self, method: str, *args: Any) -> Any:
-        return getattr(self._core, method)(*args)
-
-    def close(self) -> None:
-        if hasattr(self._core, "close"):
-            self._core.close()
 
 
 class RayCore:

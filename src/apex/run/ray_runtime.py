@@ -8,7 +8,8 @@ from typing import Any
 
 from apex.run.plan import Plan
 from apex.run.private_ray import private_ray
-from apex.run.ray_core import Host, RayCore, is_loss
+from apex.run.ray_core import RayCore, is_loss
+from apex.run.ray_host import Host
 from replay_service.messages import Lost
 from replay_service.settings import ConfigError
 
@@ -25,7 +26,8 @@ class RayRuntime:
     def __init__(self, plan: Plan) -> None:
         import ray
 
-        self._ray, self._cluster = ray, plan.cluster
+        self._ray: Any = ray
+        self._cluster = plan.cluster
         self._deadline = plan.config.faults.deadline_seconds
         self._host: Any = ray.remote(max_restarts=0, max_task_retries=0)(Host)
         self._cores: list[RayCore] = []

@@ -111,8 +111,6 @@ class PPO(Algorithm):
         super().__init__(policy, settings, rng)
         self.critic = Torso(policy.preprocess.shapes, settings)
         self.value_head = nn.Linear(self.critic.size + (settings.lstm or 0), 1)
-        # Normalised advantages would blow a random critic up into a reward, before the first real one.
-        nn.init.zeros_(self.value_head.weight)
         # The critic gives values in standard units, so that one step size suits any scale of reward.
         self.scale = torch.tensor([0.0, 0.0, 1.0])  # Batches seen; the targets' mean and variance.
         parameters = [*policy.parameters(), *self.critic.parameters(), *self.value_head.parameters()]
@@ -132,7 +130,7 @@ class PPO(Algorithm):
         for _ in range(self.settings.epochs):
             order = torch.randperm(len(rows), generator=self.rng, device=device)
             seen = []  # Of the last epoch.
-            for some in rows[order].split(max(self.settings.minibatch_size // self.length, 1)):
+            for some in torch.split(rows[order], max(self.settings.minibatch_size // self.length, 1)):
                 loss, *parts = self.loss(batch, some, targets)
                 self.optimizer.minimize(loss)
                 seen.append((loss.detach(), *parts))
@@ -146,6 +144,7 @@ class PPO(Algorithm):
 
     def targets(self, batch: Batch, rows: Tensor) -> tuple[Targets, dict[str, Tensor]]:
         """Judge a batch once, by the policy and the critic as they are before training on it."""
+        assert batch.continues is not None
         settings, size = self.settings, len(batch.reward)
         log_prob, _, value, state = self._evaluate(batch, rows)
         log_prob, value, state = log_prob[:size], value[:size], state[:size]
@@ -197,7 +196,7 @@ class PPO(Algorithm):
         x = self.policy.torso.forward(obs)
         memory = state = x[:, :0]
         if batch.state is not None:
-            x, state = self._unroll(x.unflatten(0, rows.shape), batch, rows)
+            x, state = self._unroll(x.view(*rows.shape, -1), batch, rows)
             memory = x
         log_prob, entropy = self.policy.head.judge(x, obs, batch.action.index_select(0, flat))
         return log_prob, entropy, self._value(obs, memory), state

@@ -1,0 +1,34 @@
+"""The Ray actor that holds a core. It imports none of our other packages before it has set the path."""
+
+import gc
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+
+class Host:
+    """Builds its core in a call, not in the constructor, so that errors and deadlines apply."""
+
+    def __init__(self, path: list[str], niceness: int) -> None:
+        # Ray puts the working folder first, where a user's learner.py would hide our package.
+        sys.path[:] = path + [entry for entry in sys.path if entry not in path]
+        if niceness and hasattr(os, "nice"):
+            os.nice(niceness)
+        self._core: Any = None
+        gc.disable()  # Imports make much that lives for ever, and scanning it is a fifth of their time.
+
+    def placed(self) -> None:
+        pass
+
+    def build(self, make: Callable[[], Any]) -> None:
+        self._core = make()
+        gc.freeze()
+        gc.enable()
+
+    def call(self, method: str, *args: Any) -> Any:
+        return getattr(self._core, method)(*args)
+
+    def close(self) -> None:
+        if hasattr(self._core, "close"):
+            self._core.close()
