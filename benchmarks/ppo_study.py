@@ -65,12 +65,13 @@ def report():
         if len(seeds) < 2:
             continue
         print(f"\n{task}, max_lag {lag}, {len(seeds)} seeds\n")
-        print("| variant | over training | at the end | lag | capped |\n|---|---|---|---|---|")
+        print("| variant | over training | at the end | lag | capped | diverged |\n|---|---|---|---|---|---|")
         grid = np.linspace(0, TASKS[task]["stop.env_steps"], EVALUATIONS + 1)[2:]
         for variant in VARIANTS:
             runs, curves = study.read([path(seed, task, lag, variant) for seed in seeds], grid)
             measured, capped = (np.mean([run[name] for run in runs]) for name in METRICS)
-            print(f"| {variant} | {study.spreads(curves)} | {measured:.1f} | {capped:.0%} |")
+            diverged = sum(run["diverged"] for run in runs)
+            print(f"| {variant} | {study.spreads(curves)} | {measured:.1f} | {capped:.0%} | {diverged} |")
             study.draw(axes, grid, curves, variant, f"{task}, max_lag {lag}, {len(seeds)} seeds")
     figure.savefig(OUT / "ppo-study.png", dpi=100)
 

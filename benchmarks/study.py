@@ -3,6 +3,7 @@
 import argparse
 import json
 import tempfile
+from pathlib import Path
 
 import numpy as np
 
@@ -10,17 +11,25 @@ import apex
 
 
 def train(preset, settings, metrics):
+    """A run's evaluations, and the means of some metrics over its second half.
+
+    A run whose loss stops being finite has `diverged`, and keeps its last evaluation to the end.
+    """
     with tempfile.TemporaryDirectory() as run:
-        return outcome(apex.train(preset, settings, out=run, local=True, quiet=True), metrics)
+        try:
+            diverged = not apex.train(preset, settings, out=run, local=True, quiet=True)
+        except apex.RunError as error:
+            if not (diverged := isinstance(error.__cause__, FloatingPointError)):
+                raise
+        return outcome(run, metrics) | {"diverged": diverged}
 
 
-def outcome(result, metrics):
-    """A run's evaluations, and the means of some metrics over its second half."""
-    reports = [json.loads(line) for line in (result.out / "metrics.jsonl").read_text().splitlines()]
+def outcome(run, metrics):
+    reports = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
     curve = {report["eval_env_steps"]: report["eval_return"] for report in reports if "eval_return" in report}
     late = reports[len(reports) // 2 :]
     found = {name: np.mean([report.get(name, 1) for report in late]) for name in metrics}
-    return found | {"steps": list(curve), "returns": list(curve.values()), "seconds": result.seconds}
+    return found | {"steps": list(curve), "returns": list(curve.values())}
 
 
 def read(paths, grid):

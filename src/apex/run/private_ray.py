@@ -42,13 +42,15 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
             mock.patch.dict(os.environ, {"RAY_AUTH_TOKEN": _TOKEN, **os.environ, **_ENVIRONMENT})
         )
         import ray
-        from ray._private import node, ray_constants, services
+        from ray._private import node, ray_constants, services, worker
 
         # The user's program may have imported Ray before the environment was set.
         closing.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
         handler = logging.FileHandler(log, encoding="utf-8")
         closing.callback(handler.close)
         closing.enter_context(mock.patch.object(logging.getLogger("ray"), "handlers", [handler]))
+        # Ray would print a page for each lost actor, which the run reports in a line.
+        closing.enter_context(mock.patch.object(worker, "print_to_stdstream", lambda *_, **__: None))
         folder = short_temp_dir()
         closing.callback(shutil.rmtree, folder, ignore_errors=True)
         closing.callback(_gather_logs, folder, log)

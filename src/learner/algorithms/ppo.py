@@ -24,6 +24,7 @@ from replay_service.settings import ConfigError, Fraction
 from replay_service.spec import Spec
 from replay_service.window import Window
 
+_LARGEST_LOG = 20.0  # Of a ratio, which a narrow Gaussian could otherwise make infinite.
 _SCALE_BATCHES = 20  # The critic's units follow the targets of about this many batches.
 
 
@@ -111,8 +112,10 @@ class PPO(Algorithm):
         super().__init__(policy, settings, rng)
         self.critic = Torso(policy.preprocess.shapes, settings)
         self.value_head = nn.Linear(self.critic.size + (settings.lstm or 0), 1)
+        nn.init.zeros_(self.value_head.weight)
+        nn.init.zeros_(self.value_head.bias)
         # The critic gives values in standard units, so that one step size suits any scale of reward.
-        self.scale = torch.tensor([0.0, 0.0, 1.0])  # Batches seen; the targets' mean and variance.
+        self.scale = torch.tensor([0.0, 0.0, 1.0])  # Batches seen; the values' offset; their variance.
         parameters = [*policy.parameters(), *self.critic.parameters(), *self.value_head.parameters()]
         self.optimizer = Adam(parameters, settings.lr, settings.max_grad_norm)
         self.length = settings.length if settings.lstm else 1
@@ -149,9 +152,9 @@ class PPO(Algorithm):
         log_prob, _, value, state = self._evaluate(batch, rows)
         log_prob, value, state = log_prob[:size], value[:size], state[:size]
         memory = self.policy.remember(self.policy.torso(batch.next_obs), state)[0] if settings.lstm else state
-        _, mean, variance = self.scale
+        _, offset, variance = self.scale
         value, next_value = (
-            mean + variance.sqrt() * one for one in (value, self._value(batch.next_obs, memory))
+            offset + variance.sqrt() * one for one in (value, self._value(batch.next_obs, memory))
         )
 
         ratio = self.ratio(log_prob, batch)
@@ -170,18 +173,18 @@ class PPO(Algorithm):
             "explained_variance": 1 - error.var(correction=0) / (target.var(correction=0) + 1e-8),
             "value_mean": value.mean(),
         }
-        return Targets(log_prob, rho * advantage, self._standardized(target)), metrics
+        return Targets(log_prob, rho * advantage, self._standardized(target, error)), metrics
 
     def ratio(self, log_prob: Tensor, batch: Batch) -> Tensor:
         """pi0 / mu."""
-        return (log_prob - batch.notes["log_prob"]).exp()
+        return (log_prob - batch.notes["log_prob"]).clamp_(max=_LARGEST_LOG).exp()
 
     def loss(self, batch: Batch, rows: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
         """The loss on some rows, their mean entropy, and log(pi / pi0) for each."""
         settings = self.settings
         log_prob, entropy, value, _ = self._evaluate(batch, rows)
         before, advantage, target = (values.index_select(0, rows.flatten()) for values in targets)
-        log_ratio = log_prob - before
+        log_ratio = (log_prob - before).clamp(max=_LARGEST_LOG)
         ratio = log_ratio.exp()
         surrogate = torch.min(
             ratio * advantage, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantage
@@ -218,9 +221,9 @@ class PPO(Algorithm):
         x = self.critic.forward(obs)
         return self.value_head.forward(torch.cat([x, memory], dim=1) if memory.shape[1] else x).squeeze(1)
 
-    def _standardized(self, target: Tensor) -> Tensor:
-        count, mean, variance = self.scale
-        share = 1 / count.add_(1).clamp_(max=_SCALE_BATCHES)
-        shift = target.mean() - mean
-        variance.lerp_(target.var(correction=0) + (1 - share) * shift.square() + 1e-8, share)
-        return (target - mean.add_(share * shift)) / variance.sqrt()
+    def _standardized(self, target: Tensor, error: Tensor) -> Tensor:
+        """The offset takes the mean error at once. A network would bend to follow it, most at large inputs,
+        and normalised advantages would turn that bend into a reward."""
+        count, offset, variance = self.scale
+        variance.lerp_(target.var(correction=0) + 1e-8, 1 / count.add_(1).clamp_(max=_SCALE_BATCHES))
+        return (target - offset.add_(error.mean())) / variance.sqrt()
