@@ -108,7 +108,7 @@ class Agent:
         if "action" in self._history:
             self._remember("action", action)
         self._step += 1
-        env_action = self.policy.to_env(action)
+        env_action = self.spec.nest_action(self.policy.to_env(action))
         for path, connector in self._connectors:
             try:
                 env_action = connector(env_action)

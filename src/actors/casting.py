@@ -13,6 +13,7 @@ from replay_service.settings import ConfigError
 from replay_service.spec import Spec
 
 _SCOUTED_STEPS = 200
+_INPUTS = {"views", "connectors"}  # The part of a `Spec` that is not the environment's.
 
 
 def cast(game: Game, patterns: Mapping[str, str]) -> Roster:
@@ -52,7 +53,7 @@ def policy_of_newcomer(roster: Roster, agent: str, spec: Spec) -> str:
     pattern = _pattern_for(agent, roster.patterns)
     for policy, known in roster.specs.items():
         is_allowed = pattern is None or roster.patterns[pattern] == policy
-        if is_allowed and (known.observation, known.action) == (spec.observation, spec.action):
+        if is_allowed and known.model_dump(exclude=_INPUTS) == spec.model_dump(exclude=_INPUTS):
             return policy
     raise ValueError(f"agent {agent!r} joined, and no policy fits its spaces; list it in possible_agents")
 
@@ -79,7 +80,8 @@ def _scout(game: Game) -> list[Any]:
         for sight in sights:
             if not (sight.terminated or sight.truncated):
                 spec = describe(*game.spaces(sight.agent))
-                actions[sight.agent] = random_action(spec, spec.flatten(sight.obs, single=True), rng)[0]
+                action = random_action(spec, spec.flatten(sight.obs, single=True), rng)
+                actions[sight.agent] = spec.action_at(spec.nest_action(action), 0)
         if not actions:
             break
         sights = list(game.step(actions, last=False))

@@ -31,6 +31,7 @@ class Collector:
 
     Attributes:
         versions: by policy, the version of the weights, to label the coming actions with.
+        turns: how often the environments have been stepped.
     """
 
     def __init__(
@@ -44,7 +45,7 @@ class Collector:
     ) -> None:
         self._stepper, self._recorders, self._notes, self._ahead = stepper, recorders, notes, ahead
         self._agents = {name: Agent(policy) for name, policy in policies.items()}
-        self.versions = dict.fromkeys(policies, 0)
+        self.versions, self.turns = dict.fromkeys(policies, 0), 0
         at_once = stepper.count * max(stepper.roster.acting_at_once.values())
         self._cut_every = max(min((one.chunk_steps for one in recorders), default=2**62) // at_once, 1)
         self._latest: list[Rows] = []  # The final and the acting rows that have arrived, and are not logged.
@@ -134,6 +135,7 @@ class Collector:
         self, exploration: Exploration, recorded: np.ndarray | None = None, max_steps: int | None = None
     ) -> None:
         arrival = self._stepper.step(self._decide(exploration), max_steps)
+        self.turns += 1
         for recorder in self._recorders:
             for rows in self._visible(self._recorded):
                 recorder.add(rows)

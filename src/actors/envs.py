@@ -1,8 +1,8 @@
 """Builds environments from the `env` section."""
 
 import importlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Mapping, Sequence
+from contextlib import closing, suppress
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,10 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import SyncVectorEnv, VectorEnv
 
+from actors.atari import is_atari, make_atari
+from actors.catalogue import find
 from actors.collector import Collector
+from actors.diagnosis import OLD_API, diagnose
 from actors.evaluator import GREEDY
 from actors.policy import Policy
 from actors.settings import EnvSettings
@@ -26,7 +29,7 @@ class EnvFactory:
 
     def __init__(self, settings: EnvSettings) -> None:
         self.id = settings.id
-        self._source = _find(settings.id)
+        self._source = find(settings.id)
         self._kwargs = settings.kwargs
         self._wrappers = []
         for entry in settings.wrappers:
@@ -49,44 +52,62 @@ class EnvFactory:
             extra: more arguments for each environment.
         """
         source = self._source
-        is_plain = not (self._wrappers or extra)
-        if (
-            isinstance(source, EnvSpec)
-            and source.vector_entry_point
-            and is_plain
-            and not source.additional_wrappers
-        ):
-            return VectorStepper(gym.make_vec(source, count, **self._kwargs))
+        if isinstance(source, EnvSpec) and source.vector_entry_point and not self._wrappers:
+            if is_atari(source):
+                return VectorStepper(make_atari(source, count, self._kwargs, filmed=bool(extra)))
+            if not (extra or source.additional_wrappers):
+                return VectorStepper(gym.make_vec(source, count, **self._kwargs))
         envs = [self._single(extra) for _ in range(count)]
         if isinstance(envs[0], gym.Env):
-            makers = [partial(gym.wrappers.TransformReward, env, one_number) for env in envs]
+            makers = [partial(_OneReward, env, index) for index, env in enumerate(envs)]
             return VectorStepper(SyncVectorEnv(makers, copy=False))
         return stepper_for(envs, roster)
 
-    @contextmanager
-    def trial(self, roster: Roster | Mapping[str, str]) -> Iterator[Stepper]:
-        """One environment, whose faults are named before any process starts."""
-        try:
-            with closing(self.stepper(1, roster)) as stepper:
-                stepper.reset(0)
-                yield stepper
-        except ConfigError:
-            raise
-        except gym.error.DependencyNotInstalled as error:
-            raise ConfigError(f"env.id: {self.id} needs a package that is missing. {error}") from error
-        except Exception as error:
-            raise ConfigError(
-                f"env.id: {self.id} failed on its first step or before: {type(error).__name__}: {error}"
-            ) from error
+    def diagnose(self) -> str | None:
+        """After a failure: how a Gymnasium environment breaks its interface, if it does."""
+        with suppress(Exception), closing(self._single({})) as env:
+            return diagnose(env) if isinstance(env, gym.Env) else None
+        return None
 
     def _single(self, extra: dict[str, Any]) -> Any:
         source, kwargs = self._source, self._kwargs | extra
         env = gym.make(source, **kwargs) if isinstance(source, EnvSpec) else source(**kwargs)
+        if not _is_env(env) and hasattr(env, "step"):
+            raise ConfigError(f"env.id: {self.id} {OLD_API}")
         for wrapper in self._wrappers:
             env = wrapper(env)
-        if not (isinstance(env, gym.Env) or hasattr(type(env), "num_agents")):
+        if not _is_env(env):
             raise TypeError(f"got a {type(env).__name__}, not a gymnasium.Env or a PettingZoo environment")
         return env
+
+
+class _OneReward(gym.Wrapper[Any, Any, Any, Any]):
+    """Takes a reward in an array of one element as a number."""
+
+    def __init__(self, env: gym.Env[Any, Any], index: int) -> None:
+        super().__init__(env)
+        self._index, self._steps = index, 0
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._steps = 0
+        obs, _ = self.env.reset(**kwargs)
+        return obs, {}
+
+    def step(self, action: Any) -> Any:
+        obs, reward, terminated, truncated, _ = self.env.step(action)
+        self._steps += 1
+        try:
+            return obs, one_number(reward), terminated, truncated, {}  # Merging infos costs more than a step.
+        except ValueError as error:
+            raise ValueError(
+                f"{error} in environment {self._index} at step {self._steps} of its episode"
+            ) from None
+
+
+def _is_env(env: Any) -> bool:
+    if isinstance(env, VectorEnv):
+        raise ConfigError("env.id: name one environment, not a vector of them; actors.envs sets their number")
+    return isinstance(env, gym.Env) or hasattr(type(env), "num_agents")
 
 
 def stepper_for(envs: Any, roster: Roster | Mapping[str, str]) -> Stepper:
@@ -112,19 +133,3 @@ def try_a_step(stepper: Stepper, policies: Mapping[str, Policy]) -> None:
     collector = Collector(stepper, policies)
     collector.reset(0)
     collector.steps(1, dict.fromkeys(policies, GREEDY))
-
-
-def _find(env_id: str) -> EnvSpec | Callable[..., Any]:
-    """A Gymnasium id, `module:Id` (importing registers it) or `module:callable`."""
-    module_name, _, name = env_id.rpartition(":")
-    if module_name:
-        import_named(f"{module_name}:", "env.id")
-        maker = getattr(importlib.import_module(module_name), name, None)
-        if callable(maker) and name not in gym.registry:
-            return maker
-    try:
-        return gym.spec(name)
-    except gym.error.Error as error:
-        versions = [known for known, spec in gym.registry.items() if spec.name == name]
-        near = f" Did you mean {versions[-1]}?" if versions else ""
-        raise ConfigError(f"env.id: {error}{near}") from None

@@ -24,6 +24,10 @@ class Evaluator:
         self._stepper = stepper(min(settings.episodes, _MOST_ENVS))
         self._collector = Collector(self._stepper, self._policies)
 
+    @property
+    def turns(self) -> int:
+        return self._collector.turns
+
     def evaluate(self, seed: int, weights: Mapping[str, Weights] | None = None) -> CollectStats:
         for policy, one in (weights or {}).items():
             self._policies[policy].load(one)

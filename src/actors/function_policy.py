@@ -24,7 +24,7 @@ class FunctionPolicy:
     ) -> tuple[np.ndarray, np.ndarray, Columns]:
         assert self._function is not None
         spec = self.views.spec
-        action = np.asarray(self._function(spec.nest(inputs)))
+        action = spec.flatten_action(self._function(spec.nest(inputs)))
         if action.shape != (shape := (len(state), *spec.action.shape)):
             expected = f"a batch of actions of shape {shape}"
             raise ValueError(f"given a batch of observations, return {expected}, not {action.shape}")

@@ -14,10 +14,17 @@ _ARRAYS = "Box, Discrete, MultiDiscrete or MultiBinary"
 
 def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Spec:
     """Describe one environment's spaces, or say which part cannot be stored."""
-    action = _leaf(action_space, (), binary="discrete")
-    if action is None:
-        raise ConfigError(f"the action space {action_space} is not supported; wrap it into a {_ARRAYS}")
-    spec = Spec(observation=tuple(_leaves(observation_space, ())), action=action)
+    parts = tuple(_leaves(action_space, "action", ()))
+    if not parts:
+        raise ConfigError(f"the action space {action_space} has no element")
+    observation, is_nested = tuple(_leaves(observation_space, "obs", ())), bool(parts[0].path)
+    spec = Spec(
+        observation=observation,
+        action=_joined(parts) if is_nested else parts[0],
+        action_parts=parts if is_nested else (),
+    )
+    if ACTION_MASK in spec.leaves and len({part.kind for part in parts}) > 1:
+        raise ConfigError(f"{ACTION_MASK} cannot apply to actions that mix Box and discrete parts")
     if not spec.observation or len(spec.leaves) < len(spec.observation):
         raise ConfigError(
             f"the observation space {observation_space} needs one or more distinctly named arrays"
@@ -42,27 +49,38 @@ def random_action(spec: Spec, obs: Columns, rng: np.random.Generator) -> np.ndar
 
 
 def one_number(reward: Any) -> Any:
-    if isinstance(reward, np.ndarray | list):
+    if isinstance(reward, np.ndarray | list | tuple):
         if np.size(reward) != 1:
             raise ValueError(f"a reward is one number, and the environment gave {reward!r}")
         return np.ravel(reward)[0]
     return reward
 
 
-def _leaves(space: spaces.Space[Any], path: tuple[str | int, ...]) -> Iterator[Leaf]:
-    if isinstance(space, spaces.Dict):
-        for key, part in space.spaces.items():
-            yield from _leaves(part, (*path, key))
-    elif isinstance(space, spaces.Tuple):
-        for place, part in enumerate(space.spaces):
-            yield from _leaves(part, (*path, place))
-    elif leaf := _leaf(space, path, binary="box"):
-        yield leaf
-    else:
-        name = "/".join(["obs", *map(str, path)])
+def _leaves(space: spaces.Space[Any], root: str, path: tuple[str | int, ...]) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
+            yield from _leaves(part, root, (*path, key))
+    elif (leaf := _leaf(space, path, binary="box" if root == "obs" else "discrete")) is None:
+        name, kind = "/".join([root, *map(str, path)]), type(space)
+        if not isinstance(space, spaces.Space):
+            raise ConfigError(f"{name} is a {kind.__module__}.{kind.__name__}; use gymnasium.spaces")
         raise ConfigError(
-            f"{name} is a {type(space).__name__} space; wrap it into a {_ARRAYS}, or a Dict or Tuple of them"
+            f"{name} is a {kind.__name__} space; wrap it into a {_ARRAYS}, or a Dict or Tuple of them"
         )
+    elif leaf.size:
+        yield leaf
+
+
+def _joined(parts: tuple[Leaf, ...]) -> Leaf:
+    """Beside a Box, whole numbers become ranges that round to them, each as wide as the next."""
+    is_discrete, lows, highs = all(part.kind == "discrete" for part in parts), [], []
+    for part in parts:
+        (low, high), margin = part.bounds(), 0 if is_discrete or np.dtype(part.dtype).kind == "f" else 0.499
+        lows += (low - margin).tolist()
+        highs += (high + margin).tolist()
+    shape, low_and_high = (len(lows),), {"low": _compact(lows), "high": _compact(highs)}
+    kind = {"kind": "discrete", "dtype": "int64"} if is_discrete else {"kind": "box", "dtype": "float64"}
+    return Leaf.model_validate(kind | low_and_high | {"shape": shape})
 
 
 def _leaf(space: spaces.Space[Any], path: tuple[str | int, ...], binary: Any) -> Leaf | None:

@@ -42,6 +42,9 @@ class VectorStepper:
         no = np.zeros(self.count, bool)
         self._next_step, self._resetting = np.zeros(self.count, np.int32), None
         rows = self._rows(self._envs.reset(seed=seed)[0], np.zeros(self.count), no, no)
+        for name, leaf in self._spec.leaves.items():
+            if rows[name].shape[1:] != leaf.shape:
+                raise ValueError(f"{name} has shape {rows[name].shape[1:]}, and its space {leaf.shape}")
         self._start(rows, ~no)
         return Arrival({}, {DEFAULT_POLICY: rows}, np.zeros(self.count, np.int32), None)
 

@@ -83,6 +83,10 @@ class Worker:
         self._inserted, self._lost = Counter[str](), Counter[str]()
         self._notes: dict[tuple[str, str], float] = {}
 
+    @property
+    def turns(self) -> int:
+        return self._collector.turns
+
     def collect(self, permit: Permit, weights: Mapping[str, Weights] | None) -> Receipt:
         """`weights` is None when this worker has the newest already."""
         if not self._started:

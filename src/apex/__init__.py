@@ -17,11 +17,11 @@ if TYPE_CHECKING:
     from apex.run.outcome import Result, RunError
     from apex.run.train import resume, train
     from learner.algorithm import Algorithm
-    from learner.batch import Batch
+    from learner.batch import Batch, Joint
     from learner.networks.encoder import Torso
     from learner.optimizer import Adam, Target
     from learner.policy import Policy
-    from learner.settings import AlgoSettings
+    from learner.settings import AlgoSettings, OnPolicy
     from replay_service.settings import ConfigError
     from replay_service.views import view
     from replay_service.window import Window
@@ -36,6 +36,8 @@ _MODULES = {
     "Collector": "apex.collector",
     "Config": "apex.config.schema",
     "ConfigError": "replay_service.settings",
+    "Joint": "learner.batch",
+    "OnPolicy": "learner.settings",
     "Policy": "learner.policy",
     "ReplayBuffer": "apex.replay_buffer",
     "Result": "apex.run.outcome",
@@ -61,6 +63,8 @@ __all__ = [
     "Collector",
     "Config",
     "ConfigError",
+    "Joint",
+    "OnPolicy",
     "Policy",
     "ReplayBuffer",
     "Result",

@@ -111,5 +111,5 @@ def _check_fit(agent: Spec, env: Spec) -> None:
     takes, given = ({name: leaf.shape for name, leaf in spec.leaves.items()} for spec in (agent, env))
     if takes != given:
         raise ValueError(f"the agent takes observations of shapes {takes}, and the environment gives {given}")
-    if agent.action != env.action:
+    if (agent.action, agent.action_parts) != (env.action, env.action_parts):
         raise ValueError(f"the agent's actions are {agent.action}, and the environment's {env.action}")

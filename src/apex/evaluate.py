@@ -16,7 +16,9 @@ from actors.evaluator import GREEDY, Evaluator
 from actors.settings import EnvSettings
 from apex.checkpoint.manifest import Manifest
 from apex.config import yaml_text
+from apex.config.schema import FaultSettings
 from apex.run.seeds import derive_seed
+from apex.trial import trial
 from learner.policy import Policy
 from replay_service.settings import ConfigError
 
@@ -29,7 +31,7 @@ def evaluate(
     """Without `episodes` and `seed`, this repeats the run's own evaluation of these weights."""
     settings = manifest.eval.model_copy(update={"episodes": episodes or manifest.eval.episodes or 10})
     envs = _envs(manifest)
-    with envs.trial(manifest.roster) as stepper:
+    with trial(envs, manifest.roster, FaultSettings()) as stepper:
         try_a_step(stepper, policies)
     with closing(
         Evaluator(partial(envs.stepper, roster=manifest.roster), lambda: policies, settings)

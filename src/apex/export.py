@@ -33,6 +33,8 @@ class _OneStep(nn.Module):
         self.given = {name.replace("/", "."): leaf for name, leaf in views.spec.leaves.items()}
         if "last_rewards" in views.inputs:
             self.given["reward"] = views.sources["reward"]
+        parts = views.spec.action_parts or [views.spec.action]
+        self.actions = {".".join(["action", *map(str, leaf.path)]): leaf for leaf in parts}
         blank = views.blank(1)
         self.memory = {_history(name): blank[name] for name in views.stacked}
         if policy.state_size:
@@ -57,8 +59,11 @@ class _OneStep(nn.Module):
         action, found["state"], _ = self.policy.decide(self.policy.preprocess(inputs), state, None)
         if "last_actions" in inputs:
             push("last_actions", action if action.is_floating_point() else action + 1)
-        env_action = self.policy.decode(action).to(getattr(torch, views.spec.action.dtype))
-        return env_action, *(found[name] for name in self.memory)
+        decoded = self.policy.decode(action)
+        parts = zip(self.actions.values(), views.spec.cut_action(decoded) or [decoded], strict=True)
+        return *(part.to(getattr(torch, leaf.dtype)) for leaf, part in parts), *(
+            found[name] for name in self.memory
+        )
 
 
 def export(policy: Policy, out: Path) -> str:
@@ -75,7 +80,7 @@ def export(policy: Policy, out: Path) -> str:
 
     step, rng = _OneStep(policy).eval(), np.random.default_rng(0)
     example = _random_inputs(step, rng) | _first_memory(step)
-    outputs = ["action", *(f"next_{name}" for name in step.memory)]
+    outputs = [*step.actions, *(f"next_{name}" for name in step.memory)]
     model = _convert(step, example, outputs)
     _check(step, model, rng)
     try:
@@ -124,11 +129,12 @@ def _check(step: _OneStep, model: bytes, rng: np.random.Generator) -> None:
         given = _random_inputs(step, rng)
         if "reward" in given and not index:
             given["reward"][:] = 0
-        action, *carried = session.run(None, given | memory)
-        memory = dict(zip(memory, carried, strict=True))
+        outputs, parts = session.run(None, given | memory), len(step.actions)
+        action = np.hstack([part.reshape(_CHECKED_ENVS, -1) for part in outputs[:parts]])
+        memory = dict(zip(memory, outputs[parts:], strict=True))
         obs = spec.nest({name: given[name.replace("/", ".")] for name in spec.leaves})
-        expected = agent.act(obs, given.get("reward"))
-        if (np.abs(action.astype(float) - expected).reshape(_CHECKED_ENVS, -1) > tolerance).any():
+        expected = spec.flatten_action(agent.act(obs, given.get("reward"))).reshape(action.shape)
+        if (np.abs(action.astype(float) - expected) > tolerance).any():
             raise ConfigError(
                 f"the ONNX model chose {action} and the agent {expected}, so it was not written"
             )

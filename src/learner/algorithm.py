@@ -25,10 +25,12 @@ class Algorithm:
     Attributes:
         Settings: the `algo` section, with this algorithm's own keys.
         Policy: the network that acts, built as `Policy(spec, settings)`.
+        capturable: `update` changes nothing but tensors, in place, so a CUDA graph can repeat it.
     """
 
     Settings: ClassVar[type[AlgoSettings]] = AlgoSettings
     Policy: ClassVar[type[Policy]]
+    capturable: ClassVar[bool] = False
 
     def __init__(self, policy: Any, settings: Any, rng: torch.Generator) -> None:
         """`policy` and `rng` are on the learner's device, where new modules are made too."""
@@ -46,6 +48,9 @@ class Algorithm:
         Keep shapes fixed and values on the device (no `.item()`), so that a GPU never waits.
         """
         raise NotImplementedError
+
+    def after_update(self) -> None:
+        """Whatever depends on Python's own state, such as a count of updates. It is never captured."""
 
 
 def find_algorithm(name: object) -> type[Algorithm]:

@@ -1,6 +1,8 @@
 """What an algorithm trains on."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any
 
 from torch import Tensor
 
@@ -58,3 +60,14 @@ class Joint:
     policy: str
     item: Tensor
     agent: Tensor
+
+
+def mapped(batch: Batch, change: Callable[..., Tensor]) -> Batch:
+    """The batch with each of its own tensors changed."""
+
+    def changed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: change(one) for name, one in value.items()}
+        return change(value) if isinstance(value, Tensor) else value
+
+    return Batch(**{one.name: changed(getattr(batch, one.name)) for one in fields(batch)})

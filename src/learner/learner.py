@@ -4,6 +4,7 @@ import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,9 +15,10 @@ from learner.batch import Batch
 from learner.block import Block
 from learner.feed import Feed
 from learner.process_state import GlobalGenerator, keep_freed_memory, tuned
-from learner.settings import AlgoSettings
+from learner.settings import AlgoSettings, LearnerSettings
 from learner.staging import slot_weights, to_batches
 from learner.trainer import Learnt, Trainer
+from learner.transfer import PinnedTransfer, Transfer
 from replay_service.batch_stats import MEASURED, measure, measure_priorities
 from replay_service.links import Links
 from replay_service.messages import Handle, Weights
@@ -65,24 +67,26 @@ class Learner:
         algorithm: type[Algorithm],
         roster: Roster,
         settings: AlgoSettings,
+        options: LearnerSettings,
         synchronized: bool,
         shards: Sequence[Handle],
         deadline: float,
         feed: Callable[[Links], Feed],
-        device: str,
         threads: int,
         seed: int,
         learnt: Mapping[str, Learnt] | None = None,
     ) -> None:
-        if device == "auto":
-            device = "cuda" if torch.cuda.is_available() else "cpu"
-        if device == "cuda":
+        on_gpu = options.device == "cuda" or (options.device == "auto" and torch.cuda.is_available())
+        if on_gpu:
             torch.cuda.manual_seed(seed)
-        self.device, self._threads, self._generator = torch.device(device), threads, GlobalGenerator(seed)
+        device, self._generator = torch.device("cuda" if on_gpu else "cpu"), GlobalGenerator(seed)
+        self._transfer = (PinnedTransfer if on_gpu and options.pinned else Transfer)(device)
+        self.tuned = partial(tuned, threads, options.tf32)
+        graphed = on_gpu and options.cuda_graph and algorithm.capturable
         keep_freed_memory()
         with self._generator.in_use():
             self.trainers = {
-                policy: Trainer(algorithm, spec, settings, self.device, seed + place)
+                policy: Trainer(algorithm, spec, settings, device, seed + place, graphed)
                 for place, (policy, spec) in enumerate(roster.specs.items(), 1)
             }
         for policy, one in (learnt or {}).items():
@@ -91,13 +95,14 @@ class Learner:
         self._links = Links(shards, deadline)
         self._feed = feed(self._links)
         self._work: list[_Work] = []
+        self._returning: deque[list[tuple[Block, Callable[[], np.ndarray]]]] = deque()  # Priorities.
 
     def train(self, updates: int, budget_used: float) -> tuple[Progress, dict[str, Weights]]:
         """Make fewer than `updates` only if replay has no more to give."""
         start, progress = time.perf_counter(), Progress()
         for trainer in self.trainers.values():
             trainer.schedule(budget_used)
-        with tuned(self._threads), self._generator.in_use():
+        with self.tuned(), self._generator.in_use():
             while progress.updates < updates and (
                 (self._work and self._work[0].updates) or self._fetch(progress)
             ):
@@ -135,14 +140,16 @@ class Learner:
 
     def _fetch(self, progress: Progress) -> bool:
         """Swap the finished blocks for the next ones, if there are any."""
-        feedback = {}
-        for work in self._work:
-            if work.priorities:
-                priorities = torch.stack(work.priorities).cpu().numpy()
-                for policy in work.block.columns:
-                    self.trainers[policy].refuse_non_finite({"the TD error": priorities})
-                    add_to(progress.stats, measure_priorities(policy, priorities))
-                feedback[work.block.table] = work.block.feedback(priorities)
+        feedback, finished = {}, [work for work in self._work if work.priorities]
+        self._returning.append(
+            [(one.block, self._transfer.to_host(torch.stack(one.priorities))) for one in finished]
+        )
+        for block, read in self._returning.popleft() if len(self._returning) > self._transfer.lag else ():
+            priorities = read()
+            for policy in block.columns:
+                self.trainers[policy].refuse_non_finite({"the TD error": priorities})
+                add_to(progress.stats, measure_priorities(policy, priorities))
+            feedback[block.table] = block.feedback(priorities)
         start, self._work = time.perf_counter(), []
         blocks = self._feed.next(self._versions(), feedback)
         progress.waiting_seconds += time.perf_counter() - start
@@ -150,7 +157,7 @@ class Learner:
             add_to(progress.stats, self._measure(blocks))
         policies = {policy: trainer.policy for policy, trainer in self.trainers.items()}
         for block in blocks:
-            batches = to_batches(block, policies, self.device, self._synchronized)
+            batches = to_batches(block, policies, self._transfer, self._synchronized)
             valid = {
                 policy: one["n_step"].reshape(len(batches), -1) > 0 for policy, one in block.columns.items()
             }

@@ -17,14 +17,18 @@ class Adam:
     def __init__(self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float | None = None) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._lr, self._max_grad_norm = lr, max_grad_norm
-        self.lr_share = 1.0  # The learner sets it, by `algo.lr_schedule`.
+        self.lr = lr
+        self._scheduled: Tensor | None = None  # A graph would hold a number fixed.
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._step = self._parameters[0].new_zeros(())
 
-    @property
-    def lr(self) -> float:
-        return self._lr * self.lr_share
+    def schedule(self, share: float) -> None:
+        """The learner calls this, by `algo.lr_schedule`."""
+        self.lr = self._lr * share
+        if self._scheduled is None:
+            self._scheduled = self._step.clone()
+        self._scheduled.fill_(self.lr)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The tensors themselves, not copies."""
@@ -44,7 +48,8 @@ class Adam:
         with torch.no_grad():
             torch._fused_adam_(
                 self._parameters, grads, self._means, self._squares, [], steps, grad_scale=scale,
-                lr=self.lr, beta1=0.9, beta2=0.999, eps=1e-8,
+                lr=self.lr if self._scheduled is None else self._scheduled,
+                beta1=0.9, beta2=0.999, eps=1e-8,
                 weight_decay=0.0, amsgrad=False, maximize=False,
             )  # fmt: skip
 

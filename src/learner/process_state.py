@@ -22,9 +22,10 @@ class GlobalGenerator:
 
 
 @contextmanager
-def tuned(threads: int) -> Iterator[None]:
+def tuned(threads: int, tf32: bool) -> Iterator[None]:
     """Adam's moments for dead units decay into denormals, on which a CPU is many times slower."""
-    before = torch.get_num_threads()
+    before, precision = torch.get_num_threads(), torch.backends.cuda.matmul.fp32_precision
+    torch.backends.cuda.matmul.fp32_precision = "tf32" if tf32 else precision
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     try:
@@ -32,6 +33,7 @@ def tuned(threads: int) -> Iterator[None]:
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(before)
+        torch.backends.cuda.matmul.fp32_precision = precision
 
 
 def keep_freed_memory() -> None:

@@ -9,6 +9,8 @@ from pydantic import PositiveFloat, PositiveInt
 from replay_service.settings import Fraction, NStep, Section, Size, or_auto
 from replay_service.window import Window
 
+CUDA_ONLY = ("pinned", "cuda_graph", "tf32")
+
 
 class LearnerSettings(Section):
     """The `learner` section."""
@@ -17,6 +19,9 @@ class LearnerSettings(Section):
     device: Literal["auto", "cpu", "cuda"] = "auto"
     prefetch: Size = "auto"
     threads: Size = "auto"
+    pinned: bool = False
+    cuda_graph: bool = False
+    tf32: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,7 @@ class AlgoSettings(Section):
     lr: PositiveFloat = 1e-3
     lr_schedule: Literal["constant", "linear"] = "constant"
     n_step: NStep = 3
+    reward_clip: PositiveFloat | None = None
     hidden: tuple[PositiveInt, ...] = (128, 128)
     layer_norm: bool = True
     max_grad_norm: PositiveFloat | None = None

@@ -1,16 +1,14 @@
 """From a block of arrays to batches on the learner's device."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import fields, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from learner.batch import Batch, Features, Joint
+from learner.batch import Batch, Features, Joint, mapped
 from learner.block import Block
 from learner.policy import Policy
+from learner.transfer import Transfer
 from replay_service.spec import Columns, group
 from replay_service.window import NEXT, NOTE, NOW
 
@@ -25,28 +23,25 @@ def slot_weights(block: Block, policy: str) -> np.ndarray:
 
 
 def to_batches(
-    block: Block, policies: Mapping[str, Policy], device: torch.device, synchronized: bool
+    block: Block, policies: Mapping[str, Policy], transfer: Transfer, synchronized: bool
 ) -> list[dict[str, Batch]]:
     """For each update, the batch of every policy that has a step in it."""
     weights = {name: slot_weights(block, name) for name in block.columns}
     staged = {
-        name: _staged(columns | {"weight": weights[name]}, block.prioritized, policies[name], device)
+        name: _staged(columns | {"weight": weights[name]}, block.prioritized, policies[name], transfer)
         for name, columns in block.columns.items()
     }
     updates = [dict(zip(staged, batches, strict=True)) for batches in zip(*staged.values(), strict=True)]
     if synchronized:
         for index, batches in enumerate(updates):
             filled = {name: weight[index] > 0 for name, weight in weights.items()}
-            updates[index] = _without_empty_slots(batches, filled, block.weight.shape[1], device)
+            updates[index] = _without_empty_slots(batches, filled, block.weight.shape[1], transfer)
     return updates
 
 
-def _staged(columns: Columns, prioritized: bool, policy: Policy, device: torch.device) -> list[Batch]:
+def _staged(columns: Columns, prioritized: bool, policy: Policy, transfer: Transfer) -> list[Batch]:
     """Move columns to the device in their stored dtypes, and encode their inputs there, all at once."""
-
-    def moved(values: np.ndarray) -> Tensor:
-        return torch.from_numpy(values).to(device, non_blocking=True)
-
+    moved = transfer.to_device
     tensors = {name: moved(columns[name]) for name in _TENSORS if name in columns}
     weight = tensors["weight"]  # Of each row in the normaliser's statistics; padding has none.
     if "present" in tensors:
@@ -73,28 +68,19 @@ def _staged(columns: Columns, prioritized: bool, policy: Policy, device: torch.d
 
 
 def _without_empty_slots(
-    batches: dict[str, Batch], filled: Mapping[str, np.ndarray], items: int, device: torch.device
+    batches: dict[str, Batch], filled: Mapping[str, np.ndarray], items: int, transfer: Transfer
 ) -> dict[str, Batch]:
     """An algorithm then needs no mask. The slots as they were are in each batch's `joint`."""
     everyone = {
-        name: _mapped(batch, lambda one: one.unflatten(0, (items, -1))) for name, batch in batches.items()
+        name: mapped(batch, lambda one: one.unflatten(0, (items, -1))) for name, batch in batches.items()
     }
     found = {}
     for name, batch in batches.items():
         if filled[name].any():
             rows, slots = (
-                torch.from_numpy(np.flatnonzero(filled[name])).to(device),
+                transfer.to_device(np.flatnonzero(filled[name])),
                 len(filled[name]) // items,
             )
-            own = batch if filled[name].all() else _mapped(batch, lambda one, rows=rows: one[rows])
+            own = batch if filled[name].all() else mapped(batch, lambda one, rows=rows: one[rows])
             found[name] = replace(own, joint=Joint(everyone, name, rows // slots, rows % slots))
     return found
-
-
-def _mapped(batch: Batch, change: Callable[..., Tensor]) -> Batch:
-    def changed(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {name: change(one) for name, one in value.items()}
-        return change(value) if isinstance(value, Tensor) else value
-
-    return Batch(**{field.name: changed(getattr(batch, field.name)) for field in fields(batch)})

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from learner.algorithm import Algorithm
 from learner.batch import Batch
+from learner.graph import GraphedUpdate
 from learner.optimizer import Adam
 from learner.settings import AlgoSettings
 from learner.state import State
@@ -27,12 +28,19 @@ class Learnt(NamedTuple):
 
 class Trainer:
     def __init__(
-        self, algorithm: type[Algorithm], spec: Spec, settings: AlgoSettings, device: torch.device, seed: int
+        self,
+        algorithm: type[Algorithm],
+        spec: Spec,
+        settings: AlgoSettings,
+        device: torch.device,
+        seed: int,
+        graphed: bool,
     ) -> None:
         self.policy, self.version = algorithm.Policy(spec, settings).to(device), 0
         rng = torch.Generator(device).manual_seed(seed)
         with device:
             self.algorithm = algorithm(self.policy, settings, rng)
+        self._update = GraphedUpdate(self.algorithm) if graphed else self.algorithm.update
         self._state = State(self.algorithm)
         self._scheduled = []
         if settings.lr_schedule == "linear":
@@ -43,11 +51,12 @@ class Trainer:
 
     def schedule(self, progress: float) -> None:
         for optimizer in self._scheduled:
-            optimizer.lr_share = max(1 - progress, 0)
+            optimizer.schedule(max(1 - progress, 0))
 
     def update(self, batch: Batch) -> Tensor | None:
         """Return the batch's priorities, if it is prioritized."""
-        priorities, metrics = self.algorithm.update(batch)
+        priorities, metrics = self._update(batch)
+        self.algorithm.after_update()
         self.version += 1
         for name, value in metrics.items():
             self._metrics[name].append(value.detach())

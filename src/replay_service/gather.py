@@ -27,8 +27,9 @@ def gather(window: Window, views: Views, rows: Mapping[str, np.ndarray], anchors
         all burn_in + length + n_step rows, which `present` masks, and the rest as [B, length, ...].
     """
     anchor, after = anchors["anchor"], anchors["after"]
+    gamma, clip = float(window.gamma), float(window.reward_clip or np.inf)
     start, end, terminated, steps, reward, discount = n_step_returns(
-        rows["reward"], rows["terminated"], anchor, after, window.steps, window.n_step, float(window.gamma)
+        rows["reward"], rows["terminated"], anchor, after, window.steps, window.n_step, gamma, clip
     )
     batch = {name: take(rows[name], start) for name in _PER_STEP}
     batch.update(

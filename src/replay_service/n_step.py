@@ -13,6 +13,7 @@ def n_step_returns(
     length: int,
     n: int,
     gamma: float,
+    clip: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The return of up to `n` steps, for each of `length` steps from each of B anchors.
 
@@ -21,6 +22,7 @@ def n_step_returns(
         terminated: whether each row is a true end. A time limit or a cut is not, and bootstraps.
         anchor: [B], rows.
         after: [B], how many rows of the same episode follow each anchor.
+        clip: the most that one reward counts for, either way.
 
     Returns:
         Each [B * length]: the row that a return starts on; the row that it bootstraps from; whether
@@ -44,7 +46,8 @@ def n_step_returns(
     for i in range(count):
         paid, factor = 0.0, 1.0
         for k in range(steps[i]):
-            paid += factor * (total[i] if k + 1 == steps[i] else reward[_wrapped(start[i] + k + 1, size)])
+            one = total[i] if k + 1 == steps[i] else reward[_wrapped(start[i] + k + 1, size)]
+            paid += factor * min(max(one, -clip), clip)
             factor *= gamma
         total[i], discount[i] = paid, 0.0 if terminal[i] else factor
     return start, end, terminal, steps, total, discount

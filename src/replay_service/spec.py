@@ -44,12 +44,16 @@ class Leaf(BaseModel):
 
 
 class Spec(BaseModel):
-    """All that a policy must know of its environment, and what stands between the two."""
+    """All that a policy must know of its environment, and what stands between the two.
+
+    A Dict or Tuple action has its leaves in `action_parts`, and `action` is then all their elements in a row.
+    """
 
     model_config = ConfigDict(frozen=True)
 
     observation: tuple[Leaf, ...]
     action: Leaf
+    action_parts: tuple[Leaf, ...] = ()
     views: dict[str, int | str] = {}
     connectors: tuple[str, ...] = ()
 
@@ -79,27 +83,55 @@ class Spec(BaseModel):
         """Copy a batch of observations into columns; or a `single` one, checked, as a batch of one."""
         columns = {}
         for name, leaf in self.leaves.items():
-            value = observation
             try:
-                for key in leaf.path:
-                    value = value[key]
-                columns[name] = np.array(value, dtype=leaf.dtype)
+                columns[name] = np.array(_at(observation, leaf.path), dtype=leaf.dtype)
                 if single:
                     if columns[name].shape != leaf.shape:
                         raise ValueError(f"its shape is {columns[name].shape}")
                     columns[name] = columns[name][None]
-            except (KeyError, IndexError, TypeError, ValueError) as error:
+            except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
                 expected = f"{leaf.dtype} numbers of shape {leaf.shape}"
                 raise ValueError(f"{name} should be {expected}: {error!r}") from None
         return columns
 
+    def cut_action(self, actions: Any) -> list[Any]:
+        """A batch of `action`, an array or a tensor, as one of each of `action_parts`, yet to be cast."""
+        parts, start = [], 0
+        for leaf in self.action_parts:
+            part = actions[:, start : (start := start + leaf.size)].reshape(-1, *leaf.shape)
+            parts.append(
+                part.round() if self.action.kind == "box" and np.dtype(leaf.dtype).kind != "f" else part
+            )
+        return parts
+
+    def nest_action(self, actions: np.ndarray) -> Any:
+        """A batch of `action`, as the environment takes it."""
+        if not self.action_parts:
+            return actions
+        parts = zip(self.action_parts, self.cut_action(actions), strict=True)
+        return _nest([(leaf.path, part.astype(leaf.dtype)) for leaf, part in parts])
+
+    def flatten_action(self, actions: Any) -> np.ndarray:
+        """Undo `nest_action`."""
+        if not self.action_parts:
+            return np.asarray(actions)
+        return np.hstack([np.reshape(_at(actions, leaf.path), (-1, leaf.size)) for leaf in self.action_parts])
+
     def action_at(self, actions: Any, index: int) -> Any:
         """One of a batch of the environment's actions."""
-        return actions[index]
+        if not self.action_parts:
+            return actions[index]
+        return _nest([(leaf.path, _at(actions, leaf.path)[index]) for leaf in self.action_parts])
 
     def nest(self, columns: Mapping[str, np.ndarray], prefix: str = "") -> Any:
         """Undo `flatten`."""
         return _nest([(leaf.path, columns[prefix + name]) for name, leaf in self.leaves.items()])
+
+
+def _at(nested: Any, path: tuple[str | int, ...]) -> Any:
+    for key in path:
+        nested = nested[key]
+    return nested
 
 
 def _nest(leaves: list[tuple[tuple[str | int, ...], np.ndarray]]) -> Any:
@@ -110,7 +142,7 @@ def _nest(leaves: list[tuple[tuple[str | int, ...], np.ndarray]]) -> Any:
     for (key, *rest), array in leaves:
         branches.setdefault(key, []).append((tuple(rest), array))
     nested = {key: _nest(branch) for key, branch in branches.items()}
-    return tuple(nested.values()) if isinstance(path[0], int) else nested
+    return tuple(nested.values()) if list(nested) == list(range(len(nested))) else nested
 
 
 def strides(choices: tuple[int, ...]) -> list[int]:

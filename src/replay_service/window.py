@@ -26,6 +26,7 @@ class Window:
         length: steps trained on, from the anchor on. None reads one transition, with no time axis.
         burn_in: rows before the anchor that only warm a recurrent state.
         stride: steps from one anchor of an episode to the next; at most `length`.
+        reward_clip: each reward counts for at most this, either way. Replay holds it as it was.
     """
 
     gamma: float
@@ -33,6 +34,7 @@ class Window:
     length: int | None = None
     burn_in: int = 0
     stride: int = 1
+    reward_clip: float | None = None
 
     @property
     def steps(self) -> int:

@@ -68,6 +68,7 @@ def test_the_target_is_copied_every_target_every_updates():
     dqn, copied = make(DQN, target_every=3), []
     for _ in range(6):
         dqn.update(batch([1], [2], [0], [1], [0.5], [1]))
+        dqn.after_update()
         copied.append(all(map(torch.equal, dqn.online.parameters(), dqn.target.network.parameters())))
     assert copied == [False, False, True] * 2
 

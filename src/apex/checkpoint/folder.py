@@ -41,9 +41,7 @@ class Draft:
     def commit(self, manifest: Manifest) -> None:
         manifest = manifest.model_copy(update={"data": self._data.name, "checksums": self._checksums})
         sync_folder(self._data)
-        self._committed = (
-            True  # From here on the manifest may name these files. If not, the next commit tidies.
-        )
+        self._committed = True  # The manifest may now name these files. If not, the next commit tidies.
         publish(self._folder / MANIFEST, manifest.model_dump_json(indent=1).encode(), durable=True)
         sync_folder(self._folder)
         for path in self._folder.glob("data-*"):

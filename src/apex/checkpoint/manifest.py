@@ -34,9 +34,7 @@ class Training(_Part):
     config: str  # As YAML.
     series: list[tuple[Series, float]]
     seconds: float
-    processes: dict[
-        str, int
-    ]  # By role, how many the run has started: seeds and episode ids go on from there.
+    processes: dict[str, int]  # By role, how many were started. Seeds and episode ids go on from there.
     evaluated_updates: int
     shards: int
     replay: list[SavedChunk] | None

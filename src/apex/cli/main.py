@@ -135,11 +135,13 @@ def scale(
 def config(words: Words = None) -> None:
     """Check a config and print it, resolved, as YAML."""
     from apex.config import yaml_text
-    from apex.config.layers import load_config
+    from apex.config.layers import blaming_lines, load_config
     from apex.run.plan import check_config
 
     with redirect_stdout(sys.stderr):  # An environment's prints must not break the YAML.
-        resolved = check_config(load_config(*_config_arguments(words))).config
+        resolved = load_config(*(arguments := _config_arguments(words)))
+        with blaming_lines(*arguments):
+            check_config(resolved)
     sys.stdout.write(yaml_text.dump(resolved.to_dict()))
 
 

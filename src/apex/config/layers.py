@@ -8,6 +8,7 @@ import difflib
 import os
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,7 +18,8 @@ from actors.envs import EnvFactory
 from actors.settings import EnvSettings
 from apex import presets
 from apex.config import yaml_text
-from apex.config.schema import Config, StopSettings
+from apex.config.schema import Config, FaultSettings, StopSettings
+from apex.trial import trial
 from learner.algorithm import BUILT_IN, find_algorithm
 from learner.settings import AlgoSettings
 from replay_service.settings import ConfigError, Section
@@ -40,11 +42,8 @@ _ON_POLICY = {
     "replay.sampling": "independent",
     "checkpoint.replay": False,
 }
-_OPEN = (
-    "views",
-    "env.kwargs",
-    "agents.policies",
-)  # Mappings with the user's own keys: set whole, or one key at a time.
+# Mappings with the user's own keys: set whole, or one key at a time.
+_OPEN = ("views", "env.kwargs", "agents.policies")
 
 
 def load_config(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -57,7 +56,33 @@ def load_config(source: Source = None, overrides: Mapping[str, Any] | None = Non
     Raises:
         ConfigError: a key is unknown, has a bad value, or cannot apply.
     """
-    earlier, later = _flatten(_read(source)), _flatten(overrides or {})
+    data, later = _read(source), _flatten(overrides or {})
+    with blaming_lines(source, later):
+        return _resolved(_flatten(data), later)
+
+
+@contextmanager
+def blaming_lines(source: Source, overrides: Mapping[str, Any]) -> Iterator[None]:
+    """Where an error's line starts with a key that only the user's file set, say where in the file."""
+    try:
+        yield
+    except ConfigError as error:
+        if not isinstance(source, str | os.PathLike) or source in presets.paths():
+            raise
+        lines, overridden = yaml_text.key_lines(Path(source)), _flatten(overrides)
+
+        def placed(problem: str) -> str:
+            key = problem.removeprefix("unknown key ").partition(" ")[0].rstrip(".:").partition("=")[0]
+            return (
+                f"{source}, line {lines[key]}: {problem}"
+                if key in lines and key not in overridden
+                else problem
+            )
+
+        raise ConfigError("\n".join(map(placed, str(error).split("\n")))) from error.__cause__
+
+
+def _resolved(earlier: Layer, later: Layer) -> Config:
     given = earlier | later
     name = given.get("algo.name", "auto")
     _refuse_unknown([key for key in given if not key.startswith("algo.")], AlgoSettings)
@@ -68,7 +93,8 @@ def load_config(source: Source = None, overrides: Mapping[str, Any] | None = Non
     env = _validated(EnvSettings, _nest([earlier, later])["env"], "env.")
     _warn_of_yes_and_no(env.kwargs, "env.kwargs")
     if name == "auto":
-        with EnvFactory(env).trial({}) as stepper:
+        faults = _validated(FaultSettings, _nest([earlier, later]).get("faults", {}), "faults.")
+        with trial(EnvFactory(env), {}, faults) as stepper:
             kinds = {spec.action.kind for spec in stepper.roster.specs.values()}
         name = "sac" if kinds == {"box"} else "dqn" if kinds == {"discrete"} else "ppo"
     algorithm = find_algorithm(name)
@@ -157,7 +183,7 @@ def _nest(layers: Iterable[Layer]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for layer in layers:
         for key in sorted(layer, key=lambda key: key.count(".")):
-            *parents, name = key.split(".")
+            *parents, name = key.split(".", 2 if key.startswith("agents.policies.") else -1)
             holder = nested
             for parent in parents:
                 holder = holder.setdefault(parent, {})

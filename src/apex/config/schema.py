@@ -6,7 +6,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, Serializ
 
 from actors.settings import ActorSettings, AgentSettings, EnvSettings, EvalSettings
 from learner.algorithm import find_algorithm
-from learner.settings import AlgoSettings, LearnerSettings
+from learner.settings import CUDA_ONLY, AlgoSettings, LearnerSettings
 from replay_service.settings import ReplaySettings, Section
 
 
@@ -76,6 +76,8 @@ class Config(Section):
             unused |= dict.fromkeys([*replay, "learner.prefetch", "checkpoint.replay"], "algo.name")
         if self.stop.env_steps is None and self.algo.lr_schedule != "constant":
             unused["algo.lr_schedule"] = "stop.env_steps"
+        if self.learner.device == "cpu":
+            unused |= {f"learner.{key}": "learner.device" for key in CUDA_ONLY}
         if self.metrics.port is None:
             unused["metrics.host"] = "metrics.port"
         if self.eval.every_steps is None and self.stop.eval_return is not None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
+from ruamel.yaml.nodes import MappingNode, ScalarNode
 
 from replay_service.settings import ConfigError
 
@@ -25,6 +26,17 @@ def read_file(path: Path) -> dict[str, Any]:
     if data is not None and not isinstance(data, dict):
         raise ConfigError(f"{path} should hold `key: value` lines, with a space after each colon")
     return data or {}
+
+
+def key_lines(path: Path) -> dict[str, int]:
+    """The line of each dotted key, down to a section's keys, in a file that `read_file` has taken."""
+    if not path.is_file():  # A pipe gives its text once.
+        return {}
+    lines = {}
+    for key, value in _entries(YAML(typ="safe", pure=True).compose(path.read_bytes())):
+        lines[str(key.value)] = key.start_mark.line + 1
+        lines |= {f"{key.value}.{inner.value}": inner.start_mark.line + 1 for inner, _ in _entries(value)}
+    return lines
 
 
 def parse(text: str | bytes, source: str) -> Any:
@@ -58,6 +70,11 @@ def dump(data: Mapping[str, Any]) -> str:
     except YAMLError as error:
         raise ConfigError(f"a config holds only what YAML can, so that it can be saved: {error}") from None
     return text.getvalue()
+
+
+def _entries(node: Any) -> list[tuple[Any, Any]]:
+    pairs = node.value if isinstance(node, MappingNode) else []
+    return [(key, value) for key, value in pairs if isinstance(key, ScalarNode)]
 
 
 def _check_size(data: Any, source: str) -> None:

@@ -61,6 +61,10 @@ class Tally:
         return int(self._stats[Series("learner_updates_total")])
 
     @property
+    def seconds_per_step(self) -> float:
+        return self._stats[Series("actors_busy_seconds_total")] / max(self.env_steps, 1)
+
+    @property
     def best_return(self) -> float | None:
         return self._stats.get(Series("eval_best_return"))
 

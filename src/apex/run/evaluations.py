@@ -5,6 +5,7 @@ from typing import Any
 
 from actors.collect_stats import CollectStats
 from apex.metrics.tally import Tally
+from apex.run.calls import SLOW
 from apex.run.checkpoints import Checkpoints
 from apex.run.fleet import Fleet
 from apex.run.plan import Plan
@@ -57,7 +58,14 @@ class Evaluations:
             self._due, self._checkpoints.evaluated_updates, self.is_new = self._after(steps), updates, True
 
         self.busy = True
-        self._fleet.calls.ask(evaluators[0], evaluated, "evaluate", self._plan.seed("eval", updates), weights)
+        call = evaluators[0].core.call("evaluate", self._plan.seed("eval", updates), weights)
+        self._fleet.calls.watch(evaluators[0], call, evaluated, self._patience())
+
+    def _patience(self) -> float:
+        """In deadlines. Slow is not hung, so this allows the longest episodes at the workers' pace."""
+        config = self._plan.config
+        longest = config.eval.episodes * config.eval.max_steps * self._tally.seconds_per_step
+        return SLOW + 2 * longest / config.faults.deadline_seconds
 
     def _after(self, steps: int) -> float:
         every = self._plan.config.eval.every_steps

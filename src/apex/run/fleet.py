@@ -160,7 +160,8 @@ class Fleet:
             raise ConfigError(str(own)) from None
         if is_wanted:
             times = f" {failures} times in a row (faults.restarts)" if failures > 1 and is_passing else ""
-            raise RunError(f"{member} failed{times}:\n{_described(error)}") from own
+            where = f" in {self._plan.config.env.id}" if member.role in ("worker", "evaluator") else ""
+            raise RunError(f"{member} failed{times}{where}:\n{_described(error)}") from own
 
 
 def _become(member: Member, state: Literal["building", "ready", "retiring", "gone"]) -> None:

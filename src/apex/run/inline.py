@@ -3,24 +3,33 @@
 import math
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from typing import Any
 
 import torch
 
+from apex.alarm import alarm
+from apex.run.calls import SLOW
+from apex.run.plan import Plan
+
 
 class InlineCore:
-    def __init__(self) -> None:
+    """With a `deadline`, it holds a core that steps environments, each step of which must meet that."""
+
+    def __init__(self, deadline: float | None = None) -> None:
         self.core: Any = None
+        self._deadline = deadline
 
     def placed(self) -> Future[None]:
         return _done(lambda: None)
 
     def build(self, make: Callable[[], Any]) -> Future[None]:
-        return _done(lambda: setattr(self, "core", make()))
+        limit = alarm(SLOW * self._deadline) if self._deadline else nullcontext()
+        return _done(lambda: setattr(self, "core", make()), limit)
 
     def call(self, method: str, *args: Any) -> Future[Any]:
-        return _done(lambda: getattr(self.core, method)(*args))
+        limit = alarm(self._deadline, lambda: self.core.turns) if self._deadline else nullcontext()
+        return _done(lambda: getattr(self.core, method)(*args), limit)
 
     def call_and_keep(self, method: str, *args: Any) -> tuple[Future[Any], Any]:
         pair = self.call(method, *args)
@@ -30,16 +39,18 @@ class InlineCore:
 class InlineRuntime:
     permit_seconds = math.inf  # The clock must not decide what is collected.
 
-    def __init__(self) -> None:
+    def __init__(self, deadline: float) -> None:
+        self._deadline = deadline
         self._cores: list[InlineCore] = []
 
     def spawn(self, role: str, index: int) -> InlineCore:
-        self._cores.append(InlineCore())
+        self._cores.append(InlineCore(self._deadline if role in ("worker", "evaluator") else None))
         return self._cores[-1]
 
     def end(self, core: Any, gently: bool) -> None:
         self._cores.remove(core)
-        with suppress(Exception):  # Most cores have nothing to close, and a broken environment may fail to.
+        # Most cores have nothing to close, and a broken environment may fail to.
+        with suppress(Exception), alarm(self._deadline):
             core.core.close()
 
     def close(self) -> None:
@@ -51,18 +62,20 @@ class InlineRuntime:
 
 
 @contextmanager
-def inline_runtime(threads: int) -> Iterator[InlineRuntime]:
+def inline_runtime(plan: Plan) -> Iterator[InlineRuntime]:
     with ExitStack() as closing:
         closing.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(threads)
-        closing.callback((runtime := InlineRuntime()).close)
+        torch.set_num_threads(plan.threads)
+        closing.callback((runtime := InlineRuntime(plan.config.faults.deadline_seconds)).close)
         yield runtime
 
 
-def _done(work: Callable[[], Any]) -> Future[Any]:
+def _done(work: Callable[[], Any], limit: AbstractContextManager[None] | None = None) -> Future[Any]:
     future: Future[Any] = Future()
     try:
-        future.set_result(work())
+        with limit or nullcontext():
+            result = work()
+        future.set_result(result)
     except (Exception, SystemExit) as error:  # An environment may call exit().
         future.set_exception(error)
     return future

@@ -113,7 +113,7 @@ class Loop:
         self._wait(lambda: not work.collecting)
         # The step budget settles all that is owed. Other stops should be prompt, so they settle only
         # the pacer's least lead, beyond which the ratio is within its tolerance anyway.
-        most = self._tally.updates + _LAST_BLOCKS * self._plan.feed.batches
+        most = self._tally.updates + _LAST_BLOCKS * self._plan.call_updates
         while True:
             unhurried = reason == "stop.env_steps" and self._seconds_left() > 0
             if self._config.replay.samples_per_insert and (unhurried or self._tally.updates < most):

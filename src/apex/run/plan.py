@@ -13,10 +13,11 @@ from apex.cluster.capacity import Capacity
 from apex.config.schema import Config
 from apex.run.seeds import derive_seed
 from apex.run.sizes import Sizes
+from apex.trial import trial
 from learner.algorithm import Algorithm, find_algorithm
 from learner.feed import FeedPlan
 from learner.policy import Policy, acting_policies
-from learner.settings import OnPolicy
+from learner.settings import CUDA_ONLY, OnPolicy
 from replay_service.roster import DEFAULT_AGENT, Roster
 from replay_service.settings import ConfigError
 from replay_service.window import Layout, Rule
@@ -46,6 +47,7 @@ class Plan:
     capacities: tuple[tuple[int, ...], ...]  # For each shard, of each table.
     rules: tuple[Rule, ...]
     feed: FeedPlan
+    call_updates: int
     workers: int
     most_workers: int
     largest_permit: int
@@ -65,7 +67,7 @@ def check_config(config: Config) -> Checked:
     if replay.prioritized and config.learner.batch_size < (kinds := len(config.algo.draws())):
         raise ConfigError(f"learner.batch_size should be at least {kinds}, one for each kind of draw")
     envs = EnvFactory(config.env)
-    with envs.trial(config.agents.policies) as stepper:
+    with trial(envs, config.agents.policies, config.faults) as stepper:
         roster = stepper.roster.with_inputs(config.views, config.connectors)
         _check_agents(config, roster)
         try:
@@ -83,14 +85,12 @@ def check_config(config: Config) -> Checked:
 def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) -> Plan:
     config, envs, roster, policies = checked
     algorithm, on_policy = find_algorithm(config.algo.name), config.algo.on_policy()
-    if config.learner.device == "cuda" and cluster is None and not torch.cuda.is_available():
-        raise ConfigError("learner.device=cuda, but torch finds no CUDA device here; use auto or cpu")
-    if config.learner.device == "cuda" and cluster and not (cluster.autoscaled or any(cluster.gpus)):
-        raise ConfigError("learner.device=cuda, but no node of the cluster has a GPU; add one, or use auto")
+    _check_device(config, algorithm, cluster)
 
     draws = config.algo.draws() if config.replay.prioritized else (0,)
     parts = [config.learner.batch_size // len(draws)] * len(draws)
     parts[len(draws) // 2] += config.learner.batch_size % len(draws)
+    rules: tuple[Rule, ...] = tuple(draw * config.replay.alpha if draw else "uniform" for draw in draws)
     beta = config.algo.importance_exponent(config.replay.beta)
     sizes = Sizes(config, roster, policies, local, cluster)
     return Plan(
@@ -103,16 +103,28 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
         on_policy=on_policy,
         tables=sizes.tables,
         capacities=sizes.capacities(),
-        rules=("fifo",)
-        if on_policy
-        else tuple(draw * config.replay.alpha if draw else "uniform" for draw in draws),
+        rules=("fifo",) if on_policy else rules,
         feed=FeedPlan(len(sizes.tables), sizes.prefetch(), tuple(parts), beta),
+        call_updates=sizes.call_updates(),
         workers=sizes.workers,
         most_workers=sizes.most_workers,
         largest_permit=sizes.largest_permit(),
         chunk_steps=sizes.chunk_steps(),
         threads=sizes.threads(),
     )
+
+
+def _check_device(config: Config, algorithm: type[Algorithm], cluster: Capacity | None) -> None:
+    has_gpu = cluster.autoscaled or any(cluster.gpus) if cluster else torch.cuda.is_available()
+    if config.learner.device == "cuda" and not has_gpu:
+        missing = "no node of the cluster has a GPU" if cluster else "torch finds no CUDA device here"
+        raise ConfigError(f"learner.device=cuda, but {missing}; use auto or cpu")
+    for key in CUDA_ONLY:
+        if getattr(config.learner, key) and not has_gpu:
+            warnings.warn(f"learner.{key} has no effect here, since there is no GPU", stacklevel=3)
+    if config.learner.cuda_graph and (not algorithm.capturable or config.replay.sampling == "synchronized"):
+        cause = "synchronized batches vary in size" if algorithm.capturable else "it is not `capturable`"
+        warnings.warn(f"learner.cuda_graph: {config.algo.name} stays eager, since {cause}", stacklevel=3)
 
 
 def _check_agents(config: Config, roster: Roster) -> None:

@@ -56,7 +56,7 @@ def learner(
         shards=shards,
         deadline=SHARD_WAIT * config.faults.deadline_seconds,
         feed=feed,
-        device=config.learner.device,
+        options=config.learner,
         threads=plan.threads,
         seed=seed,
         learnt=learnt,

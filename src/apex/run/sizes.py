@@ -1,17 +1,16 @@
 """Decides each `auto` size, from the machines and from the bytes that a step takes."""
 
 import math
-import os
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
-import psutil
 
 from actors.recorder import chunk_steps
 from apex.cluster.capacity import Capacity
 from apex.config.schema import Config
+from apex.run import machine
 from learner.policy import Policy
 from replay_service.roster import Roster
 from replay_service.rows import blank_rows
@@ -45,14 +44,10 @@ class Sizes:
         cluster: Capacity | None,
     ) -> None:
         self._config, self._policies, self._local, self._cluster = config, policies, local, cluster
-        self._window, self._on_policy, self._acting = (
-            config.algo.window(),
-            config.algo.on_policy(),
-            roster.acting_at_once,
-        )
-        here = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        self._cores = sum(map(int, cluster.cpus)) if cluster else here
-        self._memory = (cluster and cluster.memory) or (psutil.virtual_memory().total,)
+        self._window = replace(config.algo.window(), reward_clip=config.algo.reward_clip)
+        self._on_policy, self._acting = config.algo.on_policy(), roster.acting_at_once
+        self._cores = sum(map(int, cluster.cpus)) if cluster else machine.cores()
+        self._memory = (cluster and cluster.memory) or (machine.memory(),)
         self.most_workers = _MOST_WORKERS if cluster or local else self._memory[0] // _WORKER_BYTES
         self.workers = self._workers()
 
@@ -90,17 +85,20 @@ class Sizes:
         """On-policy, a cut would end the traces, so only a permit's end makes one."""
         return 2**40 if self._on_policy else chunk_steps(min(map(min, self.capacities())))
 
+    def call_updates(self) -> int:
+        """Updates in a call of the learner, after which it publishes its weights."""
+        # A step of a sequence is cheaper than a transition. At a low ratio a long call would span so
+        # many collected steps that the ratio would hold only on average, unless the run is a large one.
+        replay = self._config.replay
+        span = max(256, replay.warmup // 10) * (replay.samples_per_insert or math.inf)
+        steps = min(_BLOCK_STEPS * self._window.steps**0.5, span)
+        return _or(self._config.learner.prefetch, max(1, int(min(steps / self._batch_steps, 64))))
+
     def prefetch(self) -> int:
         window, learner, layouts = self._window, self._config.learner, self._layouts.values()
         inputs = sum(one.slots * values.nbytes for one in layouts for values in one.views.blank(1).values())
         batch_bytes = learner.batch_size * (window.burn_in + window.steps + 1) * inputs
-        # A step of a sequence is cheaper than a transition. At a low ratio a long block would span so
-        # many collected steps that the ratio would hold only on average.
-        ratio = self._config.replay.samples_per_insert or math.inf
-        steps = min(_BLOCK_STEPS * window.steps**0.5, 256 * ratio)
-        return _or(
-            learner.prefetch, max(1, int(min(steps / self._batch_steps, MESSAGE_BYTES / batch_bytes, 64)))
-        )
+        return _or(learner.prefetch, max(1, min(self.call_updates(), MESSAGE_BYTES // batch_bytes)))
 
     def capacities(self) -> tuple[tuple[int, ...], ...]:
         """Steps in each table of each shard. Policies share them by their number of agents."""

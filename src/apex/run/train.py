@@ -5,15 +5,14 @@ import re
 import signal
 import sys
 import time
-import warnings
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 from apex.cluster.capacity import survey
-from apex.config.layers import Source, load_config
-from apex.config.schema import Config, FaultSettings
+from apex.config.layers import Source, blaming_lines, load_config
+from apex.config.schema import Config
 from apex.metrics.display import Display
 from apex.metrics.prometheus import Exporter
 from apex.metrics.tally import Tally
@@ -57,7 +56,8 @@ def train(
     """
     started, resolved = time.monotonic(), load_config(config, overrides)
     folder = Path(out) if out is not None else new_folder(resolved)
-    return _run(resolved, folder, started, resuming=False, local=local, address=address, quiet=quiet)
+    with blaming_lines(config, overrides or {}):
+        return _run(resolved, folder, started, resuming=False, local=local, address=address, quiet=quiet)
 
 
 def resume(
@@ -79,7 +79,7 @@ def resume(
 
 
 def new_folder(config: Config) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", config.env.id.rpartition(":")[2])
+    name = re.sub(r"[^\w.-]+", "-", config.env.id.rpartition(":")[2])[:100]
     folder = Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
     return folder.with_name(f"{folder.name}-{os.getpid()}") if folder.exists() else folder
 
@@ -96,11 +96,6 @@ def _run(
 ) -> Result:
     if local and address is not None:
         raise ConfigError("--local runs without Ray, so it takes no --address")
-    if local and config.faults.deadline_seconds != FaultSettings().deadline_seconds:
-        warnings.warn(
-            "faults.deadline_seconds has no effect in local mode, where no call can be abandoned",
-            stacklevel=3,
-        )
     checked = check_config(config)
     with ExitStack() as closing:
         if resuming:
@@ -125,7 +120,7 @@ def _run(
             records.open()
         closing.enter_context(display)
         runtime: AbstractContextManager[Runtime] = (
-            inline_runtime(plan.threads) if local else ray_runtime(plan, folder / "ray.log")
+            inline_runtime(plan) if local else ray_runtime(plan, folder / "ray.log")
         )
         loop = None
         try:

@@ -151,6 +151,6 @@ def _make_pacer(plan: Plan, collected: int) -> Pacer:
         envs=config.actors.envs,
         agents=1 if plan.roster.turn_based else sum(agents.values()),
         largest_permit=permit,
-        block=plan.feed.batches,
+        block=plan.call_updates,
         update_steps=batch * sum(layout.slots * layout.window.steps for layout in layouts),
     )

@@ -1,5 +1,7 @@
 """Double, dueling, n-step DQN on the Ape-X ladder of exploration rates (Horgan et al., 2018)."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from pydantic import NonNegativeFloat, PositiveInt
@@ -53,17 +55,28 @@ class QPolicy(Policy):
         return np.asarray(np.abs(batch["reward"] + batch["discount"] * next_value - pick(q, batch["action"])))
 
 
-class DQN(Algorithm):
-    """The priority is the absolute TD error."""
+class QLearning(Algorithm):
+    """Trains `policy.network` against a copy, made every `target_every` updates."""
 
-    Settings = DQNSettings
-    Policy = QPolicy
+    capturable = True
 
-    def __init__(self, policy: QPolicy, settings: DQNSettings, rng: torch.Generator) -> None:
+    def __init__(self, policy: Any, settings: DQNSettings, rng: torch.Generator) -> None:
         super().__init__(policy, settings, rng)
         self.online, self.target = policy.network, Target(policy.network)
         self.optimizer = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
         self.updates = 0
+
+    def after_update(self) -> None:
+        self.updates += 1
+        if self.updates % self.settings.target_every == 0:
+            self.target.follow()
+
+
+class DQN(QLearning):
+    """The priority is the absolute TD error."""
+
+    Settings = DQNSettings
+    Policy = QPolicy
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         with torch.inference_mode():
@@ -75,9 +88,6 @@ class DQN(Algorithm):
         loss = (batch.weight * huber_loss(q, target, reduction="none")).mean()
         self.optimizer.minimize(loss)
 
-        self.updates += 1
-        if self.updates % self.settings.target_every == 0:
-            self.target.follow()
         q = q.detach()
         priority = (target - q).abs() if batch.prioritized else None
         return priority, {"loss": loss.detach(), "q_mean": q.mean()}

@@ -8,12 +8,10 @@ import torch
 from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 from torch import Tensor, nn
 
-from learner.algorithm import Algorithm
-from learner.algorithms.dqn import DQNSettings
+from learner.algorithms.dqn import DQNSettings, QLearning
 from learner.batch import Batch, Features
 from learner.networks.encoder import Shapes, Torso
 from learner.networks.q_values import QHead, action_count, greedy, noted_values, pick
-from learner.optimizer import Adam, Target
 from learner.policy import Policy
 from learner.value_rescaling import squash, unsquash
 from replay_service.settings import Fraction, NStep
@@ -111,16 +109,10 @@ class RecurrentQPolicy(Policy):
         return priorities
 
 
-class R2D2(Algorithm):
+class R2D2(QLearning):
     Settings = R2D2Settings
     Policy = RecurrentQPolicy
     settings: R2D2Settings
-
-    def __init__(self, policy: RecurrentQPolicy, settings: R2D2Settings, rng: torch.Generator) -> None:
-        super().__init__(policy, settings, rng)
-        self.online, self.target = policy.network, Target(policy.network)
-        self.optimizer = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
-        self.updates = 0
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -144,9 +136,6 @@ class R2D2(Algorithm):
         loss = 0.5 * (batch.weight[:, None] * valid * (target - q).square()).sum() / valid.sum()
         self.optimizer.minimize(loss)
 
-        self.updates += 1
-        if self.updates % settings.target_every == 0:
-            self.target.follow()
         q = q.detach()
         value = unsquash(q) if settings.rescale_values else q
         priority = settings.priority(target - q, valid) if batch.prioritized else None

@@ -89,6 +89,7 @@ class GaussianPolicy(Policy):
 class SAC(Algorithm):
     Settings = SACSettings
     Policy = GaussianPolicy
+    capturable = True
     settings: SACSettings
     policy: GaussianPolicy
 

@@ -37,7 +37,9 @@ class Encoder(nn.Module):
 def _convolutions(shape: tuple[int, ...]) -> nn.Module:
     large = min(shape[1:]) >= _NATURE_SIDE
     channels, layers = shape[0], list[nn.Module]()
-    for width, kernel, stride in [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, 3, 1)]:
+    for width, kernel, stride in (
+        [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, min(3, *shape[1:]), 1)]
+    ):
         layers += [nn.Conv2d(channels, width, kernel, stride), nn.ReLU(inplace=True)]
         channels = width
     return nn.Sequential(*layers, nn.Flatten())

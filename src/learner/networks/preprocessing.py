@@ -60,8 +60,11 @@ class Preprocessing(nn.Module):
 
 
 def _is_image(leaf: Leaf) -> bool:
-    pixels = len(leaf.shape) == 3 or (len(leaf.shape) == 2 and leaf.dtype == "uint8")
-    return pixels and sorted(leaf.shape)[-2] >= _SMALLEST_IMAGE
+    """Bytes on three axes are a picture at any size. Other grids are flattened if they are small."""
+    if len(leaf.shape) == 3 and leaf.dtype == "uint8":
+        return True
+    is_grid = len(leaf.shape) == 3 or (len(leaf.shape) == 2 and leaf.dtype == "uint8")
+    return is_grid and sorted(leaf.shape)[-2] >= _SMALLEST_IMAGE
 
 
 def _channels_last(first: int, middle: int, last: int) -> bool:
@@ -101,8 +104,8 @@ class _Image(nn.Module):
         x = x.reshape(-1, *self._shape)
         if self._channels_last:
             x = x.permute(0, 1, 4, 2, 3)
-        x = x.flatten(1, 2).float()
-        return (x - self._low if self._low else x) / self._width
+        x = x.flatten(1, 2).to(torch.float32, copy=True)
+        return (x.sub_(self._low) if self._low else x).div_(self._width)
 
 
 class _Vector(nn.Module):
@@ -119,16 +122,18 @@ class _Vector(nn.Module):
         bounded = (high - low > 0) & (high - low < WIDEST_BOUND) & scale
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
         self._shifts = normalize or bool(((low != -1) | (high != 1)).any())
-        self.register_buffer("centre", torch.tensor((low + high) / 2).float(), persistent=normalize)
-        self.register_buffer("spread", torch.tensor((high - low) / 2).float(), persistent=normalize)
+        # Far from zero, float32 would lose what wider values differ by.
+        exact = torch.float32 if np.can_cast(leaf.dtype, np.float32) or not self._shifts else torch.float64
+        self.register_buffer("centre", torch.tensor((low + high) / 2, dtype=exact), persistent=normalize)
+        self.register_buffer("spread", torch.tensor((high - low) / 2, dtype=exact), persistent=normalize)
         if normalize:
             self.register_buffer("moments", torch.zeros(3, self._size, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.reshape(-1, self._size).float()
+        x = x.reshape(-1, self._size)
         if self._shifts:
-            x = (x - self.centre) / self.spread
-        return x.clamp(-_CLIP, _CLIP) if self.normalize else x
+            x = (x.to(self.centre.dtype) - self.centre) / self.spread
+        return (x.clamp_(-_CLIP, _CLIP) if self.normalize else x).float()
 
     def observe(self, x: Tensor, weight: Tensor) -> None:
         x, weight = x.reshape(-1, self._size).double(), weight.double()[:, None]
@@ -138,4 +143,4 @@ class _Vector(nn.Module):
         squares = count * (variance + (mean - new_mean) ** 2) + (weight * (x - new_mean) ** 2).sum(0)
         self.moments.copy_(torch.stack([total, new_mean, squares / total]))
         self.centre.copy_(new_mean)
-        self.spread.copy_((squares / total + 1e-8).sqrt())
+        self.spread.copy_((squares / total + 1e-12).sqrt())

@@ -1,0 +1,52 @@
+"""What does `apex train env.id=X --local` learn with no other setting? Trains each, then tabulates.
+
+    python benchmarks/defaults.py [--report] [--share I N]
+
+Finished runs are kept in out/defaults, so this can be stopped and started again.
+"""
+
+import json
+import tempfile
+
+import gymnasium as gym
+
+import apex
+import study
+from harness import OUT
+
+ENVS = [
+    *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Pendulum-v1", "MountainCarContinuous-v0"),
+    *("Blackjack-v1", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4"),
+    *("LunarLander-v3", "LunarLanderContinuous-v3", "BipedalWalker-v3"),
+]
+
+
+def path(env):
+    return OUT / "defaults" / f"{env}.json"
+
+
+def score(env, agent):
+    """On episodes that no evaluation of the run has seen."""
+    collector = apex.Collector(gym.make_vec(env, 20, "sync"), agent)
+    collector.reset(seed=10**6)
+    return collector.collect(n_episode=5000 if "Blackjack" in env else 100, max_steps=2000).return_mean
+
+
+def train(env):
+    with tempfile.TemporaryDirectory() as run:
+        apex.train(None, {"env.id": env}, out=run, local=True, quiet=True)
+        agents = {"random": None} | {which: apex.load_agent(run, which) for which in ("best", "latest")}
+        name = agents["best"].policy.settings.name
+    return {"algorithm": name} | {which: score(env, agent) for which, agent in agents.items()}
+
+
+def report():
+    print("| `env.id` | Algorithm | Random play | Best agent | Last agent |\n|---|---|---|---|---|")
+    for env in filter(lambda env: path(env).exists(), ENVS):
+        name, *scores = json.loads(path(env).read_text()).values()
+        cells = (f"{one:,.2f}" if abs(one) < 10 else f"{one:,.0f}" for one in scores)
+        print(f"| {env} | {name.upper()} | {' | '.join(cells)} |")
+
+
+if __name__ == "__main__":
+    study.main(__doc__, [(env,) for env in ENVS], path, train, report)

@@ -1,0 +1,39 @@
+"""What ale-py's native vector environment needs beyond `gymnasium.make_vec`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.vector import VectorEnv, VectorWrapper
+
+# ALE would clip the rewards that returns are summed from, and start a thread for each core in each worker.
+_DEFAULTS = {"reward_clipping": False, "num_threads": 1}
+
+
+def is_atari(spec: EnvSpec) -> bool:
+    return str(spec.vector_entry_point).startswith("ale_py.")
+
+
+def make_atari(
+    spec: EnvSpec, count: int, kwargs: Mapping[str, Any], filmed: bool
+) -> VectorEnv[Any, Any, Any]:
+    envs = gym.make_vec(spec, count, **{**_DEFAULTS, **kwargs})
+    return _Filmed(envs) if filmed else envs
+
+
+class _Filmed(VectorWrapper):
+    """It has no screen to show, so this shows the newest frame that the agent saw."""
+
+    def reset(self, **kwargs: Any) -> Any:
+        self._seen = super().reset(**kwargs)
+        return self._seen
+
+    def step(self, actions: Any) -> Any:
+        self._seen = super().step(actions)  # type: ignore[assignment]
+        return self._seen
+
+    def render(self) -> Any:
+        frame = np.atleast_3d(self._seen[0][0, -1])
+        return (np.broadcast_to(frame, (*frame.shape[:2], 3)).repeat(4, axis=0).repeat(4, axis=1),)

@@ -1,0 +1,50 @@
+# R2D2 with the paper's settings; choose a game with env.id (needs the atari extra, a GPU and many cores)
+env:
+  id: ALE/Breakout-v5
+  kwargs:
+    repeat_action_probability: 0.0  # The paper has no sticky actions. Newer work uses 0.25.
+    full_action_space: true
+    frameskip: 4
+    maxpool: true
+    grayscale: true
+    img_height: 84
+    img_width: 84
+    stack_num: 1  # views.frames stacks them when they are read, so each is stored once.
+    noop_max: 30
+    use_fire_reset: false
+    episodic_life: false
+    reward_clipping: false  # R2D2 rescales values instead.
+    max_num_frames_per_episode: 108_000
+views:
+  frames: 4
+  last_actions: 1
+  last_rewards: 1
+algo:
+  name: r2d2
+  hidden: [512]
+  layer_norm: false
+  normalize_obs: false
+  lstm: 512
+  length: 80
+  burn_in: 40
+  overlap: 40
+  lr: 1e-4
+  gamma: 0.997
+  n_step: 5
+  max_grad_norm: 40
+  target_every: 2500
+  priority_max_share: 0.9
+  rescale_values: true
+replay:
+  capacity: 4_000_000
+  warmup: 50_000
+  alpha: 0.9
+  beta: 0.6
+  samples_per_insert: 1.5
+learner:
+  batch_size: 64
+eval:
+  every_steps: 1_000_000
+  max_steps: 27_000
+stop:
+  env_steps: 1_000_000_000

@@ -1,0 +1,69 @@
+"""Builds one environment in this process, so that what is wrong is named before any other starts."""
+
+import traceback
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+
+import gymnasium as gym
+
+from actors.catalogue import extra_for
+from actors.envs import EnvFactory
+from actors.stepper import Stepper
+from apex.alarm import alarm
+from apex.config.schema import FaultSettings
+from apex.run.calls import SLOW
+from apex.run.outcome import RunError
+from replay_service.roster import Roster
+from replay_service.settings import ConfigError
+
+# What a wrong argument, a missing package or a broken interface raises. Anything else is a fault.
+_MISUSE = (TypeError, ValueError, LookupError, AttributeError, AssertionError, ImportError, gym.error.Error)
+
+
+@contextmanager
+def trial(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Iterator[Stepper]:
+    """Yield a stepper that has been reset. Faults on the way there have a worker's budget of restarts."""
+    try:
+        with ExitStack() as closing:
+            stepper = _started(envs, roster, faults)
+            closing.callback(_close, stepper, faults)
+            with alarm(SLOW * faults.deadline_seconds):
+                yield stepper
+    except ConfigError:
+        raise
+    except _MISUSE as error:
+        with alarm(faults.deadline_seconds):
+            problem = envs.diagnose()
+        problem = problem or f"failed on its first step or before: {type(error).__name__}: {error}"
+        raise ConfigError(f"env.id: {envs.id} {problem}{extra_for(error)}") from error
+    except (Exception, SystemExit) as error:
+        cause = "".join(traceback.format_exception(error)).strip()
+        raise RunError(f"{envs.id} failed on its first step or before:\n{cause}") from error
+
+
+def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Stepper:
+    for _ in range(faults.restarts):
+        try:
+            return _reset(envs, roster, faults)
+        except _MISUSE:
+            raise
+        except (Exception, SystemExit) as error:
+            warnings.warn(f"{envs.id} failed, and is being built again: {error!r:.300}", stacklevel=2)
+    return _reset(envs, roster, faults)
+
+
+def _reset(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Stepper:
+    with alarm(SLOW * faults.deadline_seconds):
+        stepper = envs.stepper(1, roster)
+    with ExitStack() as closing:
+        closing.callback(_close, stepper, faults)
+        with alarm(faults.deadline_seconds):
+            stepper.reset(0)
+        closing.pop_all()
+    return stepper
+
+
+def _close(stepper: Stepper, faults: FaultSettings) -> None:
+    with suppress(Exception), alarm(faults.deadline_seconds):  # A broken environment may fail to close too.
+        stepper.close()
