@@ -52,7 +52,7 @@ def finished(words, cwd, wrapper=()):
 def eventually(probe, seconds=150):
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
-        with suppress(OSError, LookupError):
+        with suppress(OSError, LookupError, ValueError):
             if found := probe():
                 return found
         time.sleep(0.3)

@@ -23,6 +23,7 @@ from typer.testing import CliRunner
 from apex.cli.main import app
 from apex.cluster import launcher, record, shipping, tokens
 from building import reports, scrape, summary
+from processes import eventually
 from replay_service.settings import ConfigError
 
 BIN = Path(sys.executable).parent
@@ -263,16 +264,6 @@ def cluster(tmp_path_factory):
     assert [str(path.relative_to(home)) for path in home.glob("**/*ray*/*")] == [".ray/auth_token"]
     assert not (home / "ray_bootstrap_config.yaml").exists()
     assert list(home.glob(".apex/nodes/*")) == []
-
-
-def eventually(probe, seconds=150):
-    deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
-        with suppress(OSError, LookupError, ValueError):
-            if found := probe():
-                return found
-        time.sleep(0.3)
-    pytest.fail(f"{probe} did not hold within {seconds} s")
 
 
 def own_run(seen):

@@ -153,25 +153,21 @@ def test_a_private_ray_tries_no_address_beyond_loopback(tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("fault", "cause"),
-    [
-        ("raise", "the simulator broke"),
-        ("exit", "worker 0 failed"),
-        ("hang", "worker 0 gave no answer in 60 s"),
-    ],
-)
-def test_a_faulty_environment_exits_1_with_the_cause_after_a_checkpoint(tmp_path, fault, cause):
-    words = [
-        "env.id=toys:Faulty",
-        f"env.kwargs.fault={fault}",
-        "actors.count=1",
-        "eval.episodes=0",
-        "faults.deadline_seconds=60",
-    ]
+@pytest.mark.parametrize(("fault", "restarts", "cause"), [
+    ("raise", 1, r"worker 0 failed 2 times in a row(?s:.*)toys.py.*\n.*\n(.*\n)?RuntimeError: the simulator"),
+    ("exit", 1, r"worker 0 failed 2 times in a row.*\n.*died"),
+    ("hang", 0, r"worker 0 failed in toys:Faulty:\nit gave no answer in 20 s"),
+], ids=["raise", "exit", "hang"])  # fmt: skip
+def test_a_lasting_fault_exits_1_with_its_cause_after_a_checkpoint(tmp_path, fault, restarts, cause):
+    words = ["env.id=toys:Faulty", f"env.kwargs.fault={fault}", "actors.count=1", "eval.episodes=0"]
+    words += ["replay.warmup=100", "faults.deadline_seconds=20", f"faults.restarts={restarts}"]
     status, errors = finished(words, tmp_path)
-    assert (status, summary(tmp_path / "run")["status"]) == (1, "failed")
-    assert cause in errors
+    result = summary(tmp_path / "run")
+    assert (status, result["status"]) == (1, "failed")
+    assert re.search(cause, errors), errors
+    assert scrape(tmp_path / "run")["apex_restarts_total", "worker"] == restarts
+    latest = json.loads((tmp_path / "run/checkpoints/latest/manifest.json").read_text())
+    assert latest["updates"] == result["updates"] > 0
     assert apex.load_agent(tmp_path / "run").act([0, 0, 0]) in (0, 1)
 
 

@@ -23,6 +23,7 @@ from replay_service.stats import Stats
 _LAST_BLOCKS = 4
 _TICK = 0.1  # Seconds between looks at the clock and at signals.
 _LOOK_SECONDS = 0.5  # Between looks at the run folder and at what waits to be placed.
+_POLL_SECONDS = 1.0  # Between calls of the shards, at most: that is how a lost one is noticed.
 
 
 class Loop:
@@ -47,7 +48,8 @@ class Loop:
             self._checkpoints.learnt = resumption.learnt
             self._checkpoints.evaluated_updates = resumption.training.evaluated_updates
         self._phase: str | None = "starting"
-        self._polling, self._next_report, self._next_look = 0, math.inf, 0.0
+        self._polling, self._last_poll = 0, 0.0
+        self._next_report, self._next_look = math.inf, 0.0
 
     def run(self) -> str:
         """Train until a stop condition is met, and return its key."""
@@ -168,6 +170,8 @@ class Loop:
         if is_due and not self._polling:
             self._next_report, self._evaluations.is_new = now + self._config.metrics.every_seconds, False
             self._poll(then=self._records.report)
+        elif self._next_report < math.inf and not self._polling and now >= self._last_poll + _POLL_SECONDS:
+            self._poll(then=lambda: None)
 
     def _look(self) -> None:
         room = self._fleet.waiting_for_room()
@@ -196,7 +200,7 @@ class Loop:
                 then()
 
         shards = self._fleet.ready("shard")
-        self._polling = len(shards) + 1
+        self._polling, self._last_poll = len(shards) + 1, time.monotonic()
         for shard in shards:
             self._fleet.calls.ask(shard, partial(answered, shard), "stats")
         answered(None, None)

@@ -32,3 +32,19 @@ class Host:
     def close(self) -> None:
         if hasattr(self._core, "close"):
             self._core.close()
+
+
+# `ps` and Ray's own tools show an actor by its class, so each role has one.
+class HostedWorker(Host): ...
+
+
+class HostedShard(Host): ...
+
+
+class HostedLearner(Host): ...
+
+
+class HostedEvaluator(Host): ...
+
+
+HOSTS = {"worker": HostedWorker, "shard": HostedShard, "learner": HostedLearner, "evaluator": HostedEvaluator}

@@ -9,7 +9,7 @@ from typing import Any
 from apex.run.plan import Plan
 from apex.run.private_ray import private_ray
 from apex.run.ray_core import RayCore, is_loss
-from apex.run.ray_host import Host
+from apex.run.ray_host import HOSTS
 from replay_service.messages import Lost
 from replay_service.settings import ConfigError
 
@@ -29,7 +29,8 @@ class RayRuntime:
         self._ray: Any = ray
         self._cluster = plan.cluster
         self._deadline = plan.config.faults.deadline_seconds
-        self._host: Any = ray.remote(max_restarts=0, max_task_retries=0)(Host)
+        remote: Any = ray.remote(max_restarts=0, max_task_retries=0)
+        self._hosts = {role: remote(host) for role, host in HOSTS.items()}
         self._cores: list[RayCore] = []
         self._shards_placed = 0
         # Where the working folder was shipped, a stale copy at the same path on a node must not win.
@@ -46,7 +47,7 @@ class RayRuntime:
         if self._cluster:
             options["num_cpus"] = _WORKER_CPUS if role == "worker" else _OTHER_CPUS
             options["scheduling_strategy"] = "SPREAD" if role == "worker" or gpus else self._node_for(role)
-        self._cores.append(RayCore(self._host.options(**options).remote(self._path, _NICENESS[role])))
+        self._cores.append(RayCore(self._hosts[role].options(**options).remote(self._path, _NICENESS[role])))
         return self._cores[-1]
 
     def end(self, core: Any, gently: bool) -> None:
