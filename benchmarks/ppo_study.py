@@ -28,13 +28,22 @@ class Twice(PPO):
 
     def targets(self, batch, rows):
         targets, metrics = super().targets(batch, rows)
-        return targets._replace(log_prob=batch.notes["log_prob"]), metrics
+        bound = 1 + self.settings.clip * targets.advantage.sign()
+        return targets._replace(log_prob=batch.notes["log_prob"], bound=bound), metrics
+
+
+class Unanchored(PPO):
+    """Clips pi / pi0 alone, however far pi0 has come from the policy that acted."""
+
+    def bound(self, advantage, ratio):
+        return super().bound(advantage, torch.ones_like(ratio))
 
 
 VARIANTS = {
     **{f"caps {cap:,}": {"algo.rho_clip": cap, "algo.c_clip": cap} for cap in (1, 2, 10_000)},
     "no correction": {"algo.name": "ppo_study:Uncorrected"},
-    "ratio twice": {"algo.name": "ppo_study:Twice"},
+    "ratio twice": {"algo.name": "ppo_study:Twice", "algo.rho_clip": 1, "algo.c_clip": 1},
+    "no clip at the actor": {"algo.name": "ppo_study:Unanchored"},
 }
 SHARED = {"algo.name": "ppo", "algo.lr": 2e-3, "algo.epochs": 8, "algo.gae_lambda": 0.9, "actors.count": 4}
 TASKS = {
@@ -73,7 +82,7 @@ def report():
             diverged = sum(run["diverged"] for run in runs)
             print(f"| {variant} | {study.spreads(curves)} | {measured:.1f} | {capped:.0%} | {diverged} |")
             study.draw(axes, grid, curves, variant, f"{task}, max_lag {lag}, {len(seeds)} seeds")
-    figure.savefig(OUT / "ppo-study.png", dpi=100)
+    study.save(figure, "ppo-study")
 
 
 if __name__ == "__main__":

@@ -85,11 +85,10 @@ def report():
             gain = means[mode] - means["uniform"]
             versus = f"{gain.mean():+.0f} ± {gain.std(ddof=1) / len(seeds) ** 0.5:.0f}" if gain.any() else ""
             share, sampled, added = (np.mean([run[name] for run in runs]) for name in METRICS)
-            print(
-                f"| `{mode}` | {study.spreads(curves)} | {versus} | {share:.2f} | {sampled:.2f} / {added:.2f} |"
-            )
+            cells = f"{study.spreads(curves)} | {versus} | {share:.2f} | {sampled:.2f} / {added:.2f}"
+            print(f"| `{mode}` | {cells} |")
             study.draw(axes, grid, curves, mode, f"{task}, {len(seeds)} seeds")
-    figure.savefig(OUT / "sac-study.png", dpi=90)
+    study.save(figure, "sac-study")
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import apex
+from harness import OUT
 
 
 def train(preset, settings, metrics):
@@ -51,7 +52,11 @@ def draw(axes, grid, curves, label, title):
     axes.fill_between(grid, middle - spread, middle + spread, alpha=0.12)
     axes.set(title=title, xlabel="environment steps", ylabel="greedy return, mean ± deviation")
     axes.grid(alpha=0.3)
-    axes.legend()
+
+
+def save(figure, name):
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+    figure.savefig(OUT / f"{name}.png", dpi=90)
 
 
 def main(description, jobs, path, train, report):

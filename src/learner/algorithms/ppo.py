@@ -2,6 +2,7 @@
 
 There are three policies: mu acted, pi0 is the learner's when a batch arrives, and pi is the one being
 trained. V-trace runs once a batch on pi0 / mu and the surrogate clips pi / pi0, so pi / mu enters once.
+The clip also holds pi near mu, or stale batches would each push it a full step further the same way.
 """
 
 from collections.abc import Mapping
@@ -42,8 +43,8 @@ class PPOSettings(AlgoSettings):
     minibatch_size: PositiveInt = 256
     gae_lambda: Fraction = 0.95
     clip: PositiveFloat = 0.2
-    rho_clip: PositiveFloat = 1.0
-    c_clip: PositiveFloat = 1.0
+    rho_clip: PositiveFloat = 2.0
+    c_clip: PositiveFloat = 2.0
     value_weight: PositiveFloat = 0.5
     entropy_weight: NonNegativeFloat = 0.01
     normalize_advantages: bool = True
@@ -95,10 +96,16 @@ class StochasticPolicy(Policy):
 
 
 class Targets(NamedTuple):
-    """What all epochs over a batch train towards, each [B]. `value` is in the critic's units."""
+    """What all epochs over a batch train towards, each [B].
+
+    Attributes:
+        bound: the pi / pi0 beyond which a step's advantage pays no more.
+        value: in the critic's units.
+    """
 
     log_prob: Tensor
     advantage: Tensor
+    bound: Tensor
     value: Tensor
 
 
@@ -173,22 +180,25 @@ class PPO(Algorithm):
             "explained_variance": 1 - error.var(correction=0) / (target.var(correction=0) + 1e-8),
             "value_mean": value.mean(),
         }
-        return Targets(log_prob, rho * advantage, self._standardized(target, error)), metrics
+        bound = self.bound(advantage, ratio)
+        return Targets(log_prob, rho * advantage, bound, self._standardized(target, error)), metrics
 
     def ratio(self, log_prob: Tensor, batch: Batch) -> Tensor:
         """pi0 / mu."""
-        return (log_prob - batch.notes["log_prob"]).clamp_(max=_LARGEST_LOG).exp()
+        return (log_prob - batch.notes["log_prob"]).clamp_(-_LARGEST_LOG, _LARGEST_LOG).exp()
+
+    def bound(self, advantage: Tensor, ratio: Tensor) -> Tensor:
+        """The pi / pi0 at which it, or pi / mu, first passes the clip in the advantage's direction."""
+        clip = self.settings.clip
+        return torch.where(advantage > 0, (1 + clip) / ratio.clamp(min=1), (1 - clip) / ratio.clamp(max=1))
 
     def loss(self, batch: Batch, rows: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
         """The loss on some rows, their mean entropy, and log(pi / pi0) for each."""
         settings = self.settings
         log_prob, entropy, value, _ = self._evaluate(batch, rows)
-        before, advantage, target = (values.index_select(0, rows.flatten()) for values in targets)
+        before, advantage, bound, target = (values.index_select(0, rows.flatten()) for values in targets)
         log_ratio = (log_prob - before).clamp(max=_LARGEST_LOG)
-        ratio = log_ratio.exp()
-        surrogate = torch.min(
-            ratio * advantage, ratio.clamp(1 - settings.clip, 1 + settings.clip) * advantage
-        )
+        surrogate = torch.min(log_ratio.exp() * advantage, bound * advantage)
         loss = settings.value_weight * nn.functional.mse_loss(value, target) - surrogate.mean()
         return loss - settings.entropy_weight * entropy, entropy.detach(), log_ratio.detach()
 
