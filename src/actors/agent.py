@@ -61,8 +61,10 @@ class Agent:
             mask = np.ravel(done).astype(bool)
             if len(mask) != len(self._step):
                 raise ValueError(f"done needs a flag for each of {len(self._step)} environments, not {done}")
-            for memory in (self._step, self._state, *self._history.values()):
-                memory[mask] = 0
+            if mask.any():
+                self._state = self._state.copy()  # A policy may have returned the array that was logged.
+                for memory in (self._step, self._state, *self._history.values()):
+                    memory[mask] = 0
 
     def act(self, obs: Any, reward: Any = None, explore: bool | float = False) -> Any:
         """Return the action for an observation, or the actions for a batch of them.
@@ -103,8 +105,8 @@ class Agent:
             action, notes = self.policy.random_action(inputs, self._rng), Columns()
         else:
             action, self._state, notes = self.policy.act(inputs, state, self._rng if explore else None)
-            if explore and (random := self._rng.random(count) < epsilon).any():
-                action[random] = self.policy.random_action(inputs, self._rng)[random]
+            if explore and np.count_nonzero(random := self._rng.random(count) < epsilon):
+                np.copyto(action.T, self.policy.random_action(inputs, self._rng).T, where=random)
         if "action" in self._history:
             self._remember("action", action)
         self._step += 1
@@ -121,6 +123,9 @@ class Agent:
         if not self._remembers:
             return self.decide(rows, explore, epsilon)
         lanes, whole = rows["lane"], {"step": self._step, "state": self._state, **self._history}
+        if np.array_equal(lanes, np.arange(len(self._step))):  # All of them, so no memory need move.
+            self.reset(rows["step"] == 0)
+            return self.decide(rows, explore, epsilon)
         if (more := lanes.max() + 1 - len(self._step)) > 0:
             whole = {
                 name: np.pad(one, [(0, more), *[(0, 0)] * (one.ndim - 1)]) for name, one in whole.items()

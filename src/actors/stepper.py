@@ -55,7 +55,7 @@ def first_episode(collector: int) -> int:
 def not_finite(columns: Columns) -> tuple[str, int, float] | None:
     """The first column that holds such a value, its row, and the value."""
     for name, values in columns.items():
-        if values.dtype.kind == "f" and not np.isfinite(values).all():
+        if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
             at = np.argwhere(~np.isfinite(values))[0]
             return name, int(at[0]), float(values[tuple(at)])
     return None

@@ -60,7 +60,7 @@ class VectorStepper:
         if max_steps is not None:
             rows["truncated"] |= (rows["step"] >= max_steps) & ~rows["terminated"]
             ended = over | rows["truncated"]
-        if not ended.any():
+        if not np.count_nonzero(ended):
             return Arrival({}, {DEFAULT_POLICY: rows}, acted, None)
         episodes = {
             "returns": self._returns[ended],

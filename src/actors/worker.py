@@ -14,6 +14,7 @@ from actors.policy import TrainedPolicy
 from actors.recorder import Recorder
 from actors.stepper import Stepper, first_episode
 from replay_service.links import Links
+from replay_service.memory import keep_freed_memory
 from replay_service.messages import Chunk, Handle, Weights
 from replay_service.rows import Piece
 from replay_service.spec import select
@@ -80,6 +81,7 @@ class Worker:
         ]
         self._collector = Collector(self._stepper, self._policies, recorders, notes=True, ahead=prioritized)
         self._started = False
+        keep_freed_memory()
         self._inserted, self._lost = Counter[str](), Counter[str]()
         self._notes: dict[tuple[str, str], float] = {}
 
@@ -123,7 +125,7 @@ class Worker:
         for policy, (rows, anchors) in chunk.pieces.items():
             if len(filled := np.flatnonzero(anchors["steps"])):
                 found = self._policies[policy].first_priorities(
-                    layouts[policy].read(rows, select(anchors, filled))
+                    layouts[policy].read(rows, select(anchors, filled), inputs=False)
                 )
                 if found is None:
                     return None

@@ -14,13 +14,14 @@ from learner.algorithm import Algorithm
 from learner.batch import Batch
 from learner.block import Block
 from learner.feed import Feed
-from learner.process_state import GlobalGenerator, keep_freed_memory, tuned
+from learner.process_state import GlobalGenerator, tuned
 from learner.settings import AlgoSettings, LearnerSettings
 from learner.staging import slot_weights, to_batches
 from learner.trainer import Learnt, Trainer
 from learner.transfer import PinnedTransfer, Transfer
 from replay_service.batch_stats import MEASURED, measure, measure_priorities
 from replay_service.links import Links
+from replay_service.memory import keep_freed_memory
 from replay_service.messages import Handle, Weights
 from replay_service.roster import Roster
 from replay_service.stats import Stats, add_to

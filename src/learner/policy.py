@@ -54,7 +54,7 @@ class Policy(nn.Module):
         raise NotImplementedError
 
     def first_priorities(self, batch: Columns) -> np.ndarray | None:
-        """Priorities of new windows, from the notes made while acting. None: the highest so far."""
+        """New windows' priorities, from their notes and masks. None gives them the highest so far."""
         return None
 
     def act(
@@ -71,11 +71,13 @@ class Policy(nn.Module):
             return rng.uniform(-1, 1, (count, self.action_size)).astype(np.float32)
         if ACTION_MASK in inputs:
             return random_legal(inputs[ACTION_MASK], spec.factors, rng)
-        return rng.integers(self.action_size, size=count)
+        return (rng.random(count) * self.action_size).astype(np.int64)  # `integers` costs several times more.
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
-        decoded: Tensor = self.decode.forward(torch.from_numpy(action))
-        return decoded.numpy().astype(self.views.spec.action.dtype)
+        leaf = self.views.spec.action
+        if leaf.kind == "box" or leaf.shape or leaf.low != (0,):  # Else the index is the action.
+            action = self.decode.forward(torch.from_numpy(action)).numpy()
+        return action.astype(leaf.dtype)
 
     def weights(self, version: int) -> Weights:
         arrays = {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self.state_dict().items()}

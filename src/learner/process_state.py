@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
 import torch
 
 
@@ -34,11 +33,3 @@ def tuned(threads: int, tf32: bool) -> Iterator[None]:
         torch.set_flush_denormal(False)
         torch.set_num_threads(before)
         torch.backends.cuda.matmul.fp32_precision = precision
-
-
-def keep_freed_memory() -> None:
-    """glibc hands freed blocks back to the kernel, so each update would fault its activations in again.
-
-    Once it has seen one large block freed, it keeps blocks up to that size.
-    """
-    np.empty(30 * 2**20, np.uint8)

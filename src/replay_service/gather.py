@@ -8,13 +8,15 @@ import numpy as np
 from replay_service.n_step import n_step_returns
 from replay_service.ring import take
 from replay_service.spec import Columns
-from replay_service.views import Views
+from replay_service.views import View
 from replay_service.window import NEXT, NOTE, NOW, Window
 
 _PER_STEP = ("action", "env", "episode", "step", "tick", "lane", "agent", "version")
 
 
-def gather(window: Window, views: Views, rows: Mapping[str, np.ndarray], anchors: Columns) -> Columns:
+def gather(
+    window: Window, views: Mapping[str, View], rows: Mapping[str, np.ndarray], anchors: Columns
+) -> Columns:
     """The windows of B anchors. What lies outside an episode is zero, or masked.
 
     Args:
@@ -60,16 +62,15 @@ def gather(window: Window, views: Views, rows: Mapping[str, np.ndarray], anchors
 
 
 def _inputs(
-    views: Views,
+    views: Mapping[str, View],
     rows: Mapping[str, np.ndarray],
     notes: list[str],
     at: np.ndarray,
     step: np.ndarray,
     prefix: str,
 ) -> Columns:
-    found = {
-        prefix + name: values for name, values in views.evaluate(partial(_past, rows, at, step), step).items()
-    }
+    past = partial(_past, rows, at, step)
+    found = {prefix + name: view(past, step) for name, view in views.items()}
     for name in notes:
         found[prefix + name] = take(rows[name], at)
     return found

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from replay_service.memory import keep_freed_memory
 from replay_service.messages import Chunk, Feedback, Sample
 from replay_service.rows import Piece, blank_rows
 from replay_service.stats import Stats
@@ -26,6 +27,7 @@ class Shard:
         rng = np.random.default_rng(seed)
         self._tables = [Table(*one, rules, rng) for one in zip(tables, capacities, strict=True)]
         self._incarnation = incarnation
+        keep_freed_memory()
         _compile(next(iter(tables[0].values())), rules)
 
     def add(self, table: int, chunk: Chunk) -> None:

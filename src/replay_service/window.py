@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from replay_service.roster import DEFAULT_AGENT
-from replay_service.spec import Columns, select
-from replay_service.views import Views
+from replay_service.spec import ACTION_MASK, Columns, select
+from replay_service.views import View, Views
 
 NOW, NEXT, NOTE = "now:", "next:", "note:"  # Prefixes of a batch's grouped columns.
 
@@ -84,11 +84,14 @@ class Layout:
         """A guess, for sizing: pieces tend to be longer than the least, and episodes add a row each."""
         return 1 + self.seam / max(self.piece, 4 * self.seam)
 
-    def read(self, rows: Columns, anchors: Columns) -> Columns:
-        """See `gather`. An empty slot reads as zeros."""
+    def read(self, rows: Columns, anchors: Columns, inputs: bool = True) -> Columns:
+        """See `gather`. An empty slot is zeros. Without `inputs`, the action mask is the only one."""
+        views = self.views.views
+        if not inputs:
+            views = {name: view for name, view in views.items() if name == ACTION_MASK}
         if not self.synchronized or (filled := anchors["after"] > 0).all():
-            return _gather()(self.window, self.views, rows, anchors)
-        found = _gather()(self.window, self.views, rows, select(anchors, filled))
+            return _gather()(self.window, views, rows, anchors)
+        found = _gather()(self.window, views, rows, select(anchors, filled))
         batch = {name: np.zeros((len(filled), *part.shape[1:]), part.dtype) for name, part in found.items()}
         for name, part in found.items():
             batch[name][filled] = part
@@ -96,7 +99,7 @@ class Layout:
 
 
 @cache
-def _gather() -> Callable[[Window, Views, Columns, Columns], Columns]:
+def _gather() -> Callable[[Window, dict[str, View], Columns, Columns], Columns]:
     """Imported on first use: it loads numba, which only processes that read windows should pay for."""
     from replay_service.gather import gather
 

@@ -110,7 +110,7 @@ def steady_sac(**settings):
     sac = make(SAC, CONTINUOUS, **{"lr": 1e-9, "temperature": 0.5} | settings)
     fill(sac.critics, [1, 0, 2, 0], [0, 0])
     fill(sac.target.network, [3, 0, 4, 0], [0, 0])
-    sac.policy.sample = lambda obs, noise: (noise, -torch.ones(len(noise)))
+    sac.policy.sample = lambda obs, noise: (noise.clone().requires_grad_(), -torch.ones(len(noise)))
     return sac
 
 

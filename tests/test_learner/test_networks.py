@@ -6,6 +6,7 @@ from gymnasium import spaces
 from actors.spaces import describe
 from learner.algorithms.dqn import DQNSettings, QPolicy
 from learner.algorithms.sac import GaussianPolicy, SACSettings
+from learner.networks import products
 from replay_service.settings import ConfigError
 
 
@@ -87,3 +88,16 @@ def test_layer_norm_makes_values_blind_to_the_first_layers_scale():
         for parameter in policy.network.torso.linears.parameters():
             parameter.data *= 10
         assert torch.allclose(policy.network({"obs": torch.eye(2)}), before, atol=1e-3) == layer_norm
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
+@pytest.mark.parametrize("batched", [False, True])
+def test_the_faster_product_gives_torchs_values_and_gradients(monkeypatch, batched):
+    torch.manual_seed(0)
+    shapes = [(2, 256, 192), (2, 192, 128), (2, 1, 128)] if batched else [(256, 192), (128, 192), (128,)]
+    given, found = [torch.randn(shape, requires_grad=True) for shape in shapes], {}
+    for is_on in False, True:
+        monkeypatch.setattr(products, "_PAYS_HERE", is_on)
+        out = (products.batched_linear if batched else products.linear)(*given)
+        found[out.grad_fn.name()] = [out, *torch.autograd.grad(out.square().mean(), given)]
+    torch.testing.assert_close(*found.values(), rtol=1e-4, atol=1e-4)

@@ -47,7 +47,7 @@ class QPolicy(Policy):
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor, Features]:
-        q = self.network(obs)
+        q = self.network.forward(obs)
         return greedy(q, obs), state, {"q": q}
 
     def first_priorities(self, batch: Columns) -> np.ndarray:

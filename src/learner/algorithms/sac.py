@@ -148,7 +148,8 @@ class SAC(Algorithm):
         action, log_density = self.policy.sample(obs, noise[1, actor_rows])
         weight = batch.weight if mode in ("td", "corrected") else torch.ones_like(log_density)
         weight = weight / weight.mean()
-        actor_loss = (weight * (temperature * log_density - self.critics(obs, action).amin(dim=0))).mean()
+        value = self.critics(obs, action, frozen=True).amin(dim=0)
+        actor_loss = (weight * (temperature * log_density - value)).mean()
         entropy = -(weight * log_density.detach()).mean()
         temperature_loss = (
             self.log_temperature * (entropy - self.target_entropy) if self.learns_temperature else 0

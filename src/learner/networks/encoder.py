@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
 from learner.batch import Features
+from learner.networks.products import linear
 from learner.settings import AlgoSettings
 from replay_service.settings import ConfigError, import_named
 

@@ -8,6 +8,7 @@ from torch.nn.functional import layer_norm
 
 from learner.batch import Features
 from learner.networks.encoder import Shapes, make_encoder
+from learner.networks.products import batched_linear
 from learner.settings import AlgoSettings
 
 
@@ -29,11 +30,12 @@ class TwinCritics(nn.Module):
             self.register_parameter(f"bias{index}", bias)
             self._layers.append((f"weight{index}", f"bias{index}"))
 
-    def forward(self, obs: Features, action: Tensor) -> Tensor:
-        """[B, ...] to [2, B]."""
-        x = torch.cat([self.encoder(obs), action], dim=1).expand(2, -1, -1)
-        for index, (weight, bias) in enumerate(self._layers):
+    def forward(self, obs: Features, action: Tensor, frozen: bool = False) -> Tensor:
+        """[B, ...] to [2, B]. If `frozen`, the layers after the encoder get no gradient."""
+        x = torch.cat([self.encoder.forward(obs), action], dim=1).expand(2, -1, -1)
+        for index, names in enumerate(self._layers):
             if index:
                 x = (layer_norm(x, x.shape[2:]) if self._layer_norm else x).relu_()
-            x = torch.baddbmm(getattr(self, bias), x, getattr(self, weight))
+            weight, bias = (getattr(self, name).detach() if frozen else getattr(self, name) for name in names)
+            x = batched_linear(x, weight, bias)
         return x.squeeze(2)
