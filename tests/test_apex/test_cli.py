@@ -1,4 +1,6 @@
 import json
+import re
+import shutil
 import subprocess
 import sys
 
@@ -66,6 +68,22 @@ def test_plot_draws_runs_whatever_they_are_called(run, tmp_path):
     assert imageio.imread(tmp_path / "curves.png").std() > 10
 
 
+def test_status_shows_how_a_run_ended(run):
+    lines = dict(re.split(r"  +", line, maxsplit=1) for line in apex("status", run).stdout.splitlines())
+    assert (lines["run"], lines["status"]) == (str(run), "finished (stop.env_steps)")
+    assert (lines["steps"], lines["workers"]) == (f"{summary(run)['env_steps']:,}", "1 of 1, 0 restarts")
+    assert re.fullmatch(r"[\d :-]+ \([\d,]+ s ago\)", lines["checkpoint"])
+
+
+def test_a_finished_run_cannot_be_scaled_but_resumed(run, tmp_path):
+    run = shutil.copytree(run, tmp_path / "moved")
+    refused = apex("scale", run, "actors.count=2")
+    assert (refused.exit_code, f"apex resume {run} actors.count=2" in refused.stderr) == (2, True)
+    done = apex("resume", run, "actors.count=2", "stop.env_steps=1600", "--local")
+    assert (done.exit_code, done.stdout, summary(run)["env_steps"] >= 1600) == (0, "", True)
+    assert "workers: 2 x" in done.stderr
+
+
 @pytest.mark.parametrize(("words", "message"), [
     ("train cartpol", "Did you mean cartpole?"),
     ("train", "env.id is missing"),
@@ -74,6 +92,12 @@ def test_plot_draws_runs_whatever_they_are_called(run, tmp_path):
     ("eval nowhere", "does not exist"),
     ("export . --out a.onnx", "holds no best checkpoint"),
     ("plot . --out a.png", "not a run folder"),
+    ("status nowhere", "not a run folder"),
+    ("resume nowhere", "not a run folder"),
+    ("scale . actors.count=2", "not a run folder"),
+    ("scale . actors.count=0", "with N above 0"),
+    ("scale . replay.shards=2", "takes actors.count=N"),
+    ("train cartpole --local --address auto", "takes no --address"),
     pytest.param("train cartpole learner.device=cuda", "no CUDA device", marks=WITHOUT_GPU),
 ])  # fmt: skip
 def test_bad_usage_exits_2_with_a_message_and_writes_nothing(tmp_path, monkeypatch, words, message):

@@ -3,7 +3,8 @@
 import math
 import time
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 from apex.checkpoint.folder import Draft
@@ -60,16 +61,22 @@ class Checkpoints:
             self._errand.close()
 
     def save_best(self, weights: Mapping[str, Weights], env_steps: int, updates: int, score: float) -> None:
-        with Draft(self._records.out / "checkpoints" / "best") as draft:
+        with self._draft("best") as draft:
             draft.write("agent", _by_place({name: one.arrays for name, one in weights.items()}))
             draft.commit(self._manifest(weights, env_steps=env_steps, updates=updates, eval_return=score))
+
+    @contextmanager
+    def _draft(self, which: str) -> Iterator[Draft]:
+        try:
+            with Draft(self._records.out / "checkpoints" / which) as draft:
+                yield draft
+        except OSError as error:
+            raise RunError(f"cannot write a checkpoint, and the previous one stays: {error}") from error
 
     def _begin(self, errand: Errand) -> None:
         def watched() -> Errand:
             try:
                 yield from errand
-            except OSError as error:
-                raise RunError(f"cannot write a checkpoint, and the previous one stays: {error}") from error
             finally:
                 self._errand = None
                 self._due = time.monotonic() + (self._plan.config.checkpoint.every_seconds or math.inf)
@@ -84,7 +91,7 @@ class Checkpoints:
         self.learnt, weights = learnt, {name: one.weights for name, one in learnt.items()}
         counts, stats = {"env_steps": tally.env_steps, "updates": tally.updates}, tally.stats()
         replay: list[SavedChunk] | None = [] if self._plan.config.checkpoint.replay else None
-        with Draft(self._records.out / "checkpoints" / "latest") as draft:
+        with self._draft("latest") as draft:
             draft.write("agent", _by_place({name: one.arrays for name, one in weights.items()}))
             draft.write("learner", _by_place({name: one.state for name, one in learnt.items()}))
             if replay is not None:

@@ -96,10 +96,10 @@ def _run(
 ) -> Result:
     if local and address is not None:
         raise ConfigError("--local runs without Ray, so it takes no --address")
-    checked = check_config(config)
     with ExitStack() as closing:
-        if resuming:
+        if resuming:  # First, since building an environment might disturb the live run's.
             closing.enter_context(claimed(folder, new=False))
+        checked = check_config(config)
         resumption = read_resumption(folder, checked) if resuming else None
         check = closing.enter_context(deferred_signals())
         if address is not None:
