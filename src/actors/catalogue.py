@@ -1,7 +1,10 @@
 """Finds the environment that an id names, and the extra that it needs."""
 
+import difflib
 import importlib
 from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -24,6 +27,10 @@ _EXTRAS = {
 def find(env_id: str) -> EnvSpec | Callable[..., Any]:
     """A Gymnasium id, `module:Id` (importing registers it) or `module:callable`."""
     module_name, _, name = env_id.rpartition(":")
+    if module_name.endswith(".py"):
+        meant = f"{Path(module_name).stem}:{name}"
+        raise ConfigError(f"env.id: name a module in the working folder, not its file. Did you mean {meant}?")
+    module = None
     try:
         if module_name:
             module = import_named(f"{module_name}:", "env.id")
@@ -34,9 +41,18 @@ def find(env_id: str) -> EnvSpec | Callable[..., Any]:
     except (ConfigError, ImportError) as error:
         raise ConfigError(f"env.id: {str(error).removeprefix('env.id: ')}{extra_for(error)}") from error
     except gym.error.Error as error:
-        versions = [known for known, spec in gym.registry.items() if spec.name == name.rpartition("/")[2]]
-        near = f" Did you mean {versions[-1]}?" if versions else ""
-        raise ConfigError(f"env.id: {error}{near}") from None
+        near = "".join(f". Did you mean {one}?" for one in _near(name, module)[-1:])
+        raise ConfigError(f"env.id: {str(error).rstrip('.') if near else error}{near}") from None
+
+
+def _near(name: str, module: ModuleType | None) -> list[str]:
+    """What Gymnasium does not suggest itself, the likeliest last."""
+    if versions := [known for known in gym.registry if known.rpartition("-v")[0] == name]:
+        return versions
+    if module is not None:
+        makers = [known for known, one in vars(module).items() if callable(one)]
+        return [f"{module.__name__}:{one}" for one in difflib.get_close_matches(name, makers, 1)]
+    return [":".join(name.rsplit(".", 1))] if "." in name and "-" not in name else []
 
 
 def extra_for(error: Exception) -> str:

@@ -24,6 +24,8 @@ def diagnose(env: gym.Env[Any, Any]) -> str | None:
 
 
 def _problem(env: gym.Env[Any, Any]) -> str | None:
+    if missing := [name for name in ("observation_space", "action_space") if not hasattr(env, name)]:
+        return f"sets no {' and no '.join(missing)}"
     try:
         inspect.signature(env.reset).bind(seed=0, options=None)
     except TypeError:

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -17,7 +18,7 @@ from actors.diagnosis import OLD_API, diagnose
 from actors.evaluator import GREEDY
 from actors.policy import Policy
 from actors.settings import EnvSettings
-from actors.spaces import one_number
+from actors.spaces import describe, one_number
 from actors.stepper import Stepper
 from actors.vector_stepper import VectorStepper
 from replay_service.roster import Roster
@@ -36,7 +37,7 @@ class EnvFactory:
             for path, kwargs in ({entry: {}} if isinstance(entry, str) else entry).items():
                 if not callable(wrapper := import_named(path, "env.wrappers")):
                     raise ConfigError(f"env.wrappers: {path} is not a wrapper; name one as module:Class")
-                self._wrappers.append(partial(wrapper, **kwargs))
+                self._wrappers.append((wrapper, kwargs))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Import `module:Id` in each process too: the environment may make others that it registers."""
@@ -56,10 +57,10 @@ class EnvFactory:
             if is_atari(source):
                 return VectorStepper(make_atari(source, count, self._kwargs, filmed=bool(extra)))
             if not (extra or source.additional_wrappers):
-                return VectorStepper(gym.make_vec(source, count, **self._kwargs))
+                return VectorStepper(gym.make_vec(source, count, **deepcopy(self._kwargs)))
         envs = [self._single(extra) for _ in range(count)]
         if isinstance(envs[0], gym.Env):
-            makers = [partial(_OneReward, env, index) for index, env in enumerate(envs)]
+            makers = [partial(_Conformed, env, index) for index, env in enumerate(envs)]
             return VectorStepper(SyncVectorEnv(makers, copy=False))
         return stepper_for(envs, roster)
 
@@ -70,38 +71,44 @@ class EnvFactory:
         return None
 
     def _single(self, extra: dict[str, Any]) -> Any:
-        source, kwargs = self._source, self._kwargs | extra
+        source, kwargs = self._source, deepcopy(self._kwargs) | extra  # A constructor may change its own.
         env = gym.make(source, **kwargs) if isinstance(source, EnvSpec) else source(**kwargs)
         if not _is_env(env) and hasattr(env, "step"):
             raise ConfigError(f"env.id: {self.id} {OLD_API}")
-        for wrapper in self._wrappers:
-            env = wrapper(env)
+        for wrapper, arguments in self._wrappers:
+            env = wrapper(env, **deepcopy(arguments))
         if not _is_env(env):
             raise TypeError(f"got a {type(env).__name__}, not a gymnasium.Env or a PettingZoo environment")
         return env
 
 
-class _OneReward(gym.Wrapper[Any, Any, Any, Any]):
-    """Takes a reward in an array of one element as a number."""
+class _Conformed(gym.Wrapper[Any, Any, Any, Any]):
+    """Gives values as a vector environment needs them, or says where one cannot be.
+
+    Infos are dropped, since merging them costs more than a step.
+    """
 
     def __init__(self, env: gym.Env[Any, Any], index: int) -> None:
         super().__init__(env)
+        self._spaces = describe(env.observation_space, env.action_space)
         self._index, self._steps = index, 0
 
     def reset(self, **kwargs: Any) -> Any:
         self._steps = 0
         obs, _ = self.env.reset(**kwargs)
-        return obs, {}
+        return self._conformed(obs, 0)[0], {}
 
     def step(self, action: Any) -> Any:
         obs, reward, terminated, truncated, _ = self.env.step(action)
         self._steps += 1
+        return *self._conformed(obs, reward), bool(terminated), bool(truncated), {}
+
+    def _conformed(self, obs: Any, reward: Any) -> tuple[Any, float]:
         try:
-            return obs, one_number(reward), terminated, truncated, {}  # Merging infos costs more than a step.
+            return self._spaces.conformed(obs), one_number(reward)
         except ValueError as error:
-            raise ValueError(
-                f"{error} in environment {self._index} at step {self._steps} of its episode"
-            ) from None
+            where = f"environment {self._index} at step {self._steps} of its episode"
+            raise ValueError(f"{error} in {where}") from None
 
 
 def _is_env(env: Any) -> bool:

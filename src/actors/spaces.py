@@ -1,6 +1,6 @@
 """Gymnasium spaces as a `Spec`, and the values that lie in them."""
 
-from collections.abc import Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,6 @@ _ARRAYS = "Box, Discrete, MultiDiscrete or MultiBinary"
 def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Spec:
     """Describe one environment's spaces, or say which part cannot be stored."""
     parts = tuple(_leaves(action_space, "action", ()))
-    if not parts:
-        raise ConfigError(f"the action space {action_space} has no element")
     observation, is_nested = tuple(_leaves(observation_space, "obs", ())), bool(parts[0].path)
     spec = Spec(
         observation=observation,
@@ -25,6 +23,8 @@ def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[An
     )
     if ACTION_MASK in spec.leaves and len({part.kind for part in parts}) > 1:
         raise ConfigError(f"{ACTION_MASK} cannot apply to actions that mix Box and discrete parts")
+    if any(name.startswith(f"{ACTION_MASK}/") for name in spec.leaves):
+        raise ConfigError(f"{ACTION_MASK} should be one flat array, not a Dict or Tuple: join its parts")
     if not spec.observation or len(spec.leaves) < len(spec.observation):
         raise ConfigError(
             f"the observation space {observation_space} needs one or more distinctly named arrays"
@@ -48,27 +48,36 @@ def random_action(spec: Spec, obs: Columns, rng: np.random.Generator) -> np.ndar
     return values.astype(leaf.dtype).reshape(count, *leaf.shape)
 
 
-def one_number(reward: Any) -> Any:
-    if isinstance(reward, np.ndarray | list | tuple):
-        if np.size(reward) != 1:
-            raise ValueError(f"a reward is one number, and the environment gave {reward!r}")
-        return np.ravel(reward)[0]
-    return reward
+def one_number(reward: Any) -> float:
+    try:
+        return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise ValueError(f"a reward is one number, and the environment gave {reward!r:.80}") from None
 
 
-def _leaves(space: spaces.Space[Any], root: str, path: tuple[str | int, ...]) -> Iterator[Leaf]:
-    if isinstance(space, spaces.Dict | spaces.Tuple):
-        for key, part in space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces):
-            yield from _leaves(part, root, (*path, key))
-    elif (leaf := _leaf(space, path, binary="box" if root == "obs" else "discrete")) is None:
-        name, kind = "/".join([root, *map(str, path)]), type(space)
-        if not isinstance(space, spaces.Space):
-            raise ConfigError(f"{name} is a {kind.__module__}.{kind.__name__}; use gymnasium.spaces")
+def _leaves(space: spaces.Space[Any], root: str, path: tuple[str | int, ...]) -> list[Leaf]:
+    name, kind, found = "/".join([root, *map(str, path)]), type(space), list[Leaf]()
+    if isinstance(space, spaces.Tuple):
+        for place, part in enumerate(space.spaces):
+            found += _leaves(part, root, (*path, place))
+    elif isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
+            if not isinstance(key, str | Integral):
+                raise ConfigError(f"{name} has the key {key!r}; a Dict's keys are text or whole numbers")
+            depth = () if isinstance(key, str) else (len(path),)
+            for one in _leaves(part, root, (*path, int(key) if depth else key)):
+                found.append(one.model_copy(update={"numbered": depth + one.numbered}))
+    elif leaf := _leaf(space, path, binary="box" if root == "obs" else "discrete"):
+        found += [leaf] if leaf.size else []
+    elif isinstance(space, spaces.Space):
         raise ConfigError(
             f"{name} is a {kind.__name__} space; wrap it into a {_ARRAYS}, or a Dict or Tuple of them"
         )
-    elif leaf.size:
-        yield leaf
+    else:
+        raise ConfigError(f"{name} is a {kind.__module__}.{kind.__name__}; use gymnasium.spaces")
+    if root == "action" and not found:
+        raise ConfigError(f"{name} is {space}, which leaves nothing to choose; remove it")
+    return found
 
 
 def _joined(parts: tuple[Leaf, ...]) -> Leaf:

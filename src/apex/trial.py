@@ -1,9 +1,11 @@
 """Builds one environment in this process, so that what is wrong is named before any other starts."""
 
+import sys
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 import gymnasium as gym
 
@@ -35,11 +37,19 @@ def trial(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSet
     except _MISUSE as error:
         with alarm(faults.deadline_seconds):
             problem = envs.diagnose()
-        problem = problem or f"failed on its first step or before: {type(error).__name__}: {error}"
+        cause = f"{type(error).__name__}: {error}{_place(error)}"
+        problem = problem or f"failed on its first step or before: {cause}"
         raise ConfigError(f"env.id: {envs.id} {problem}{extra_for(error)}") from error
     except (Exception, SystemExit) as error:
         cause = "".join(traceback.format_exception(error)).strip()
         raise RunError(f"{envs.id} failed on its first step or before:\n{cause}") from error
+
+
+def _place(error: Exception) -> str:
+    """The last line that ran outside installed packages and our own, which is where a user can mend it."""
+    installed = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
+    own = [one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(installed)]
+    return "".join(f" ({one.filename}, line {one.lineno})" for one in own[-1:])
 
 
 def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Stepper:

@@ -28,6 +28,7 @@ class Leaf(BaseModel):
     low: tuple[float, ...] = (-math.inf,)
     high: tuple[float, ...] = (math.inf,)
     path: tuple[str | int, ...] = ()  # The Dict keys and Tuple places that lead here.
+    numbered: tuple[int, ...] = ()  # The depths at which a number in `path` is a Dict's key.
 
     @property
     def size(self) -> int:
@@ -81,17 +82,26 @@ class Spec(BaseModel):
 
     def flatten(self, observation: Any, single: bool = False) -> Columns:
         """Copy a batch of observations into columns; or a `single` one, checked, as a batch of one."""
+        if single:
+            return {name: values[None] for name, values in self._copied(observation, True).items()}
+        return self._copied(observation, False)
+
+    def conformed(self, observation: Any) -> Any:
+        """A checked copy of one observation, in the dtypes of its space."""
+        return self.nest(self._copied(observation, True))
+
+    def _copied(self, observation: Any, single: bool) -> Columns:
         columns = {}
         for name, leaf in self.leaves.items():
             try:
-                columns[name] = np.array(_at(observation, leaf.path), dtype=leaf.dtype)
-                if single:
-                    if columns[name].shape != leaf.shape:
-                        raise ValueError(f"its shape is {columns[name].shape}")
-                    columns[name] = columns[name][None]
-            except (KeyError, IndexError, TypeError, ValueError, OverflowError) as error:
+                given = np.asarray(_at(observation, leaf.path))
+                if single and given.shape != leaf.shape:
+                    raise ValueError(f"its shape is {given.shape}")
+                columns[name] = given.copy() if given.dtype == leaf.dtype else _cast(given, leaf.dtype)
+            except (LookupError, TypeError, ValueError, OverflowError) as error:
+                cause = f"there is no key {error}" if isinstance(error, KeyError) else error
                 expected = f"{leaf.dtype} numbers of shape {leaf.shape}"
-                raise ValueError(f"{name} should be {expected}: {error!r}") from None
+                raise ValueError(f"{name} should be {expected}: {cause}") from None
         return columns
 
     def cut_action(self, actions: Any) -> list[Any]:
@@ -109,7 +119,7 @@ class Spec(BaseModel):
         if not self.action_parts:
             return actions
         parts = zip(self.action_parts, self.cut_action(actions), strict=True)
-        return _nest([(leaf.path, part.astype(leaf.dtype)) for leaf, part in parts])
+        return _nest([(leaf, part.astype(leaf.dtype)) for leaf, part in parts])
 
     def flatten_action(self, actions: Any) -> np.ndarray:
         """Undo `nest_action`."""
@@ -121,11 +131,11 @@ class Spec(BaseModel):
         """One of a batch of the environment's actions."""
         if not self.action_parts:
             return actions[index]
-        return _nest([(leaf.path, _at(actions, leaf.path)[index]) for leaf in self.action_parts])
+        return _nest([(leaf, _at(actions, leaf.path)[index]) for leaf in self.action_parts])
 
     def nest(self, columns: Mapping[str, np.ndarray], prefix: str = "") -> Any:
         """Undo `flatten`."""
-        return _nest([(leaf.path, columns[prefix + name]) for name, leaf in self.leaves.items()])
+        return _nest([(leaf, columns[prefix + name]) for name, leaf in self.leaves.items()])
 
 
 def _at(nested: Any, path: tuple[str | int, ...]) -> Any:
@@ -134,15 +144,28 @@ def _at(nested: Any, path: tuple[str | int, ...]) -> Any:
     return nested
 
 
-def _nest(leaves: list[tuple[tuple[str | int, ...], np.ndarray]]) -> Any:
-    path, array = leaves[0]
-    if not path:
+def _cast(given: np.ndarray, dtype: str) -> np.ndarray:
+    """Floats may be rounded. Whole numbers must keep their values."""
+    if np.dtype(dtype).kind == "f":
+        return given.astype(dtype)
+    with np.errstate(invalid="ignore"):
+        cast = given.astype(dtype)
+    if (changed := cast != given).any():
+        raise ValueError(f"it holds {given[changed][0]}")
+    return cast
+
+
+def _nest(leaves: list[tuple[Leaf, np.ndarray]], depth: int = 0) -> Any:
+    first, array = leaves[0]
+    if len(first.path) == depth:
         return array
-    branches: dict[str | int, list[Any]] = {}
-    for (key, *rest), array in leaves:
-        branches.setdefault(key, []).append((tuple(rest), array))
-    nested = {key: _nest(branch) for key, branch in branches.items()}
-    return tuple(nested.values()) if list(nested) == list(range(len(nested))) else nested
+    branches: dict[str | int, list[tuple[Leaf, np.ndarray]]] = {}
+    for leaf, array in leaves:
+        branches.setdefault(leaf.path[depth], []).append((leaf, array))
+    nested = {key: _nest(branch, depth + 1) for key, branch in branches.items()}
+    if isinstance(first.path[depth], str) or depth in first.numbered:
+        return nested
+    return tuple(nested.get(place, ()) for place in range(max(map(int, nested)) + 1))
 
 
 def strides(choices: tuple[int, ...]) -> list[int]:

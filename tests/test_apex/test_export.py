@@ -6,6 +6,7 @@ import pytest
 import apex
 from apex.checkpoint.agents import load_policy
 from apex.export import export
+from toy_spaces import Strict, is_legal, leaves, tiny
 from toys import Zoo
 
 
@@ -41,6 +42,22 @@ def test_the_onnx_file_acts_as_the_agent_with_its_memory_as_inputs_and_outputs(t
         memory = dict(zip(names, carried, strict=True))
         assert action == pytest.approx(agent.act(obs, reward), abs=1e-4)
         obs, reward, *_ = envs.step(action)
+
+
+@pytest.mark.parametrize(("algo", "action", "outputs"), [
+    ("sac", "mixed", ["action.gear", "action.pedals.0", "action.pedals.1"]),
+    pytest.param("dqn", "numbered", ["action.0", "action.1.0.0"], marks=pytest.mark.slow),
+])  # fmt: skip
+def test_a_nested_action_has_an_output_for_each_leaf(tmp_path, algo, action, outputs):
+    apex.train(None, tiny(algo, "Strict", action=action), out=tmp_path, local=True, quiet=True)
+    export(load_policy(tmp_path, "best", None), tmp_path / "agent.onnx")
+    session, env = onnxruntime.InferenceSession(tmp_path / "agent.onnx"), Strict(action=action)
+    assert sorted(one.name for one in session.get_outputs()) == outputs
+    obs, _ = env.reset()
+    expected = leaves(env.action_space, apex.load_agent(tmp_path).act(obs))
+    for found, (space, part) in zip(session.run(None, {"obs": obs[None]}), expected, strict=True):
+        assert is_legal(space, found[0])
+        assert found[0] == pytest.approx(part, abs=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -2,25 +2,39 @@
 
 import math
 import os
+from collections.abc import Iterator
 from pathlib import Path
 
 import psutil
 
-CGROUP = Path("/sys/fs/cgroup")  # Version 2, as a container sees its own.
+CGROUP = Path("/sys/fs/cgroup")
+MEMBERSHIP = Path("/proc/self/cgroup")
 
 
 def cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    quota = _limit("cpu.max")
-    return min(allowed, math.ceil(quota[0] / quota[1])) if quota else allowed
+    quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
+    return min([allowed, *(math.ceil(quota / period) for quota, period in quotas)])
 
 
 def memory() -> int:
-    return min([psutil.virtual_memory().total, *_limit("memory.max")])
+    limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
+    return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
 
 
-def _limit(name: str) -> list[int]:
+def _limits(controller: str, *names: str) -> Iterator[list[int]]:
+    """The numbers in these files, for our control group and each above it. Version 2 names no controller."""
+    memberships = (line.split(":", 2) for line in _text(MEMBERSHIP).splitlines())
+    own = Path(next((path for _, kinds, path in memberships if controller in kinds.split(",")), "/"))
+    for group in (own, *own.parents):
+        folder = CGROUP / controller / group.relative_to("/")
+        words = " ".join(_text(folder / name) for name in names).split()
+        if words and all(map(str.isdigit, words)):  # No limit is "max", or -1.
+            yield [int(word) for word in words]
+
+
+def _text(path: Path) -> str:
     try:
-        return [int(word) for word in (CGROUP / name).read_text("ascii").split()]
-    except (OSError, ValueError):  # There is no such file, or it says "max".
-        return []
+        return path.read_text("utf-8")
+    except OSError:
+        return ""

@@ -10,6 +10,7 @@ from replay_service.settings import ConfigError
 from replay_service.spec import ACTION_MASK, Spec, strides
 
 MAX_COMBINATIONS = 2**53  # An index is exact up to here, also as a bound in float64.
+_UNBOUNDED = 1e18  # People write the largest value of a dtype for infinity.
 
 
 class ActionDecoder(nn.Module):
@@ -37,7 +38,7 @@ class ActionDecoder(nn.Module):
             for name, values in ("strides", strides(choices)), ("choices", choices), ("low", low):
                 self.register_buffer(name, torch.tensor(values).long(), persistent=False)
             self._plain = choices == (count,) and not low.any()
-        elif np.isfinite([low, high]).all():
+        elif (np.abs([low, high]) < _UNBOUNDED).all():
             self.register_buffer("low", torch.tensor(low), persistent=False)
             self.register_buffer("high", torch.tensor(high), persistent=False)
         else:

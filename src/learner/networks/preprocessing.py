@@ -60,7 +60,12 @@ class Preprocessing(nn.Module):
 
 
 def _is_image(leaf: Leaf) -> bool:
-    """Bytes on three axes are a picture at any size. Other grids are flattened if they are small."""
+    """Bytes on three axes are a picture at any size. Other grids are flattened if they are small.
+
+    Four axes are a stack of pictures.
+    """
+    if len(leaf.shape) == 4:
+        return sorted(leaf.shape[1:])[-2] >= _SMALLEST_IMAGE
     if len(leaf.shape) == 3 and leaf.dtype == "uint8":
         return True
     is_grid = len(leaf.shape) == 3 or (len(leaf.shape) == 2 and leaf.dtype == "uint8")
@@ -95,8 +100,8 @@ class _OneHot(nn.Module):
 class _Image(nn.Module):
     def __init__(self, leaf: Leaf, rows: int, scale: bool) -> None:
         super().__init__()
-        self._shape = (rows, *leaf.shape) if len(leaf.shape) == 3 else (rows, 1, *leaf.shape)
-        self._channels_last = len(leaf.shape) == 3 and _channels_last(*leaf.shape)
+        self._shape = (rows * math.prod(leaf.shape[:-3]), *(1, *leaf.shape)[-3:])
+        self._channels_last = len(leaf.shape) > 2 and _channels_last(*leaf.shape[-3:])
         low, width = min(leaf.low), max(leaf.high) - min(leaf.low)
         self._low, self._width = (low, width) if scale and 0 < width < WIDEST_BOUND else (0.0, 1.0)
 
@@ -119,7 +124,7 @@ class _Vector(nn.Module):
         super().__init__()
         self.normalize, self._size = normalize, rows * math.prod(leaf.shape)
         low, high = (np.tile(bound, rows) for bound in leaf.bounds())
-        bounded = (high - low > 0) & (high - low < WIDEST_BOUND) & scale
+        bounded = (low < high) & (high < low + WIDEST_BOUND) & scale
         low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
         self._shifts = normalize or bool(((low != -1) | (high != 1)).any())
         # Far from zero, float32 would lose what wider values differ by.
