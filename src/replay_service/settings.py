@@ -1,6 +1,7 @@
 """What every config section is made of, and the section that replay owns."""
 
 import pkgutil
+import re
 from collections.abc import Callable
 from typing import Annotated, Any, Literal, get_args
 
@@ -54,6 +55,16 @@ class Section(BaseModel):
         if not is_switch and any(isinstance(one, bool) for one in values):
             raise ValueError("is not a switch: true and false do not apply")
         return value
+
+    @field_validator("*", mode="wrap")
+    @classmethod
+    def _take_quoted_powers_of_ten(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", value):
+                return handler(float(value))
+            raise
 
 
 class ReplaySettings(Section):

@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -26,7 +27,10 @@ def saved(tmp_path):
 
 @pytest.mark.parametrize("content", [
     CLEAN.replace("0.0001", "1e-4").replace("1000000", "1e6"),
-    CLEAN.replace("1000000", "1_000_000"),
+    *(CLEAN.replace("1000000", word) for word in ("1_000_000", '"1e6"', "1.0E+6", "1000000.0")),
+    CLEAN.replace("algo:", "  wrappers:\n  kwargs:\n  # - none\nconnectors:\nalgo:"),
+    CLEAN.replace("  lr: 0.0001", "  <<: &shared {lr: 0.0001}"),
+    json.dumps(yaml_text.parse(CLEAN, "text")),
     *(CLEAN.replace("false", word) for word in ("False", "no", "off", '"false"')),
     CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
     CLEAN.encode("utf-16"),
@@ -47,7 +51,17 @@ def test_a_file_as_people_save_it_gives_the_clean_files_config(saved, content):
     ("seed: " + "[" * 5000, "line 1: .*depth"),
     ("#" * 70_000, "64 KiB"),
     ("0: &0 [x]\n" + "".join(f"{i + 1}: &{i + 1} [*{i}, *{i}, *{i}]\n" for i in range(15)), "aliases"),
+    ("0: &0 {x: 1}\n" + "".join(f"{i + 1}: &{i + 1} {{<<: [*{i}, *{i}]}}\n" for i in range(40)), "aliases"),
     ("seed: &a [*a]", "nested"),
+    ("seed:\xa01\n" + CLEAN, "line 2: .*non-breaking space"),
+    ("seed: !!bool maybe", "cannot build: 'maybe'"),
+    (CLEAN + "---\nseed: 1\n", "line 8: expected a single document"),
+    (CLEAN.replace("lr", "rate"), "c.yaml, line 4: unknown key algo.rate"),
+    (CLEAN.replace("0.0001", "1,5"), "c.yaml, line 4: algo.lr: should be a valid number"),
+    (CLEAN.replace("1000000", "1M").replace("\n", "\r\n"), "c.yaml, line 6: replay.capacity: should be"),
+    (CLEAN + "  alpha: 0.5\n", "c.yaml, line 8: replay.alpha has no effect"),
+    (CLEAN + "alpha: 0.5\n", "c.yaml, line 8: unknown key alpha. Did you mean replay.alpha"),
+    (CLEAN.replace("CartPole", "Cartpole"), "c.yaml, line 2: env.id: "),
 ], ids=lambda value: str(value)[-20:])  # fmt: skip
 def test_a_bad_file_is_refused_with_its_cause(saved, content, message):
     with pytest.raises(apex.ConfigError, match=message):
@@ -104,6 +118,24 @@ def test_a_bad_file_is_refused_with_its_cause(saved, content, message):
 def test_a_bad_setting_is_refused_by_name_before_anything_starts(words, message):
     with pytest.raises(apex.ConfigError, match=re.escape(message)):
         planned(parse_assignments(words.split()), "cartpole")
+
+
+def test_quoted_numbers_and_any_text_come_back_from_a_saved_config(saved):
+    more = "views: {frames: '2', last_rewards: 1e1}\nenv.kwargs: {é: Даге 害, n: '2'}"
+    config = load(saved(CLEAN + more), "algo.name=dqn")
+    assert (config.views, config.env.kwargs) == (
+        {"frames": 2, "last_rewards": 10},
+        {"é": "Даге 害", "n": "2"},
+    )
+    assert load(saved(yaml_text.dump(config.to_dict()))) == config
+
+
+def test_the_file_is_blamed_only_for_what_it_set(saved, tmp_path):
+    path = saved(CLEAN + "views:\n  frames: 0\n")
+    with pytest.raises(apex.ConfigError, match=r"^algo\.lr: should be greater than 0"):
+        load(path, "algo.lr=0")
+    with pytest.raises(apex.ConfigError, match=r"c\.yaml, line 9: views\.frames: the number of rows"):
+        apex.train(path, out=tmp_path / "run", local=True)
 
 
 def test_a_later_switch_drops_an_earlier_layers_dependent_keys(saved):

@@ -6,6 +6,7 @@ Each layer is flat: dotted keys to values.
 import copy
 import difflib
 import os
+import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -21,8 +22,10 @@ from apex.config import yaml_text
 from apex.config.schema import Config, FaultSettings, StopSettings
 from apex.trial import trial
 from learner.algorithm import BUILT_IN, find_algorithm
+from learner.networks.q_values import action_count
 from learner.settings import AlgoSettings
 from replay_service.settings import ConfigError, Section
+from replay_service.spec import Spec
 
 DEFAULT_STEPS = 200_000
 
@@ -44,6 +47,8 @@ _ON_POLICY = {
 }
 # Mappings with the user's own keys: set whole, or one key at a time.
 _OPEN = ("views", "env.kwargs", "agents.policies")
+# What a key amounts to with all its entries commented out.
+_EMPTY: dict[str, Any] = {key: {} for key in _OPEN} | {"env.wrappers": [], "connectors": []}
 
 
 def load_config(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -95,8 +100,8 @@ def _resolved(earlier: Layer, later: Layer) -> Config:
     if name == "auto":
         faults = _validated(FaultSettings, _nest([earlier, later]).get("faults", {}), "faults.")
         with trial(EnvFactory(env), {}, faults) as stepper:
-            kinds = {spec.action.kind for spec in stepper.roster.specs.values()}
-        name = "sac" if kinds == {"box"} else "dqn" if kinds == {"discrete"} else "ppo"
+            suited = set(map(_suited, stepper.roster.specs.values()))
+        name = suited.pop() if len(suited) == 1 else "ppo"
     algorithm = find_algorithm(name)
 
     if "algo.name" in later:  # A later switch of algorithm drops the keys of the one before.
@@ -115,6 +120,16 @@ def _resolved(earlier: Layer, later: Layer) -> Config:
             raise ConfigError(f"{key} has no effect with {value}: remove it, or change {switch}")
         layers = [{name: value for name, value in layer.items() if name != key} for layer in layers]
     return _with_a_stop([*layers, implied])
+
+
+def _suited(spec: Spec) -> str:
+    if spec.action.kind == "box":
+        return "sac"
+    try:
+        action_count(spec)
+    except ConfigError:
+        return "ppo"
+    return "dqn"
 
 
 def _with_a_stop(layers: list[Layer]) -> Config:
@@ -189,10 +204,15 @@ def _nest(layers: Iterable[Layer]) -> dict[str, Any]:
                 holder = holder.setdefault(parent, {})
                 if not isinstance(holder, dict):
                     raise ConfigError(f"{key}: {parent} is not a mapping")
-            holder[name] = {} if key in _OPEN and layer[key] is None else copy.deepcopy(layer[key])
+            holder[name] = copy.deepcopy(_EMPTY.get(key) if layer[key] is None else layer[key])
     if isinstance(nested.get("views"), dict):
-        nested["views"] = {name: value for name, value in nested["views"].items() if value is not None}
+        nested["views"] = {name: _rows(value) for name, value in nested["views"].items() if value is not None}
     return nested
+
+
+def _rows(value: Any) -> Any:
+    """A view is a number of rows, which may be quoted or written as a float, or an import path."""
+    return int(float(value)) if re.fullmatch(r"[0-9]{1,9}(\.0*)?", str(value)) else value
 
 
 def _nested_value(config: Config, key: str) -> Any:

@@ -2,12 +2,13 @@
 
 import io
 from collections.abc import Mapping
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
-from ruamel.yaml.nodes import MappingNode, ScalarNode
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from replay_service.settings import ConfigError
 
@@ -33,7 +34,7 @@ def key_lines(path: Path) -> dict[str, int]:
     if not path.is_file():  # A pipe gives its text once.
         return {}
     lines = {}
-    for key, value in _entries(YAML(typ="safe", pure=True).compose(path.read_bytes())):
+    for key, value in _entries(_reader().compose(path.read_bytes())):
         lines[str(key.value)] = key.start_mark.line + 1
         lines |= {f"{key.value}.{inner.value}": inner.start_mark.line + 1 for inner, _ in _entries(value)}
     return lines
@@ -42,19 +43,23 @@ def key_lines(path: Path) -> dict[str, int]:
 def parse(text: str | bytes, source: str) -> Any:
     if len(text) > MAX_BYTES:
         raise ConfigError(f"{source} is over the limit of {MAX_BYTES // 1024} KiB")
-    yaml = YAML(typ="safe", pure=True)
-    yaml.max_depth = MAX_DEPTH
     try:
-        data = yaml.load(text)
+        _check_size(_reader().compose(text), source)  # First, since building merges can take for ever.
+        return _reader().load(text)
+    except ConfigError:
+        raise
     except MarkedYAMLError as error:
         problem = str(error.problem or error.context).split(" - to prevent")[0]
+        problem = f"{error.context} {problem}" if problem.startswith("but ") else problem
         hint = " (indent with spaces, not tabs)" if "'\\t'" in problem else ""
+        if isinstance(text, bytes) and b"\xc2\xa0" in text:
+            hint += " (the file has a non-breaking space, which is no space to YAML)"
         mark = error.problem_mark or error.context_mark
         raise ConfigError(f"{source}, line {mark.line + 1}: {problem}{hint}") from None
-    except (YAMLError, ValueError, TypeError) as error:
+    except YAMLError as error:
         raise ConfigError(f"{source} is not YAML in UTF-8: {error}") from None
-    _check_size(data, source)
-    return data
+    except (ValueError, TypeError, KeyError, AssertionError) as error:  # As for a date in month 13.
+        raise ConfigError(f"{source} holds a value that YAML cannot build: {error}") from None
 
 
 def dump(data: Mapping[str, Any]) -> str:
@@ -72,18 +77,28 @@ def dump(data: Mapping[str, Any]) -> str:
     return text.getvalue()
 
 
+def _reader() -> YAML:
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH
+    return yaml
+
+
 def _entries(node: Any) -> list[tuple[Any, Any]]:
     pairs = node.value if isinstance(node, MappingNode) else []
     return [(key, value) for key, value in pairs if isinstance(key, ScalarNode)]
 
 
-def _check_size(data: Any, source: str) -> None:
-    level, values = [data], 0
+def _check_size(root: Node | None, source: str) -> None:
+    level, values = [root], 0
     for _ in range(MAX_DEPTH + 1):
-        holders = [one for one in level if isinstance(one, dict | list)]
-        values += sum(map(len, holders))
+        holders = [one for one in level if isinstance(one, MappingNode | SequenceNode)]
+        values += sum(len(one.value) for one in holders)
         if values > MAX_VALUES:
             raise ConfigError(f"{source} is over the limit of {MAX_VALUES:,} values, aliases included")
-        level = [part for one in holders for part in (one.values() if isinstance(one, dict) else one)]
+        level = [
+            part
+            for one in holders
+            for part in (chain(*one.value) if isinstance(one, MappingNode) else one.value)
+        ]
     if level:
         raise ConfigError(f"{source} is nested over the limit of {MAX_DEPTH} levels")
