@@ -80,7 +80,7 @@ def _scout(game: Game) -> list[Any]:
         for sight in sights:
             if not (sight.terminated or sight.truncated):
                 spec = describe(*game.spaces(sight.agent))
-                action = random_action(spec, spec.flatten(sight.obs, single=True), rng)
+                action = random_action(spec, sight.columns(spec), rng)
                 actions[sight.agent] = spec.action_at(spec.nest_action(action), 0)
         if not actions:
             break

@@ -92,7 +92,8 @@ class GameStepper:
     def _take(self, env: int, sights: Iterable[Sight]) -> bool:
         """Make rows of what agents see, and say whether any of them goes on."""
         episode, acting = self._episodes[env], set[str]()
-        for agent, obs, reward, terminated, truncated in sights:
+        for sight in sights:
+            agent, obs, _, reward, terminated, truncated = sight
             ends, life = terminated or truncated, episode.lives.get(agent)
             try:
                 reward = float(one_number(reward))
@@ -101,7 +102,7 @@ class GameStepper:
                 if life is None and not ends:
                     life = episode.lives[agent] = self._new_life(env, agent)
                 if life is not None and (obs is not None or not ends):  # One that leaves may see nothing new.
-                    life.obs = self.roster.specs[life.policy].flatten(obs, single=True)
+                    life.obs = sight.columns(self.roster.specs[life.policy])
             except ValueError as error:
                 raise ValueError(f"{error} {_where(agent, env, episode.tick)}") from None
             if life is not None or reward:

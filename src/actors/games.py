@@ -1,11 +1,14 @@
 """PettingZoo's two interfaces, as one: agents' actions in, what agents see out."""
 
+import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
+
+from replay_service.spec import ACTION_MASK, Columns, Spec
 
 _MASK = "action_mask"
 
@@ -15,9 +18,24 @@ class Sight(NamedTuple):
 
     agent: Any
     obs: Any
+    info: Any
     reward: Any
     terminated: bool
     truncated: bool
+
+    def columns(self, spec: Spec) -> Columns:
+        """A checked copy of the observation, with the mask from `info` if `spec` has a place for one."""
+        obs, mask = self.obs, _mask_in(self.info)
+        if ACTION_MASK not in spec.leaves:
+            if mask is not None:
+                warnings.warn(
+                    f"the {_MASK} in the info of agent {self.agent!r} is ignored: it needs Discrete actions, "
+                    "and one in some agent's info at every reset",
+                    stacklevel=2,
+                )
+        elif not _holds_mask(obs):
+            obs = {_MASK: [1] * spec.leaves[ACTION_MASK].size if mask is None else mask, "observation": obs}
+        return spec.flatten(obs, single=True)
 
 
 class Game:
@@ -27,7 +45,7 @@ class Game:
 
     def __init__(self, env: Any) -> None:
         self.env = env
-        self._masked: dict[Any, bool] = {}
+        self._masked = False
 
     def reset(self, seed: int | None) -> Iterator[Sight]:
         raise NotImplementedError
@@ -37,22 +55,23 @@ class Game:
         raise NotImplementedError
 
     def spaces(self, agent: Any) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
-        """An action mask that comes in `info` joins the observation, as it does in the classic games."""
+        """If any `info` held an action mask at a reset, masks join observations, as in the classic games."""
         observation, action = self.env.observation_space(agent), self.env.action_space(agent)
-        if self._masked.get(agent, any(self._masked.values())) and isinstance(action, spaces.Discrete):
+        if self._masked and isinstance(action, spaces.Discrete) and not _holds_mask(observation):
             observation = spaces.Dict({_MASK: spaces.MultiBinary(int(action.n)), "observation": observation})
         return observation, action
 
-    def _with_mask(self, agent: Any, obs: Any, info: Mapping[str, Any] | None) -> Any:
-        mask = (info or {}).get(_MASK)
-        if agent not in self._masked:
-            is_discrete = isinstance(self.env.action_space(agent), spaces.Discrete)
-            self._masked[agent] = (
-                mask is not None and is_discrete and not (isinstance(obs, Mapping) and _MASK in obs)
-            )
-        if not self._masked[agent]:
-            return obs
-        return {_MASK: [1] * self.env.action_space(agent).n if mask is None else mask, "observation": obs}
+    def _note_masks(self, infos: Mapping[Any, Any]) -> None:
+        self._masked |= any(_mask_in(info) is not None for info in infos.values())
+
+
+def _holds_mask(observation: Any) -> bool:
+    parts = observation.spaces if isinstance(observation, spaces.Dict) else observation
+    return isinstance(parts, Mapping) and _MASK in parts
+
+
+def _mask_in(info: Any) -> Any:
+    return info.get(_MASK) if isinstance(info, Mapping) else None
 
 
 class _Parallel(Game):
@@ -60,16 +79,17 @@ class _Parallel(Game):
 
     def reset(self, seed: int | None) -> Iterator[Sight]:
         obs, info = self.env.reset(seed=seed)
+        self._note_masks(info)
         for agent in self.env.agents:
-            yield Sight(agent, self._with_mask(agent, obs[agent], info.get(agent)), 0.0, False, False)
+            yield Sight(agent, obs[agent], info.get(agent), 0.0, False, False)
 
     def step(self, actions: dict[Any, Any], last: bool) -> Iterator[Sight]:
         obs, reward, terminated, truncated, info = self.env.step(actions)
         staying = dict.fromkeys(self.env.agents)
         for agent in actions | staying | reward:  # One that finishes is in these dicts, but not in `agents`.
-            seen = self._with_mask(agent, obs[agent], info.get(agent)) if agent in obs else None
             is_cut = bool(truncated.get(agent)) or agent not in staying or last
-            yield Sight(agent, seen, reward.get(agent, 0.0), bool(terminated.get(agent)), is_cut)
+            ends = bool(terminated.get(agent))
+            yield Sight(agent, obs.get(agent), info.get(agent), reward.get(agent, 0.0), ends, is_cut)
 
 
 class _TurnBased(Game):
@@ -77,6 +97,7 @@ class _TurnBased(Game):
 
     def reset(self, seed: int | None) -> Iterator[Sight]:
         self.env.reset(seed=seed)
+        self._note_masks(self.env.infos)
         return self._until_a_turn()
 
     def step(self, actions: dict[Any, Any], last: bool) -> Iterator[Sight]:
@@ -86,7 +107,7 @@ class _TurnBased(Game):
     def _until_a_turn(self) -> Iterator[Sight]:
         for agent in self.env.agent_iter(2 * len(self.env.agents) + 100):
             obs, reward, terminated, truncated, info = self.env.last()
-            yield Sight(agent, self._with_mask(agent, obs, info), reward, terminated, truncated)
+            yield Sight(agent, obs, info, reward, terminated, truncated)
             if not (terminated or truncated):
                 return
             self.env.step(None)
@@ -96,8 +117,8 @@ class _TurnBased(Game):
     def _everyone(self) -> Iterator[Sight]:
         env = self.env.unwrapped
         for agent in env.agents:
-            obs = self._with_mask(agent, self.env.observe(agent), env.infos.get(agent))
-            yield Sight(agent, obs, env._cumulative_rewards[agent], env.terminations[agent], True)
+            obs, reward = self.env.observe(agent), env._cumulative_rewards[agent]
+            yield Sight(agent, obs, env.infos.get(agent), reward, env.terminations[agent], True)
 
 
 def as_game(env: Any) -> Game | None:
