@@ -22,6 +22,7 @@ def measure(drawn: Mapping[str, Columns], agents: Mapping[str, tuple[str, ...]])
     """
     stats: Stats = {}
     shared: dict[str, list[np.ndarray]] = {"env_steps": [], "episodes": []}
+    effective, present = [], []
     for policy, columns in drawn.items():
         labels, updates = agent_labels(agents[policy]), len(columns["n_step"])
         n_step, episode, tick, lane, agent = (columns[name].reshape(updates, -1) for name in MEASURED[:5])
@@ -46,7 +47,9 @@ def measure(drawn: Mapping[str, Columns], agents: Mapping[str, tuple[str, ...]])
         if "weight" in columns:
             weight = columns["weight"] * filled.astype(np.float64)
             spread = np.square(weight).sum(axis=1) * filled.sum(axis=1)
-            of_policy["effective_share"] = (weight.sum(axis=1) ** 2 / np.maximum(spread, 1e-300)).sum()
+            effective.append(weight.sum(axis=1) ** 2 / np.maximum(spread, 1e-300))
+            present.append(filled.any(axis=1))
+            of_policy["effective_share"] = effective[-1].sum()
 
         stats[Series("replay_batches_total", policy)] = int(filled.any(axis=1).sum())
         for name, values in of_agents.items():
@@ -58,6 +61,9 @@ def measure(drawn: Mapping[str, Columns], agents: Mapping[str, tuple[str, ...]])
             stats |= histogram("replay_sample_lag", policy, columns["lag"].reshape(valid.shape)[valid])
     for name, keys in shared.items():
         stats[Series(f"replay_buffer_batch_distinct_{name}_total")] = int(_distinct(np.hstack(keys)).sum())
+    if effective:
+        mean = np.sum(effective, axis=0) / np.sum(present, axis=0)
+        stats[Series("replay_buffer_batch_effective_share_total")] = float(mean.sum())
     return stats | {Series("replay_buffer_batches_total"): updates}
 
 

@@ -102,6 +102,7 @@ _BATCHES = {
     "replay_buffer_batches_total": "Batches fetched, with all policies' batches of one update taken as one.",
     "replay_buffer_batch_distinct_env_steps_total": "Distinct environment steps in each of those, summed.",
     "replay_buffer_batch_distinct_episodes_total": "The same for episodes.",
+    "replay_buffer_batch_effective_share_total": "Prioritized: their policies' mean effective share, summed.",
     "replay_sample_age": "Histogram: how many newer items a sample's shard held.",
     "replay_sample_lag": "Histogram: updates between a step's action and training on it.",
     "replay_sample_draws": "Histogram: how often a sample had been drawn before.",

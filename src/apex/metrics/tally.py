@@ -93,6 +93,7 @@ class Tally:
         for series, value in saved.items():
             if series.shard is None and (series.is_counter or series.name.startswith("eval_")):
                 self._stats[series] = value
+        self.count("checkpoints_total")  # A checkpoint's series are from before it was written.
         if best_return is not None:
             self.set("eval_best_return", best_return)
 
