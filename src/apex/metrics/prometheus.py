@@ -20,7 +20,7 @@ class Exporter(Collector):
 
     def __init__(self, host: str, port: int | None) -> None:
         self._stats: Stats = {}
-        self._scraped = threading.Event()
+        self._is_watched, self._scraped = False, threading.Event()
         self._server = None
         if port is not None:
             registry = CollectorRegistry()
@@ -45,7 +45,7 @@ class Exporter(Collector):
 
     def linger(self) -> None:
         """If anyone scrapes, wait for them once more, so that an alert can tell why the run failed."""
-        if self._scraped.is_set():
+        if self._is_watched:
             self._scraped.clear()
             self._scraped.wait(_LAST_SCRAPE_SECONDS)
 
@@ -53,8 +53,10 @@ class Exporter(Collector):
         return generate_latest(_Snapshot(self._stats))
 
     def collect(self) -> Iterator[Metric]:
-        yield from _Snapshot(self._stats).collect()
-        self._scraped.set()
+        self._is_watched, stats = True, self._stats
+        yield from _Snapshot(stats).collect()
+        if stats is self._stats:  # One that began before the last report has not seen it.
+            self._scraped.set()
 
 
 class _Snapshot(Collector):
