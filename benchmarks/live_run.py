@@ -1,0 +1,72 @@
+"""A run on a private Ray, watched from outside while it goes on."""
+
+import json
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import psutil
+from prometheus_client.parser import text_string_to_metric_families
+
+STARTING_SECONDS = STOPPING_SECONDS = 300
+
+
+class LiveRun:
+    def __init__(self, process, folder):
+        self._process, self.folder = process, folder
+
+    def scrape(self):
+        """The latest report's series, as {(name, sorted labels): value}, and which of them are counters."""
+        values, counters = {}, set()
+        with suppress(FileNotFoundError):
+            for family in text_string_to_metric_families((self.folder / "metrics.prom").read_text()):
+                found = {(one.name, tuple(sorted(one.labels.items()))): one.value for one in family.samples}
+                values |= found
+                counters |= found.keys() if family.type in ("counter", "histogram") else set()
+        return values, counters
+
+    def reports(self):
+        with suppress(FileNotFoundError):
+            return list(map(json.loads, (self.folder / "metrics.jsonl").read_text().split("\n")[:-1]))
+        return []
+
+    def processes(self, role=None):
+        """The driver and its descendants, or those of them that hold a `role`."""
+        found, driver = [], psutil.Process(self._process.pid)
+        for process in [driver, *driver.children(recursive=True)]:
+            with suppress(psutil.NoSuchProcess):
+                if role is None or " ".join(process.cmdline()).startswith(f"ray::Hosted{role.title()}"):
+                    found.append(process)
+        return found
+
+    def sleep(self, seconds):
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(seconds)
+            raise SystemExit(f"the run ended early:\n{(self.folder.parent / 'log').read_text()[-3000:]}")
+
+    def wait_until(self, holds, seconds=STARTING_SECONDS):
+        """`holds` gets the latest report."""
+        deadline = time.monotonic() + seconds
+        while not any(map(holds, self.reports()[-1:])):
+            if time.monotonic() > deadline:
+                raise SystemExit(f"the run did not get there in {seconds:g} s")
+            self.sleep(1)
+
+
+@contextmanager
+def live_run(*words):
+    """Run `apex train` with no stop of its own, until the block ends."""
+    endless = ["stop.eval_return=null", "stop.env_steps=null", "stop.seconds=1e6"]
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        command = [sys.executable, "-m", "apex", "train", *words, *endless, "--out", Path(folder, "run")]
+        with subprocess.Popen(command, stderr=log) as process:
+            try:
+                yield LiveRun(process, Path(folder, "run"))
+            finally:
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(STOPPING_SECONDS)
+                process.kill()
