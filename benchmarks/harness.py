@@ -12,6 +12,7 @@ from pathlib import Path
 HERE = Path(__file__).parent
 OUT = HERE / "out"
 DEADLINE = 3600
+APEX = [sys.executable, "-m", "apex"]
 
 
 @cache
@@ -28,20 +29,27 @@ def peers_python():
 
 
 def side(script, function, *args):
-    """Call a function of sides/SCRIPT.py. `launched` is when its process was started."""
-    python = sys.executable if script == "ours" else peers_python()
+    """Call a function of sides/SCRIPT.py. `solved_at` comes back as seconds since its process started."""
+    python = sys.executable if script.startswith("ours") else peers_python()
     launched = time.time()
     command = [python, HERE / "sides" / "call.py", script, function, json.dumps(args)]
-    return json.loads(_run(command).splitlines()[-1]) | {"launched": launched}
+    found = json.loads(_run(command).splitlines()[-1])
+    return {name: value - launched if name == "solved_at" else value for name, value in found.items()}
 
 
-def train(*words):
-    """Run `apex train`; return its reports, timed from the process's start, and its wall time."""
+def train(*words, episodes=0):
+    """Run `apex train`; return its reports, timed from the process's start, and its wall time.
+
+    With `episodes`, the last report also has the best agent's `score` on that many new ones.
+    """
     with tempfile.TemporaryDirectory() as folder:
         launched = time.time()
-        _run([sys.executable, "-m", "apex", "train", *map(str, words), "--out", folder])
+        _run([*APEX, "train", *map(str, words), "--out", folder])
         seconds = time.time() - launched
-        reports = map(json.loads, Path(folder, "metrics.jsonl").read_text().splitlines())
+        reports = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+        if episodes:
+            played = _run([*APEX, "eval", folder, "--episodes", str(episodes), "--seed", "0", "--json"])
+            reports[-1]["score"] = json.loads(played)["return_mean"]
         return [report | {"time": report["time"] - launched} for report in reports], seconds
 
 

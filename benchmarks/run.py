@@ -34,6 +34,12 @@ SAME_WORK = {
         "replay.samples_per_insert=256",
     ],
 }
+WORKERS = {
+    "CartPole": (None, "env.id=CartPole-v1"),
+    "CartPole x256": (None, "env.id=CartPole-v1", "actors.envs=256"),
+    "HalfCheetah": ("halfcheetah",),
+    "Pong": ("pong",),
+}
 
 
 def solve(preset, seed):
@@ -41,7 +47,7 @@ def solve(preset, seed):
     config = apex.load_config(preset)
     target = config.stop.eval_return
     peer = side("sb3", "solve", config.algo.name, seed, target, config.eval.every_steps, config.eval.episodes)
-    figures = {"SB3": peer["solved_at"] - peer["launched"] if peer["solved_at"] else math.inf}
+    figures = {"SB3": peer["solved_at"]}
     for name, flags in (("Ray", []), ("local", ["--local"])):
         reports, seconds = train(preset, f"seed={seed}", *flags)
         solved = (report["time"] for report in reports if report.get("eval_return", -math.inf) >= target)
@@ -49,26 +55,65 @@ def solve(preset, seed):
     return figures
 
 
-def updates_on_ray(words, seed):
+def rate_on_ray(words, seed, counter="updates"):
     reports, _ = train(*words, f"seed={seed}", f"stop.seconds={WINDOW + 2}", "eval.episodes=0")
     first, *_, last = (report for report in reports if 2 <= report["train_seconds"] <= WINDOW + 2)
-    return (last["updates"] - first["updates"]) / (last["train_seconds"] - first["train_seconds"])
+    return (last[counter] - first[counter]) / (last["train_seconds"] - first["train_seconds"])
 
 
 def dqn_updates(seed):
     return {
         "SB3": side("sb3", "updates", "dqn", seed, WINDOW)["rate"],
         "RLlib": side("rllib", "updates", seed, WINDOW)["rate"],
-        "Ray": updates_on_ray(SAME_WORK["dqn"], seed),
-        "in memory": side("ours", "updates_in_memory", SAME_WORK["dqn"], WINDOW / 2)["rate"],
+        "Ray": rate_on_ray(SAME_WORK["dqn"], seed),
+        "in memory": side("ours_cores", "updates_in_memory", SAME_WORK["dqn"], WINDOW / 2)["rate"],
     }
 
 
 def sac_updates(seed):
     return {
         "SB3": side("sb3", "updates", "sac", seed, WINDOW)["rate"],
-        "Ray": updates_on_ray(SAME_WORK["sac"], seed),
+        "Ray": rate_on_ray(SAME_WORK["sac"], seed),
     }
+
+
+def ppo_steps(seed):
+    """RLlib's figure is the steps that it collects, whether or not its learner keeps up with them."""
+    return {
+        "SB3": side("sb3", "ppo_steps", seed, WINDOW)["rate"],
+        "RLlib": side("rllib", "ppo_steps", seed, WINDOW)["rate"],
+        "Ray": rate_on_ray(["env.id=CartPole-v1", "algo.name=ppo"], seed, "learner_steps_trained"),
+    }
+
+
+def _labelled(found):
+    return {f"{label}, {name}": value for label, one in found.items() for name, value in one.items()}
+
+
+def worker(seed):
+    """Steps per second."""
+    return _labelled(
+        {
+            label: side("ours_cores", "worker", one, [*words, f"seed={seed}"], 1.5)
+            for label, (one, *words) in WORKERS.items()
+        }
+    )
+
+
+def shard(seed):
+    """Steps per second."""
+    return _labelled({kind: side("ours_ray", "shard", kind, 3) for kind in ("Atari", "vectors")})
+
+
+def scale(seed):
+    return side("ours_ray", "scale", [2, 4, 8, 16, 32], WINDOW)
+
+
+def metrics(seed):
+    """Microseconds an update, by the episodes' length."""
+    return _labelled(
+        {length: side("ours_cores", "metrics_cost", length, seed, 3) for length in (100, 100_000)}
+    )
 
 
 def replay(seed):
@@ -98,16 +143,15 @@ def act(seed):
 
 # Name: the measurement, its number of seeds, and the ratios to show.
 BENCHMARKS = {
-    "cartpole": (
-        partial(solve, "cartpole"),
-        5,
-        [("Ray", "SB3"), ("local", "SB3")],
-    ),
-    "pendulum": (
-        partial(solve, "pendulum"),
-        5,
-        [("Ray", "SB3"), ("local", "SB3")],
-    ),
+    **{
+        preset: (partial(solve, preset), 5, [("Ray", "SB3"), ("local", "SB3")])
+        for preset in ("cartpole", "cartpole-ppo", "pendulum")
+    },
+    "ppo-steps": (ppo_steps, 3, [("Ray", "SB3"), ("Ray", "RLlib")]),
+    "worker": (worker, 3, [(f"{label}, worker", f"{label}, bare") for label in WORKERS]),
+    "shard": (shard, 3, [("Atari, copied", "Atari, served")]),
+    "scale": (scale, 1, []),
+    "metrics": (metrics, 3, [(f"{length}, metrics", f"{length}, training") for length in (100, 100_000)]),
     "dqn-updates": (dqn_updates, 3, [("Ray", "SB3"), ("Ray", "RLlib"), ("Ray", "in memory")]),
     "sac-updates": (sac_updates, 3, [("Ray", "SB3")]),
     "replay": (
@@ -139,9 +183,9 @@ def main():
         (OUT / f"{name}.json").write_text(json.dumps(figures, indent=2))
         print(f"\n{name}")
         for key, values in figures.items():
-            print(f"  {key:<24}{median(values):>14,.1f}  ({min(values):,.1f} to {max(values):,.1f})")
+            print(f"  {key:<28}{median(values):>14,.1f}  ({min(values):,.1f} to {max(values):,.1f})")
         for ours, theirs in ratios:
-            print(f"  {ours} / {theirs} = {median(figures[ours]) / median(figures[theirs]):.2f}", flush=True)
+            print(f"  {ours} / {theirs} = {median(figures[ours]) / median(figures[theirs]):.3g}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,36 +1,83 @@
+import json
+import re
+import shutil
+import site
 import subprocess
 import sys
+import sysconfig
+import tomllib
+import venv
+from pathlib import Path
 
 import pytest
 
 import apex
 from apex import presets
 from building import ROOT, summary
+from processes import started
+
+# Each process that builds this environment says which packages it runs.
+WITNESS = """
+import json, os, actors, gymnasium
+
+def make(folder):
+    with open(f"{folder}/seen-{os.getpid()}.json", "w") as file:
+        json.dump([actors.__file__, gymnasium.__file__, gymnasium.__version__], file)
+    return gymnasium.make("CartPole-v1")
+"""
+
+
+def call(*words, cwd=None):
+    done = subprocess.run(words, cwd=cwd, capture_output=True, text=True, timeout=200)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def wheel(folder):
+    call(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", folder, ROOT)
+    return str(next(folder.glob("*.whl")))
+
+
+def git_url(folder):
+    """Of a repository that holds the working tree, and so leaves out what git ignores."""
+    shutil.copytree(ROOT / "src", folder / "src")
+    for name in ("pyproject.toml", "README.md", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    author = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]
+    for words in (["init"], ["add", "."], [*author, "commit", "-m", "Copy"]):
+        call("git", *words, cwd=folder)
+    return f"git+{folder.as_uri()}"
 
 
 @pytest.mark.slow
-def test_the_wheel_holds_the_presets_and_trains_outside_the_checkout(tmp_path):
-    install = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-deps",
-        "--target",
-        tmp_path / "site",
-        ROOT,
-    ]
-    subprocess.run(install, check=True, timeout=200)
-    assert {path.stem for path in (tmp_path / "site/apex/presets").glob("*.yaml")} == set(presets.paths())
-    script = (
-        "import apex; print(apex.__file__); apex.train('cartpole', {'stop.env_steps': 1200}, out='../run')"
-    )
-    done = subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path / "site", capture_output=True, text=True, timeout=200
-    )
-    assert done.stdout.startswith(str(tmp_path / "site")), done.stderr
-    assert summary(tmp_path / "run")["updates"] > 0
+@pytest.mark.parametrize("gymnasium", ["oldest", "newest"])
+@pytest.mark.parametrize("source", [wheel, git_url])
+def test_the_installed_package_trains_on_ray_outside_the_checkout(tmp_path, source, gymnasium):
+    declared = " ".join(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    requirement, oldest = re.search(r"gymnasium>=([\d.]+)\S*", declared).group(0, 1)
+    requirement = f"gymnasium=={oldest}" if gymnasium == "oldest" else requirement
+    venv.create(home := tmp_path / "venv", symlinks=True)
+    packages = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
+    pip = [sys.executable, "-m", "pip", "--python", home / "bin/python"]
+    call(*pip, "install", "--no-deps", source(tmp_path / "source"), requirement)
+    # The other dependencies are lent. Their own .pth files, which lead to the checkout, are not read.
+    (packages / "lent.pth").write_text("\n".join(site.getsitepackages()))
+
+    command = home / "bin/apex"
+    assert re.findall(r"^\S+", call(command, "presets", cwd=tmp_path), re.M) == list(presets.paths())
+    (tmp_path / "witness.py").write_text(WITNESS)
+    own = ["env.id=witness:make", f"env.kwargs.folder={tmp_path}"]
+    for run, words in (("own", own), ("native", ["--local"])):
+        words = [command, "train", "cartpole", "stop.env_steps=1200", *words, "--out", run]
+        with started(words, tmp_path) as process:
+            assert process.wait(200) == 0, (tmp_path / "apex.err").read_text()
+        assert summary(tmp_path / run)["updates"] > 0
+
+    seen = [json.loads(path.read_text()) for path in tmp_path.glob("seen-*")]
+    assert len(seen) >= 3  # The driver, a worker and the evaluator.
+    for ours, theirs, version in seen:
+        assert Path(ours).parents[1] == Path(theirs).parents[1] == packages
+        assert (version == oldest) == (gymnasium == "oldest")
 
 
 @pytest.mark.slow

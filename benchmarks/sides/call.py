@@ -3,6 +3,8 @@
 import importlib
 import json
 import sys
+from pathlib import Path
 
+sys.path.append(str(Path(__file__).parents[1]))
 script, function, arguments = sys.argv[1:]
 print("\n" + json.dumps(getattr(importlib.import_module(script), function)(*json.loads(arguments))))

@@ -1,7 +1,7 @@
-"""The measurements of apex-rl that are not a plain `apex train`."""
+"""apex-rl's replay buffer and agent, through the public API."""
 
 import tempfile
-from contextlib import ExitStack
+import time
 from functools import partial
 
 import gymnasium as gym
@@ -12,13 +12,13 @@ import apex
 
 
 class Noise(gym.vector.VectorEnv):
-    """Random observations, fast enough to fill a large buffer."""
+    """Random observations, fast enough to fill a large buffer, unless each step sleeps `seconds`."""
 
-    def __init__(self, count):
-        self.num_envs = count
+    def __init__(self, num_envs, length=EPISODE, seconds=0):
+        self.num_envs, self.length, self.seconds = num_envs, length, seconds
         self.single_observation_space = gym.spaces.Box(0, 1, (OBS_SIZE,))
         self.single_action_space = gym.spaces.Discrete(2)
-        self.action_space = gym.vector.utils.batch_space(self.single_action_space, count)
+        self.action_space = gym.vector.utils.batch_space(self.single_action_space, num_envs)
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
@@ -26,10 +26,15 @@ class Noise(gym.vector.VectorEnv):
         return self.np_random.random((self.num_envs, OBS_SIZE), np.float32), {}
 
     def step(self, actions):
-        self.steps = (self.steps + 1) % (EPISODE + 1)
-        ended = np.full(self.num_envs, self.steps == EPISODE)
+        if self.seconds:
+            time.sleep(self.seconds)
+        self.steps = (self.steps + 1) % (self.length + 1)
+        ended = np.full(self.num_envs, self.steps == self.length)
         obs = self.np_random.random((self.num_envs, OBS_SIZE), np.float32)
         return obs, np.ones(self.num_envs), ended, np.zeros_like(ended), {}
+
+
+gym.register("Noise-v0", vector_entry_point=Noise)
 
 
 def replay(capacity, batches, seed, seconds):
@@ -52,31 +57,3 @@ def act(seconds):
             agent = apex.load_agent(run)
         rates[name] = rate(partial(agent.act, np.zeros(size, np.float32)), seconds)
     return rates
-
-
-def updates_in_memory(words, seconds):
-    """The learner with no replay to wait for and no weights to publish: one block, again and again."""
-    from apex.run.cores import Cores
-
-    from actors.worker import Permit
-    from apex.config.layers import parse_assignments
-    from apex.run.inline import inline_runtime
-    from apex.run.plan import make_plan
-    from learner.feed import Feed
-    from learner.process_state import tuned
-    from learner.staging import to_batches
-
-    plan = make_plan(apex.load_config(None, parse_assignments(words)), local=True)
-    with ExitStack() as closing:
-        cores = Cores(plan, closing.enter_context(inline_runtime(plan.threads)))
-        for _ in cores.shards:
-            cores.workers[0].call("collect", Permit(2000, np.ones(plan.config.actors.envs)), None).result()
-        learner = cores.learner.core
-        block = Feed(cores.shards, plan.feed, np.random.default_rng(0)).next()
-        batches = to_batches(block, learner.policy, learner.device)
-        closing.enter_context(tuned(plan.threads))
-
-        def train():
-            learner.algorithm.update(batches[0])
-
-        return {"rate": rate(train, seconds)}

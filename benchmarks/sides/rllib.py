@@ -3,6 +3,7 @@
 import runpy
 import tempfile
 import time
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -10,13 +11,58 @@ import numpy as np
 from work import EPISODE, GAMMA, N_STEP, OBS_SIZE, rate
 
 
+@contextmanager
+def _ray():
+    """The product's way of starting Ray on loopback. That file needs nothing else of the product."""
+    module = runpy.run_path(str(Path(__file__).parents[2] / "src/apex/run/private_ray.py"))
+    with tempfile.TemporaryDirectory() as folder, module["private_ray"](2, Path(folder, "ray.log")):
+        yield
+
+
+def _trained_per_second(algorithm, seconds):
+    def trained():
+        totals = algorithm.train().get("learners", {}).get("__all_modules__", {})
+        return totals.get("num_env_steps_trained_lifetime", 0)
+
+    before = after = next(count for count in (trained() for _ in range(100)) if count)
+    start = time.perf_counter()
+    while time.perf_counter() - start < seconds:
+        after = max(after, trained())
+    return (after - before) / (time.perf_counter() - start)
+
+
+def ppo_steps(seed, seconds):
+    """APPO at the same work as the others, with one runner beside the learner."""
+    with _ray():
+        from ray.rllib.algorithms.appo import APPOConfig
+
+        config = (
+            APPOConfig()
+            .environment("CartPole-v1")
+            .env_runners(num_env_runners=1, num_envs_per_env_runner=16, rollout_fragment_length=32)
+            .training(train_batch_size_per_learner=2048, minibatch_size=256, num_epochs=4)
+            .training(circular_buffer_num_batches=1, circular_buffer_iterations_per_batch=1)
+            .rl_module(model_config={"fcnet_hiddens": [64, 64], "vf_share_layers": False})
+            .reporting(min_time_s_per_iteration=1)
+            .debugging(seed=seed)
+        )
+        algorithm = config.build_algo()
+
+        def sampled():
+            return algorithm.train().get("env_runners", {}).get("num_env_steps_sampled_lifetime", 0)
+
+        before = [sampled() for _ in range(3)][-1]
+        start = time.perf_counter()
+        while time.perf_counter() - start < seconds:
+            after = sampled()
+        found = {"rate": (after - before) / (time.perf_counter() - start)}
+        algorithm.stop()
+        return found
+
+
 def updates(seed, seconds):
     """The same work as the others: 256x256, batch 64, one update for two steps, prioritized."""
-    # The product's way of starting Ray on loopback. That file needs nothing else of the product.
-    private_ray = runpy.run_path(str(Path(__file__).parents[2] / "src/apex/run/private_ray.py"))[
-        "private_ray"
-    ]
-    with tempfile.TemporaryDirectory() as folder, private_ray(2, Path(folder, "ray.log")):
+    with _ray():
         from ray.rllib.algorithms.dqn import DQNConfig
 
         config = (
@@ -33,17 +79,7 @@ def updates(seed, seconds):
             .reporting(min_sample_timesteps_per_iteration=0, min_time_s_per_iteration=1)
             .debugging(seed=seed)
         )
-        algorithm = config.build_algo()
-
-        def trained():
-            totals = algorithm.train().get("learners", {}).get("__all_modules__", {})
-            return totals.get("num_env_steps_trained_lifetime", 0) / 64
-
-        before = next(count for count in (trained() for _ in range(100)) if count)
-        start = time.perf_counter()
-        while time.perf_counter() - start < seconds:
-            after = trained()
-        return {"rate": (after - before) / (time.perf_counter() - start)}
+        return {"rate": _trained_per_second(config.build_algo(), seconds) / 64}
 
 
 def replay(capacity, batches, seed, seconds):

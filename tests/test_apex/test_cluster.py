@@ -199,6 +199,7 @@ class Machine:
         self.folder = folder
         self.environment = {name: value for name, value in os.environ.items() if not name.startswith("RAY_")}
         self.environment |= {"HOME": str(home), "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}"}
+        self.environment["CUDA_VISIBLE_DEVICES"] = ""
         script = "ip link set lo up && echo ready && exec sleep 1000"
         holder = subprocess.Popen([*unshare, "--net", "--mount", "sh", "-c", script], stdout=subprocess.PIPE)
         closing.enter_context(holder)
@@ -301,7 +302,14 @@ class TestTwoMachines:
         assert "needs a token" in second.run(f"{train} http://{HEAD}:8265 --detach", 2, **stranger)
         assert list(tmp_path.iterdir()) == []
 
-    def test_a_detached_run_of_code_that_only_the_head_has_finishes(self, cluster, tmp_path):
+    def test_a_plan_that_cannot_be_placed_says_what_is_missing(self, cluster, tmp_path):
+        head, _ = cluster
+        train = f"apex train cartpole --out {tmp_path}/run --address {ADDRESS}"
+        assert "has 8 CPUs: add nodes with 3 more" in head.run(f"{train} actors.count=11", 2)
+        assert "no node of the cluster has a GPU" in head.run(f"{train} learner.device=cuda", 2)
+        assert list(tmp_path.iterdir()) == []
+
+    def test_a_detached_run_of_code_that_only_the_head_has_finishes_and_resumes(self, cluster, tmp_path):
         head, second = cluster
         said = head.run(f"{own_run(tmp_path)} actors.count=2 stop.env_steps=1000 --out job --detach")
         assert f"on the head: {head.folder / 'job'}\n" in said
@@ -310,6 +318,10 @@ class TestTwoMachines:
         assert summary(head.folder / "job")["status"] == "finished"
         assert second.run("ls -A") == ""
         assert second.processes_in(tmp_path) > 0
+
+        said = head.run(f"apex resume job stop.env_steps=1500 --address {ADDRESS} --detach")
+        log = head.run("env " + re.search(r"follow it: +(.*)", said)[1])
+        assert re.search(r"resumed at 1,00\d steps(?s:.*)finished \(stop.env_steps\): 1,50\d steps", log), log
 
     def test_no_node_tried_an_address_outside(self, cluster):
         """There is no route out, and the kernel counts each time that a program asks for one.
@@ -324,7 +336,7 @@ class TestTwoMachines:
     def test_a_run_finishes_after_losing_the_second_node(self, cluster, tmp_path):
         head, second = cluster
         out = head.folder / "run"
-        run = head.start(f"{own_run(tmp_path)} actors.count=3 stop.seconds=60 --out run")
+        run = head.start(f"{own_run(tmp_path)} actors.count=3 replay.shards=2 stop.seconds=60 --out run")
         eventually(lambda: run.poll() is not None or reports(out)[-1]["updates"])
         assert run.poll() is None, run.communicate()[0]
         eventually(lambda: reports(out)[-1]["actors_alive"] == 3 and any(out.glob("checkpoints/*")))
@@ -340,5 +352,6 @@ class TestTwoMachines:
         assert "raylet" not in output
         assert (run.returncode, summary(out)["status"]) == (0, "finished"), output
         assert scrape(out)["apex_restarts_total", "worker"] > 0
+        assert scrape(out)["apex_restarts_total", "shard"] == 1  # Each node had one.
         assert reports(out)[-1]["actors_alive"] == 3
         assert reports(out)[-1]["updates"] > before["updates"]

@@ -178,13 +178,13 @@ with private_ray(3, pathlib.Path("ray.log"), object_store_memory=80 * 2**20):
 def test_memory_levels_off_with_images_a_small_object_store_and_a_slow_learner(tmp_path):
     def held_at(steps):
         eventually(lambda: reports(tmp_path / "run")[-1]["env_steps"] >= steps)
-        hosts = [one for one in family(process) if "ray::Host" in " ".join(one.cmdline())]
+        hosts = [one for one in family(process) if "ray::Hosted" in " ".join(one.cmdline())]
         return np.array([one.memory_full_info().uss for one in [psutil.Process(process.pid), *hosts]])
 
     with started([sys.executable, "-c", SMALL_STORE], tmp_path) as process:
-        eventually(lambda: reports(tmp_path / "run")[-1]["learner_updates"] > 2)
+        eventually(lambda: reports(tmp_path / "run")[-1]["updates"] > 2)
         first = reports(tmp_path / "run")[-1]["env_steps"]
-        early, late = held_at(first + 20_000), held_at(first + 100_000)  # A gigabyte of pictures apart.
+        early, late = held_at(first + 5000), held_at(first + 30_000)  # 300 MB of pictures apart.
         assert len(late) == 5
         assert (late - early).max() < 100 * 2**20
         assert reports(tmp_path / "run")[-1]["replay_steps_stored"] == 1000

@@ -1,0 +1,75 @@
+"""What do the presets score on Ray, within their step budgets? Trains each, then tabulates and plots.
+
+    python benchmarks/scores.py [--report] [--share I N]
+
+Keep the machine otherwise idle. Finished runs are kept in out/scores, so this can be stopped and resumed.
+"""
+
+import json
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+import apex
+import study
+from harness import OUT, side, train
+
+# The preset and its overrides; the score to reach; and whether Stable-Baselines3 gets the same time after it.
+TASKS = {
+    "acrobot": (["acrobot"], -76.6, True),
+    "mountaincar": (["mountaincar"], -100.8, True),
+    "lunarlander": (["lunarlander"], 154, True),
+    "pendulum": (["pendulum", "stop.eval_return=null"], -157, True),
+    "minatar": (["minatar"], 10, False),
+    "lunarlander-ppo": (["lunarlander-ppo"], 200, False),
+    "simple-spread": (["simple-spread"], -20, False),
+    "simple-spread, synchronized": (["simple-spread", "replay.sampling=synchronized"], -20, False),
+}
+SEEDS, EPISODES = range(3), 200
+
+
+def path(seed, task):
+    return OUT / "scores" / f"{task.replace(', ', '-')}-{seed}.json"
+
+
+def run(seed, task):
+    words, _, has_peer = TASKS[task]
+    reports, seconds = train(*words, f"seed={seed}", episodes=EPISODES)
+    curve = {report["eval_env_steps"]: report["eval_return"] for report in reports if "eval_return" in report}
+    found = {"steps": list(curve), "returns": list(curve.values()), "score": reports[-1]["score"]}
+    if has_peer:
+        config = apex.load_config(words[0])
+        peer = side(
+            "sb3", "steps_within", config.algo.name, config.env.id, config.stop.env_steps, seed, seconds
+        )
+        found["peer"] = peer["steps"] / config.stop.env_steps
+    return found | {"seconds": seconds}
+
+
+def report():
+    print(
+        "| Preset | Steps | Score, by seed | Aim | Seconds | SB3's share of the steps by then |\n"
+        + "|---" * 6
+        + "|"
+    )
+    figure = Figure(figsize=(14, 6.5), layout="constrained")
+    for axes, (task, (_, aim, _)) in zip(figure.subplots(2, 4).flat, TASKS.items(), strict=True):
+        runs = [json.loads(path(seed, task).read_text()) for seed in SEEDS if path(seed, task).exists()]
+        if not runs:
+            continue
+        scores, seconds, peer = (
+            ", ".join(format(one[name], form) for one in runs if name in one)
+            for name, form in (("score", ".1f"), ("seconds", ".0f"), ("peer", ".0%"))
+        )
+        print(f"| `{task}` | {runs[0]['steps'][-1]:,} | {scores} | {aim} | {seconds} | {peer} |")
+        for seed, one in enumerate(runs):
+            axes.plot(one["steps"], one["returns"], label=f"seed {seed}")
+        axes.axhline(aim, color="grey", linestyle="--", label="aim")
+        axes.set(title=task, xlabel="environment steps", ylabel="greedy return")
+        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+        axes.grid(alpha=0.3)
+    study.save(figure, "scores")
+
+
+if __name__ == "__main__":
+    study.main(__doc__, [(seed, task) for seed in SEEDS for task in TASKS], path, run, report)

@@ -1,0 +1,111 @@
+"""apex-rl's cores, one at a time, in this process."""
+
+import itertools
+import tempfile
+import time
+from collections import Counter
+from functools import partial
+from statistics import median
+
+import gymnasium as gym
+import torch
+from work import rate
+
+import apex
+import learner.learner
+from actors.worker import Permit
+from apex.config.layers import parse_assignments
+from apex.run import recipes
+from apex.run.inline import InlineCore
+from apex.run.plan import check_config, make_plan
+from apex.run.records import Records
+from learner_speed import Resident
+from replay_service.ledger import Ledger
+
+METRICS_CODE = [
+    (Ledger, "count"),
+    (Ledger, "drawn"),
+    (Ledger, "report"),
+    (learner.learner.Learner, "_measure"),
+    (learner.learner, "measure_priorities"),
+    (Records, "report"),
+]
+
+
+def _cores(preset, words):
+    """A plan, its shard, and a worker and a learner on that, all in this process."""
+    torch.set_num_threads(1)
+    plan = make_plan(check_config(apex.load_config(preset, parse_assignments(words))), local=True)
+    (shard := InlineCore()).build(recipes.shard(plan, 0, 0)).result()
+    return plan, shard, recipes.worker(plan, 0, [shard])(), recipes.learner(plan, 0, [shard])()
+
+
+def _permit(plan, steps):
+    return Permit(steps, plan.config.algo.epsilons(plan.config.actors.envs, warming_up=False))
+
+
+def updates_in_memory(words, seconds):
+    """The learner with no replay to wait for and no weights to publish: one batch, again and again."""
+    plan, _, worker, learner = _cores(None, words)
+    worker.collect(_permit(plan, 2000), None)
+    return {"rate": 32 * rate(partial(Resident(learner).train, 32, 0), seconds)}
+
+
+def worker(preset, words, seconds):
+    """Steps per second of a worker, up to the hand-over to a shard; and of its bare parts, in a loop."""
+    plan, shard, worker, learner = _cores(preset, words)
+    shard.core.add = lambda table, chunk: None  # A shard's work is another process's.
+    permit, (_, weights) = _permit(plan, plan.largest_permit), learner.train(0, 0)
+
+    config, policy = plan.config, plan.policies()["default"]
+    policy.load(weights["default"])
+    more = {"num_threads": 1} if config.env.id.startswith("ALE/") else {}
+    envs = gym.make_vec(config.env.id, config.actors.envs, **config.env.kwargs, **more)
+    envs.reset(seed=0)
+    inputs = {name: torch.from_numpy(one) for name, one in policy.views.blank(envs.num_envs).items()}
+    encoded, actions = (
+        policy.preprocess(inputs),
+        itertools.cycle([envs.action_space.sample() for _ in range(999)]),
+    )
+
+    def bare():
+        with torch.inference_mode():
+            policy.network(encoded)
+        envs.step(next(actions))
+
+    sides = {
+        "worker": (partial(worker.collect, permit, weights), permit.steps),
+        "bare": (bare, envs.num_envs),
+    }
+    turns = [
+        {name: steps * rate(work, seconds / 3) for name, (work, steps) in sides.items()} for _ in range(3)
+    ]
+    return {name: median(turn[name] for turn in turns) for name in sides}
+
+
+def metrics_cost(length, seed, seconds):
+    """Microseconds an update, with the default DQN on a full replay: in all, and on metrics."""
+    spent = Counter()
+
+    def timed(function):
+        def wrapper(*args):
+            start = time.perf_counter()
+            result = function(*args)
+            spent["metrics"] += time.perf_counter() - start
+            return result
+
+        return wrapper
+
+    for holder, name in METRICS_CODE:
+        setattr(holder, name, timed(getattr(holder, name)))
+    steps = 440_000  # Four environments each finish an episode of any length that is asked for.
+    settings = {"seed": seed, "env.id": "ours:Noise-v0", "env.kwargs.length": length, "actors.envs": 4}
+    settings |= {"replay.capacity": steps, "replay.warmup": steps, "stop.env_steps": steps}
+    with tempfile.TemporaryDirectory() as run:
+        apex.train(
+            None, settings | {"checkpoint.replay": True, "eval.episodes": 0}, out=run, local=True, quiet=True
+        )
+        spent.clear()
+        later = {"stop.env_steps": None, "stop.seconds": seconds, "checkpoint.every_seconds": None}
+        updates = apex.resume(run, later, local=True, quiet=True).updates
+    return {"training": 1e6 * seconds / updates, "metrics": 1e6 * spent["metrics"] / updates}

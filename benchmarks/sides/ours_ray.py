@@ -1,0 +1,97 @@
+"""What a shard and the loop cost on Ray."""
+
+import itertools
+import json
+import sys
+import tempfile
+import time
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import psutil
+from work import rate
+
+import apex
+from apex.run.private_ray import private_ray
+from apex.run.ray_core import RayCore
+from apex.run.ray_host import Host
+from apex.run.ray_runtime import RayRuntime
+from apex.run.run_folder import ask_for_workers
+from apex.run.work import Work
+from learner.algorithms.dqn import DQNSettings
+from replay_service.messages import Feedback
+from replay_service.views import Views
+from replay_service.window import Layout
+from synthetic import ATARI, DISCRETE, EPISODE, episode, filled_shard
+
+
+def shard(kind, seconds):
+    """Steps per second that one shard serves, with two calls in flight, and that it takes in.
+
+    Beside those, the rate of one plain copy of the served bytes, from memory that no cache holds.
+    """
+    spec, count = {"Atari": (ATARI, 512), "vectors": (DISCRETE, 4096)}[kind]
+    layout, rng = Layout(Views(spec), DQNSettings().window()), np.random.default_rng(0)
+    with tempfile.TemporaryDirectory() as folder, private_ray(1, Path(folder, "ray.log")):
+        import ray
+
+        core = RayCore(ray.remote(Host).remote(sys.path, 0))
+        core.build(partial(filled_shard, layout, 50_000)).result(600)
+        calls = deque(core.call("sample", [(count,)], {}) for _ in range(2))
+
+        def turn():
+            (sample,) = calls.popleft().result(60)
+            calls.append(core.call("sample", [(count,)], {0: Feedback(sample.keys, rng.random(count), 0)}))
+
+        served, chunk = count * rate(turn, seconds), episode(layout, rng)
+        size = sum(one.nbytes for one in calls.pop().result(60)[0].batches["default"].values())
+        added = EPISODE * rate(lambda: core.call("add", 0, chunk).result(60), seconds / 2)
+    sources, target = itertools.cycle(np.ones((2**29 // size, size), np.uint8)), np.ones(size, np.uint8)
+    copied = count * rate(lambda: np.copyto(target, next(sources)), seconds / 2)
+    return {"served": served, "added": added, "copied": copied}
+
+
+def scale(counts, seconds):
+    """For each count of sleeping workers: their calls a second, and the driver's and the shard's CPU time."""
+    RayRuntime.permit_seconds, collect, calls = 0.25, Work._collect, itertools.count()
+    Work._collect = lambda *args: (next(calls), collect(*args))
+    settings = {"env.id": "ours:Noise-v0", "env.kwargs.seconds": 0.05, "algo.n_step": 1, "eval.episodes": 0}
+    settings |= {"actors.count": counts[0], "replay.samples_per_insert": 0.1, "stop.seconds": 900}
+    with tempfile.TemporaryDirectory() as run, ThreadPoolExecutor(1) as beside:
+        watching = beside.submit(_watch, Path(run), counts, seconds, calls)
+        watching.add_done_callback(lambda _: psutil.Process().terminate())
+        with suppress(KeyboardInterrupt):
+            apex.train(None, settings, out=run, quiet=True)
+        return watching.result(60)
+
+
+def _watch(run, counts, seconds, calls):
+    def until_alive(count):
+        for _ in range(600):
+            with suppress(OSError, IndexError, ValueError):
+                if json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["actors_alive"] == count:
+                    return
+            time.sleep(0.5)
+        raise TimeoutError(f"{count} workers did not start")
+
+    until_alive(counts[0])
+    driver, found = psutil.Process(), {}
+    hosts = [one for one in driver.children(recursive=True) if "ray::Host" in " ".join(one.cmdline())]
+    (shard,) = [one for one in hosts if not any("libtorch" in part.path for part in one.memory_maps())]
+
+    def spent():
+        return np.array([next(calls), *(1000 * sum(one.cpu_times()[:2]) for one in (driver, shard))])
+
+    for count in counts:
+        ask_for_workers(run, count)
+        until_alive(count)
+        time.sleep(2)
+        before = spent()
+        time.sleep(seconds)
+        rates = zip(("calls/s", "driver ms/s", "shard ms/s"), (spent() - before) / seconds, strict=True)
+        found |= {f"{count} workers, {name}": value for name, value in rates}
+    return found

@@ -1,0 +1,52 @@
+"""Atari and MinAtar, through their presets."""
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import apex
+from actors.worker import Permit
+from building import cores, planned
+from replay_service.stats import Series
+
+SMALL = {"replay.capacity": 4000, "replay.warmup": 100, "actors.envs": 2, "learner.batch_size": 4}
+
+
+@pytest.fixture(scope="module")
+def invaders():
+    """Random play, which scores in fives. Its shard, and the receipts."""
+    plan = planned(SMALL | {"env.id": "ALE/SpaceInvaders-v5"}, "atari")
+    shard, worker, _ = cores(plan)
+    return shard, [worker.collect(Permit(200, np.ones(2), flush=left == 1), None) for left in range(8, 0, -1)]
+
+
+def test_a_step_of_atari_takes_at_most_7700_bytes(invaders):
+    stats = invaders[0].stats()
+    steps = stats[Series("replay_steps_stored", "default")]
+    assert steps == 1600
+    assert 84 * 84 < stats[Series("replay_bytes", "default")] / steps <= 7700
+
+
+def test_rewards_are_clipped_for_learning_and_returns_are_the_games_own(invaders):
+    shard, receipts = invaders
+    returns = np.concatenate([one.collected.returns for one in receipts])
+    assert returns.min() >= 5
+    assert not (returns % 5).any()
+    assert 0 < shard.sample([(200,)], {})[0].batches["default"]["reward"].max() < 3
+
+
+def test_frames_are_stacked_when_read(invaders):
+    batch = invaders[0].sample([(32,)], {})[0].batches["default"]
+    now, later = (batch[name][batch["n_step"] == 3] for name in ("now:obs", "next:obs"))
+    assert (now.dtype, now.shape[1:]) == (np.uint8, (4, 1, 84, 84))
+    assert np.array_equal(now[:, 3], later[:, 0])
+    assert not np.array_equal(now[:, 3], later[:, 3])
+
+
+def test_minatars_booleans_are_stored_as_they_are_and_its_agent_acts(tmp_path):
+    settings = SMALL | {"stop.env_steps": 300, "eval.episodes": 1, "eval.max_steps": 20}
+    apex.train("minatar", settings, out=tmp_path, local=True, quiet=True)
+    agent, env = apex.load_agent(tmp_path), gym.make("MinAtar/Breakout-v1")
+    assert agent.spec.leaves["obs"].dtype == "bool"
+    assert len(agent.policy.network.torso.encoder.convolutions) == 1
+    assert env.action_space.contains(agent.act(env.reset(seed=0)[0]))
