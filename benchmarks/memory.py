@@ -2,17 +2,17 @@
 
     python benchmarks/memory.py [--minutes 20] [--preset cartpole] [--capacity 20000]
 
-Sums the proportional set size (PSS) of the driver and its descendants, so shared pages count once.
-Other programs that load torch take a share of those, so use an idle machine.
+Sums the anonymous and the shared memory of the driver and its descendants, with each page counted once.
+Mapped files, such as torch's libraries, are left out: they would only dilute the growth.
 The minutes start when replay has filled. Checkpoints, with replay, are written every 30 s. Linux only.
 """
 
 import argparse
+import re
 import time
 from collections import Counter
 from contextlib import suppress
-
-import psutil
+from pathlib import Path
 
 from live_run import live_run
 
@@ -28,8 +28,11 @@ def mebibytes(run):
     parts = {driver: "driver"} | {process: role for role in ROLES for process in run.processes(role)}
     found = Counter()
     for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            found[parts.get(process, "Ray")] += process.memory_full_info().pss / 2**20
+        with suppress(FileNotFoundError, ProcessLookupError):
+            sizes = re.findall(
+                r"Pss_(?:Anon|Shmem): +(\d+)", Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+            )
+            found[parts.get(process, "Ray")] += sum(map(int, sizes)) / 2**10
     return found
 
 

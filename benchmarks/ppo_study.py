@@ -43,7 +43,7 @@ VARIANTS = {
     **{f"caps {cap:,}": {"algo.rho_clip": cap, "algo.c_clip": cap} for cap in (1, 2, 10_000)},
     "no correction": {"algo.name": "ppo_study:Uncorrected"},
     "ratio twice": {"algo.name": "ppo_study:Twice", "algo.rho_clip": 1, "algo.c_clip": 1},
-    "no clip at the actor": {"algo.name": "ppo_study:Unanchored"},
+    "no clip at the actor": {"algo.name": "ppo_study:Unanchored", "algo.rho_clip": 1, "algo.c_clip": 1},
 }
 SHARED = {"algo.name": "ppo", "algo.lr": 2e-3, "algo.epochs": 8, "algo.gae_lambda": 0.9, "actors.count": 4}
 TASKS = {

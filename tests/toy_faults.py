@@ -70,6 +70,12 @@ class Signalling(Counting):
         return super().step(action)
 
 
+class SlowToReset(Counting):
+    def reset(self, *, seed=None, options=None):
+        time.sleep(0.1)
+        return super().reset(seed=seed)
+
+
 class Wide(Counting):
     """Takes 4 KB a step."""
 

@@ -46,6 +46,17 @@ groups:
           summary: Workers act on weights that are more than 1,000 updates old.
           advice: Lower actors.envs, or set or lower replay.samples_per_insert.
 
+      - alert: ApexStepsDropped
+        expr: >
+          sum without (policy) (rate(apex_learner_steps_dropped_total[5m]))
+          / rate(apex_agent_steps_total[5m]) > 0.05
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: PPO drops more than 5% of its steps for their policy lag.
+          advice: Some workers are much slower than the rest. Raise algo.max_lag.
+
       # The run ends at once, so this looks back, and goes on firing after its series are gone.
       - alert: ApexLossNotFinite
         expr: increase(apex_learner_not_finite_total[15m]) > 0

@@ -98,6 +98,23 @@ tests:
               summary: Workers act on weights that are more than 1,000 updates old.
               advice: Lower actors.envs, or set or lower replay.samples_per_insert.
 
+  - name: steps dropped
+    interval: 1m
+    input_series:
+      - {series: 'apex_learner_steps_dropped_total{instance="uneven", policy="a"}', values: 0+60x20}
+      - {series: 'apex_agent_steps_total{instance="uneven"}', values: 0+1000x20}
+      - {series: 'apex_learner_steps_dropped_total{instance="even", policy="a"}', values: 0+40x20}
+      - {series: 'apex_agent_steps_total{instance="even"}', values: 0+1000x20}
+    alert_rule_test:
+      - {alertname: ApexStepsDropped, eval_time: 4m, exp_alerts: []}
+      - alertname: ApexStepsDropped
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: uneven, severity: warning}
+            exp_annotations:
+              summary: PPO drops more than 5% of its steps for their policy lag.
+              advice: Some workers are much slower than the rest. Raise algo.max_lag.
+
   - name: loss not finite
     interval: 1m
     input_series:

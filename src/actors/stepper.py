@@ -8,6 +8,8 @@ import numpy as np
 from replay_service.roster import Roster
 from replay_service.spec import Columns
 
+_LARGEST = float(np.finfo(np.float32).max)
+
 
 class Arrival(NamedTuple):
     """What one step of every environment brought. Nothing in it shares memory with them.
@@ -53,9 +55,11 @@ def first_episode(collector: int) -> int:
 
 
 def not_finite(columns: Columns) -> tuple[str, int, float] | None:
-    """The first column that holds such a value, its row, and the value."""
+    """The first column with a value that is not finite in float32, its row, and the value."""
     for name, values in columns.items():
-        if values.dtype.kind == "f" and np.count_nonzero(np.isfinite(values)) < values.size:
-            at = np.argwhere(~np.isfinite(values))[0]
-            return name, int(at[0]), float(values[tuple(at)])
+        if values.dtype.kind == "f":
+            good = np.isfinite(values) if values.itemsize <= 4 else np.abs(values) <= _LARGEST
+            if np.count_nonzero(good) < values.size:
+                at = np.argwhere(~good)[0]
+                return name, int(at[0]), float(values[tuple(at)])
     return None

@@ -31,7 +31,7 @@ def evaluate(
     """Without `episodes` and `seed`, this repeats the run's own evaluation of these weights."""
     settings = manifest.eval.model_copy(update={"episodes": episodes or manifest.eval.episodes or 10})
     envs = _envs(manifest)
-    with trial(envs, manifest.roster, FaultSettings()) as stepper:
+    with trial(envs, manifest.roster, FaultSettings()) as (stepper, _):
         try_a_step(stepper, policies)
     with closing(
         Evaluator(partial(envs.stepper, roster=manifest.roster), lambda: policies, settings)

@@ -1,11 +1,13 @@
 """Builds one environment in this process, so that what is wrong is named before any other starts."""
 
 import sys
+import time
 import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium as gym
 
@@ -23,15 +25,20 @@ from replay_service.settings import ConfigError
 _MISUSE = (TypeError, ValueError, LookupError, AttributeError, AssertionError, ImportError, gym.error.Error)
 
 
+class Trial(NamedTuple):
+    stepper: Stepper
+    reset_seconds: float
+
+
 @contextmanager
-def trial(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Iterator[Stepper]:
+def trial(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Iterator[Trial]:
     """Yield a stepper that has been reset. Faults on the way there have a worker's budget of restarts."""
     try:
         with ExitStack() as closing:
-            stepper = _started(envs, roster, faults)
-            closing.callback(_close, stepper, faults)
+            started = _started(envs, roster, faults)
+            closing.callback(_close, started.stepper, faults)
             with alarm(SLOW * faults.deadline_seconds):
-                yield stepper
+                yield started
     except ConfigError:
         raise
     except _MISUSE as error:
@@ -52,7 +59,7 @@ def _place(error: Exception) -> str:
     return "".join(f" ({one.filename}, line {one.lineno})" for one in own[-1:])
 
 
-def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Stepper:
+def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Trial:
     for _ in range(faults.restarts):
         try:
             return _reset(envs, roster, faults)
@@ -63,15 +70,16 @@ def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Fault
     return _reset(envs, roster, faults)
 
 
-def _reset(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Stepper:
+def _reset(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Trial:
     with alarm(SLOW * faults.deadline_seconds):
         stepper = envs.stepper(1, roster)
     with ExitStack() as closing:
         closing.callback(_close, stepper, faults)
+        start = time.monotonic()
         with alarm(faults.deadline_seconds):
             stepper.reset(0)
         closing.pop_all()
-    return stepper
+    return Trial(stepper, time.monotonic() - start)
 
 
 def _close(stepper: Stepper, faults: FaultSettings) -> None:

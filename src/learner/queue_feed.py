@@ -43,7 +43,9 @@ class QueueFeed:
         parts = self._pools[policy]
         pool = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         order = np.argsort(pool["version"], kind="stable")  # A rollout has one version, so it stays whole.
-        batch, self._pools[policy] = select(pool, order[: self._batch]), [select(pool, order[self._batch :])]
+        oldest, self._pools[policy] = order[: self._batch], [select(pool, order[self._batch :])]
+        # A slow environment's rollout comes in pieces. This joins them, so that their traces go on.
+        batch = select(pool, oldest[np.lexsort([pool[name][oldest] for name in ("tick", "lane", "episode")])])
         self.queued[policy] -= self._batch
         same_life = (np.diff(batch["episode"]) == 0) & (np.diff(batch["lane"]) == 0)
         goes_on = (np.diff(batch["step"]) == 1) & ~(batch["terminated"] | batch["truncated"])[:-1]

@@ -46,7 +46,8 @@ def test_a_file_as_people_save_it_gives_the_clean_files_config(saved, content):
     (CLEAN.replace("  lr", "\tlr"), "line 4: .*tabs"),
     ("", "env.id is missing"),
     ("- a\n", "key: value"),
-    ("# caf\xe9\n".encode("cp1252") + CLEAN.encode(), "UTF-8"),
+    (CLEAN.encode() + "# caf\xe9\n".encode("cp1252"), "UTF-8, near line 8"),
+    ("env.kwargs" + ".a" * 30 + ": 1", "nested over the limit"),
     ("seed: !!python/object/apply:os.getcwd []", "line 1: .*python/object"),
     ("seed: " + "[" * 5000, "line 1: .*depth"),
     ("#" * 70_000, "64 KiB"),
@@ -173,3 +174,14 @@ def test_a_config_made_by_hand_and_nested_overrides():
 def test_yes_and_no_under_env_kwargs_get_a_warning():
     with pytest.warns(UserWarning, match="env.kwargs.is_slippery is the text 'no'"):
         load("cartpole", "env.kwargs.is_slippery=no")
+
+
+def test_what_a_saved_config_would_not_give_back_is_said_before_training():
+    def with_maze(maze):
+        return planned({"env.id": "toy_spaces:Configured", "env.kwargs.config": {"length": 3, "maze": maze}})
+
+    assert with_maze([[0] * 90] * 90)
+    with pytest.warns(UserWarning, match=r"env.kwargs.config is saved as YAML.*\[1, 2\]"):
+        with_maze((1, 2))
+    with pytest.raises(apex.ConfigError, match="as it would be saved, is over the limit"):
+        with_maze([[0] * 200] * 200)

@@ -54,6 +54,7 @@ def test_a_value_in_another_type_is_taken_for_what_it_means(tmp_path, algo, fiel
     *((algo, "reward", "inf", "reward is inf") for algo in ALGORITHMS),
     *((algo, "obs", "nan speed", "obs/speed is nan") for algo in ALGORITHMS),
     ("dqn", "reward", "-inf in an array", "reward is -inf"),
+    ("dqn", "reward", "vast", "reward is 1e+39"),
     ("dqn", "reward", "none", "the environment gave None"),
     ("dqn", "reward", "by name", "the environment gave {'progress': 1.0}"),
     ("dqn", "obs", "overflowing speed", "obs/speed is inf"),

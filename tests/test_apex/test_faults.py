@@ -293,6 +293,41 @@ def test_a_loss_beyond_the_budget_fails_the_run_and_leaves_it_resumable(stage, r
     assert apex.resume(stage.run, local=True, quiet=True).reason == "stop.env_steps"
 
 
+def test_a_last_checkpoint_without_a_shard_keeps_the_replay_that_was_saved(stage, capsys):
+    stage.at(600, stage.kill, "shard")
+    with pytest.raises(apex.RunError, match="shard 0 failed"):
+        stage.train(1000, {"faults.restarts": 0, "checkpoint": {"replay": True, "every_seconds": 1e-6}})
+    assert "keeps the last one's replay" in capsys.readouterr().err
+    assert len(saved_rows(stage.run, "step")) > 400
+    last = apex.resume(stage.run, {"checkpoint.every_seconds": 60}, local=True, quiet=True)
+    assert reports(last.out)[-1]["replay_steps_stored"] > 800
+
+
+def test_resets_that_are_slow_only_all_together_are_no_hang(train):
+    result = train(
+        "Counting",
+        8,
+        {"env.id": "toy_faults:SlowToReset", "actors.envs": 8, "eval.episodes": 1}
+        | {"faults": {"deadline_seconds": 0.3, "restarts": 0}, "replay.warmup": 0},
+    )
+    assert result.env_steps == 8
+
+
+@pytest.mark.parametrize("max_lag", [0, 2])
+def test_a_worker_lost_between_its_push_and_its_receipt_makes_ppo_drop_nothing(stage, monkeypatch, max_lag):
+    collect, calls = Worker.collect, itertools.count()
+
+    def dying(*args):
+        receipt = collect(*args)
+        if next(calls) in (5, 10):
+            raise Lost("its process died")
+        return receipt
+
+    monkeypatch.setattr(Worker, "collect", dying)
+    stage.train(2000, {"algo.name": "ppo", "algo.max_lag": max_lag, "learner.batch_size": 32})
+    assert (stage.restarts(), reports(stage.run)[-1]["learner_steps_dropped"]) == ({"worker": 2}, 0)
+
+
 def test_an_error_in_the_learners_own_code_is_not_tried_again(stage):
     def spoil():
         stage.cores["learner", 0][0].core.trainers["default"].algorithm.after_update = lambda: 1 / 0

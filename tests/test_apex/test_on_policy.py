@@ -111,6 +111,23 @@ def test_steps_that_a_slow_worker_brings_too_late_are_dropped_and_counted():
     assert outcomes == [(1, 0), (1, 0), (0, 8)]
 
 
+def test_a_rollout_that_comes_in_pieces_keeps_its_traces():
+    sizes = {"actors.envs": 2, "algo.rollout": 4, "learner.batch_size": 8}
+    _, worker, learner = cores(planned({"env.id": "toys:Counting", "algo.name": "ppo"} | sizes))
+    batches, weights = [], learner.train(0, 0)[1]
+    for _ in range(4):
+        worker.collect(Permit(2, np.zeros(2)), weights)
+    learner.trainers["default"].update = batches.append
+    learner.train(1, 0)
+    assert batches[0].continues.tolist() == [True, True, True, False] * 2
+
+
+def test_with_nothing_to_learn_the_entropy_bonus_does_not_widen_the_gaussian_for_ever(train):
+    settings = QUICK | {"algo.lr": 0.03, "algo.entropy_weight": 10, "eval.episodes": 1}
+    head = apex.load_agent(train("Zoo", 3000, settings, continuous=True).out).policy.head
+    assert 0.8 < head.log_std.exp().min() <= head.log_std.exp().max() < 2
+
+
 def test_workers_are_held_back_until_the_learner_makes_room():
     pacer = QueuePacer(None, 0, batch=64, max_lag=2, permit=32, agents={"default": 1})
     permits = list(iter(pacer.grant_steps, 0))

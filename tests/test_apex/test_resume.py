@@ -211,7 +211,7 @@ def test_rates_may_change_and_replay_of_another_window_may_be_dropped(train, cap
     before = saved_arrays(first.out)
     changes = {"algo.n_step": 1, "checkpoint.replay": False, "algo.lr": 1e-30, "stop.env_steps": 300}
     assert resume(first.out, changes).updates > first.updates
-    assert "not restored: replay (it was cut for another" in capsys.readouterr().err
+    assert "not restored: replay (checkpoint.replay is off)" in capsys.readouterr().err
     assert apex.load_config(first.out / "config.yaml").algo.lr == 1e-30
     after = saved_arrays(first.out)
     weights = [name for name in before if name.endswith("linears.0.weight")]
@@ -238,6 +238,7 @@ def flip_a_bit(path):
     (lambda folder: next(folder.glob("*/agent.*")).unlink(), "is damaged"),
     (lambda folder: (folder / "manifest.json").write_text("{"), "is damaged"),
     (rewritten(lambda manifest: manifest | {"training": None}), "holds the agent alone"),
+    (rewritten(lambda manifest: manifest | {"versions": {}}), "not those of its policies"),
     (rewritten(lambda manifest: {"format": 2}), "has format 2, newer than the 1"),
     (lambda folder: (folder / "../../summary.json").write_text('{"format": 2}'), "has format 2, newer"),
 ])  # fmt: skip
@@ -248,6 +249,25 @@ def test_a_damaged_or_newer_checkpoint_is_named_and_left_as_it_is(train, damage,
     with pytest.raises(apex.ConfigError, match=message):
         resume(run)
     assert files(run) == before
+
+
+@pytest.mark.parametrize(
+    "name", ["summary.json", "checkpoints/best/manifest.json", "checkpoints/*/*/replay-0.*"]
+)
+def test_a_file_that_a_loss_of_power_emptied_does_not_cost_the_weights(train, name):
+    first = train("Counting", 100, WITH_REPLAY)
+    os.truncate(next(first.out.glob(name)), 0)
+    second = resume(first.out, {"stop.env_steps": 300, "checkpoint.replay": "replay" not in name})
+    assert second.updates > first.updates
+    assert apex.load_agent(first.out).act(np.zeros(3)) in (0, 1)
+
+
+def test_a_best_score_from_another_environment_does_not_count(train, capsys):
+    first = train("Counting", 100, QUICK, length=9)
+    second = resume(first.out, {"env.kwargs.length": 2, "stop.env_steps": 200})
+    assert "the best score (it was for another env" in capsys.readouterr().err
+    assert (first.eval_return, second.eval_return) == (45, 3)
+    assert Saved(first.out / "checkpoints/best").manifest.eval_return == 3
 
 
 def test_a_checkpoint_written_on_a_gpu_resumes_without_one_and_acts_the_same(train):

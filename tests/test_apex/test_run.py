@@ -204,6 +204,7 @@ def test_the_display_names_the_side_that_holds_the_run_back(train, monkeypatch):
 def test_the_run_folder(train):
     result = train("Counting", 200)
     assert {path.name for path in result.out.iterdir()} == {
+        ".lock",
         "config.yaml",
         "summary.json",
         "metrics.jsonl",

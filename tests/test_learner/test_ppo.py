@@ -121,8 +121,9 @@ def test_the_loss():
     surrogate = (1.1 * errors[0] + 1.6 * errors[1] + 0.6 * errors[2]) / 3  # The last two are clipped.
     value_loss = np.square(1 - (1 + errors - errors.mean()) / errors.std()).mean()
     entropy = -(0.55 * math.log(0.55) + 0.45 * math.log(0.45))
-    loss = ppo.loss(batch, rows, targets)[0].item()
-    assert loss == pytest.approx(0.5 * value_loss - surrogate - 0.1 * entropy, abs=1e-5)
+    loss, *_, clipped = ppo.loss(batch, rows, targets)
+    assert clipped.tolist() == [False, True, True]
+    assert loss.item() == pytest.approx(0.5 * value_loss - surrogate - 0.1 * entropy, abs=1e-5)
 
 
 def test_a_batch_is_judged_once_and_every_epoch_trains_on_that_result(monkeypatch):

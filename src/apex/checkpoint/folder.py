@@ -34,7 +34,9 @@ class Draft:
 
     def write(self, name: str, groups: Mapping[str, Columns]) -> None:
         arrays = {f"{prefix}/{key}": values for prefix, one in groups.items() for key, values in one.items()}
-        content = safetensors.numpy.save({key: values.copy(order="C") for key, values in arrays.items()})
+        self.put(name, safetensors.numpy.save({key: one.copy(order="C") for key, one in arrays.items()}))
+
+    def put(self, name: str, content: bytes) -> None:
         publish(self._data / f"{name}.safetensors", content, durable=True)
         self._checksums[name] = zlib.crc32(content)
 
@@ -66,13 +68,19 @@ class Saved:
                 f"{folder} has format {version}, newer than the {FORMAT} that this apex-rl reads: upgrade it"
             )
 
-    def read(self, name: str) -> Columns:
+    def content(self, name: str) -> bytes:
         path = self.folder / self.manifest.data / f"{name}.safetensors"
         try:
             if zlib.crc32(content := path.read_bytes()) != self.manifest.checksums[name]:
                 raise ValueError(f"{path.name} is not as it was written")
-            return safetensors.numpy.load(content)
-        except (OSError, ValueError, KeyError, SafetensorError) as error:
+        except (OSError, ValueError, KeyError) as error:
+            raise self.damaged(error) from error
+        return content
+
+    def read(self, name: str) -> Columns:
+        try:
+            return safetensors.numpy.load(self.content(name))
+        except SafetensorError as error:
             raise self.damaged(error) from error
 
     def by_policy(self, name: str) -> dict[str, Columns]:

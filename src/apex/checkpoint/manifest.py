@@ -1,8 +1,8 @@
 """What a checkpoint's manifest.json holds."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from actors.settings import EvalSettings
 from replay_service.roster import Roster
@@ -61,3 +61,11 @@ class Manifest(_Part):
     training: Training | None = None
     data: _Name = "data"
     checksums: dict[_Name, int] = {}
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        if self.versions.keys() != self.roster.specs.keys():
+            raise ValueError("its versions are not those of its policies")
+        if self.training and any(one.shard >= self.training.shards for one in self.training.replay or ()):
+            raise ValueError("its replay names a shard that it does not have")
+        return self

@@ -8,6 +8,7 @@ from apex.checkpoint.folder import Saved
 from apex.checkpoint.manifest import SavedChunk
 from replay_service.messages import Chunk
 from replay_service.rows import Piece, packed
+from replay_service.settings import ConfigError
 from replay_service.spec import Columns, group, select
 from replay_service.window import Layout
 
@@ -20,7 +21,10 @@ def as_groups(chunk: Chunk) -> dict[str, Columns]:
 
 
 def read_chunk(saved: Saved, entry: SavedChunk, layouts: Mapping[str, Layout]) -> Chunk:
-    arrays = saved.read(entry.file)
+    try:
+        arrays = saved.read(entry.file)
+    except ConfigError as error:
+        raise ConfigError(f"{error}. Add checkpoint.replay=false to go on without replay") from error
     pieces = {
         policy: Piece(group(arrays, f"{place}/rows/"), group(arrays, f"{place}/anchors/"))
         for place, policy in enumerate(layouts)

@@ -99,7 +99,7 @@ def _resolved(earlier: Layer, later: Layer) -> Config:
     _warn_of_yes_and_no(env.kwargs, "env.kwargs")
     if name == "auto":
         faults = _validated(FaultSettings, _nest([earlier, later]).get("faults", {}), "faults.")
-        with trial(EnvFactory(env), {}, faults) as stepper:
+        with trial(EnvFactory(env), {}, faults) as (stepper, _):
             suited = set(map(_suited, stepper.roster.specs.values()))
         name = suited.pop() if len(suited) == 1 else "ppo"
     algorithm = find_algorithm(name)
@@ -190,6 +190,8 @@ def _flatten(data: Mapping[str, Any]) -> Layer:
     for key, value in entries():
         if key in layer:
             raise ConfigError(f"{key} is given twice")
+        if key.count(".") >= yaml_text.MAX_DEPTH:
+            raise ConfigError(f"{key:.60}... is nested over the limit of {yaml_text.MAX_DEPTH} levels")
         layer[key] = value
     return layer
 

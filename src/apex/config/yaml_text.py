@@ -1,7 +1,7 @@
 """YAML 1.2 in and out. It builds plain data only, and only so much of it."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ from typing import Any
 from ruamel.yaml import YAML
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+from ruamel.yaml.reader import ReaderError
 
 from replay_service.settings import ConfigError
 
@@ -56,9 +57,10 @@ def parse(text: str | bytes, source: str) -> Any:
             hint += " (the file has a non-breaking space, which is no space to YAML)"
         mark = error.problem_mark or error.context_mark
         raise ConfigError(f"{source}, line {mark.line + 1}: {problem}{hint}") from None
-    except YAMLError as error:
-        raise ConfigError(f"{source} is not YAML in UTF-8: {error}") from None
-    except (ValueError, TypeError, KeyError, AssertionError) as error:  # As for a date in month 13.
+    except ReaderError as error:
+        line = 1 + (text if isinstance(text, bytes) else text.encode())[: error.position].count(b"\n")
+        raise ConfigError(f"{source} is not YAML in UTF-8, near line {line}: {error}") from None
+    except (YAMLError, ValueError, TypeError, KeyError, AssertionError) as error:  # As for month 13.
         raise ConfigError(f"{source} holds a value that YAML cannot build: {error}") from None
 
 
@@ -67,14 +69,18 @@ def dump(data: Mapping[str, Any]) -> str:
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda _: True
-    yaml.representer.add_representer(
-        tuple, lambda out, items: out.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
-    )
+    for kind in list, tuple:
+        yaml.representer.add_representer(kind, _represent_sequence)
     try:
         yaml.dump(dict(data), text)
     except YAMLError as error:
         raise ConfigError(f"a config holds only what YAML can, so that it can be saved: {error}") from None
     return text.getvalue()
+
+
+def _represent_sequence(out: Any, items: Sequence[Any]) -> Any:
+    is_flat = not any(isinstance(one, Mapping | list | tuple) for one in items)
+    return out.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_flat)
 
 
 def _reader() -> YAML:

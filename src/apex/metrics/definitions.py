@@ -49,7 +49,7 @@ _ALGORITHM = {
     "learner_temperature": "SAC: the weight of the entropy bonus.",
     "actors_entropy": "SAC: the policy's entropy at the steps last added to replay.",
     "learner_kl": "PPO: how far an update has moved the policy, as KL divergence, over its last epoch.",
-    "learner_clip_fraction": "PPO: the share of steps whose ratio passed `algo.clip` in that epoch.",
+    "learner_clip_fraction": "PPO: the share of steps that `algo.clip` left no gradient in that epoch.",
     "learner_capped_share": "PPO: the share of steps whose ratio `algo.rho_clip` or `algo.c_clip` capped.",
     "learner_explained_variance": "PPO: the share of the value targets' variance that the critic foresaw.",
     "learner_value_mean": "PPO: mean value of the batch's states.",

@@ -91,7 +91,8 @@ class Tally:
         self._started -= seconds
         self._earlier_train_seconds = saved[Series("train_seconds")]
         for series, value in saved.items():
-            if series.shard is None and (series.is_counter or series.name.startswith("eval_")):
+            is_score = series.name.startswith("eval_") and best_return is not None
+            if series.shard is None and (series.is_counter or is_score):
                 self._stats[series] = value
         self.count("checkpoints_total")  # A checkpoint's series are from before it was written.
         if best_return is not None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from apex.checkpoint.folder import Draft
+from apex.checkpoint.folder import Draft, Saved
 from apex.checkpoint.manifest import Manifest, SavedChunk, Training
 from apex.checkpoint.replay import as_groups, dealt, read_chunk
 from apex.config import yaml_text
@@ -38,6 +38,7 @@ class Checkpoints:
         self.evaluated_updates = 0
         self._errand: Errand | None = None
         self._due = math.inf
+        self._has_replay = False  # Whether the latest checkpoint holds one that this run could take.
 
     @property
     def busy(self) -> bool:
@@ -91,22 +92,39 @@ class Checkpoints:
         self.learnt, weights = learnt, {name: one.weights for name, one in learnt.items()}
         counts, stats = {"env_steps": tally.env_steps, "updates": tally.updates}, tally.stats()
         replay: list[SavedChunk] | None = [] if self._plan.config.checkpoint.replay else None
+        shards = len(self._plan.capacities)
         with self._draft("latest") as draft:
             draft.write("agent", _by_place({name: one.arrays for name, one in weights.items()}))
             draft.write("learner", _by_place({name: one.state for name, one in learnt.items()}))
             if replay is not None:
+                whole = self._fleet.ready("shard")
                 yield from self._save_replay(draft, replay)
+                if self._has_replay and sum(one.state == "ready" for one in whole) < shards:
+                    replay, shards = self._keep_replay(draft)
             training = Training(
                 config=yaml_text.dump(self._records.config.to_dict()),
                 series=list((stats | tally.shards.stats()).items()),
                 seconds=tally.seconds,
                 processes=self._fleet.started,
                 evaluated_updates=self.evaluated_updates,
-                shards=len(self._plan.capacities),
+                shards=shards,
                 replay=replay,
             )
             draft.commit(self._manifest(weights, training=training, **counts))
+        self._has_replay = replay is not None
         tally.count("checkpoints_total")
+
+    def _keep_replay(self, draft: Draft) -> tuple[list[SavedChunk], int]:
+        """A run that is ending may have lost its shards first. That must not cost what was saved."""
+        saved = Saved(self._records.out / "checkpoints" / "latest")
+        training = saved.manifest.training
+        assert training is not None and training.replay is not None
+        for entry in training.replay:
+            draft.put(entry.file, saved.content(entry.file))
+        self._records.display.say(
+            "a shard is missing, so this checkpoint keeps the last one's replay", "yellow"
+        )
+        return training.replay, training.shards
 
     def _save_replay(self, draft: Draft, files: list[SavedChunk]) -> Errand:
         """What a shard evicts meanwhile is left out, and so is what it gains."""
@@ -141,6 +159,7 @@ class Checkpoints:
                 yield shards[index], "add", entry.table, part
             items[entry.table] += chunk.items
             steps, prioritized = steps + chunk.steps, chunk.priorities is not None
+        self._has_replay = resumption.replay_problem is None
         for shard in shards:
             self._tally.shards.report(shard.index, (yield shard, "stats") or {})
         self._tally.shards.resume(
@@ -158,8 +177,9 @@ class Checkpoints:
             kept = prioritized and self._plan.config.replay.prioritized
             back += f"; {stored:,} of replay's {steps:,} steps{', with their priorities' if kept else ''}"
         say(f"restored: {back}")
-        replay = f"replay ({resumption.replay_problem}); " if resumption.replay_problem else ""
-        say(f"not restored: {replay}unfinished episodes, since the environments start anew")
+        problems = {"replay": resumption.replay_problem, "the best score": resumption.best_problem}
+        missing = "".join(f"{name} ({problem}); " for name, problem in problems.items() if problem)
+        say(f"not restored: {missing}unfinished episodes, since the environments start anew")
 
     def _manifest(self, weights: Mapping[str, Weights], **more: Any) -> Manifest:
         config = self._plan.config

@@ -66,7 +66,7 @@ def inline_runtime(plan: Plan) -> Iterator[InlineRuntime]:
     with ExitStack() as closing:
         closing.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(plan.threads)
-        closing.callback((runtime := InlineRuntime(plan.config.faults.deadline_seconds)).close)
+        closing.callback((runtime := InlineRuntime(plan.worker_deadline)).close)
         yield runtime
 
 

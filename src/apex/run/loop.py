@@ -132,6 +132,8 @@ class Loop:
         self._wait(lambda: not self._polling)
         self._save()
         self._records.report()
+        if self._tally.updates and (idle := [name for name, version in work.versions.items() if not version]):
+            self._records.display.say(f"never updated, for want of steps: {', '.join(idle)}", "yellow")
 
     def _save(self) -> None:
         """Wait for a checkpoint. A learner that is lost meanwhile is replaced, and asked again."""

@@ -44,6 +44,9 @@ class Pacer:
     def made_updates(self, granted: int, progress: Progress) -> None:
         raise NotImplementedError
 
+    def lost_permit(self, granted: int) -> None:
+        self.collected_steps(granted, 0, 0, Counter())
+
     def restart(self, stored: int) -> None:
         """Replay now holds `stored` steps, after a resume or the loss of a shard."""
 

@@ -10,6 +10,7 @@ import torch
 
 from actors.envs import EnvFactory, try_a_step
 from apex.cluster.capacity import Capacity
+from apex.config import yaml_text
 from apex.config.schema import Config
 from apex.run.seeds import derive_seed
 from apex.run.sizes import Sizes
@@ -30,6 +31,7 @@ class Checked(NamedTuple):
     envs: EnvFactory
     roster: Roster
     policies: dict[str, Policy]
+    reset_seconds: float
 
 
 @dataclass(frozen=True)
@@ -53,6 +55,7 @@ class Plan:
     largest_permit: int
     chunk_steps: int
     threads: int
+    worker_deadline: float  # In seconds. It allows for all of its environments resetting, one by one.
 
     def seed(self, role: str, index: int = 0) -> int:
         return derive_seed(self.config.seed, role, index)
@@ -66,8 +69,9 @@ def check_config(config: Config) -> Checked:
         raise ConfigError(f"{both}, so learning could never start")
     if replay.prioritized and config.learner.batch_size < (kinds := len(config.algo.draws())):
         raise ConfigError(f"learner.batch_size should be at least {kinds}, one for each kind of draw")
+    _check_saving(config)
     envs = EnvFactory(config.env)
-    with trial(envs, config.agents.policies, config.faults) as stepper:
+    with trial(envs, config.agents.policies, config.faults) as (stepper, reset_seconds):
         roster = stepper.roster.with_inputs(config.views, config.connectors)
         _check_agents(config, roster)
         try:
@@ -79,11 +83,11 @@ def check_config(config: Config) -> Checked:
     needed = config.learner.batch_size - 1 if config.algo.on_policy() else replay.warmup
     if steps is not None and steps * max(roster.acting_at_once.values()) <= needed:
         warnings.warn(f"stop.env_steps ({steps}) is within {first}, so nothing will be learnt", stacklevel=2)
-    return Checked(config, envs, roster, policies)
+    return Checked(config, envs, roster, policies, reset_seconds)
 
 
 def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) -> Plan:
-    config, envs, roster, policies = checked
+    config, envs, roster, policies, reset_seconds = checked
     algorithm, on_policy = find_algorithm(config.algo.name), config.algo.on_policy()
     _check_device(config, algorithm, cluster)
 
@@ -111,7 +115,19 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
         largest_permit=sizes.largest_permit(),
         chunk_steps=sizes.chunk_steps(),
         threads=sizes.threads(),
+        worker_deadline=max(config.faults.deadline_seconds, 3 * config.actors.envs * reset_seconds),
     )
+
+
+def _check_saving(config: Config) -> None:
+    """`apex resume` and `apex eval` know the config only as YAML."""
+    saved = yaml_text.parse(yaml_text.dump(config.to_dict()), "the config, as it would be saved,")
+    for key, value in config.env.kwargs.items():
+        if repr(back := saved["env"]["kwargs"][key]) != repr(value):
+            warnings.warn(
+                f"env.kwargs.{key} is saved as YAML, so `eval` and `resume` will get {back!r:.80}",
+                stacklevel=3,
+            )
 
 
 def _check_device(config: Config, algorithm: type[Algorithm], cluster: Capacity | None) -> None:

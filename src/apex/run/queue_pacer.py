@@ -40,6 +40,12 @@ class QueuePacer(Pacer):
         self._queued = {policy: steps + inserted[policy] for policy, steps in self._queued.items()}
         return super().collected_steps(granted, collected, agent_steps, inserted)
 
+    def lost_permit(self, granted: int) -> None:
+        """Its steps may have been delivered. If they were not, the learner finds that out."""
+        super().lost_permit(granted)
+        for policy, steps in self._agent_steps.items():
+            self._queued[policy] += math.ceil(granted * steps / self._env_steps)
+
     def grant_updates(self) -> int:
         if max(self._queued.values()) < (len(self._updating) + 1) * self._batch:
             return 0

@@ -32,7 +32,6 @@ class RayRuntime:
         remote: Any = ray.remote(max_restarts=0, max_task_retries=0)
         self._hosts = {role: remote(host) for role, host in HOSTS.items()}
         self._cores: list[RayCore] = []
-        self._shards_placed = 0
         # Where the working folder was shipped, a stale copy at the same path on a node must not win.
         shipped = Path.cwd() if ray.get_runtime_context().runtime_env.get("working_dir") else None
         self._path = [str(path) for entry in sys.path if (path := Path(entry).absolute()) != shipped]
@@ -46,7 +45,8 @@ class RayRuntime:
         options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus}  # A private Ray takes as many as asked.
         if self._cluster:
             options["num_cpus"] = _WORKER_CPUS if role == "worker" else _OTHER_CPUS
-            options["scheduling_strategy"] = "SPREAD" if role == "worker" or gpus else self._node_for(role)
+            place = index if role == "shard" else 0
+            options["scheduling_strategy"] = "SPREAD" if role == "worker" or gpus else self._node_at(place)
         self._cores.append(RayCore(self._hosts[role].options(**options).remote(self._path, _NICENESS[role])))
         return self._cores[-1]
 
@@ -73,7 +73,7 @@ class RayRuntime:
             for core in self._cores:
                 self._ray.kill(core.actor)
 
-    def _node_for(self, role: str) -> Any:
+    def _node_at(self, place: int) -> Any:
         """Shards take the nodes in turn. The others stay by the driver, without which the run ends anyway."""
         from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
@@ -82,9 +82,9 @@ class RayRuntime:
             node["NodeID"] for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
         ]
         nodes = sorted(alive, key=lambda node: (node != here, node)) or [here]
-        place = self._shards_placed % len(nodes) if role == "shard" else 0
-        self._shards_placed += role == "shard"
-        return NodeAffinitySchedulingStrategy(nodes[place], soft=True, _spill_on_unavailable=True)
+        return NodeAffinitySchedulingStrategy(
+            nodes[place % len(nodes)], soft=True, _spill_on_unavailable=True
+        )
 
 
 @contextmanager

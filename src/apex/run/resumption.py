@@ -7,6 +7,7 @@ from apex.checkpoint.folder import Saved, find
 from apex.checkpoint.manifest import MANIFEST, Training
 from apex.config import yaml_text
 from apex.config.layers import load_config
+from apex.config.schema import Config
 from apex.run.plan import Checked
 from learner.trainer import Learnt
 from replay_service.messages import Weights
@@ -15,12 +16,13 @@ from replay_service.settings import ConfigError
 
 @dataclass(frozen=True)
 class Resumption:
-    """`replay_problem` says why replay does not come back, if it does not."""
+    """A problem says why the best score, or replay, does not come back."""
 
     saved: Saved
     training: Training
     learnt: dict[str, Learnt]
     best_return: float | None
+    best_problem: str | None
     replay_problem: str | None
 
 
@@ -45,23 +47,30 @@ def read_resumption(run: Path, checked: Checked) -> Resumption:
         problem = f"{config.algo.name} keeps none"
     elif training.replay is None:
         problem = "checkpoint.replay was off"
+    elif not config.checkpoint.replay:
+        problem = "checkpoint.replay is off"
     elif (config.replay.sampling, replace(config.algo.window(), gamma=0)) != (
         before.replay.sampling,
         replace(before.algo.window(), gamma=0),
     ):
-        problem = "it was cut for another replay.sampling, algo.n_step or sequence length"
-        if config.checkpoint.replay:
-            raise ConfigError(
-                f"the saved replay cannot be used: {problem}. Add checkpoint.replay=false to drop it"
-            )
+        raise ConfigError(
+            "the saved replay was cut for another replay.sampling, algo.n_step or sequence length. "
+            "Add checkpoint.replay=false to drop it"
+        )
 
     agents, states = saved.by_policy("agent"), saved.by_policy("learner")
     learnt = {name: Learnt(Weights(manifest.versions[name], agents[name]), states[name]) for name in agents}
-    best = run / "checkpoints" / "best"
-    return Resumption(
-        saved,
-        training,
-        learnt,
-        Saved(best).manifest.eval_return if (best / MANIFEST).exists() else None,
-        problem,
-    )
+    return Resumption(saved, training, learnt, *_best(run / "checkpoints" / "best", config), problem)
+
+
+def _best(folder: Path, config: Config) -> tuple[float | None, str | None]:
+    """The score that an agent must beat to become the best, or why there is none."""
+    if not (folder / MANIFEST).exists():
+        return None, None
+    try:
+        best = Saved(folder).manifest
+    except ConfigError as error:
+        return None, str(error).partition("\n")[0]
+    if (best.env, best.eval.max_steps) != (yaml_text.dump(config.env.model_dump()), config.eval.max_steps):
+        return None, "it was for another env or eval.max_steps, so the next evaluated agent becomes the best"
+    return best.eval_return, None

@@ -23,7 +23,7 @@ from apex.run.plan import check_config, make_plan
 from apex.run.ray_runtime import ray_runtime
 from apex.run.records import Records
 from apex.run.resumption import read_resumption
-from apex.run.run_folder import claimed, read_summary
+from apex.run.run_folder import check_resumable, claimed
 from apex.run.runtime import Runtime
 from apex.run.signals import deferred_signals
 from replay_service.settings import ConfigError
@@ -73,7 +73,7 @@ def resume(
     `overrides` may change the stop, the sizes and the rates, but not the networks or the spaces.
     """
     started, folder = time.monotonic(), Path(run)
-    read_summary(folder)
+    check_resumable(folder)
     config = load_config(folder / "config.yaml", overrides)
     return _run(config, folder, started, resuming=True, local=local, address=address, quiet=quiet)
 

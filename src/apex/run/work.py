@@ -1,7 +1,7 @@
 """Hands out permits to workers and updates to the learner, as the pacer allows, and takes their receipts."""
 
 import math
-from collections import Counter, deque
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -100,7 +100,7 @@ class Work:
         def collected(receipt: Receipt | None) -> None:
             self.collecting -= 1
             if receipt is None:
-                self.pacer.collected_steps(permit.steps, 0, 0, Counter())
+                self.pacer.lost_permit(permit.steps)
                 return
             stats = receipt.collected
             due = self.pacer.collected_steps(
@@ -113,7 +113,8 @@ class Work:
                 self._fleet.retire(worker)
 
         self.collecting += 1
-        self._fleet.calls.ask(worker, collected, "collect", permit, weights)
+        patience = self._plan.worker_deadline / self._plan.config.faults.deadline_seconds
+        self._fleet.calls.watch(worker, worker.core.call("collect", permit, weights), collected, patience)
 
     def _train(self, learner: Member, updates: int) -> None:
         budget_used = self._tally.env_steps / (self._plan.config.stop.env_steps or math.inf)

@@ -144,12 +144,12 @@ class PPO(Algorithm):
                 loss, *parts = self.loss(batch, some, targets)
                 self.optimizer.minimize(loss)
                 seen.append((loss.detach(), *parts))
-        loss, entropy, log_ratio = (torch.hstack(values) for values in zip(*seen, strict=True))
+        loss, entropy, log_ratio, clipped = (torch.hstack(values) for values in zip(*seen, strict=True))
         return None, metrics | {
             "loss": loss.mean(),
             "entropy": entropy.mean(),
             "kl": (log_ratio.expm1() - log_ratio).mean(),
-            "clip_fraction": (log_ratio.expm1().abs() > self.settings.clip).float().mean(),
+            "clip_fraction": clipped.float().mean(),
         }
 
     def targets(self, batch: Batch, rows: Tensor) -> tuple[Targets, dict[str, Tensor]]:
@@ -192,15 +192,15 @@ class PPO(Algorithm):
         clip = self.settings.clip
         return torch.where(advantage > 0, (1 + clip) / ratio.clamp(min=1), (1 - clip) / ratio.clamp(max=1))
 
-    def loss(self, batch: Batch, rows: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor]:
-        """The loss on some rows, their mean entropy, and log(pi / pi0) for each."""
+    def loss(self, batch: Batch, rows: Tensor, targets: Targets) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The loss on some rows and their mean entropy; for each, log(pi / pi0) and whether it is clipped."""
         settings = self.settings
         log_prob, entropy, value, _ = self._evaluate(batch, rows)
         before, advantage, bound, target = (values.index_select(0, rows.flatten()) for values in targets)
         log_ratio = (log_prob - before).clamp(max=_LARGEST_LOG)
-        surrogate = torch.min(log_ratio.exp() * advantage, bound * advantage)
-        loss = settings.value_weight * nn.functional.mse_loss(value, target) - surrogate.mean()
-        return loss - settings.entropy_weight * entropy, entropy.detach(), log_ratio.detach()
+        gain, most = log_ratio.exp() * advantage, bound * advantage
+        loss = settings.value_weight * nn.functional.mse_loss(value, target) - torch.min(gain, most).mean()
+        return loss - settings.entropy_weight * entropy, entropy.detach(), log_ratio.detach(), gain > most
 
     def _evaluate(self, batch: Batch, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """For rows [sequences, length], flattened: log pi, the mean entropy, the value, the next state."""

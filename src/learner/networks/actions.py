@@ -30,7 +30,10 @@ class ActionDecoder(nn.Module):
         if self._discrete:
             choices, mask = leaf.choices(), spec.leaves.get(ACTION_MASK)
             if (count := math.prod(choices)) > MAX_COMBINATIONS:
-                raise ConfigError(f"the action space has {count:,} combinations; the limit is 2**53")
+                raise ConfigError(
+                    f"the action space has 2**{math.log2(count):.0f} combinations; the limit is 2**53. "
+                    "Declare it as a Box of whole numbers, which sac and ppo take"
+                )
             if mask and mask.shape != (sum(spec.factors),):
                 raise ConfigError(
                     f"{ACTION_MASK} has shape {mask.shape}; it needs one entry an action: ({count},)"

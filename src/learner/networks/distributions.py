@@ -80,8 +80,9 @@ class Gaussian(nn.Module):
         return torch.addcmul(mean, self.log_std.exp(), noise), self._log_density(noise)
 
     def judge(self, x: Tensor, obs: Features, action: Tensor) -> tuple[Tensor, Tensor]:
+        """A deviation above 1 only puts more actions on the bounds, so it earns no more entropy."""
         noise = (action - self.linear.forward(x)) / self.log_std.exp()
-        return self._log_density(noise), (self.log_std + 0.5).sum() + self._constant
+        return self._log_density(noise), (self.log_std.clamp(max=0) + 0.5).sum() + self._constant
 
     def _log_density(self, noise: Tensor) -> Tensor:
         return -0.5 * noise.square().sum(dim=1) - (self.log_std.sum() + self._constant)

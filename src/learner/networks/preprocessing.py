@@ -1,7 +1,7 @@
 """From stored values to the floats that a network takes."""
 
 import math
-from typing import Literal
+from typing import Literal, TypeGuard
 
 import numpy as np
 import torch
@@ -14,7 +14,7 @@ from replay_service.views import Views
 
 WIDEST_BOUND = 1e9  # Wider bounds, such as float32's largest value, mean "unbounded".
 _WIDEST_ONE_HOT = 2**17
-_SMALLEST_IMAGE = 5
+_SMALLEST_IMAGE, _SMALLEST_PLANE = 5, 36  # A smaller plane, unless of bytes, is likelier a table.
 _CLIP = 10.0  # Standard deviations.
 
 
@@ -38,11 +38,11 @@ class Preprocessing(nn.Module):
                     raise ConfigError(f"{wide}; split it into smaller parts, or make it a Box")
                 coders.append(_OneHot(leaf, rows))
             elif _is_image(leaf):
-                coders.append(_Image(leaf, rows, scale))
+                coders.append(_Image(leaf, rows, scale, bool(normalize)))
             else:
                 coders.append(_Vector(leaf, rows, scale, bool(normalize)))
-        if normalize is True and not any(isinstance(coder, _Vector) and coder.normalize for coder in coders):
-            raise ConfigError("algo.normalize_obs has no effect: no input is a vector of continuous values")
+        if normalize is True and not any(map(_normalizes, coders)):
+            raise ConfigError("algo.normalize_obs has no effect: no input is a vector or an unbounded image")
         self.coders = nn.ModuleList(coders)
         self._named = dict(zip(views.inputs, coders, strict=True))
         blank = self({name: torch.from_numpy(values) for name, values in views.blank(1).items()})
@@ -55,8 +55,12 @@ class Preprocessing(nn.Module):
     def observe(self, inputs: Features, weight: Tensor) -> None:
         """Fold N weighted rows into the statistics that normalise."""
         for name, coder in self._named.items():
-            if isinstance(coder, _Vector) and coder.normalize:
+            if _normalizes(coder):
                 coder.observe(inputs[name], weight)
+
+
+def _normalizes(coder: nn.Module) -> TypeGuard["_Vector | _Image"]:
+    return isinstance(coder, _Vector | _Image) and coder.normalize
 
 
 def _is_image(leaf: Leaf) -> bool:
@@ -68,8 +72,9 @@ def _is_image(leaf: Leaf) -> bool:
         return sorted(leaf.shape[1:])[-2] >= _SMALLEST_IMAGE
     if len(leaf.shape) == 3 and leaf.dtype == "uint8":
         return True
-    is_grid = len(leaf.shape) == 3 or (len(leaf.shape) == 2 and leaf.dtype == "uint8")
-    return is_grid and sorted(leaf.shape)[-2] >= _SMALLEST_IMAGE
+    if len(leaf.shape) == 2 and leaf.dtype != "uint8":
+        return min(leaf.shape) >= _SMALLEST_PLANE
+    return len(leaf.shape) in (2, 3) and sorted(leaf.shape)[-2] >= _SMALLEST_IMAGE
 
 
 def _channels_last(first: int, middle: int, last: int) -> bool:
@@ -98,19 +103,33 @@ class _OneHot(nn.Module):
 
 
 class _Image(nn.Module):
-    def __init__(self, leaf: Leaf, rows: int, scale: bool) -> None:
+    """Bounded values go to [0, 1]. Others are normalised, channel by channel."""
+
+    def __init__(self, leaf: Leaf, rows: int, scale: bool, normalize: bool) -> None:
         super().__init__()
         self._shape = (rows * math.prod(leaf.shape[:-3]), *(1, *leaf.shape)[-3:])
         self._channels_last = len(leaf.shape) > 2 and _channels_last(*leaf.shape[-3:])
         low, width = min(leaf.low), max(leaf.high) - min(leaf.low)
         self._low, self._width = (low, width) if scale and 0 < width < WIDEST_BOUND else (0.0, 1.0)
+        self.normalize = normalize and width >= WIDEST_BOUND
+        if self.normalize:
+            pixel = Leaf(kind="box", shape=(self._shape[3 if self._channels_last else 1],), dtype=leaf.dtype)
+            self.channels = _Vector(pixel, self._shape[0], scale=False, normalize=True)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.reshape(-1, *self._shape)
-        if self._channels_last:
-            x = x.permute(0, 1, 4, 2, 3)
-        x = x.flatten(1, 2).to(torch.float32, copy=True)
+        if self.normalize:
+            pixels = self._planes(x).movedim(1, -1)
+            return self.channels.forward(pixels).view(pixels.shape).movedim(-1, 1)
+        x = self._planes(x).to(torch.float32, copy=True)
         return (x.sub_(self._low) if self._low else x).div_(self._width)
+
+    def observe(self, x: Tensor, weight: Tensor) -> None:
+        pixels = self._planes(x).movedim(1, -1)
+        self.channels.observe(pixels, weight[:, None, None].expand(pixels.shape[:3]).flatten())
+
+    def _planes(self, x: Tensor) -> Tensor:
+        x = x.reshape(-1, *self._shape)
+        return (x.permute(0, 1, 4, 2, 3) if self._channels_last else x).flatten(1, 2)
 
 
 class _Vector(nn.Module):

@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_CPU = getattr(torch.cpu, "get_capabilities", dict)()
-_PAYS_HERE = bool(_CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"] and torch.backends.mkldnn.is_available())
+_CPU: dict[str, Any] = getattr(torch.cpu, "get_capabilities", dict)()
+_PAYS_HERE = bool(_CPU.get("avx512_f") and "AMD" in _CPU["cpu_name"] and torch._C._has_mkldnn)
 _LEAST_WORK, _LEAST_SIDE = 2**22, 64  # Multiplications in a product; the shortest of its three sides.
 
 
@@ -46,7 +46,7 @@ class OneDnnLinear(torch.autograd.Function):
         return _product(x, weight, bias)
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         (x, weight), (for_x, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
         grad, of_weight = grad.contiguous(), None
         if for_weight:  # In the weight's own layout.
