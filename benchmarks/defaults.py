@@ -19,6 +19,7 @@ ENVS = [
     *("Blackjack-v1", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4"),
     *("LunarLander-v3", "LunarLanderContinuous-v3", "BipedalWalker-v3"),
 ]
+SAC_STEPS = 60_000  # Of the default 200,000, since SAC's steps take ten times as long.
 
 
 def path(env):
@@ -34,10 +35,11 @@ def score(env, agent):
 
 def train(env):
     with tempfile.TemporaryDirectory() as run:
-        apex.train(None, {"env.id": env}, out=run, local=True, quiet=True)
+        config = apex.load_config(None, {"env.id": env})
+        stop = {"stop.env_steps": SAC_STEPS} if config.algo.name == "sac" else {}
+        apex.train(config, stop, out=run, local=True, quiet=True)
         agents = {"random": None} | {which: apex.load_agent(run, which) for which in ("best", "latest")}
-        name = agents["best"].policy.settings.name
-    return {"algorithm": name} | {which: score(env, agent) for which, agent in agents.items()}
+    return {"algorithm": config.algo.name} | {which: score(env, agent) for which, agent in agents.items()}
 
 
 def report():

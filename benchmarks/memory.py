@@ -29,9 +29,8 @@ def mebibytes(run):
     found = Counter()
     for process in processes:
         with suppress(FileNotFoundError, ProcessLookupError):
-            sizes = re.findall(
-                r"Pss_(?:Anon|Shmem): +(\d+)", Path(f"/proc/{process.pid}/smaps_rollup").read_text()
-            )
+            rollup = Path(f"/proc/{process.pid}/smaps_rollup").read_text()
+            sizes = re.findall(r"Pss_(?:Anon|Shmem): +(\d+)", rollup)
             found[parts.get(process, "Ray")] += sum(map(int, sizes)) / 2**10
     return found
 

@@ -27,7 +27,7 @@ TASKS = {
     "Pendulum, 1 to 8 to 2 workers": _PENDULUM | {"workers": {2000: 8, 4000: 2}},
     "HalfCheetah": {"env": "HalfCheetah-v5", "steps": 40_000, "every": 5000, "episodes": 4, "ratio": 32},
 }
-SEEDS = range(5)
+SEEDS = dict.fromkeys(TASKS, range(5)) | {"HalfCheetah": range(3)}
 METRICS = ["replay_effective_sample_share", "learner_sampled_entropy", "actors_entropy"]
 
 
@@ -71,7 +71,7 @@ def report():
     """Only seeds that every mode has finished count."""
     figure = Figure(figsize=(14, 4), layout="constrained")
     for axes, (task, plan) in zip(figure.subplots(1, len(TASKS)), TASKS.items(), strict=True):
-        seeds = [seed for seed in SEEDS if all(path(seed, task, mode).exists() for mode in MODES)]
+        seeds = [seed for seed in SEEDS[task] if all(path(seed, task, mode).exists() for mode in MODES)]
         if len(seeds) < 2:
             continue
         grid = np.arange(max(plan["every"], 1500), plan["steps"] + 1, plan["every"])
@@ -92,5 +92,5 @@ def report():
 
 
 if __name__ == "__main__":
-    jobs = [(seed, task, mode) for seed in SEEDS for task in TASKS for mode in MODES]
+    jobs = [(seed, task, mode) for task in TASKS for seed in SEEDS[task] for mode in MODES]
     study.main(__doc__, jobs, path, train, report)

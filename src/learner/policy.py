@@ -62,8 +62,10 @@ class Policy(nn.Module):
     ) -> tuple[np.ndarray, np.ndarray, Columns]:
         with torch.inference_mode():
             obs = self.preprocess.forward({name: torch.from_numpy(values) for name, values in inputs.items()})
-            action, next_state, notes = self.decide(obs, torch.from_numpy(state), rng)
-        return action.numpy(), next_state.numpy(), {name: note.numpy() for name, note in notes.items()}
+            action, after, notes = self.decide(obs, before := torch.from_numpy(state), rng)
+        # An array made from a tensor made from an array keeps both alive, and so on for every step.
+        state = state if after is before else after.numpy()
+        return action.numpy(), state, {name: note.numpy() for name, note in notes.items()}
 
     def random_action(self, inputs: Columns, rng: np.random.Generator) -> np.ndarray:
         count, spec = len(next(iter(inputs.values()))), self.views.spec

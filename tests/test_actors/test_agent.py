@@ -1,3 +1,4 @@
+import gc
 import subprocess
 import sys
 import warnings
@@ -5,6 +6,7 @@ import warnings
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import apex
 from replay_service.spec import select
@@ -94,3 +96,17 @@ print(apex.load_agent(sys.argv[1]).act([0, 0, 0]), {"ray", "gymnasium", "numba"}
         [sys.executable, "-c", script, train("Counting", 16).out], capture_output=True, text=True, timeout=120
     )
     assert done.stdout.strip() in ("0 set()", "1 set()"), done.stderr
+
+
+@pytest.mark.parametrize("algo", ["dqn", "r2d2"])
+def test_acting_keeps_nothing_of_earlier_steps_alive(train, algo):
+    agent = apex.load_agent(train("Zoo", 100, {"algo.name": algo}).out)
+    obs, _ = Zoo().reset(seed=0)
+
+    def tensors_after(steps):
+        for _ in range(steps):
+            agent.act(obs)
+        gc.collect()
+        return sum(type(one) is torch.Tensor for one in gc.get_objects())
+
+    assert tensors_after(5) == tensors_after(50)
