@@ -40,16 +40,16 @@ def side(script, function, *args):
 def train(*words, episodes=0):
     """Run `apex train`; return its reports, timed from the process's start, and its wall time.
 
-    With `episodes`, the last report also has the best agent's `score` on that many new ones.
+    With `episodes`, the last report also has the `best` and the `latest` agent's mean on that many new ones.
     """
     with tempfile.TemporaryDirectory() as folder:
         launched = time.time()
         _run([*APEX, "train", *map(str, words), "--out", folder])
         seconds = time.time() - launched
         reports = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
-        if episodes:
-            played = _run([*APEX, "eval", folder, "--episodes", str(episodes), "--seed", "0", "--json"])
-            reports[-1]["score"] = json.loads(played)["return_mean"]
+        for which in ("best", "latest") if episodes else ():
+            flags = ["--which", which, "--episodes", str(episodes), "--seed", "0", "--json"]
+            reports[-1][which] = json.loads(_run([*APEX, "eval", folder, *flags]))["return_mean"]
         return [report | {"time": report["time"] - launched} for report in reports], seconds
 
 

@@ -36,7 +36,8 @@ def run(seed, task):
     words, _, has_peer = TASKS[task]
     reports, seconds = train(*words, f"seed={seed}", episodes=EPISODES)
     curve = {report["eval_env_steps"]: report["eval_return"] for report in reports if "eval_return" in report}
-    found = {"steps": list(curve), "returns": list(curve.values()), "score": reports[-1]["score"]}
+    found = {"steps": list(curve), "returns": list(curve.values())}
+    found |= {which: reports[-1][which] for which in ("best", "latest")}
     if has_peer:
         config = apex.load_config(words[0])
         peer = side(
@@ -47,21 +48,18 @@ def run(seed, task):
 
 
 def report():
-    print(
-        "| Preset | Steps | Score, by seed | Aim | Seconds | SB3's share of the steps by then |\n"
-        + "|---" * 6
-        + "|"
-    )
+    print("| Preset | Steps | Last agent | Best agent | Aim | Seconds | SB3's steps by then |")
+    print("|---" * 7 + "|")
     figure = Figure(figsize=(14, 6.5), layout="constrained")
     for axes, (task, (_, aim, _)) in zip(figure.subplots(2, 4).flat, TASKS.items(), strict=True):
         runs = [json.loads(path(seed, task).read_text()) for seed in SEEDS if path(seed, task).exists()]
         if not runs:
             continue
-        scores, seconds, peer = (
+        last, best, seconds, peer = (
             ", ".join(format(one[name], form) for one in runs if name in one)
-            for name, form in (("score", ".1f"), ("seconds", ".0f"), ("peer", ".0%"))
+            for name, form in (("latest", ".1f"), ("best", ".1f"), ("seconds", ".0f"), ("peer", ".0%"))
         )
-        print(f"| `{task}` | {runs[0]['steps'][-1]:,} | {scores} | {aim} | {seconds} | {peer} |")
+        print(f"| `{task}` | {runs[0]['steps'][-1]:,} | {last} | {best} | {aim} | {seconds} | {peer} |")
         for seed, one in enumerate(runs):
             axes.plot(one["steps"], one["returns"], label=f"seed {seed}")
         axes.axhline(aim, color="grey", linestyle="--", label="aim")

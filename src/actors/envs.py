@@ -32,6 +32,12 @@ class EnvFactory:
         self.id = settings.id
         self._source = find(settings.id)
         self._kwargs = settings.kwargs
+        self.is_atari = isinstance(self._source, EnvSpec) and is_atari(self._source)
+        if self.is_atari and settings.wrappers:
+            raise ConfigError(
+                f"env.wrappers cannot apply to {self.id}, which runs and is preprocessed in ale-py's vector "
+                "environment. Set env.kwargs, or name a function that builds the wrapped game as env.id"
+            )
         self._wrappers = []
         for entry in settings.wrappers:
             for path, kwargs in ({entry: {}} if isinstance(entry, str) else entry).items():
@@ -54,7 +60,7 @@ class EnvFactory:
         """
         source = self._source
         if isinstance(source, EnvSpec) and source.vector_entry_point and not self._wrappers:
-            if is_atari(source):
+            if self.is_atari:
                 return VectorStepper(make_atari(source, count, self._kwargs, filmed=bool(extra)))
             if not (extra or source.additional_wrappers):
                 return VectorStepper(gym.make_vec(source, count, **deepcopy(self._kwargs)))

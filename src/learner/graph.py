@@ -20,7 +20,8 @@ _WARM_UP = 3  # Eager updates, in which libraries choose their kernels and take 
 def record_on_cuda(work: Callable[[], Outcome], rng: torch.Generator) -> tuple[Callable[[], None], Outcome]:
     graph = torch.cuda.CUDAGraph()
     graph.register_generator_state(rng)
-    with torch.cuda.graph(graph):
+    # A failed capture would otherwise leave its own stream current.
+    with torch.cuda.stream(torch.cuda.current_stream()), torch.cuda.graph(graph):
         outcome = work()
     return graph.replay, outcome
 

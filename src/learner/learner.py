@@ -95,6 +95,7 @@ class Learner:
         self._agents, self._synchronized = roster.agents, synchronized
         self._links = Links(shards, deadline)
         self._feed = feed(self._links)
+        self._fetches_early = bool(self._transfer.lag) and settings.on_policy() is None
         self._work: list[_Work] = []
         self._returning: deque[list[tuple[Block, Callable[[], np.ndarray]]]] = deque()  # Priorities.
 
@@ -110,6 +111,8 @@ class Learner:
                 for work in self._work:
                     self._update(work, progress)
                 progress.updates += 1
+            if self._fetches_early and self._work and not self._work[0].updates:
+                self._fetch(progress)  # Before reading the metrics and the weights waits for the device.
         progress.metrics = {policy: trainer.metrics() for policy, trainer in self.trainers.items()}
         weights = {policy: trainer.weights() for policy, trainer in self.trainers.items()}
         progress.versions, progress.queued = self._versions(), self._feed.queued.copy()

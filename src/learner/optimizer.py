@@ -59,6 +59,9 @@ class Target:
 
     def __init__(self, online: nn.Module) -> None:
         self.network = copy.deepcopy(online).requires_grad_(False).eval()
+        for module in self.network.modules():
+            if isinstance(module, nn.RNNBase):
+                module.flatten_parameters()  # cuDNN wants them in one piece, which a copy's are not.
         self._pairs = [
             (mine, theirs)
             for mine, theirs in zip(

@@ -50,3 +50,13 @@ def test_minatars_booleans_are_stored_as_they_are_and_its_agent_acts(tmp_path):
     assert agent.spec.leaves["obs"].dtype == "bool"
     assert len(agent.policy.network.torso.encoder.convolutions) == 1
     assert env.action_space.contains(agent.act(env.reset(seed=0)[0]))
+
+
+def test_atari_without_its_preset_says_what_that_costs():
+    with pytest.warns(UserWarning, match="stored four times; `apex train atari env.id=ALE/Pong-v5`"):
+        planned(SMALL | {"env.id": "ALE/Pong-v5"})
+
+
+def test_wrappers_around_atari_are_refused_with_the_reason():
+    with pytest.raises(apex.ConfigError, match=r"env\.wrappers cannot apply to ALE/Pong-v5"):
+        planned(SMALL | {"env.wrappers": ["gymnasium.wrappers:RecordEpisodeStatistics"]}, "pong")

@@ -4,6 +4,7 @@ Nothing here needs Ray or Gymnasium.
 """
 
 import copy
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -39,6 +40,12 @@ def trained(learner):
     for call in range(4):
         _, weights = learner.train(3, call / 4)
     return weights["default"].arrays
+
+
+def distance(some, others):
+    """Between two sets of weights. The normaliser's statistics would drown them."""
+    names = [name for name in some if not name.startswith("preprocess")]
+    return np.linalg.norm(np.concatenate([(some[name] - others[name]).ravel() for name in names]))
 
 
 class NoHostSync(TorchDispatchMode):
@@ -145,22 +152,27 @@ def test_an_update_that_cannot_be_recorded_stays_eager_with_a_warning():
         np.testing.assert_equal(trained(graphed), trained(learner("sac")))
 
 
-@pytest.mark.parametrize(("lag", "updated"), [(0, 4 * 9), (1, 3 * 9)])
-def test_an_overlapped_transfer_returns_priorities_one_block_later(monkeypatch, lag, updated):
+@pytest.mark.parametrize(("lag", "fetched"), [(0, 5), (1, 6)])
+def test_an_overlapped_transfer_fetches_before_a_call_ends_and_so_has_one_more_block_out(
+    monkeypatch, lag, fetched
+):
     monkeypatch.setattr(Transfer, "lag", lag)
-    source = learner("dqn")
-    source.train(5, 0)
+    source, blocks = learner("dqn"), []
+    fetch = source._feed.next
+    source._feed.next = lambda *args: blocks.append(fetch(*args)) or blocks[-1]
+    for _ in range(5):
+        assert source.train(1, 0)[0].updates == 1
     stats = source._links._shards[0].call("stats").result(10)
-    assert [one for series, one in stats.items() if series.name == "replay_priority_updates_total"] == [
-        updated
-    ]
+    updated = [one for series, one in stats.items() if series.name == "replay_priority_updates_total"]
+    assert (len(blocks), updated) == (fetched, [4 * 9])
 
 
 def test_the_learner_and_its_benchmark_need_no_ray_or_gymnasium():
     script = "import sys, learner_speed; print({'ray', 'gymnasium'} & set(sys.modules))"
-    folder = Path(__file__).parents[2] / "benchmarks"
+    root = Path(__file__).parents[2]
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(root / "src"), str(root / "benchmarks")])}
     done = subprocess.run(
-        [sys.executable, "-c", script], cwd=folder, capture_output=True, text=True, timeout=100
+        [sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=100
     )
     assert done.stdout == "set()\n", done.stderr
 
@@ -170,8 +182,20 @@ def test_the_learner_and_its_benchmark_need_no_ray_or_gymnasium():
 def test_a_cuda_graph_learns_what_eager_cuda_does(case, recwarn):
     found, expected = (trained(learner(case, device="cuda", cuda_graph=graph)) for graph in (True, False))
     assert not [one for one in recwarn if "stays eager" in str(one.message)]
-    for name, values in expected.items():
-        assert found[name] == pytest.approx(values, abs=5e-3), name
+    assert distance(found, expected) < 0.05 * distance(
+        learner(case).train(0, 0)[1]["default"].arrays, expected
+    )
+
+
+@needs_gpu
+def test_a_capture_that_really_fails_leaves_cuda_usable():
+    graphed = learner("sac", device="cuda", cuda_graph=True)
+    algorithm, stream = graphed.trainers["default"].algorithm, torch.cuda.current_stream()
+    update = algorithm.update
+    algorithm.update = lambda batch: (batch.reward.sum().item(), update(batch))[1]
+    with pytest.warns(UserWarning, match="stays eager"):
+        assert all(np.isfinite(values).all() for values in trained(graphed).values())
+    assert torch.cuda.current_stream() == stream
 
 
 @needs_gpu

@@ -6,8 +6,11 @@ algo:
   normalize_obs: false
   hidden: [64, 64]
   lr: 2e-3
+  lr_schedule: linear
   n_step: 5
 replay:
   capacity: 50_000
+eval:
+  episodes: 32
 stop:
   env_steps: 120_000

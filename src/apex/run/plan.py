@@ -71,6 +71,9 @@ def check_config(config: Config) -> Checked:
         raise ConfigError(f"learner.batch_size should be at least {kinds}, one for each kind of draw")
     _check_saving(config)
     envs = EnvFactory(config.env)
+    if envs.is_atari and "stack_num" not in config.env.kwargs:
+        advice = f"`apex train atari env.id={envs.id}` stores each once"
+        warnings.warn(f"ale-py stacks frames, so each is stored four times; {advice}", stacklevel=2)
     with trial(envs, config.agents.policies, config.faults) as (stepper, reset_seconds):
         roster = stepper.roster.with_inputs(config.views, config.connectors)
         _check_agents(config, roster)

@@ -43,8 +43,8 @@ class PPOSettings(AlgoSettings):
     minibatch_size: PositiveInt = 256
     gae_lambda: Fraction = 0.95
     clip: PositiveFloat = 0.2
-    rho_clip: PositiveFloat = 2.0
-    c_clip: PositiveFloat = 2.0
+    rho_clip: PositiveFloat = 1.0
+    c_clip: PositiveFloat = 1.0
     value_weight: PositiveFloat = 0.5
     entropy_weight: NonNegativeFloat = 0.01
     normalize_advantages: bool = True
