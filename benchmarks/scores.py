@@ -26,6 +26,7 @@ TASKS = {
     "simple-spread, synchronized": (["simple-spread", "replay.sampling=synchronized"], -20, False),
 }
 SEEDS, EPISODES = range(3), 200
+ONE_SEED = ("lunarlander-ppo", "simple-spread", "simple-spread, synchronized")
 
 
 def path(seed, task):
@@ -70,4 +71,5 @@ def report():
 
 
 if __name__ == "__main__":
-    study.main(__doc__, [(seed, task) for seed in SEEDS for task in TASKS], path, run, report)
+    jobs = [(seed, task) for seed in SEEDS for task in TASKS if not (seed and task in ONE_SEED)]
+    study.main(__doc__, jobs, path, run, report)

@@ -4,12 +4,17 @@ env:
 algo:
   name: dqn
   normalize_obs: false
+  scale_obs: false
   hidden: [64, 64]
-  gamma: 0.98
-  n_step: 10
-  target_every: 128
-  epsilon: 0.8
+  lr: 2e-3
+  lr_schedule: linear
+  n_step: 4
+  target_every: 100
 replay:
   capacity: 50_000
+  samples_per_insert: 32
+eval:
+  episodes: 32
+  every_steps: 10_000
 stop:
   env_steps: 100_000
