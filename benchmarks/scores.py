@@ -40,12 +40,14 @@ def run(seed, task):
     found = {"steps": list(curve), "returns": list(curve.values())}
     found |= {which: reports[-1][which] for which in ("best", "latest")}
     if has_peer:
+        found["seconds"] = seconds
+    if has_peer and not seed:
         config = apex.load_config(words[0])
         peer = side(
             "sb3", "steps_within", config.algo.name, config.env.id, config.stop.env_steps, seed, seconds
         )
         found["peer"] = peer["steps"] / config.stop.env_steps
-    return found | {"seconds": seconds}
+    return found
 
 
 def report():
