@@ -144,8 +144,8 @@ def act(seed):
 # Name: the measurement, its number of seeds, and the ratios to show.
 BENCHMARKS = {
     **{
-        preset: (partial(solve, preset), 5, [("Ray", "SB3"), ("local", "SB3")])
-        for preset in ("cartpole", "cartpole-ppo", "pendulum")
+        preset: (partial(solve, preset), seeds, [("Ray", "SB3"), ("local", "SB3")])
+        for preset, seeds in (("cartpole", 5), ("cartpole-ppo", 5), ("pendulum", 3))
     },
     "ppo-steps": (ppo_steps, 3, [("Ray", "SB3"), ("Ray", "RLlib")]),
     "worker": (worker, 3, [(f"{label}, worker", f"{label}, bare") for label in WORKERS]),

@@ -14,7 +14,7 @@ import apex
 import study
 from harness import OUT, side, train
 
-# The preset and its overrides; the score to reach; and whether Stable-Baselines3 gets the same time after it.
+# The preset and its overrides; the score to reach; and whether SB3 gets the same time after seed 0.
 TASKS = {
     "acrobot": (["acrobot"], -76.6, True),
     "mountaincar": (["mountaincar"], -100.8, True),
@@ -39,14 +39,12 @@ def run(seed, task):
     curve = {report["eval_env_steps"]: report["eval_return"] for report in reports if "eval_return" in report}
     found = {"steps": list(curve), "returns": list(curve.values())}
     found |= {which: reports[-1][which] for which in ("best", "latest")}
-    if has_peer:
-        found["seconds"] = seconds
     if has_peer and not seed:
         config = apex.load_config(words[0])
         peer = side(
             "sb3", "steps_within", config.algo.name, config.env.id, config.stop.env_steps, seed, seconds
         )
-        found["peer"] = peer["steps"] / config.stop.env_steps
+        found |= {"seconds": seconds, "peer": peer["steps"] / config.stop.env_steps}
     return found
 
 
