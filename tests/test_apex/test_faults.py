@@ -230,6 +230,21 @@ def test_the_learner_goes_on_with_the_other_shards_while_one_has_no_successor(st
     assert scrape(stage.run)["apex_replay_steps_stored", "default", "1"] > 1500
 
 
+def test_a_replacement_that_is_sent_to_a_dead_node_is_placed_again_as_one_restart(stage, monkeypatch):
+    spawn = InlineRuntime.spawn
+
+    def on_a_dead_node(*args):
+        monkeypatch.setattr(InlineRuntime, "spawn", spawn)
+        core, placed = spawn(*args), Future()
+        placed.set_exception(Lost("its node died"))
+        core.placed = lambda: placed
+        return core
+
+    stage.at(600, lambda: (monkeypatch.setattr(InlineRuntime, "spawn", on_a_dead_node), stage.kill("shard")))
+    stage.train(2000)
+    assert (len(stage.cores["shard", 0]), stage.restarts()) == (3, {"shard": 1})
+
+
 def test_a_lost_shard_is_noticed_however_rare_reports_are(stage):
     stage.at(300, stage.kill, "shard")
     stage.train(1500, {"metrics.every_seconds": 3600})

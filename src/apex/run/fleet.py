@@ -24,7 +24,7 @@ class Listener(Protocol):
     def ready(self, member: Member) -> None: ...
 
     def lost(self, member: Member, notice: str | None) -> None:
-        """`notice` is for the user, if the member is being replaced."""
+        """`notice` is for the user, if there is a new fault and the member is being replaced."""
 
     def learnt(self) -> Mapping[str, Learnt] | None:
         """What a new learner starts from."""
@@ -146,13 +146,16 @@ class Fleet:
             1 + member.failures * (not recovered),
             self.replacing and member.state != "retiring",
         )
+        # Ray can send a replacement to the node that has just died. That is no second fault.
+        misplaced = member.state == "placing" and member.failures > 0
         self._runtime.end(member.core, gently=False)
         _become(member, "gone")
         own = getattr(error, "cause", error)  # Ray wraps what an actor raised.
         is_passing = isinstance(error, Lost) or member.role in ("worker", "evaluator")
         if is_wanted and is_passing and failures <= self._plan.config.faults.restarts:
             cause = f"{type(own).__name__}: {own}".removeprefix("Lost: ").partition("\n")[0]
-            self._listener.lost(member, f"{member} failed, and is being replaced: {cause:.300}")
+            notice = f"{member} failed, and is being replaced: {cause:.300}"
+            self._listener.lost(member, None if misplaced else notice)
             self._spawn(member.role, member.index, failures)
             return
         self._listener.lost(member, None)
