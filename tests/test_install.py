@@ -83,7 +83,8 @@ def test_the_installed_package_trains_on_ray_outside_the_checkout(tmp_path, sour
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", presets.paths())
 def test_every_preset_trains(tmp_path, preset):
-    settings = {"stop.env_steps": 2100, "eval.episodes": 1, "eval.max_steps": 20}
+    # At its low ratio, atari-r2d2 owes its first update only 427 steps after the warm-up.
+    settings = {"stop.env_steps": 2500, "eval.episodes": 1, "eval.max_steps": 20}
     if not apex.load_config(preset).algo.on_policy():
         settings |= {"replay.warmup": 2000, "replay.capacity": 4000, "learner.batch_size": 8}
     assert apex.train(preset, settings, out=tmp_path, local=True, quiet=True).updates > 0
