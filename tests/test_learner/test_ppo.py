@@ -15,6 +15,7 @@ from learner.batch import Batch
 from learner.vtrace import vtrace
 
 BARE = {"hidden": (), "normalize_obs": False, "normalize_advantages": False, "entropy_weight": 0}
+UNCLIPPED = {"clip": 100, "rho_clip": 100, "c_clip": 100}
 
 
 def ppo_with(probabilities, value=0.0, **settings):
@@ -82,14 +83,19 @@ def test_rho_clip_caps_each_error_and_c_clip_the_trace():
 @pytest.mark.parametrize("arrives_at", [0.5, 0.55, 0.6])
 def test_the_ratio_enters_once_however_it_is_split_between_lag_and_training(baseline, arrives_at):
     """The first arm pays 1, so the true gradient at (0.6, 0.4) is 0.6 x 0.4. Twice would give 0.2112."""
-    ppo = ppo_with([arrives_at, 1 - arrives_at], baseline, clip=100)
+    ppo = ppo_with([arrives_at, 1 - arrives_at], baseline, **UNCLIPPED)
     assert ascent(ppo, steps([0, 1], [1.0, 0], [0.5, 0.5]), then=[0.6, 0.4]) == pytest.approx(0.24, abs=1e-6)
+
+
+def test_the_default_cap_holds_a_ratio_at_one():
+    ppo = ppo_with([0.6, 0.4], clip=100)
+    assert ascent(ppo, steps([0, 1], [1.0, 0], [0.5, 0.5])) == pytest.approx(0.24 / 1.2)
 
 
 def test_normalising_advantages_only_scales_the_gradient():
     batch = steps([0, 1], [1.0, 0], [0.5, 0.5])
     weighted = np.array([1.2 * 0.4, 0.8 * -0.6])
-    ppo = ppo_with([0.6, 0.4], clip=100, normalize_advantages=True)
+    ppo = ppo_with([0.6, 0.4], normalize_advantages=True, **UNCLIPPED)
     assert ascent(ppo, batch) == pytest.approx(0.24 / np.sqrt(np.square(weighted).mean()))
 
 
