@@ -72,6 +72,13 @@ def test_a_stored_run_trains_on_and_is_shown(run):
     plot([run], run / "curves.png")
 
 
+def test_a_stored_run_keeps_its_eager_updates_in_float32(run):
+    apex.resume(run, local=True, quiet=True)
+    learner = apex.load_config(run / "config.yaml").learner
+    assert (learner.compile, learner.precision) == (False, "float32")
+    assert (learner.pinned, learner.cuda_graph) == (False, False)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
 def test_a_released_example_reaches_its_target(name):

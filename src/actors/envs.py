@@ -51,7 +51,9 @@ class EnvFactory:
         if module := self.id.rpartition(":")[0]:
             importlib.import_module(module)
 
-    def stepper(self, count: int, roster: Roster | Mapping[str, str], **extra: Any) -> Stepper:
+    def stepper(
+        self, count: int, roster: Roster | Mapping[str, str], resets_at_once: bool = False, **extra: Any
+    ) -> Stepper:
         """`count` environments: the native vector environment, if there is one and it can serve.
 
         Args:

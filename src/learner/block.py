@@ -1,13 +1,16 @@
 """Several batches from one table, merged from what the shards sent."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from replay_service.importance import importance_weights
 from replay_service.messages import Feedback, Sample
 from replay_service.spec import Columns
+
+Allocate = Callable[[tuple[int, ...], Any], np.ndarray]  # As `np.empty(shape, dtype)`.
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,18 @@ class Block:
 
 
 def merge(
-    table: int, samples: Mapping[int, Sample], parts: tuple[int, ...], beta: float, rng: np.random.Generator
+    table: int,
+    samples: Mapping[int, Sample],
+    parts: tuple[int, ...],
+    beta: float,
+    rng: np.random.Generator,
+    allocate: Allocate = np.empty,
 ) -> Block:
     """Shuffle the shards' samples into batches. This is also the copy out of shared memory.
 
     Args:
         parts: how many items of a batch come from each kind of draw.
+        allocate: gives the block's memory, which a GPU's learner wants pinned.
     """
     counts = np.array([sample.counts for sample in samples.values()])
     totals = np.array([sample.totals for sample in samples.values()])
@@ -65,7 +74,7 @@ def merge(
             for name, values in batch.items():
                 by_item = values.reshape(len(places), -1, *values.shape[1:])
                 if name not in merged:
-                    merged[name] = np.empty((items, *by_item.shape[1:]), values.dtype)
+                    merged[name] = allocate((items, *by_item.shape[1:]), values.dtype)
                 merged[name][places] = by_item
     for merged in columns.values():
         merged |= {name: values.reshape(shape[0], -1, *values.shape[2:]) for name, values in merged.items()}

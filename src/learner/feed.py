@@ -7,7 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
-from learner.block import Block, merge
+from learner.block import Allocate, Block, merge
 from replay_service.importance import split
 from replay_service.links import Links
 from replay_service.messages import Feedback, Sample
@@ -38,7 +38,10 @@ class Feed(Protocol):
 class ReplayFeed:
     """Every block takes from all shards that answer, in shares that follow the masses they last reported."""
 
-    def __init__(self, links: Links, plan: FeedPlan, rng: np.random.Generator) -> None:
+    def __init__(
+        self, links: Links, plan: FeedPlan, rng: np.random.Generator, allocate: Allocate = np.empty
+    ) -> None:
+        self._allocate = allocate
         self._links, self._plan, self._rng = links, plan, rng
         self._totals = np.zeros((len(links), plan.tables, len(plan.parts)))
         self._asked: list[int] = []
@@ -59,7 +62,7 @@ class ReplayFeed:
             for table in range(plan.tables):
                 found = {shard: samples[table] for shard, samples in timely.items()}
                 if sum(len(sample.keys) for sample in found.values()) == plan.batches * sum(plan.parts):
-                    blocks.append(merge(table, found, plan.parts, plan.beta, self._rng))
+                    blocks.append(merge(table, found, plan.parts, plan.beta, self._rng, self._allocate))
             if blocks or not self._asked:
                 return blocks
         return []

@@ -13,6 +13,7 @@ from torch import Tensor
 from learner.algorithm import Algorithm
 from learner.batch import Batch
 from learner.block import Block
+from learner.execution import Execution, Outlook
 from learner.feed import Feed
 from learner.process_state import GlobalGenerator, tuned
 from learner.settings import AlgoSettings, LearnerSettings
@@ -48,6 +49,7 @@ class Progress:
     waiting_seconds: float = 0.0
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
     stats: Stats = field(default_factory=dict)
+    execution: Execution = field(default_factory=Execution)
 
 
 @dataclass
@@ -76,6 +78,8 @@ class Learner:
         threads: int,
         seed: int,
         learnt: Mapping[str, Learnt] | None = None,
+        outlook: Outlook | None = None,
+        gpu_reserved: bool = False,
     ) -> None:
         on_gpu = options.device == "cuda" or (options.device == "auto" and torch.cuda.is_available())
         if on_gpu:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from learner.block import Block
+from learner.block import Allocate, Block
 from replay_service.links import Links
 from replay_service.messages import Feedback, Sample
 from replay_service.spec import Columns, select
@@ -19,7 +19,10 @@ class QueueFeed:
     A batch is a stream of single steps, so no episode's end and no chunk's costs any padding.
     """
 
-    def __init__(self, links: Links, policies: Sequence[str], batch: int, max_lag: int) -> None:
+    def __init__(
+        self, links: Links, policies: Sequence[str], batch: int, max_lag: int, allocate: Allocate = np.empty
+    ) -> None:
+        self._allocate = allocate
         self._links, self._batch, self._max_lag = links, batch, max_lag
         self._pools: dict[str, list[Columns]] = {policy: [] for policy in policies}
         self._asked: list[int] = []
@@ -50,7 +53,10 @@ class QueueFeed:
         same_life = (np.diff(batch["episode"]) == 0) & (np.diff(batch["lane"]) == 0)
         goes_on = (np.diff(batch["step"]) == 1) & ~(batch["terminated"] | batch["truncated"])[:-1]
         batch["continues"] = np.append(same_life & goes_on, False)
-        return {name: values[None] for name, values in batch.items()}
+        return {
+            name: np.stack([values], out=self._allocate((1, *values.shape), values.dtype))
+            for name, values in batch.items()
+        }
 
     def _request(self) -> None:
         self._asked = self._links.idle

@@ -4,23 +4,33 @@ from dataclasses import dataclass
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field
 
-from replay_service.settings import Fraction, NStep, Section, Size, or_auto
+from replay_service.settings import Fraction, NStep, Section, or_auto, positive, whole
 from replay_service.window import Window
 
 CUDA_ONLY = ("pinned", "cuda_graph", "tf32")
+
+Switch = Annotated[bool | Literal["auto"], or_auto("true or false")]
+Width = Annotated[int, whole(2**16)]
+Layers = Annotated[tuple[Width, ...], Field(max_length=1000)]
+Steps = Annotated[int, whole(100_000)]
+Positive = Annotated[float, positive(1e12)]
+_Blocks = Annotated[Annotated[int, whole(10_000)] | Literal["auto"], or_auto("from 1 to 10,000")]
+_Threads = Annotated[Annotated[int, whole(1024)] | Literal["auto"], or_auto("from 1 to 1,024")]
 
 
 class LearnerSettings(Section):
     """The `learner` section."""
 
-    batch_size: PositiveInt = 128
+    batch_size: Annotated[int, whole(2**22)] = 128
     device: Literal["auto", "cpu", "cuda"] = "auto"
-    prefetch: Size = "auto"
-    threads: Size = "auto"
-    pinned: bool = False
-    cuda_graph: bool = False
+    prefetch: _Blocks = "auto"
+    threads: _Threads = "auto"
+    compile: Switch = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    pinned: Switch = "auto"
+    cuda_graph: Switch = "auto"
     tf32: bool = False
 
 
@@ -52,16 +62,16 @@ class AlgoSettings(Section):
 
     name: str = "auto"
     gamma: Fraction = 0.99
-    lr: PositiveFloat = 1e-3
+    lr: Annotated[float, positive(1e30)] = 1e-3
     lr_schedule: Literal["constant", "linear"] = "constant"
     n_step: NStep = 3
-    reward_clip: PositiveFloat | None = None
-    hidden: tuple[PositiveInt, ...] = (128, 128)
+    reward_clip: Positive | None = None
+    hidden: Layers = (128, 128)
     layer_norm: bool = True
-    max_grad_norm: PositiveFloat | None = None
+    max_grad_norm: Positive | None = None
     encoder: str | None = None
     scale_obs: bool = True
-    normalize_obs: Annotated[bool | Literal["auto"], or_auto("true or false")] = "auto"
+    normalize_obs: Switch = "auto"
 
     def window(self) -> Window:
         """What one sample holds."""

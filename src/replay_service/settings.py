@@ -35,6 +35,20 @@ def or_auto(expected: str) -> WrapValidator:
     return WrapValidator(validate)
 
 
+def whole(most: int, least: int = 1) -> Any:
+    """The limits of a whole number, for `Annotated[int, whole(...)]`."""
+    return Field(gt=0, le=most) if least == 1 else Field(ge=least, le=most)
+
+
+def positive(most: float) -> Any:
+    """The limits of a number above zero."""
+    return Field(gt=0, le=most)
+
+
+def between(least: float, most: float) -> Any:
+    return Field(ge=least, le=most)
+
+
 Size = Annotated[PositiveInt | Literal["auto"], or_auto("a whole number above 0")]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Alpha = Annotated[float, Field(ge=0, le=4)]

@@ -18,7 +18,7 @@ from pydantic import BaseModel, ValidationError
 from actors.envs import EnvFactory
 from actors.settings import EnvSettings
 from apex import presets
-from apex.config import yaml_text
+from apex.config import stored, yaml_text
 from apex.config.schema import Config, FaultSettings, StopSettings
 from apex.trial import trial
 from learner.algorithm import BUILT_IN, find_algorithm
@@ -66,6 +66,14 @@ def load_config(source: Source = None, overrides: Mapping[str, Any] | None = Non
         return _resolved(_flatten(data), later)
 
 
+def load_stored_config(path: Path, overrides: Mapping[str, Any] | None = None) -> Config:
+    """As `load_config`, for the `config.yaml` of a run that goes on."""
+    data, later = _read(path), _flatten(overrides or {})
+    given = _flatten(data)
+    with blaming_lines(path, later):
+        return _resolved(given, later, implicit=stored.old_values(given))
+
+
 @contextmanager
 def blaming_lines(source: Source, overrides: Mapping[str, Any]) -> Iterator[None]:
     """Where an error's line starts with a key that only the user's file set, say where in the file."""
@@ -87,7 +95,8 @@ def blaming_lines(source: Source, overrides: Mapping[str, Any]) -> Iterator[None
         raise ConfigError("\n".join(map(placed, str(error).split("\n")))) from error.__cause__
 
 
-def _resolved(earlier: Layer, later: Layer) -> Config:
+def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Config:
+    """`implicit` takes the place of defaults."""
     given = earlier | later
     name = given.get("algo.name", "auto")
     _refuse_unknown([key for key in given if not key.startswith("algo.")], AlgoSettings)
@@ -110,7 +119,7 @@ def _resolved(earlier: Layer, later: Layer) -> Config:
         earlier = {key: value for key, value in earlier.items() if key not in others}
     _refuse_unknown(earlier | later, algorithm.Settings)
 
-    layers = [algorithm.defaults(earlier | later), earlier, later, {"algo.name": name}]
+    layers = [algorithm.defaults(earlier | later), implicit or {}, earlier, later, {"algo.name": name}]
     config = _with_a_stop(layers)
     implied = _ON_POLICY if config.algo.on_policy() else {}
     for key, switch in config.unused().items():

@@ -14,6 +14,7 @@ from rich.text import Text
 from apex.metrics.fields import fields
 from apex.run.outcome import Result
 from apex.run.plan import Plan
+from learner.execution import Execution
 
 _PLAIN_SECONDS = 5.0
 
@@ -27,6 +28,7 @@ class Display:
         )
         self._is_live = self._console.is_interactive and not quiet
         self._next_line, self._earlier_seconds = 0.0, math.inf  # `stop.seconds` counts this process alone.
+        self._execution: Execution | None = None
 
     def __enter__(self) -> Self:
         plan, config = self._plan, self._plan.config
@@ -54,6 +56,15 @@ class Display:
     def __exit__(self, *error: object) -> None:
         self._live.stop()
 
+    def announce(self, execution: Execution) -> None:
+        """Say how the learner runs, whenever that has changed."""
+        before, self._execution = self._execution, execution
+        for line in execution.fallbacks:
+            if before is None or line not in before.fallbacks:
+                self.say(line, "yellow")
+        if str(execution) != str(before):
+            self.say(f"learner: {execution}")
+
     def show(self, values: dict[str, float], bottleneck: str) -> None:
         shown = fields(values)
         if self._is_live:
@@ -69,8 +80,9 @@ class Display:
         reason = "" if result.status == "failed" else f" ({result.reason})"
         best = "" if result.eval_return is None else f"; best evaluation {result.eval_return:,.5g}"
         work = f"{result.env_steps:,} steps and {result.updates:,} updates in {result.seconds:.1f} s"
+        how = f", {self._execution}" if self._execution and result.updates else ""
         self.say(
-            f"{result.status}{reason}: {work}{best}",
+            f"{result.status}{reason}: {work}{how}{best}",
             "bold green" if result.status == "finished" else "bold yellow",
         )
         if (result.out / "checkpoints").exists():

@@ -11,6 +11,7 @@ from apex.metrics.definitions import series_name
 from apex.metrics.levels import Window, flatten
 from apex.metrics.shard_totals import ShardTotals
 from apex.run.plan import Plan
+from learner.execution import Execution
 from learner.learner import Progress
 from replay_service.stats import MOST_AGENTS, Series, Stats, add_to
 
@@ -44,6 +45,7 @@ class Tally:
         self._first_step: float | None = None
         self._earlier_train_seconds = 0.0
         self.waiting_for: str | None = "starting"
+        self.execution: Execution | None = None  # The learner's, once it has answered.
         self.shards, self._window = ShardTotals(len(plan.capacities)), Window(plan.config.metrics.window)
         self._stats: Stats = dict.fromkeys(map(Series, (*_COUNTERS, "actors_alive")), 0)
         self._stats |= {Series("restarts_total", role=role): 0 for role in ROLES}
@@ -119,6 +121,7 @@ class Tally:
             self._stats[Series(series_name("actors_", name), policy)] = mean
 
     def trained(self, progress: Progress) -> None:
+        self.execution = progress.execution
         self.count("learner_updates_total", progress.updates)
         self.count("learner_steps_trained_total", progress.steps.total())
         self.count("learner_busy_seconds_total", progress.seconds)

@@ -129,7 +129,9 @@ class Fleet:
             return recipes.evaluator(self._plan)
         if member.role == "worker":
             return recipes.worker(self._plan, serial, self._handles)
-        return recipes.learner(self._plan, serial, self._handles, self._listener.learnt())
+        return recipes.learner(
+            self._plan, serial, self._handles, self._listener.learnt(), self._runtime.reserves_gpu
+        )
 
     def _introduce(self, shard: Member) -> None:
         self._handles = [

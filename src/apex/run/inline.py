@@ -38,6 +38,7 @@ class InlineCore:
 
 class InlineRuntime:
     permit_seconds = math.inf  # The clock must not decide what is collected.
+    reserves_gpu = False
 
     def __init__(self, deadline: float) -> None:
         self._deadline = deadline

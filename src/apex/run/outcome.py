@@ -14,6 +14,10 @@ class Result:
         seconds: since `train` was called, summed over resumes.
         train_seconds: since the first environment step, summed likewise.
         eval_return: the mean return of the best evaluation, whose agent `load_agent` gives.
+        device: the learner's: `cpu`, or the GPU's name. None until it has started.
+        compiled: whether its updates ran compiled at the end.
+        precision: that of its large matrix products.
+        fallbacks: each faster way that it could not take, with the cause.
     """
 
     out: Path
@@ -24,6 +28,10 @@ class Result:
     seconds: float
     train_seconds: float
     eval_return: float | None
+    device: str | None = None
+    compiled: bool = False
+    precision: str = "float32"
+    fallbacks: tuple[str, ...] = ()
 
 
 class RunError(RuntimeError):

@@ -6,19 +6,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-import torch
-
 from actors.envs import EnvFactory, try_a_step
 from apex.cluster.capacity import Capacity
 from apex.config import yaml_text
 from apex.config.schema import Config
+from apex.run import learner_sizes
+from apex.run.devices import check_device
 from apex.run.seeds import derive_seed
 from apex.run.sizes import Sizes
 from apex.trial import trial
 from learner.algorithm import Algorithm, find_algorithm
+from learner.execution import Outlook
 from learner.feed import FeedPlan
 from learner.policy import Policy, acting_policies
-from learner.settings import CUDA_ONLY, OnPolicy
+from learner.settings import OnPolicy
 from replay_service.roster import DEFAULT_AGENT, Roster
 from replay_service.settings import ConfigError
 from replay_service.window import Layout, Rule
@@ -50,6 +51,7 @@ class Plan:
     rules: tuple[Rule, ...]
     feed: FeedPlan
     call_updates: int
+    outlook: Outlook
     workers: int
     most_workers: int
     largest_permit: int
@@ -92,7 +94,7 @@ def check_config(config: Config) -> Checked:
 def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) -> Plan:
     config, envs, roster, policies, reset_seconds = checked
     algorithm, on_policy = find_algorithm(config.algo.name), config.algo.on_policy()
-    _check_device(config, algorithm, cluster)
+    check_device(config, algorithm, cluster)
 
     draws = config.algo.draws() if config.replay.prioritized else (0,)
     parts = [config.learner.batch_size // len(draws)] * len(draws)
@@ -111,13 +113,16 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
         tables=sizes.tables,
         capacities=sizes.capacities(),
         rules=("fifo",) if on_policy else rules,
-        feed=FeedPlan(len(sizes.tables), sizes.prefetch(), tuple(parts), beta),
-        call_updates=sizes.call_updates(),
+        feed=FeedPlan(
+            len(sizes.tables), learner_sizes.block_batches(config, sizes.tables), tuple(parts), beta
+        ),
+        call_updates=learner_sizes.call_updates(config, sizes.tables),
+        outlook=learner_sizes.outlook(config, roster),
         workers=sizes.workers,
         most_workers=sizes.most_workers,
         largest_permit=sizes.largest_permit(),
         chunk_steps=sizes.chunk_steps(),
-        threads=sizes.threads(),
+        threads=learner_sizes.threads(config, policies, sizes.workers, local, cluster),
         worker_deadline=max(config.faults.deadline_seconds, 3 * config.actors.envs * reset_seconds),
     )
 
@@ -131,19 +136,6 @@ def _check_saving(config: Config) -> None:
                 f"env.kwargs.{key} is saved as YAML, so `eval` and `resume` will get {back!r:.80}",
                 stacklevel=3,
             )
-
-
-def _check_device(config: Config, algorithm: type[Algorithm], cluster: Capacity | None) -> None:
-    has_gpu = cluster.autoscaled or any(cluster.gpus) if cluster else torch.cuda.is_available()
-    if config.learner.device == "cuda" and not has_gpu:
-        missing = "no node of the cluster has a GPU" if cluster else "torch finds no CUDA device here"
-        raise ConfigError(f"learner.device=cuda, but {missing}; use auto or cpu")
-    for key in CUDA_ONLY:
-        if getattr(config.learner, key) and not has_gpu:
-            warnings.warn(f"learner.{key} has no effect here, since there is no GPU", stacklevel=3)
-    if config.learner.cuda_graph and (not algorithm.capturable or config.replay.sampling == "synchronized"):
-        cause = "synchronized batches vary in size" if algorithm.capturable else "it is not `capturable`"
-        warnings.warn(f"learner.cuda_graph: {config.algo.name} stays eager, since {cause}", stacklevel=3)
 
 
 def _check_agents(config: Config, roster: Roster) -> None:
@@ -160,6 +152,12 @@ def _check_agents(config: Config, roster: Roster) -> None:
             raise ConfigError(
                 f"a worker's rollouts (algo.rollout x actors.envs x agents) are {steps} steps; only {room} "
                 "may be queued ((algo.max_lag + 1) x learner.batch_size): lower the first or raise the second"
+            )
+        if on_policy.max_lag == 0 and config.learner.batch_size % config.actors.envs:
+            warnings.warn(
+                "with algo.max_lag=0, steps left over from a batch are dropped: "
+                "make learner.batch_size a multiple of actors.envs",
+                stacklevel=3,
             )
         if config.actors.count != "auto" and config.actors.count * steps > room:
             warnings.warn(

@@ -36,12 +36,12 @@ class RayRuntime:
         shipped = Path.cwd() if ray.get_runtime_context().runtime_env.get("working_dir") else None
         self._path = [str(path) for entry in sys.path if (path := Path(entry).absolute()) != shipped]
         device, has_gpu = plan.config.learner.device, ray.cluster_resources().get("GPU", 0) >= 1
-        self._gpus = int(device == "cuda" or (device == "auto" and has_gpu))
-        if self._gpus and not (has_gpu or self._cluster):
+        self.reserves_gpu = device == "cuda" or (device == "auto" and has_gpu)
+        if self.reserves_gpu and not (has_gpu or self._cluster):
             raise ConfigError("learner.device=cuda, but Ray has no GPU to reserve")
 
     def spawn(self, role: str, index: int) -> RayCore:
-        gpus = self._gpus if role == "learner" else 0
+        gpus = int(self.reserves_gpu and role == "learner")
         options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus}  # A private Ray takes as many as asked.
         if self._cluster:
             options["num_cpus"] = _WORKER_CPUS if role == "worker" else _OTHER_CPUS

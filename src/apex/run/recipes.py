@@ -13,7 +13,6 @@ from learner.feed import Feed, ReplayFeed
 from learner.learner import Learner
 from learner.queue_feed import QueueFeed
 from learner.trainer import Learnt
-from replay_service.links import Links
 from replay_service.messages import Handle
 from replay_service.shard import Shard
 
@@ -25,10 +24,12 @@ def shard(plan: Plan, index: int, serial: int) -> Callable[[], Shard]:
 
 
 def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Worker]:
+    # With no lag allowed, a step left over from a permit would be too old for the next batch.
+    resets_at_once = plan.on_policy is not None and plan.on_policy.max_lag == 0
     return partial(
         Worker,
         serial=serial,
-        stepper=partial(plan.envs.stepper, plan.config.actors.envs, plan.roster),
+        stepper=partial(plan.envs.stepper, plan.config.actors.envs, plan.roster, resets_at_once),
         policies=plan.policies,
         tables=plan.tables,
         chunk_steps=plan.chunk_steps,
@@ -40,10 +41,14 @@ def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Wo
 
 
 def learner(
-    plan: Plan, serial: int, shards: Sequence[Handle], learnt: Mapping[str, Learnt] | None = None
+    plan: Plan,
+    serial: int,
+    shards: Sequence[Handle],
+    learnt: Mapping[str, Learnt] | None = None,
+    has_gpu: bool = False,
 ) -> Callable[[], Learner]:
     config, seed = plan.config, plan.seed("learner", serial)
-    feed: Callable[[Links], Feed] = partial(ReplayFeed, plan=plan.feed, rng=np.random.default_rng(seed))
+    feed: Callable[..., Feed] = partial(ReplayFeed, plan=plan.feed, rng=np.random.default_rng(seed))
     if plan.on_policy:
         policies, batch = list(plan.roster.specs), config.learner.batch_size
         feed = partial(QueueFeed, policies=policies, batch=batch, max_lag=plan.on_policy.max_lag)
@@ -60,6 +65,8 @@ def learner(
         threads=plan.threads,
         seed=seed,
         learnt=learnt,
+        outlook=plan.outlook,
+        gpu_reserved=has_gpu,
     )
 
 

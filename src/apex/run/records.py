@@ -4,7 +4,7 @@ import json
 import os
 import time
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from apex.config import yaml_text
@@ -48,6 +48,8 @@ class Records:
     def report(self) -> None:
         stats = self._tally.stats()
         values = self._tally.values(stats)
+        if self._tally.execution:
+            self.display.announce(self._tally.execution)
         self.display.show(values, bottleneck(self._plan, self._tally, values))
         if self.is_open:
             self._exporter.show(stats)
@@ -60,6 +62,8 @@ class Records:
         tally = self._tally
         seconds = (tally.seconds, tally.train_seconds)
         result = Result(self.out, status, reason, tally.env_steps, tally.updates, *seconds, tally.best_return)
+        if tally.execution:
+            result = replace(result, **asdict(tally.execution))
         summary = {"format": FORMAT} | {
             name: value for name, value in asdict(result).items() if name != "out"
         }

@@ -25,6 +25,7 @@ class Core(Handle, Protocol):
 
 class Runtime(Protocol):
     permit_seconds: float  # When a worker returns early, so that a slow one still reports.
+    reserves_gpu: bool  # For the learner.
 
     def spawn(self, role: str, index: int) -> Core: ...
 

@@ -17,11 +17,7 @@ from replay_service.rows import blank_rows
 from replay_service.settings import ConfigError
 from replay_service.window import Layout
 
-MESSAGE_BYTES = 8 * 2**20  # A permit's or a block's worth, above which copying outweighs the call.
-_BLOCK_STEPS = 4096  # Transitions trained per call, enough to hide a Ray call behind small updates.
-# The policy's parameters times steps, from which more threads pay. Below it they gain little, and
-# when another program takes a core they wait for each other so long that updates get 30 times slower.
-_HEAVY_UPDATE = 1e8
+MESSAGE_BYTES = 8 * 2**20  # A permit's worth, above which copying outweighs the call.
 _LARGE_ROW = 1024  # Bytes, from which seams are worth keeping rare.
 _ITEM = 34  # Bytes: an anchor, and its share of a tree.
 _WORKER_BYTES = 250 * 2**20  # The least that a process with torch takes.
@@ -43,8 +39,10 @@ class Sizes:
         local: bool,
         cluster: Capacity | None,
     ) -> None:
-        self._config, self._policies, self._local, self._cluster = config, policies, local, cluster
-        self._window = replace(config.algo.window(), reward_clip=config.algo.reward_clip)
+        self._config, self._local, self._cluster = config, local, cluster
+        self._window = config.algo.window()
+        if config.algo.reward_clip is not None:  # Otherwise the algorithm's own stands.
+            self._window = replace(self._window, reward_clip=config.algo.reward_clip)
         self._on_policy, self._acting = config.algo.on_policy(), roster.acting_at_once
         self._cores = sum(map(int, cluster.cpus)) if cluster else machine.cores()
         self._memory = (cluster and cluster.memory) or (machine.memory(),)
@@ -62,17 +60,6 @@ class Sizes:
             (self._layouts,) if synchronized else tuple({name: one} for name, one in self._layouts.items())
         )
         self._shares = {name: len(agents) / len(roster.names) for name, agents in roster.agents.items()}
-        self._batch_steps = config.learner.batch_size * self._window.steps
-
-    def threads(self) -> int:
-        parameters = max(
-            sum(one.numel() for one in policy.parameters()) for policy in self._policies.values()
-        )
-        cores = int(min(self._cluster.cpus, default=1)) if self._cluster else self._cores
-        free = max(min(self._cores - (0 if self._local else self.workers), cores, 8), 1)
-        return _or(
-            self._config.learner.threads, free if parameters * self._batch_steps >= _HEAVY_UPDATE else 1
-        )
 
     def largest_permit(self) -> int:
         envs = self._config.actors.envs
@@ -84,21 +71,6 @@ class Sizes:
     def chunk_steps(self) -> int:
         """On-policy, a cut would end the traces, so only a permit's end makes one."""
         return 2**40 if self._on_policy else chunk_steps(min(map(min, self.capacities())))
-
-    def call_updates(self) -> int:
-        """Updates in a call of the learner, after which it publishes its weights."""
-        # A step of a sequence is cheaper than a transition. At a low ratio a long call would span so
-        # many collected steps that the ratio would hold only on average, unless the run is a large one.
-        replay = self._config.replay
-        span = max(256, replay.warmup // 10) * (replay.samples_per_insert or math.inf)
-        steps = min(_BLOCK_STEPS * self._window.steps**0.5, span)
-        return _or(self._config.learner.prefetch, max(1, int(min(steps / self._batch_steps, 64))))
-
-    def prefetch(self) -> int:
-        window, learner, layouts = self._window, self._config.learner, self._layouts.values()
-        inputs = sum(one.slots * values.nbytes for one in layouts for values in one.views.blank(1).values())
-        batch_bytes = learner.batch_size * (window.burn_in + window.steps + 1) * inputs
-        return _or(learner.prefetch, max(1, min(self.call_updates(), MESSAGE_BYTES // batch_bytes)))
 
     def capacities(self) -> tuple[tuple[int, ...], ...]:
         """Steps in each table of each shard. Policies share them by their number of agents."""

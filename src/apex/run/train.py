@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from apex.cluster.capacity import survey
-from apex.config.layers import Source, blaming_lines, load_config
+from apex.config.layers import Source, blaming_lines, load_config, load_stored_config
 from apex.config.schema import Config
 from apex.metrics.display import Display
 from apex.metrics.prometheus import Exporter
@@ -74,7 +74,7 @@ def resume(
     """
     started, folder = time.monotonic(), Path(run)
     check_resumable(folder)
-    config = load_config(folder / "config.yaml", overrides)
+    config = load_stored_config(folder / "config.yaml", overrides)
     return _run(config, folder, started, resuming=True, local=local, address=address, quiet=quiet)
 
 

@@ -1,10 +1,9 @@
 """Double, dueling, n-step DQN on the Ape-X ladder of exploration rates (Horgan et al., 2018)."""
 
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, PositiveInt
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
@@ -14,7 +13,7 @@ from learner.networks.q_values import QNetwork, action_count, greedy, noted_valu
 from learner.optimizer import Adam, Target
 from learner.policy import Policy
 from learner.settings import AlgoSettings
-from replay_service.settings import Fraction
+from replay_service.settings import Fraction, between, whole
 from replay_service.spec import Columns, Spec
 from replay_service.window import NEXT, NOW
 
@@ -26,9 +25,9 @@ class DQNSettings(AlgoSettings):
 
     double: bool = True
     dueling: bool = True
-    target_every: PositiveInt = 32
+    target_every: Annotated[int, whole(10**12)] = 32
     epsilon: Fraction = 0.4
-    epsilon_spread: NonNegativeFloat = 7.0
+    epsilon_spread: Annotated[float, between(0, 1e6)] = 7.0
 
     def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
         return np.asarray(self.epsilon ** (1 + self.epsilon_spread * np.linspace(0, 1, count)))

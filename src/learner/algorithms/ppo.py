@@ -6,11 +6,10 @@ The clip also holds pi near mu, or stale batches would each push it a full step 
 """
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
 from torch import Tensor, nn
 
 from learner.algorithm import Algorithm
@@ -19,9 +18,9 @@ from learner.networks.distributions import Categorical, Gaussian
 from learner.networks.encoder import Torso
 from learner.optimizer import Adam
 from learner.policy import Policy
-from learner.settings import AlgoSettings, OnPolicy
+from learner.settings import AlgoSettings, Layers, OnPolicy, Positive, Steps, Width
 from learner.vtrace import vtrace
-from replay_service.settings import ConfigError, Fraction
+from replay_service.settings import ConfigError, Fraction, between, whole
 from replay_service.spec import Spec
 from replay_service.window import Window
 
@@ -34,23 +33,23 @@ class PPOSettings(AlgoSettings):
 
     fixed = (*AlgoSettings.fixed, "lstm", "initial_std")
 
-    hidden: tuple[PositiveInt, ...] = (64, 64)
+    hidden: Layers = (64, 64)
     layer_norm: bool = False
-    max_grad_norm: PositiveFloat | None = 0.5
-    rollout: PositiveInt = 32
-    max_lag: NonNegativeInt = 2
-    epochs: PositiveInt = 4
-    minibatch_size: PositiveInt = 256
+    max_grad_norm: Positive | None = 0.5
+    rollout: Steps = 32
+    max_lag: Annotated[int, whole(100_000, least=0)] = 2
+    epochs: Annotated[int, whole(10_000)] = 4
+    minibatch_size: Annotated[int, whole(2**22)] = 256
     gae_lambda: Fraction = 0.95
-    clip: PositiveFloat = 0.2
-    rho_clip: PositiveFloat = 1.0
-    c_clip: PositiveFloat = 1.0
-    value_weight: PositiveFloat = 0.5
-    entropy_weight: NonNegativeFloat = 0.01
+    clip: Positive = 0.2
+    rho_clip: Positive = 1.0
+    c_clip: Positive = 1.0
+    value_weight: Positive = 0.5
+    entropy_weight: Annotated[float, between(0, 1e6)] = 0.01
     normalize_advantages: bool = True
-    initial_std: PositiveFloat | None = None
-    lstm: PositiveInt | None = None
-    length: PositiveInt = 8
+    initial_std: Positive | None = None
+    lstm: Width | None = None
+    length: Steps = 8
 
     def window(self) -> Window:
         return Window(self.gamma)
@@ -112,6 +111,7 @@ class Targets(NamedTuple):
 class PPO(Algorithm):
     Settings = PPOSettings
     Policy = StochasticPolicy
+    capturable = True
     settings: PPOSettings
     policy: StochasticPolicy
 

@@ -1,11 +1,11 @@
 """R2D2: DQN with an LSTM, trained on sequences from stored state (Kapturowski et al., 2019)."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
-from pydantic import NonNegativeInt, PositiveFloat, PositiveInt, model_validator
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from learner.algorithms.dqn import DQNSettings, QLearning
@@ -13,8 +13,9 @@ from learner.batch import Batch, Features
 from learner.networks.encoder import Shapes, Torso
 from learner.networks.q_values import QHead, action_count, greedy, noted_values, pick
 from learner.policy import Policy
+from learner.settings import Layers, Positive, Steps, Width
 from learner.value_rescaling import squash, unsquash
-from replay_service.settings import Fraction, NStep
+from replay_service.settings import Fraction, NStep, whole
 from replay_service.spec import Columns, Spec
 from replay_service.window import NOW, Window
 
@@ -24,14 +25,14 @@ class R2D2Settings(DQNSettings):
 
     fixed = (*DQNSettings.fixed, "lstm", "rescale_values")
 
-    hidden: tuple[PositiveInt, ...] = (64,)
+    hidden: Layers = (64,)
     n_step: NStep = 5
-    target_every: PositiveInt = 50
-    max_grad_norm: PositiveFloat | None = 10.0
-    lstm: PositiveInt = 64
-    length: PositiveInt = 16
-    burn_in: NonNegativeInt = 4
-    overlap: NonNegativeInt | None = None
+    target_every: Annotated[int, whole(10**12)] = 50
+    max_grad_norm: Positive | None = 10.0
+    lstm: Width = 64
+    length: Steps = 16
+    burn_in: Annotated[int, whole(100_000, least=0)] = 4
+    overlap: Annotated[int, whole(100_000, least=0)] | None = None
     priority_max_share: Fraction = 0.9
     rescale_values: bool = True
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
@@ -16,8 +16,8 @@ from learner.networks.encoder import Torso
 from learner.networks.twin_critics import TwinCritics
 from learner.optimizer import Adam, Target
 from learner.policy import Policy
-from learner.settings import AlgoSettings
-from replay_service.settings import NStep, or_auto
+from learner.settings import AlgoSettings, Layers, Positive
+from replay_service.settings import NStep, between, or_auto
 from replay_service.spec import Spec
 
 _FLOOR_STEP = 0.01  # The floor follows the errors of about the last hundred batches.
@@ -29,14 +29,18 @@ class SACSettings(AlgoSettings):
     fixed = (*AlgoSettings.fixed, "temperature", "initial_temperature")
 
     n_step: NStep = 1
-    hidden: tuple[PositiveInt, ...] = (256, 256)
+    hidden: Layers = (256, 256)
     layer_norm: bool = False
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01
-    temperature: Annotated[NonNegativeFloat | Literal["auto"], or_auto("a number, 0 or more")] = "auto"
-    initial_temperature: PositiveFloat = 0.2
-    target_entropy: Annotated[float | Literal["auto"], or_auto("a number")] = "auto"
+    temperature: Annotated[
+        Annotated[float, between(0, 1e12)] | Literal["auto"], or_auto("from 0 to 1e12")
+    ] = "auto"
+    initial_temperature: Positive = 0.2
+    target_entropy: Annotated[
+        Annotated[float, between(-1e6, 1e6)] | Literal["auto"], or_auto("from -1e6 to 1e6")
+    ] = "auto"
     priority: Literal["td", "lap", "corrected", "la3p"] = "la3p"
-    priority_floor: PositiveFloat = 1.0
+    priority_floor: Positive = 1.0
 
     def draws(self) -> tuple[int, ...]:
         return (1, 0, -1) if self.priority == "la3p" else (1,)

@@ -1,0 +1,40 @@
+"""Where and how the updates run: what the learner is told to expect, and what it reports."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What is known of a run before it starts.
+
+    Attributes:
+        updates: how many its step budget pays for.
+        seconds: its time limit.
+        may_stop_early: whether a score can end it before those do.
+    """
+
+    updates: float = math.inf
+    seconds: float = math.inf
+    may_stop_early: bool = False
+
+
+@dataclass(frozen=True)
+class Execution:
+    """How the learner makes its updates now.
+
+    Attributes:
+        device: `cpu`, or the GPU's name.
+        compiled: whether every policy's update runs as one program, from XLA or as a CUDA graph.
+        precision: that of large matrix products.
+        fallbacks: a line for each faster way that could not be taken, with the cause.
+    """
+
+    device: str = "cpu"
+    compiled: bool = False
+    precision: str = "float32"
+    fallbacks: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        products = "" if self.precision == "float32" else f", with large products in {self.precision}"
+        return f"{'compiled' if self.compiled else 'eager'} on {self.device}{products}"
