@@ -38,6 +38,7 @@ class Progress:
         dropped, queued: as in `Feed`.
         metrics: by policy, the algorithm's means over these updates.
         stats: what the batches add to replay's counters.
+        may_compile: whether a later call may take as long as a start does, to compile the update.
     """
 
     updates: int = 0
@@ -50,6 +51,7 @@ class Progress:
     metrics: dict[str, dict[str, float]] = field(default_factory=dict)
     stats: Stats = field(default_factory=dict)
     execution: Execution = field(default_factory=Execution)
+    may_compile: bool = False
 
 
 @dataclass
