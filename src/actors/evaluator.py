@@ -10,7 +10,7 @@ from actors.stepper import Stepper
 from replay_service.messages import Weights
 
 GREEDY = (False, 0.0)
-_MOST_ENVS = 16
+MOST_ENVS = 16
 
 
 class Evaluator:
@@ -21,7 +21,7 @@ class Evaluator:
         settings: EvalSettings,
     ) -> None:
         self._policies, self._settings = policies(), settings
-        self._stepper = stepper(min(settings.episodes, _MOST_ENVS))
+        self._stepper = stepper(min(settings.episodes, MOST_ENVS))
         self._collector = Collector(self._stepper, self._policies)
 
     @property

@@ -1,10 +1,13 @@
 """The config sections that acting owns."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveInt
+from pydantic import ConfigDict, Field
 
-from replay_service.settings import Section, Size
+from replay_service.settings import NEVER, SIZE_OR_AUTO, Section, whole
+
+MOST_WORKERS = 10_000
+MOST_EPISODES = 100_000
 
 
 class EnvSettings(Section):
@@ -18,16 +21,16 @@ class EnvSettings(Section):
 class ActorSettings(Section):
     """The `actors` section."""
 
-    count: Size = "auto"
-    envs: PositiveInt = 16
+    count: Annotated[Annotated[int, whole(MOST_WORKERS)] | Literal["auto"], SIZE_OR_AUTO] = "auto"
+    envs: Annotated[int, whole(100_000)] = 16
 
 
 class EvalSettings(Section):
     """The `eval` section."""
 
-    episodes: NonNegativeInt = 10
-    every_steps: PositiveInt | None = 5000
-    max_steps: PositiveInt = 10_000
+    episodes: Annotated[int, whole(MOST_EPISODES, least=0)] = 10
+    every_steps: Annotated[int, whole(NEVER)] | None = 5000
+    max_steps: Annotated[int, whole(NEVER)] = 10_000
 
 
 class AgentSettings(Section):

@@ -1,13 +1,13 @@
 """Describes a live or a finished run, from its folder alone."""
 
-import json
 import time
 from contextlib import suppress
 from pathlib import Path
 
-from apex.files import last_lines
 from apex.metrics.fields import fields
-from apex.run.run_folder import is_live, read_summary
+from apex.run.report_file import newest_report
+from apex.run.run_folder import read_summary
+from apex.run.run_lock import is_live
 
 
 def status(run: Path) -> str:
@@ -20,8 +20,8 @@ def status(run: Path) -> str:
     elif reason := str(summary.get("reason") or "").strip():
         state = f"{state} ({reason.splitlines()[-1]})"
     lines = {"run": str(run), "status": state}
-    with suppress(OSError, IndexError, KeyError, ValueError):  # It has made no report yet.
-        report = json.loads(last_lines(run / "metrics.jsonl")[-2])
+    report = newest_report(run) or {}
+    with suppress(KeyError):  # It has made no report yet.
         lines |= fields(report) | {"last report": _ago(report["time"])}
     with suppress(OSError):
         lines["checkpoint"] = _ago((run / "checkpoints" / "latest" / "manifest.json").stat().st_mtime)

@@ -9,9 +9,6 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     Field,
-    NonNegativeInt,
-    PositiveFloat,
-    PositiveInt,
     ValidationError,
     ValidationInfo,
     WrapValidator,
@@ -29,8 +26,10 @@ def or_auto(expected: str) -> WrapValidator:
     def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
         try:
             return handler(value)
-        except ValidationError:
-            raise ValueError(f"should be {expected}, or auto") from None
+        except ValidationError as error:
+            limits = [problem["msg"] for problem in error.errors() if problem["type"] == "less_than_equal"]
+            wanted = limits[0].removeprefix("Input should be ") if limits else expected
+            raise ValueError(f"should be {wanted}, or auto") from None
 
     return WrapValidator(validate)
 
@@ -49,7 +48,9 @@ def between(least: float, most: float) -> Any:
     return Field(ge=least, le=most)
 
 
-Size = Annotated[PositiveInt | Literal["auto"], or_auto("a whole number above 0")]
+NEVER = 10**19  # The limit of a count or a time for which a large value only means "never".
+SIZE_OR_AUTO = or_auto("a whole number above 0")
+
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Alpha = Annotated[float, Field(ge=0, le=4)]
 NStep = Annotated[int, Field(ge=1, le=1000)]
@@ -72,26 +73,31 @@ class Section(BaseModel):
 
     @field_validator("*", mode="wrap")
     @classmethod
-    def _take_quoted_powers_of_ten(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
+    def _take_powers_of_ten(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
         try:
             return handler(value)
         except ValidationError:
-            if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", value):
-                return handler(float(value))
-            raise
+            return handler([*map(_as_whole, value)] if isinstance(value, list | tuple) else _as_whole(value))
+
+
+def _as_whole(value: Any) -> Any:
+    """Pydantic takes neither "1e6" for a whole number, nor a float beyond 64 bits."""
+    if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", value):
+        value = float(value)
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class ReplaySettings(Section):
     """The `replay` section."""
 
-    shards: Size = "auto"
-    capacity: Size = "auto"
-    warmup: NonNegativeInt = 1000
+    shards: Annotated[Annotated[int, whole(1000)] | Literal["auto"], SIZE_OR_AUTO] = "auto"
+    capacity: Annotated[Annotated[int, whole(10**15)] | Literal["auto"], SIZE_OR_AUTO] = "auto"
+    warmup: Annotated[int, whole(10**15, least=0)] = 1000
     prioritized: bool = True
     alpha: Alpha = 0.6
     beta: Fraction = 0.4
     sampling: Literal["independent", "synchronized"] = "independent"
-    samples_per_insert: PositiveFloat | None = 16.0
+    samples_per_insert: Annotated[float, positive(1e6)] | None = 16.0
 
 
 def import_named(path: str, key: str) -> Any:

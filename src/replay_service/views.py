@@ -57,7 +57,7 @@ class Views:
         self.inputs: dict[str, Leaf] = {}  # What one row of each input holds.
         self.stacked: dict[str, int] = {}  # Inputs that are [N, rows, ...], and their rows.
         for name, value in spec.views.items():
-            _check(name, value)
+            check_view(name, value)
         for name, leaf in spec.leaves.items():
             if "frames" in spec.views and name != ACTION_MASK:
                 self._stack(name, name, int(spec.views["frames"]), leaf)
@@ -129,7 +129,7 @@ class Views:
         self.inputs[name] = Leaf(kind="box", shape=result.shape[1:], dtype="float32")
 
 
-def _check(name: str, value: int | str) -> None:
+def check_view(name: str, value: int | str) -> None:
     if name in BUILT_IN:
         _check_rows(f"views.{name}", value)
     elif not isinstance(value, str):

@@ -54,6 +54,7 @@ class Layout:
     Attributes:
         piece: steps that an unfinished episode gathers before they are sent. Rows at a seam are
             stored twice, so longer pieces save memory and shorter ones are learnt from sooner.
+        short_pieces: a worker can hold no more than `piece`, so pieces are seldom longer.
         synchronized: an item has a slot for each of `agents`, all at one environment step.
     """
 
@@ -63,6 +64,7 @@ class Layout:
     agents: tuple[str, ...] = (DEFAULT_AGENT,)
     synchronized: bool = False
     state_size: int = 0
+    short_pieces: bool = False
 
     @property
     def slots(self) -> int:
@@ -82,7 +84,7 @@ class Layout:
     @property
     def rows_per_step(self) -> float:
         """A guess, for sizing: pieces tend to be longer than the least, and episodes add a row each."""
-        return 1 + self.seam / max(self.piece, 4 * self.seam)
+        return 1 + self.seam / (self.piece if self.short_pieces else max(self.piece, 4 * self.seam))
 
     def read(self, rows: Columns, anchors: Columns, inputs: bool = True) -> Columns:
         """See `gather`. An empty slot is zeros. Without `inputs`, the action mask is the only one."""

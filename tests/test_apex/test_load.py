@@ -44,17 +44,17 @@ def limits(tmp_path_factory, monkeypatch):
 
 
 @pytest.mark.parametrize("files", [
-    {"own": "0::/", "memory.max": GIB, "cpu.max": "550000 100000"},
-    {"own": "0::/job/step", "job/step/memory.max": "max", "job/memory.max": GIB, "memory.max": 2 * GIB}
-    | {"job/step/cpu.max": "600000 100000", "job/cpu.max": "max 100000"},
-    {"own": "4:memory:/docker/a\n1:cpu,cpuacct:/docker/a", "memory/memory.limit_in_bytes": GIB}
+    {"own": "0::/", "memory.max": 4 * GIB, "cpu.max": "550000 100000"},
+    {"own": "0::/job/step", "job/step/memory.max": "max", "job/memory.max": 4 * GIB}
+    | {"memory.max": 8 * GIB, "job/step/cpu.max": "600000 100000", "job/cpu.max": "max 100000"},
+    {"own": "4:memory:/docker/a\n1:cpu,cpuacct:/docker/a", "memory/memory.limit_in_bytes": 4 * GIB}
     | {"cpu/cpu.cfs_quota_us": 600000, "cpu/cpu.cfs_period_us": 100000},
 ], ids=["container", "batch job", "version 1"])  # fmt: skip
 def test_automatic_sizes_follow_a_control_groups_limits(limits, files):
     limits(files)
-    assert (machine.cores(), machine.memory()) == (6, GIB)
+    assert (machine.cores(), machine.memory()) == (6, 4 * GIB)
     plan = planned({"env.id": "toy_spaces:Strict", "env.kwargs.obs": "planes"})
-    assert 0.2 * GIB < plan.capacities[0][0] * 3 * 64 * 64 < 0.25 * GIB
+    assert 0.8 * GIB < plan.capacities[0][0] * 3 * 64 * 64 < GIB
 
 
 @pytest.mark.parametrize("files", [
@@ -81,8 +81,8 @@ def test_a_replay_that_cannot_fit_is_refused_with_its_bytes_and_a_capacity_that_
 
 
 def test_more_workers_than_fit_in_memory_are_refused_at_once(limits, tmp_path):
-    limits({"memory.max": GIB})
-    with pytest.raises(apex.ConfigError, match=r"actors\.count=50 is above 4, the most that fit in memory"):
+    limits({"memory.max": 3 * GIB})
+    with pytest.raises(apex.ConfigError, match=r"actors\.count=50 is above 5, the most that fit in memory"):
         apex.train("cartpole", {"actors.count": 50}, out=tmp_path)
 
 

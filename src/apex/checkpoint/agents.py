@@ -8,6 +8,7 @@ from pydantic import ValidationError
 from actors.agent import Agent
 from apex.checkpoint.folder import Saved, find
 from apex.checkpoint.manifest import Manifest
+from apex.config.stored import within_limits
 from learner.algorithm import find_algorithm
 from learner.policy import Policy, acting_policies
 from replay_service.messages import Weights
@@ -24,7 +25,8 @@ def load(path: str | os.PathLike[str], which: str = "best") -> tuple[Manifest, d
     manifest = saved.manifest
     algorithm = find_algorithm(manifest.algo.get("name"))
     try:
-        policies = acting_policies(algorithm.Policy, manifest.roster, algorithm.Settings(**manifest.algo))
+        settings = algorithm.Settings(**within_limits(algorithm.Settings, manifest.algo))
+        policies = acting_policies(algorithm.Policy, manifest.roster, settings)
         for name, policy in policies.items():
             policy.load(Weights(manifest.updates, arrays[name]))
     except (RuntimeError, ValidationError) as error:

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from actors.settings import EvalSettings
+from apex.config.stored import within_limits
 from replay_service.roster import Roster
 from replay_service.stats import Series
 
@@ -61,6 +62,11 @@ class Manifest(_Part):
     training: Training | None = None
     data: _Name = "data"
     checksums: dict[_Name, int] = {}
+
+    @field_validator("eval", mode="before")
+    @classmethod
+    def _within_limits(cls, value: Any) -> Any:
+        return within_limits(EvalSettings, value) if isinstance(value, dict) else value
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:

@@ -31,7 +31,7 @@ def up(
         str | None, typer.Option(metavar="ADDRESS", help="Join the head at HOST:PORT, rather than be one.")
     ] = None,
     cpus: Annotated[
-        int | None, typer.Option(metavar="N", min=0, help="The CPUs to offer; by default all.")
+        int | None, typer.Option(metavar="N", min=0, max=4096, help="The CPUs to offer; by default all.")
     ] = None,
     block: Annotated[
         bool, typer.Option("--block", help="Stay in the foreground, and end the node on a signal.")

@@ -77,12 +77,15 @@ def train(
     """Train an agent: on a private Ray on this machine, or on a cluster."""
     with _long_lived():
         from apex.config.layers import load_config
-        from apex.run.train import new_folder, train
+        from apex.run.train import train
     if detach:
         from apex.cluster.jobs import submit_train
+        from apex.run.run_folder import folder_for
 
-        head, resolved = _head(address, local), load_config(*_config_arguments(words))
-        print(submit_train(head, resolved, out or new_folder(resolved)))
+        head = _head(address, local)
+        resolved = load_config(*_config_arguments(words))
+        with folder_for(out, resolved.env.id) as folder:
+            print(submit_train(head, resolved, folder))
     else:
         train(*_config_arguments(words), out=out, local=local, address=address)
 
@@ -120,14 +123,18 @@ def scale(
     run: Folder, word: Annotated[str, typer.Argument(metavar="actors.count=N", show_default=False)]
 ) -> None:
     """Change the number of workers of a live run."""
+    from actors.settings import MOST_WORKERS
     from apex.run.run_folder import ask_for_workers
     from replay_service.settings import ConfigError
 
-    if not (found := re.fullmatch(r"actors\.count=([1-9][0-9_]{0,8})", word)):
+    if not (found := re.fullmatch(r"actors\.count=([1-9][0-9_]{0,99})", word)):
         raise ConfigError(
-            f"a live run takes actors.count=N, with N above 0, and not {word!r}; see `apex resume`"
+            f"a live run takes actors.count=N, with N above 0 and at most {MOST_WORKERS}, "
+            f"and not {word!r}; see `apex resume`"
         )
-    ask_for_workers(run, count := int(found[1].replace("_", "")))
+    count = int(found[1].replace("_", ""))
+    _refuse_over(MOST_WORKERS, "actors.count", count)
+    ask_for_workers(run, count)
     print(f"{run} is scaling to {count} worker{'s' * (count > 1)}")
 
 
@@ -168,10 +175,15 @@ def evaluate(
     which: Which = "best",
 ) -> None:
     """Play a trained agent greedily, and print its returns."""
+    from actors.settings import MOST_EPISODES
     from apex.checkpoint.agents import load
+    from apex.cluster.kept_code import importable
+    from apex.config.schema import LARGEST_SEED
     from apex.evaluate import evaluate, record_video
 
-    with redirect_stdout(sys.stderr):  # An environment's prints must not break the JSON.
+    _refuse_over(MOST_EPISODES, "--episodes", episodes)
+    _refuse_over(LARGEST_SEED, "--seed", seed)
+    with importable(run), redirect_stdout(sys.stderr):  # An environment's prints must not break the JSON.
         manifest, policies = load(run, which)
         if video is not None:
             record_video(manifest, policies, seed, video)
@@ -216,9 +228,11 @@ def export(
 ) -> None:
     """Write a trained agent as ONNX, and check the file against the agent."""
     from apex.checkpoint.agents import load_policy
+    from apex.cluster.kept_code import importable
     from apex.export import export
 
-    print(export(load_policy(run, which, policy), out))
+    with importable(run):
+        print(export(load_policy(run, which, policy), out))
 
 
 def main() -> None:
@@ -246,6 +260,13 @@ def _head(address: str | None, local: bool) -> str:
     if local or address is None:
         raise ConfigError("--detach submits a job to a cluster, so it needs --address, and no --local")
     return address
+
+
+def _refuse_over(limit: int, name: str, value: int | None) -> None:
+    from replay_service.settings import ConfigError
+
+    if value is not None and value > limit:
+        raise ConfigError(f"{name}: should be less than or equal to {limit} (got {value})")
 
 
 def _config_arguments(words: list[str] | None) -> tuple[str | None, dict[str, Any]]:

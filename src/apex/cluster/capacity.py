@@ -2,50 +2,79 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import psutil
+from ruamel.yaml import YAML
 
-_HEAD = "node:__internal_head__"  # A resource that only the head has.
+from apex.ray_internals import HEAD_RESOURCE
+from replay_service.settings import ConfigError
+
 _SECONDS = 60.0
 
 
 @dataclass(frozen=True)
 class Capacity:
-    """Each tuple has an entry for every living node that has CPUs, and counts what is in use too."""
+    """Each tuple has an entry for every living node that has a CPU or a GPU, the driver's first.
+
+    What is in use counts too.
+    """
 
     cpus: tuple[float, ...]
     gpus: tuple[float, ...]
     memory: tuple[int, ...]  # Bytes, besides the object store.
-    autoscaled: bool  # Whether an actor that does not fit makes an autoscaler look for a node.
+    autoscaled: bool  # Whether an actor that does not fit makes an autoscaler add a node.
 
 
 def survey() -> Capacity:
     import ray
 
-    alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-    nodes = [node["Resources"] for node in alive if node["Resources"].get("CPU", 0) > 0]
     context = ray.get_runtime_context()
+    here = context.get_node_id()
+    alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
+    alive.sort(key=lambda node: (node["NodeID"] != here, node["NodeID"]))
+    offers = [node["Resources"] for node in alive]
+    usable = [offer for offer in offers if offer.get("CPU") or offer.get("GPU")]
+
     port = str(context.gcs_address).rpartition(":")[2]
-    if any(_HEAD in node["Resources"] and node["NodeID"] == context.get_node_id() for node in alive):
-        autoscaled = _head_is_autoscaled(port)
+    if HEAD_RESOURCE in offers[0]:
+        autoscaled = _can_grow(port)
     else:
-        on_head: Any = ray.remote(num_cpus=0, resources={_HEAD: 0.001})(_head_is_autoscaled)
-        autoscaled = bool(ray.get(on_head.remote(port), timeout=_SECONDS))
+        on_head: Any = ray.remote(num_cpus=0, resources={HEAD_RESOURCE: 0.001})(_can_grow)
+        try:
+            autoscaled = bool(ray.get(on_head.remote(port), timeout=_SECONDS))
+        except ray.exceptions.RayError as error:
+            cause = str(error).strip().splitlines()[-1]
+            raise ConfigError(
+                f"the cluster's head ran no task ({cause}); see `apex cluster status`"
+            ) from None
     return Capacity(
-        cpus=tuple(float(node["CPU"]) for node in nodes),
-        gpus=tuple(float(node.get("GPU", 0)) for node in nodes),
-        memory=tuple(int(node.get("memory", 0)) for node in nodes),
+        cpus=tuple(float(offer.get("CPU", 0)) for offer in usable),
+        gpus=tuple(float(offer.get("GPU", 0)) for offer in usable),
+        memory=tuple(int(offer.get("memory", 0)) for offer in usable),
         autoscaled=autoscaled,
     )
 
 
-def _head_is_autoscaled(port: str) -> bool:
+def _can_grow(port: str) -> bool:
     """Only the head can tell: plain `ray start` runs an autoscaler too, which reports like any other."""
     if "--no-monitor" in os.environ.get("KUBERAY_GEN_RAY_START_CMD", ""):
         return True  # KubeRay turns that one off when it runs its own beside the head.
     for process in psutil.process_iter(["cmdline"]):
         flags = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
         if flags.get("--autoscaling-config") and flags.get("--gcs-address", "").endswith(f":{port}"):
-            return True
+            return file_allows_growth(Path(flags["--autoscaling-config"]).expanduser())
     return False
+
+
+def file_allows_growth(cluster_file: Path) -> bool:
+    """Whether the launcher's file, as the head has it, allows more workers than it always keeps."""
+    try:
+        cluster = YAML(typ="safe").load(cluster_file)
+    except OSError:  # The head is another user's. Waiting for nodes ends too, and refuses nothing that works.
+        return True
+    most = cluster.get("max_workers", float("inf"))
+    kinds = cluster.get("available_node_types", {}).values()
+    kept = sum(kind.get("min_workers", 0) for kind in kinds)
+    return bool(kept < min(most, sum(kind.get("max_workers", most) for kind in kinds)))

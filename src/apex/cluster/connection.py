@@ -1,6 +1,5 @@
 """Makes this process a driver on a running cluster."""
 
-import json
 import logging
 import os
 import sys
@@ -11,7 +10,8 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from apex.cluster import addresses, head, shipping
+from apex import ray_internals
+from apex.cluster import addresses, head, kept_code, shipping
 from apex.config.schema import Config
 from apex.run.private_ray import sigterm_kept
 from replay_service.settings import ConfigError
@@ -42,21 +42,14 @@ def connected(address: str, config: Config) -> Iterator[None]:
             f"or first run `apex cluster up --join {found.address}`"
         )
     import ray
-    from ray._private import ray_constants, worker
-    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     with ExitStack() as closing:
         token = {"RAY_AUTH_TOKEN": found.token.secret} if found.token else {}
         closing.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT | token))
-        AuthenticationTokenLoader.instance().reset_cache()  # It may hold another Ray's token.
-        closing.callback(AuthenticationTokenLoader.instance().reset_cache)
-        for holder, name, value in (
-            (ray_constants, "ENABLE_RAY_CLUSTER", here != addresses.LOOPBACK),
-            (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-            (logging.getLogger("ray"), "handlers", []),
-            (worker, "print_to_stdstream", lambda *_, **__: None),  # Pages on each lost node or actor.
-        ):
-            closing.enter_context(mock.patch.object(holder, name, value))
+        ray_internals.forget_token()
+        closing.callback(ray_internals.forget_token)
+        closing.enter_context(ray_internals.as_driver(None if here == addresses.LOOPBACK else here))
+        closing.enter_context(mock.patch.object(logging.getLogger("ray"), "handlers", []))
         # `ray.init` removes the logger's handlers, after which Python prints its warnings itself.
         closing.callback(logging.getLogger("ray").setLevel, logging.getLogger("ray").level)
         logging.getLogger("ray").setLevel(logging.CRITICAL)
@@ -65,12 +58,12 @@ def connected(address: str, config: Config) -> Iterator[None]:
             runtime_env = _runtime_env(config, Path(folder))
             closing.callback(ray.shutdown)
             try:
-                ray.init(
+                ray_internals.init(
                     found.address,
                     runtime_env=runtime_env,
                     log_to_driver=False,
                     configure_logging=False,
-                    _node_ip_address=here,
+                    node_ip=here,
                 )
             except (ConnectionError, RuntimeError) as error:
                 cause = error.__cause__ or error
@@ -80,8 +73,7 @@ def connected(address: str, config: Config) -> Iterator[None]:
 
 def _runtime_env(config: Config, folder: Path) -> dict[str, Any]:
     runtime_env: dict[str, Any] = {"env_vars": {"RAY_worker_niceness": "0"}}  # Each actor sets its own.
-    job = json.loads(os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR", "{}"))
-    if not (job.get("runtime_env") or {}).get("working_dir"):  # A job's folder is on every node already.
+    if not kept_code.job_has_folder():
         # Even when empty: without one, Ray puts this process's folder first on every actor's path.
         archive = folder / "modules.zip"
         archive.write_bytes(shipping.pack(config.to_dict()))

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
+from apex import ray_internals
 from apex.cluster import addresses, record, tokens
 from replay_service.settings import ConfigError
 
@@ -35,6 +36,9 @@ class Head:
     def is_here(self) -> bool:
         return addresses.is_local(self.members[0].ip)
 
+    def has_node(self, ip: str) -> bool:
+        return any(member.alive and member.ip == ip for member in self.members)
+
 
 def reach(address: str) -> Head:
     """Reach the head at `HOST:PORT`, or for `auto` that of this machine's node, or say why not."""
@@ -62,31 +66,21 @@ def _nearest() -> str:
         return given
     if (node := record.load()) and node.is_up:
         return node.head
-    from ray._private import services
-
-    found = sorted(services.find_gcs_addresses())  # type: ignore[no-untyped-call]
+    found = ray_internals.heads_of_local_nodes()
     if len(found) != 1:
         here = f"nodes of {' and '.join(found)} run" if found else "no node runs"
         raise ConfigError(f"the address is auto, but {here} here; give HOST:PORT, or run `apex cluster up`")
-    return str(found[0])
+    return found[0]
 
 
 def _ask(address: str, token: tokens.Token | None) -> tuple[list[Any], str]:
     """The head's nodes, and the address of its dashboard."""
     import grpc
-    from ray.core.generated import gcs_service_pb2, gcs_service_pb2_grpc
 
-    messages: Any = gcs_service_pb2
-    stubs: Any = gcs_service_pb2_grpc
     call = {"timeout": _SECONDS, "metadata": [("authorization", f"Bearer {token.secret}")] if token else []}
     with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
         try:
-            nodes = stubs.NodeInfoGcsServiceStub(channel).GetAllNodeInfo(
-                messages.GetAllNodeInfoRequest(), **call
-            )
-            dashboard = stubs.InternalKVGcsServiceStub(channel).InternalKVGet(
-                messages.InternalKVGetRequest(namespace=b"dashboard", key=b"dashboard"), **call
-            )
+            return ray_internals.ask_head(channel, **call)
         except grpc.RpcError as error:
             if error.code() in (grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED):
                 raise tokens.refusal(token, address) from None
@@ -96,7 +90,6 @@ def _ask(address: str, token: tokens.Token | None) -> tuple[list[Any], str]:
                 f"no Ray head answers at {address} ({cause}); `apex cluster status` on the head shows "
                 "its address"
             ) from None
-    return list(nodes.node_info_list), dashboard.value.decode()
 
 
 def _member(node: Any) -> Member:

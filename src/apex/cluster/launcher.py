@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 from typing import Literal, NoReturn
 
+from apex.ray_internals import LAUNCHER
 from replay_service.settings import ConfigError
 
 Action = Literal["up", "status", "down"]
@@ -15,7 +16,7 @@ def command(action: Action, file: Path, yes: bool = False) -> list[str]:
         raise ConfigError(f"{file} is no cluster file; deploy/ray-cluster.yaml is one to start from")
     path = str(file.absolute())
     words = ["exec", path, "ray status"] if action == "status" else [action, path, *["--yes"] * yes]
-    return [sys.executable, "-P", "-m", "ray.scripts.scripts", *words]
+    return [sys.executable, "-P", "-m", LAUNCHER, *words]
 
 
 def hand_over(action: Action, file: Path, yes: bool = False) -> NoReturn:

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 import time
+import warnings
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -13,6 +14,8 @@ import psutil
 
 from apex.cluster import addresses, head, record, tokens
 from apex.cluster.record import Record
+from apex.ray_internals import LOOPBACK_ONLY
+from apex.run import machine
 from apex.run.outcome import RunError
 from apex.run.private_ray import short_temp_dir
 from apex.run.signals import deferred_signals
@@ -21,6 +24,7 @@ from replay_service.settings import ConfigError
 _JOBS_PORT = 8265
 _STARTING_SECONDS = 120.0
 _ENDING_SECONDS = 10.0
+_IDLE_PROCESS_BYTES = 100 * 2**20
 _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -31,7 +35,9 @@ _ENVIRONMENT = {
 
 def start_head(host: str | None, port: int, cpus: int | None) -> Record:
     """Return once a new head is ready for nodes, runs and jobs."""
-    _make_room()
+    _check_cpus(cpus)
+    _check_free()
+    stop()  # What is left of an earlier head may hold the port.
     ip = _own(host) if host else addresses.outward()
     try:
         addresses.free_port(ip, port)
@@ -48,7 +54,8 @@ def start_head(host: str | None, port: int, cpus: int | None) -> Record:
 
 def join(address: str, host: str | None, cpus: int | None) -> Record:
     """Return once this machine is a node of the cluster whose head is at `address`."""
-    _make_room()
+    _check_cpus(cpus)
+    _check_free()
     ip = _own(host) if host else None
     found = head.reach(address)
     head_ip = found.members[0].ip
@@ -83,15 +90,34 @@ def stop() -> Record | None:
     return node
 
 
-def _make_room() -> None:
+def _check_cpus(cpus: int | None) -> None:
+    most = max(machine.cores(), machine.memory() // _IDLE_PROCESS_BYTES)
+    if cpus is not None and cpus > most:
+        raise ConfigError(
+            f"--cpus {cpus} is above {most}: Ray starts a process for each, and no more fit here"
+        )
+
+
+def _check_free() -> None:
+    """Refuse to start a second node. One that its own head does not know is of no use, and may go."""
     if tokens.is_disabled():
         raise ConfigError("RAY_AUTH_MODE=disabled, but `apex cluster up` always asks for a token; unset it")
-    if (node := record.load()) and node.is_up:
+    node = record.load()
+    if node is None or not node.is_up:
+        return
+    try:
+        is_member = head.reach(node.head).has_node(node.host)
+    except ConfigError as error:  # The fault may pass, so only the user may end the node.
+        cause = str(error).partition("; ")[0]
+        raise ConfigError(
+            f"this machine still runs a node, which seems to have lost its head: {cause}. "
+            "End it with `apex cluster down`, and then run this again"
+        ) from None
+    if is_member:
         raise ConfigError(
             f"this machine is already a node of the cluster at {node.head}; `apex cluster down` ends that"
         )
-    stop()
-    shutil.rmtree(record.folder(), ignore_errors=True)
+    warnings.warn(f"the head at {node.head} does not know this machine's old node, which ends", stacklevel=3)
 
 
 def _own(host: str) -> str:
@@ -101,15 +127,19 @@ def _own(host: str) -> str:
 
 
 def _start(ip: str, head_address: str, token: tokens.Token, cpus: int | None, flags: list[str]) -> Record:
+    stop()
+    shutil.rmtree(record.folder(), ignore_errors=True)
     tokens.store(token, tokens.node_file())
     temp_dir = short_temp_dir()
     flags = [*flags, "--block", f"--node-ip-address={ip}", f"--temp-dir={temp_dir}"]
     # Port 0 is any free one, so that another Ray on this machine is no obstacle.
     flags += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
     flags += ["--include-log-monitor=false", *([] if cpus is None else [f"--num-cpus={cpus}"])]
+    if store_bytes := machine.object_store_bytes():
+        flags.append(f"--object-store-memory={store_bytes}")
     with deferred_signals() as check, (record.folder() / "node.log").open("wb") as log:
         daemon = subprocess.Popen(
-            [sys.executable, "-m", "apex.cluster.daemon", *flags],
+            [sys.executable, "-m", "apex.cluster.daemon", ip, *flags],
             cwd=temp_dir,  # Not the user's folder, where a module could hide one of Ray's or ours.
             env=_environment(ip, token),
             stdin=subprocess.DEVNULL,
@@ -126,7 +156,8 @@ def _start(ip: str, head_address: str, token: tokens.Token, cpus: int | None, fl
                 check()
                 if daemon.poll() is not None or time.monotonic() > deadline:
                     words = _last_words()
-                    kind = ConfigError if "Version mismatch" in words else RunError
+                    is_version = "Version mismatch" in words or "which apex-rl needs" in words
+                    kind = ConfigError if is_version else RunError
                     raise kind(f"the node did not start. Its last words:\n{words}")
                 time.sleep(0.1)
             processes = list(node.processes)
@@ -143,8 +174,8 @@ def _start(ip: str, head_address: str, token: tokens.Token, cpus: int | None, fl
 def _environment(ip: str, token: tokens.Token) -> dict[str, str]:
     environment = os.environ | _ENVIRONMENT | {"RAY_AUTH_TOKEN": token.secret}
     environment.pop("RAY_ADDRESS", None)  # It tells clients where to go, and may name another cluster.
-    # Despite the name, 0 makes Ray listen on loopback only.
-    environment["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = str(int(ip != addresses.LOOPBACK))
+    variable, loopback = LOOPBACK_ONLY
+    environment[variable] = loopback if ip == addresses.LOOPBACK else "1"
     # A job's `python3` must be this one, whether or not its environment is activated.
     environment["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
     if paths := environment.get("PYTHONPATH"):

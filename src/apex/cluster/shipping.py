@@ -43,19 +43,25 @@ def needed_files(settings: Any) -> dict[str, Path]:
     return found.finish()
 
 
+def shippable_files(settings: Any) -> dict[str, Path]:
+    """The needed files, if they are within the limit."""
+    files = needed_files(settings)
+    sizes = {name: path.stat().st_size for name, path in files.items()}
+    if (total := sum(sizes.values())) > MAX_BYTES:
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
+        named = ", ".join(f"{name} ({sizes[name] / 2**20:.1f} MiB)" for name in largest)
+        raise ConfigError(
+            f"the modules to ship to the cluster hold {total / 2**20:.0f} MiB, over the limit of "
+            f"{MAX_BYTES // 2**20}; the largest files are {named}. Put large data on every node and "
+            "name it by an absolute path, or install the package there"
+        )
+    return files
+
+
 def pack(settings: Any, extra: Mapping[str, str] | None = None) -> bytes:
     """A zip of the needed files, and of `extra`: names and their text. Equal files give equal bytes."""
-    files = needed_files(settings)
     try:
-        sizes = {name: path.stat().st_size for name, path in files.items()}
-        if (total := sum(sizes.values())) > MAX_BYTES:
-            largest = sorted(sizes, key=sizes.__getitem__, reverse=True)[:3]
-            named = ", ".join(f"{name} ({sizes[name] / 2**20:.1f} MiB)" for name in largest)
-            raise ConfigError(
-                f"the modules to ship to the cluster hold {total / 2**20:.0f} MiB, over the limit of "
-                f"{MAX_BYTES // 2**20}; the largest files are {named}. Put large data on every node and "
-                "name it by an absolute path, or install the package there"
-            )
+        files = shippable_files(settings)
         packed = io.BytesIO()
         with zipfile.ZipFile(packed, "w") as archive:
             for name, path in sorted(files.items()):

@@ -19,13 +19,14 @@ from actors.envs import EnvFactory
 from actors.settings import EnvSettings
 from apex import presets
 from apex.config import stored, yaml_text
-from apex.config.schema import Config, FaultSettings, StopSettings
+from apex.config.schema import Config, StopSettings
 from apex.trial import trial
 from learner.algorithm import BUILT_IN, find_algorithm
 from learner.networks.q_values import action_count
 from learner.settings import AlgoSettings
 from replay_service.settings import ConfigError, Section
 from replay_service.spec import Spec
+from replay_service.views import check_view
 
 DEFAULT_STEPS = 200_000
 
@@ -69,9 +70,26 @@ def load_config(source: Source = None, overrides: Mapping[str, Any] | None = Non
 def load_stored_config(path: Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """As `load_config`, for the `config.yaml` of a run that goes on."""
     data, later = _read(path), _flatten(overrides or {})
-    given = _flatten(data)
     with blaming_lines(path, later):
-        return _resolved(given, later, implicit=stored.old_values(given))
+        return stored_config(data, later)
+
+
+def stored_config(data: Mapping[str, Any], later: Layer | None = None) -> Config:
+    """The config of a run that may be older than some keys, or than their limits."""
+    given = _flatten(data)
+    name = given.get("algo.name", "auto")
+    sections = _SECTIONS | {"algo": AlgoSettings if name == "auto" else find_algorithm(name).Settings}
+    for section, settings in sections.items():
+        values = {
+            key: given[dotted] for key in settings.model_fields if (dotted := f"{section}.{key}") in given
+        }
+        for key, limit in stored.limits_passed(settings, values).items():
+            given[f"{section}.{key}"] = limit
+            if f"{section}.{key}" not in (later or {}):
+                warnings.warn(
+                    f"{section}.{key} was {values[key]}, and is now its limit, {limit}", stacklevel=2
+                )
+    return _resolved(given, later or {}, implicit=stored.old_values(given))
 
 
 @contextmanager
@@ -107,7 +125,7 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     env = _validated(EnvSettings, _nest([earlier, later])["env"], "env.")
     _warn_of_yes_and_no(env.kwargs, "env.kwargs")
     if name == "auto":
-        faults = _validated(FaultSettings, _nest([earlier, later]).get("faults", {}), "faults.")
+        faults = _checked_without_algorithm(_nest([earlier, later])).faults
         with trial(EnvFactory(env), {}, faults) as (stepper, _):
             suited = set(map(_suited, stepper.roster.specs.values()))
         name = suited.pop() if len(suited) == 1 else "ppo"
@@ -128,7 +146,23 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
             value = yaml_text.dump({switch: _nested_value(config, switch)}).strip().replace(": ", "=")
             raise ConfigError(f"{key} has no effect with {value}: remove it, or change {switch}")
         layers = [{name: value for name, value in layer.items() if name != key} for layer in layers]
-    return _with_a_stop([*layers, implied])
+    return _checked_views(_with_a_stop([*layers, implied]))
+
+
+def _checked_without_algorithm(data: dict[str, Any]) -> Config:
+    """Refuse what no built-in algorithm would take, before an environment is built to choose one."""
+    for key, value in data.get("algo", {}).items():
+        owners = [find_algorithm(name).Settings for name in BUILT_IN]
+        owners = [settings for settings in owners if key in settings.model_fields]
+        if owners and all(stored.problems(settings, {key: value}) for settings in owners):
+            _validated(owners[0], {key: value}, "algo.")
+    return _checked_views(_validated(Config, data | {"algo": {}}))
+
+
+def _checked_views(config: Config) -> Config:
+    for name, value in config.views.items():
+        check_view(name, value)
+    return config
 
 
 def _suited(spec: Spec) -> str:

@@ -2,49 +2,53 @@
 
 from typing import Annotated, Any
 
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, SerializeAsAny, field_validator
+from pydantic import SerializeAsAny, field_validator
 
 from actors.settings import ActorSettings, AgentSettings, EnvSettings, EvalSettings
 from learner.algorithm import find_algorithm
 from learner.settings import CUDA_ONLY, AlgoSettings, LearnerSettings
-from replay_service.settings import ReplaySettings, Section
+from replay_service.settings import NEVER, ReplaySettings, Section, between, positive, whole
+
+LARGEST_SEED = 2**128  # As much entropy as numpy's SeedSequence draws.
+
+_Seconds = Annotated[float, positive(NEVER)]
 
 
 class StopSettings(Section):
     """The `stop` section. The first condition that is met ends the run."""
 
-    env_steps: PositiveInt | None = None
-    seconds: PositiveFloat | None = None
-    eval_return: float | None = None
+    env_steps: Annotated[int, whole(NEVER)] | None = None
+    seconds: _Seconds | None = None
+    eval_return: Annotated[float, between(-NEVER, NEVER)] | None = None
 
 
 class CheckpointSettings(Section):
     """The `checkpoint` section."""
 
-    every_seconds: PositiveFloat | None = 60.0
+    every_seconds: _Seconds | None = 60.0
     replay: bool = False
 
 
 class MetricsSettings(Section):
     """The `metrics` section."""
 
-    port: Annotated[int, Field(ge=1, le=65535)] | None = None
+    port: Annotated[int, whole(65535)] | None = None
     host: str = "127.0.0.1"
-    every_seconds: PositiveFloat = 1.0
-    window: Annotated[int, Field(ge=1, le=100_000)] = 100
+    every_seconds: _Seconds = 1.0
+    window: Annotated[int, whole(100_000)] = 100
 
 
 class FaultSettings(Section):
     """The `faults` section."""
 
-    deadline_seconds: Annotated[float, Field(gt=0, le=1e6)] = 60.0
-    restarts: NonNegativeInt = 5
+    deadline_seconds: Annotated[float, positive(1e6)] = 60.0
+    restarts: Annotated[int, whole(NEVER, least=0)] = 5
 
 
 class Config(Section):
     """A run's settings. `apex.load_config` makes one from a preset or a file."""
 
-    seed: NonNegativeInt = 0
+    seed: Annotated[int, whole(LARGEST_SEED, least=0)] = 0
     env: EnvSettings
     algo: SerializeAsAny[AlgoSettings] = AlgoSettings()
     views: dict[str, Any] = {}

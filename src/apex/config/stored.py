@@ -1,7 +1,14 @@
-"""A run stored before a key existed goes on as it did then, and not by that key's default."""
+"""Opens the settings of runs that are older than a key, or than its limit.
 
-from collections.abc import Container
+Such a run goes on as it did then, and not by the key's default. Where a large value only means
+"all" or "never", one that is over the limit now counts as the limit.
+"""
+
+from collections.abc import Container, Mapping
 from typing import Any
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
 
 # By a key that every config has held since: what runs did before it.
 _BEFORE: dict[str, dict[str, Any]] = {
@@ -12,6 +19,11 @@ _BEFORE: dict[str, dict[str, Any]] = {
         "learner.cuda_graph": False,
     },
 }
+_OPEN_ENDED = {
+    *("minibatch_size", "target_every", "epsilon_spread"),
+    *("clip", "rho_clip", "c_clip", "reward_clip", "max_grad_norm"),
+    *("env_steps", "seconds", "eval_return", "every_steps", "max_steps", "every_seconds", "restarts"),
+}
 
 
 def old_values(stored_keys: Container[str]) -> dict[str, Any]:
@@ -21,3 +33,25 @@ def old_values(stored_keys: Container[str]) -> dict[str, Any]:
         if marker not in stored_keys:
             found |= values
     return found
+
+
+def within_limits(section: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:
+    return {**values, **limits_passed(section, values)}
+
+
+def limits_passed(section: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:
+    """The limit of each open-ended key that is over it."""
+    return {
+        str(problem["loc"][0]): problem["ctx"]["le"]
+        for problem in problems(section, values)
+        if problem["type"] == "less_than_equal" and problem["loc"][0] in _OPEN_ENDED
+    }
+
+
+def problems(section: type[BaseModel], values: Mapping[str, Any]) -> list[ErrorDetails]:
+    """What is wrong with each of these values, taken alone."""
+    try:
+        section.model_validate(values)
+    except ValidationError as error:
+        return [problem for problem in error.errors() if problem["loc"] and problem["loc"][0] in values]
+    return []

@@ -1,6 +1,5 @@
 """Draws the learning curves of runs."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
+from apex.run.report_file import history
 from replay_service.settings import ConfigError
 
 
@@ -17,7 +17,8 @@ def plot(runs: Sequence[Path], out: Path) -> None:
     by_steps, by_time = figure.subplots(1, 2, sharey=True)
     handles = []
     for index, run in enumerate(runs):
-        reports, colour = _reports(run), f"C{index % 10}"
+        reports = history(run, ("episode_return", "eval_env_steps", "eval_return"))
+        colour = f"C{index % 10}"
         training = [one for one in reports if "episode_return" in one]
         # Later reports repeat an evaluation until the next one; the first has its time.
         evaluations = {
@@ -67,14 +68,3 @@ def plot(runs: Sequence[Path], out: Path) -> None:
         figure.savefig(out, dpi=120)
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot write {out}: {error}") from None
-
-
-def _reports(run: Path) -> list[dict[str, float]]:
-    path = run / "metrics.jsonl"
-    try:
-        *lines, _unfinished = path.read_bytes().split(b"\n")  # A live or killed run may be mid-line.
-        return [json.loads(line) for line in lines]
-    except OSError:
-        raise ConfigError(f"{run} is not a run folder: it has no metrics.jsonl") from None
-    except ValueError as error:
-        raise ConfigError(f"{path} is damaged: {error}") from None

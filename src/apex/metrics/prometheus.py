@@ -1,8 +1,10 @@
 """Serves the last report to Prometheus. A scrape reads a snapshot and never waits for the run."""
 
+import os
 import threading
+import weakref
 from collections.abc import Iterator
-from typing import Self
+from typing import Any, Self
 
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 from prometheus_client.core import Metric
@@ -13,6 +15,17 @@ from replay_service.settings import ConfigError
 from replay_service.stats import Stats
 
 _LAST_SCRAPE_SECONDS = 20.0
+
+_servers: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def _close_in_child() -> None:
+    """A child that an environment forks would keep the port from a resumed run."""
+    for server in _servers:
+        server.socket.close()
+
+
+os.register_at_fork(after_in_child=_close_in_child)
 
 
 class Exporter(Collector):
@@ -27,6 +40,7 @@ class Exporter(Collector):
             registry.register(self)
             try:
                 self._server, _ = start_http_server(port, host, registry)
+                _servers.add(self._server)
             except (OSError, UnicodeError) as error:
                 raise ConfigError(
                     f"cannot serve metrics on metrics.host={host} and metrics.port={port}: {error}"

@@ -51,7 +51,7 @@ def threads(
         return config.learner.threads
     parameters = max(sum(part.numel() for part in policy.parameters()) for policy in policies.values())
     all_cores = sum(map(int, cluster.cpus)) if cluster else machine.cores()
-    node_cores = int(min(cluster.cpus, default=1)) if cluster else all_cores
+    node_cores = int(min(filter(None, cluster.cpus), default=1)) if cluster else all_cores
     free = max(min(all_cores - (0 if local else workers), node_cores, 8), 1)
     return free if parameters * _batch_steps(config) >= _HEAVY_UPDATE else 1
 

@@ -2,6 +2,8 @@
 
 import math
 import os
+import shutil
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,6 +11,10 @@ import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
 MEMBERSHIP = Path("/proc/self/cgroup")
+SHARED_MEMORY = Path("/dev/shm")
+
+_LEAST_STORE = 2**27
+_MOST_STORE = 200 * 10**9  # Ray's own limit.
 
 
 def cores() -> int:
@@ -20,6 +26,21 @@ def cores() -> int:
 def memory() -> int:
     limits = [*_limits("", "memory.max"), *_limits("memory", "memory.limit_in_bytes")]
     return min([psutil.virtual_memory().total, *(limit for (limit,) in limits)])
+
+
+def object_store_bytes() -> int | None:
+    """A size that keeps Ray's object store in shared memory. None is Ray's own: 30% of the memory."""
+    if not SHARED_MEMORY.is_dir() or any(name.startswith("RAY_DEFAULT_OBJECT_STORE") for name in os.environ):
+        return None
+    room = int(0.9 * shutil.disk_usage(SHARED_MEMORY).free)
+    if room < _LEAST_STORE:
+        warnings.warn(
+            f"{SHARED_MEMORY} has only {room // 2**20} MiB to spare, so Ray's object store goes to disk, "
+            "which is slow; give a container --shm-size=2g or more",
+            stacklevel=2,
+        )
+        return None
+    return room if room < min(0.3 * memory(), _MOST_STORE) else None
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:

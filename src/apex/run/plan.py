@@ -12,6 +12,7 @@ from apex.config import yaml_text
 from apex.config.schema import Config
 from apex.run import learner_sizes
 from apex.run.devices import check_device
+from apex.run.memory import networks_that_fit
 from apex.run.seeds import derive_seed
 from apex.run.sizes import Sizes
 from apex.trial import trial
@@ -80,7 +81,8 @@ def check_config(config: Config) -> Checked:
         roster = stepper.roster.with_inputs(config.views, config.connectors)
         _check_agents(config, roster)
         try:
-            policies = acting_policies(find_algorithm(config.algo.name).Policy, roster, config.algo)
+            with networks_that_fit():
+                policies = acting_policies(find_algorithm(config.algo.name).Policy, roster, config.algo)
         except (RuntimeError, MemoryError) as error:
             raise ConfigError(f"algo: the network cannot be built: {error}") from error
         try_a_step(stepper, policies)

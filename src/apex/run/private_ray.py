@@ -11,16 +11,19 @@ import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import psutil
 
+from apex import ray_internals
+from apex.run import machine
+from replay_service.settings import ConfigError
+
 _TOKEN = secrets.token_hex(32)  # One a process, since Ray caches it. Ray's own would go to ~/.ray.
 _ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Despite the name: listen on 127.0.0.1 only.
+    **dict([ray_internals.LOOPBACK_ONLY]),
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or under `uv run` each actor builds a fresh venv.
@@ -28,9 +31,6 @@ _ENVIRONMENT = {
     "RAY_enable_metrics_collection": "0",
     "RAY_task_events_report_interval_ms": "0",
 }
-# The dashboard asks cloud metadata addresses where it runs, even when it is turned off. The
-# autoscaler and the log relay have nothing to do here, and each takes a second to start.
-_NOT_STARTED = ("start_api_server", "start_monitor", "start_log_monitor")
 _LONGEST_TEMP_DIR = 20  # Ray's socket paths must fit in 107 bytes.
 
 
@@ -42,38 +42,34 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
             mock.patch.dict(os.environ, {"RAY_AUTH_TOKEN": _TOKEN, **os.environ, **_ENVIRONMENT})
         )
         import ray
-        from ray._private import node, ray_constants, services, worker
 
-        # The user's program may have imported Ray before the environment was set.
-        closing.enter_context(mock.patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False))
+        closing.enter_context(ray_internals.as_driver(None))
         handler = logging.FileHandler(log, encoding="utf-8")
         closing.callback(handler.close)
         closing.enter_context(mock.patch.object(logging.getLogger("ray"), "handlers", [handler]))
-        # Ray would print a page for each lost actor, which the run reports in a line.
-        closing.enter_context(mock.patch.object(worker, "print_to_stdstream", lambda *_, **__: None))
         folder = short_temp_dir()
         closing.callback(shutil.rmtree, folder, ignore_errors=True)
         closing.callback(_gather_logs, folder, log)
 
         others, started = set(psutil.Process().children()), set[psutil.Process]()
         closing.callback(_shut_down, ray, started)
-        for name in _NOT_STARTED:  # This raises if Ray renames one, rather than let it start.
-            closing.enter_context(mock.patch.object(node.Node, name))
-        if sys.platform == "linux":  # Where the kernel ends Ray's processes if this one is killed.
-            # `timeout` and a closing terminal signal our whole group. Ray must outlive the last save.
-            apart = partial(services.ConsolePopen, start_new_session=True)
-            closing.enter_context(mock.patch.object(services, "ConsolePopen", apart))
+        # `timeout` and a closing terminal signal our whole group, and Ray must outlive the last save.
+        # Only on Linux does the kernel end Ray's processes all the same if this one is killed.
+        closing.enter_context(ray_internals.bare_head(own_sessions=sys.platform == "linux"))
+        options.setdefault("object_store_memory", machine.object_store_bytes())
         with sigterm_kept():
             try:
-                ray.init(
+                ray_internals.init(
                     "local",
                     num_cpus=cpus,
                     include_dashboard=False,
                     log_to_driver=False,
                     configure_logging=False,
-                    _temp_dir=str(folder),
+                    temp_dir=str(folder),
                     **options,
                 )
+            except ConfigError:
+                raise
             except Exception as error:
                 raise RuntimeError(f"Ray did not start ({error}); see {log}") from error
             finally:

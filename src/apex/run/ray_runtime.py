@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from apex import ray_internals
 from apex.run.plan import Plan
 from apex.run.private_ray import private_ray
 from apex.run.ray_core import RayCore, is_loss
@@ -53,7 +54,7 @@ class RayRuntime:
     def end(self, core: Any, gently: bool) -> None:
         if gently:  # It stays listed, in case its environments never close.
             core.actor.close.remote()
-            core.actor.__ray_terminate__.remote()
+            ray_internals.end_after_its_calls(core.actor)
         else:
             self._cores.remove(core)
             self._ray.kill(core.actor)
@@ -75,16 +76,12 @@ class RayRuntime:
 
     def _node_at(self, place: int) -> Any:
         """Shards take the nodes in turn. The others stay by the driver, without which the run ends anyway."""
-        from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
-
         here = self._ray.get_runtime_context().get_node_id()
         alive = [
             node["NodeID"] for node in self._ray.nodes() if node["Alive"] and node["Resources"].get("CPU")
         ]
         nodes = sorted(alive, key=lambda node: (node != here, node)) or [here]
-        return NodeAffinitySchedulingStrategy(
-            nodes[place % len(nodes)], soft=True, _spill_on_unavailable=True
-        )
+        return ray_internals.prefer_node(nodes[place % len(nodes)])
 
 
 @contextmanager

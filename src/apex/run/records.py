@@ -1,22 +1,25 @@
 """The run folder's reports, and everyone else who is told how the run goes. Only the driver writes here."""
 
 import json
-import os
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from apex.cluster import kept_code
 from apex.config import yaml_text
-from apex.files import last_lines, publish
+from apex.files import publish
 from apex.metrics.bottleneck import bottleneck
 from apex.metrics.display import Display
 from apex.metrics.prometheus import Exporter
 from apex.metrics.tally import Tally
 from apex.metrics.tensorboard import TensorBoard
+from apex.run import run_lock
 from apex.run.outcome import Result
 from apex.run.plan import Plan
+from apex.run.report_file import ReportFile
 from apex.run.run_folder import FORMAT
+from replay_service.settings import ConfigError
 
 
 class Records:
@@ -29,9 +32,10 @@ class Records:
 
     def open(self) -> None:
         self._write_config()
-        _drop_unfinished_line(self.out / "metrics.jsonl")
-        self._lines = self._closing.enter_context((self.out / "metrics.jsonl").open("ab", buffering=0))
-        self._tensorboard = self._closing.enter_context(TensorBoard(self.out / "tensorboard"))
+        self._keep_code()
+        board = self._closing.enter_context(TensorBoard(self.out / "tensorboard", self._tally.env_steps))
+        self._reports = ReportFile(self.out, self._tally.train_seconds, board.write)
+        self._closing.callback(self._reports.close)
         self._exporter.show(self._tally.stats())
         self.is_open = True
         self.summarize("running", None)
@@ -46,6 +50,7 @@ class Records:
         self._write_config()
 
     def report(self) -> None:
+        run_lock.renew()
         stats = self._tally.stats()
         values = self._tally.values(stats)
         if self._tally.execution:
@@ -53,8 +58,7 @@ class Records:
         self.display.show(values, bottleneck(self._plan, self._tally, values))
         if self.is_open:
             self._exporter.show(stats)
-            self._lines.write(json.dumps({"time": round(time.time(), 3)} | values).encode() + b"\n")
-            self._tensorboard.write(values, self._tally.env_steps)
+            self._reports.add({"time": round(time.time(), 3)} | values)
             publish(self.out / "metrics.prom", self._exporter.text())
             self.summarize("running", None)
 
@@ -68,13 +72,18 @@ class Records:
             name: value for name, value in asdict(result).items() if name != "out"
         }
         if self.is_open:
+            if status != "running":
+                with suppress(OSError):  # On a full disk, the summary matters more.
+                    self._reports.catch_up()
             publish(self.out / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
         return result
 
     def _write_config(self) -> None:
         publish(self.out / "config.yaml", yaml_text.dump(self.config.to_dict()).encode(), durable=True)
 
-
-def _drop_unfinished_line(path: Path) -> None:
-    if path.exists():
-        os.truncate(path, path.stat().st_size - len(last_lines(path)[-1]))
+    def _keep_code(self) -> None:
+        if self._plan.cluster or (self.out / kept_code.FOLDER).is_dir():
+            try:
+                kept_code.keep(self.out, self.config.to_dict())
+            except ConfigError as error:  # Code that reached the nodes another way may be of any size.
+                self.display.say(f"the run's modules are not kept with it: {error}", "yellow")

@@ -6,7 +6,7 @@ from pathlib import Path
 from apex.checkpoint.folder import Saved, find
 from apex.checkpoint.manifest import MANIFEST, Training
 from apex.config import yaml_text
-from apex.config.layers import load_config
+from apex.config.layers import stored_config
 from apex.config.schema import Config
 from apex.run.plan import Checked
 from learner.trainer import Learnt
@@ -31,7 +31,7 @@ def read_resumption(run: Path, checked: Checked) -> Resumption:
     manifest, training = saved.manifest, saved.manifest.training
     if training is None:
         raise saved.damaged("it holds the agent alone, and nothing to go on from")
-    before = load_config(None, yaml_text.parse(training.config, "the checkpoint's config"))
+    before = stored_config(yaml_text.parse(training.config, "the checkpoint's config"))
     now, then = config.model_dump(), before.model_dump()
     for key in ("views", "agents.policies", *(f"algo.{name}" for name in config.algo.fixed)):
         section, _, name = key.partition(".")

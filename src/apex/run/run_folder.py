@@ -1,36 +1,57 @@
 """Who may write a run folder, and how others talk to them. This loads nothing heavy."""
 
-import fcntl
+import itertools
 import json
 import os
+import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from apex.files import publish
+from apex.run import run_lock
+from apex.run.run_lock import is_live
 from replay_service.settings import ConfigError
 
 FORMAT = 1  # In summary.json.
-_LOCK = ".lock"  # A file, since NFS keeps the lock on a folder to one machine.
+_RUNS = Path("runs")
 _REQUEST, _ANSWER = "scale.request", "scale.answer"
 _ANSWER_SECONDS = 60.0
 
 
 @contextmanager
+def folder_for(out: str | os.PathLike[str] | None, env_id: str) -> Iterator[Path]:
+    """`out`, or else a new folder under runs/ that no other run can take, and that goes if it stays empty."""
+    if out is not None:
+        yield Path(out)
+        return
+    made = [] if _RUNS.exists() else [_RUNS.absolute()]
+    name = re.sub(r"[^\w.-]+", "-", env_id.rpartition(":")[2])[:100]
+    folder = _new_folder(f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
+    made.insert(0, folder.absolute())
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):  # It holds a run.
+            for path in made:
+                path.rmdir()
+
+
+@contextmanager
 def claimed(out: Path, *, new: bool) -> Iterator[None]:
-    """Hold the folder's lock. The kernel drops it however this process ends, so none is ever stale."""
+    """Be the folder's one writer."""
     busy = f"another process is writing {out}; a run never overwrites, so stop that one first"
     with ExitStack() as closing:
         try:
             out.mkdir(parents=True, exist_ok=True)
-            if new and set(os.listdir(out)) - {_LOCK}:
+            if new and set(os.listdir(out)) - {run_lock.NAME}:
                 used = f"{out} is not empty; a run never overwrites, so name another, or use `apex resume`"
                 raise ConfigError(busy if is_live(out) else used)
-            lock = closing.enter_context((out / _LOCK).open("ab"))
-            if not any(_locked(lock, fcntl.LOCK_EX, pause) for pause in (0, 0.2)):  # `apex status` peeks.
-                raise ConfigError(busy)
+            closing.enter_context(run_lock.locked(out))
+        except BlockingIOError:
+            raise ConfigError(busy) from None
         except FileExistsError:
             raise ConfigError(
                 f"{out} exists and is no folder; a run never overwrites, so name another"
@@ -40,12 +61,6 @@ def claimed(out: Path, *, new: bool) -> Iterator[None]:
         for name in _REQUEST, _ANSWER:
             (out / name).unlink(missing_ok=True)
         yield
-
-
-def is_live(run: Path) -> bool:
-    with suppress(FileNotFoundError), (run / _LOCK).open("rb") as lock:
-        return not _locked(lock, fcntl.LOCK_SH)
-    return False
 
 
 def read_summary(run: Path) -> dict[str, Any]:
@@ -106,10 +121,15 @@ def take_request(run: Path, most: int) -> int | None:
     return int(text) if is_good else None
 
 
-def _locked(file: IO[bytes], kind: int, pause: float = 0) -> bool:
-    time.sleep(pause)
-    try:
-        fcntl.flock(file, kind | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
+def _new_folder(name: str) -> Path:
+    for number in itertools.count(1):
+        folder = _RUNS / (name if number == 1 else f"{name}-{number}")
+        try:
+            folder.mkdir(parents=True)
+            break
+        except OSError as error:
+            is_taken = os.path.lexists(folder)
+            is_gone = isinstance(error, FileNotFoundError) and number == 1  # A refused run removed runs/.
+            if not (is_taken or is_gone):
+                raise ConfigError(f"cannot make the run folder {folder}: {error.strerror}") from None
+    return folder

@@ -8,9 +8,11 @@ from typing import Literal
 import numpy as np
 
 from actors.recorder import chunk_steps
+from actors.settings import MOST_WORKERS
 from apex.cluster.capacity import Capacity
 from apex.config.schema import Config
-from apex.run import machine
+from apex.run import learner_sizes, machine
+from apex.run.memory import Data, Memory
 from learner.policy import Policy
 from replay_service.roster import Roster
 from replay_service.rows import blank_rows
@@ -19,9 +21,9 @@ from replay_service.window import Layout
 
 MESSAGE_BYTES = 8 * 2**20  # A permit's worth, above which copying outweighs the call.
 _LARGE_ROW = 1024  # Bytes, from which seams are worth keeping rare.
+_UNSENT_BYTES = 192 * 2**20  # The rows that a worker's unfinished episodes may gather between them.
 _ITEM = 34  # Bytes: an anchor, and its share of a tree.
-_WORKER_BYTES = 250 * 2**20  # The least that a process with torch takes.
-_MOST_WORKERS = 10_000
+_FLOAT = 4  # Bytes.
 
 
 def row_bytes(layout: Layout) -> int:
@@ -29,7 +31,11 @@ def row_bytes(layout: Layout) -> int:
 
 
 class Sizes:
-    """A table holds one policy's steps, or under synchronized sampling those of all."""
+    """A table holds one policy's steps, or under synchronized sampling those of all.
+
+    Raises:
+        ConfigError: the run does not fit in the CPUs or in the memory.
+    """
 
     def __init__(
         self,
@@ -39,34 +45,45 @@ class Sizes:
         local: bool,
         cluster: Capacity | None,
     ) -> None:
-        self._config, self._local, self._cluster = config, local, cluster
+        self._config = config
+        self._local = local
+        self._cluster = cluster
         self._window = config.algo.window()
         if config.algo.reward_clip is not None:  # Otherwise the algorithm's own stands.
             self._window = replace(self._window, reward_clip=config.algo.reward_clip)
-        self._on_policy, self._acting = config.algo.on_policy(), roster.acting_at_once
-        self._cores = sum(map(int, cluster.cpus)) if cluster else machine.cores()
-        self._memory = (cluster and cluster.memory) or (machine.memory(),)
-        self.most_workers = _MOST_WORKERS if cluster or local else self._memory[0] // _WORKER_BYTES
-        self.workers = self._workers()
+        self._on_policy = config.algo.on_policy()
+        self._acting = roster.acting_at_once
+        self._shares = {name: len(agents) / len(roster.names) for name, agents in roster.agents.items()}
 
         synchronized = config.replay.sampling == "synchronized"
-        self._layouts = {
-            name: self._cut(
-                Layout(one.views, self._window, 1, roster.agents[name], synchronized, one.state_size)
-            )
-            for name, one in policies.items()
+        uncut = {
+            name: Layout(policy.views, self._window, 1, roster.agents[name], synchronized, policy.state_size)
+            for name, policy in policies.items()
         }
-        self.tables = (
-            (self._layouts,) if synchronized else tuple({name: one} for name, one in self._layouts.items())
+        # The rows that one step of all a worker's environments makes.
+        self._turn_bytes = config.actors.envs * sum(
+            (row_bytes(layout) + _FLOAT * layout.state_size) * self._acting[name]
+            for name, layout in uncut.items()
         )
-        self._shares = {name: len(agents) / len(roster.names) for name, agents in roster.agents.items()}
+        self._layouts = {name: self._cut(layout) for name, layout in uncut.items()}
+        apart = tuple({name: layout} for name, layout in self._layouts.items())
+        self.tables = (self._layouts,) if synchronized else apart
+
+        self._memory = Memory(config, self._data(policies), local, cluster)
+        self.workers = self._workers()
+        self._shards = self._shards_for(self.workers)
+        self._capacity = self._least_capacity(self._shards)
+        if config.replay.capacity == "auto" and not self._on_policy:
+            auto = min(self._memory.auto_capacity(self.workers, self._shards), 1_000_000)
+            self._capacity = max(self._capacity, auto)
+        self._memory.check(self.workers, self._shards, self._capacity)
+        self.most_workers = self._most_workers(self._shards, self._capacity)
 
     def largest_permit(self) -> int:
         envs = self._config.actors.envs
         if self._on_policy:
             return envs * self._on_policy.rollout
-        step_bytes = sum(row_bytes(one) * self._acting[name] for name, one in self._layouts.items())
-        return envs * max(1, min(256, MESSAGE_BYTES // (step_bytes * envs)))
+        return envs * max(1, min(256, MESSAGE_BYTES // self._turn_bytes))
 
     def chunk_steps(self) -> int:
         """On-policy, a cut would end the traces, so only a permit's end makes one."""
@@ -74,55 +91,93 @@ class Sizes:
 
     def capacities(self) -> tuple[tuple[int, ...], ...]:
         """Steps in each table of each shard. Policies share them by their number of agents."""
-        replay, stride = self._config.replay, self._window.stride
-        step_bytes = sum(
-            self._shares[name] * (row_bytes(one) * one.rows_per_step + (_ITEM + 4 * one.state_size) / stride)
-            for name, one in self._layouts.items()
-        )
-        shards = _or(replay.shards, 1 + self.workers // 32)
-        if self._on_policy:  # Any one shard can hold all that may be queued, and a permit more.
-            permit = self.largest_permit() * max(self._acting.values())
-            room = (self._on_policy.max_lag + 1) * self._config.learner.batch_size + permit
-            return ((room,) * len(self.tables),) * shards
-        memory = min(self._memory) * min(len(self._memory), shards)  # Of the machines that get a shard.
-        capacity = _or(replay.capacity, max(replay.warmup, min(1_000_000, int(memory / 4 / step_bytes))))
-        if capacity * step_bytes > memory * 0.9 and not (self._cluster and self._cluster.autoscaled):
-            needs = f"{capacity * step_bytes:,.0f} bytes ({capacity * step_bytes / 2**30:,.1f} GiB)"
-            has = f"the {memory / 2**30:.1f} GiB of {'its nodes' if self._cluster else 'this machine'}"
-            fits = int(memory / 2 / step_bytes)
-            raise ConfigError(
-                f"replay.capacity={capacity} needs {needs} of {has}; {fits} steps would fit in half"
-            )
+        shards = self._shards
+        if self._on_policy:
+            return ((self._queue_steps(),) * len(self.tables),) * shards
         shares = [sum(self._shares[name] for name in table) for table in self.tables]
-        items = [stride * sum(one.slots for one in table.values()) for table in self.tables]
-        if capacity < (least := math.ceil(shards * max(np.divide(items, shares)))):
+        items = [self._window.stride * sum(part.slots for part in table.values()) for table in self.tables]
+        if self._capacity < (least := math.ceil(shards * max(np.divide(items, shares)))):
             raise ConfigError(f"replay.capacity should be at least {least}, one sample for each shard")
-        totals = np.diff(np.round(np.cumsum(shares) * capacity), prepend=0).astype(int).tolist()
+        totals = np.diff(np.round(np.cumsum(shares) * self._capacity), prepend=0).astype(int).tolist()
         return tuple(
-            tuple(one // shards + (shard < one % shards) for one in totals) for shard in range(shards)
+            tuple(total // shards + (shard < total % shards) for total in totals) for shard in range(shards)
         )
 
     def _workers(self) -> int:
-        config, cluster = self._config, self._cluster
-        auto = 1 if self._local else max(self._cores - 2, 1) if cluster else min(max(self._cores - 2, 1), 8)
+        config = self._config
+        cluster = self._cluster
+        cores = sum(map(int, cluster.cpus)) if cluster else machine.cores()
+        auto = 1 if self._local else max(cores - 2, 1) if cluster else min(max(cores - 2, 1), 8)
         if self._on_policy:  # More would only wait for their turn.
             room = (self._on_policy.max_lag + 1) * config.learner.batch_size
             auto = min(auto, max(room // (self.largest_permit() * max(self._acting.values())), 1))
-        workers = _or(config.actors.count, auto)
-        if cluster and workers > self._cores and not cluster.autoscaled:
+        shards = self._shards_for(1)
+        most = self._most_workers(shards, self._least_capacity(shards))
+        workers = _or(config.actors.count, max(min(auto, most), 1))
+        if cluster and workers > cores and not cluster.autoscaled:
             raise ConfigError(
-                f"actors.count={workers} needs a CPU a worker, and the cluster has {self._cores} CPUs: "
-                f"add nodes with {workers - self._cores} more, or lower it"
+                f"actors.count={workers} needs a CPU a worker, and the cluster has {cores} CPUs: "
+                f"add nodes with {workers - cores} more, or lower it"
             )
-        if workers > self.most_workers:
-            raise ConfigError(
-                f"actors.count={workers} is above {self.most_workers}, the most that fit in memory here"
-            )
+        if workers > most > 0:  # If not even one fits, something else is too large.
+            raise ConfigError(f"actors.count={workers} is above {most}, the most that fit in memory here")
         return workers
 
+    def _most_workers(self, shards: int, capacity: int) -> int:
+        if self._cluster:  # Those that have no room wait for a node.
+            return MOST_WORKERS
+        return min(self._memory.most_workers(shards, capacity), MOST_WORKERS)
+
+    def _shards_for(self, workers: int) -> int:
+        return _or(self._config.replay.shards, 1 + workers // 32)
+
+    def _least_capacity(self, shards: int) -> int:
+        """Steps over all shards: what was asked for, or what learning needs."""
+        if self._on_policy:
+            return self._queue_steps() * len(self.tables) * shards
+        return _or(self._config.replay.capacity, self._config.replay.warmup)
+
+    def _queue_steps(self) -> int:
+        """Any one shard can hold all that may be queued, and a permit more."""
+        assert self._on_policy is not None
+        permit = self.largest_permit() * max(self._acting.values())
+        return (self._on_policy.max_lag + 1) * self._config.learner.batch_size + permit
+
     def _cut(self, layout: Layout) -> Layout:
-        seams = 20 if row_bytes(layout) >= _LARGE_ROW else 2
-        return layout if self._on_policy else replace(layout, piece=layout.seam * seams)
+        """Long pieces make seams rare, but every environment of a worker gathers one at the same time."""
+        if self._on_policy:
+            return layout
+        wanted = layout.seam * (20 if row_bytes(layout) >= _LARGE_ROW else 2)
+        affordable = max(_UNSENT_BYTES // self._turn_bytes - layout.seam, layout.seam)
+        return replace(layout, piece=min(wanted, affordable), short_pieces=affordable < wanted)
+
+    def _data(self, policies: Mapping[str, Policy]) -> Data:
+        config = self._config
+        window = self._window
+        layouts = self._layouts.values()
+        step = sum(
+            self._shares[name]
+            * (
+                row_bytes(layout) * layout.rows_per_step
+                + (_ITEM + _FLOAT * layout.state_size) / window.stride
+            )
+            for name, layout in self._layouts.items()
+        )
+        unsent_turns = max(layout.piece + layout.seam + window.stride for layout in layouts)
+        batches = 1 if self._on_policy else learner_sizes.block_batches(config, self.tables)
+        rows = config.learner.batch_size * (window.burn_in + window.steps + 1)
+        inputs = sum(part.slots * values.size for part in layouts for values in part.views.blank(1).values())
+        widths = sum(part.slots * (sum(config.algo.hidden) + 4 * part.state_size) for part in layouts)
+        return Data(
+            step=step,
+            log=self._turn_bytes * (unsent_turns + self.largest_permit() // config.actors.envs - 1),
+            acting=_FLOAT * 3 * (inputs + widths) * max(self._acting.values()),
+            block=batches * learner_sizes.batch_bytes(config, self.tables),
+            # Encoding holds a block's inputs twice. Activations have gradients, and a convolution's
+            # are about as large as its inputs.
+            computed=_FLOAT * rows * (2 * batches * inputs + 2 * (inputs + widths)),
+            weights=sum(part.nbytes for policy in policies.values() for part in policy.parameters()),
+        )
 
 
 def _or(size: int | Literal["auto"], auto: int) -> int:

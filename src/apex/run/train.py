@@ -1,7 +1,6 @@
 """One run, from its config or its checkpoint to its result."""
 
 import os
-import re
 import signal
 import sys
 import time
@@ -10,6 +9,7 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from apex.cluster import kept_code
 from apex.cluster.capacity import survey
 from apex.config.layers import Source, blaming_lines, load_config, load_stored_config
 from apex.config.schema import Config
@@ -23,7 +23,7 @@ from apex.run.plan import check_config, make_plan
 from apex.run.ray_runtime import ray_runtime
 from apex.run.records import Records
 from apex.run.resumption import read_resumption
-from apex.run.run_folder import check_resumable, claimed
+from apex.run.run_folder import check_resumable, claimed, folder_for
 from apex.run.runtime import Runtime
 from apex.run.signals import deferred_signals
 from replay_service.settings import ConfigError
@@ -55,8 +55,7 @@ def train(
         KeyboardInterrupt: SIGINT or SIGTERM stopped the run, after a checkpoint.
     """
     started, resolved = time.monotonic(), load_config(config, overrides)
-    folder = Path(out) if out is not None else new_folder(resolved)
-    with blaming_lines(config, overrides or {}):
+    with folder_for(out, resolved.env.id) as folder, blaming_lines(config, overrides or {}):
         return _run(resolved, folder, started, resuming=False, local=local, address=address, quiet=quiet)
 
 
@@ -74,14 +73,9 @@ def resume(
     """
     started, folder = time.monotonic(), Path(run)
     check_resumable(folder)
-    config = load_stored_config(folder / "config.yaml", overrides)
-    return _run(config, folder, started, resuming=True, local=local, address=address, quiet=quiet)
-
-
-def new_folder(config: Config) -> Path:
-    name = re.sub(r"[^\w.-]+", "-", config.env.id.rpartition(":")[2])[:100]
-    folder = Path("runs", f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
-    return folder.with_name(f"{folder.name}-{os.getpid()}") if folder.exists() else folder
+    with kept_code.importable(folder):
+        config = load_stored_config(folder / "config.yaml", overrides)
+        return _run(config, folder, started, resuming=True, local=local, address=address, quiet=quiet)
 
 
 def _run(
