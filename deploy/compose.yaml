@@ -2,12 +2,17 @@
 #   export RAY_AUTH_TOKEN=$(openssl rand -hex 32) GRAFANA_PASSWORD=...
 #   docker compose up --build --detach --wait
 #   docker compose exec head apex train cartpole metrics.port=9464 metrics.host=0.0.0.0 --address auto --out /runs/a
+# EXTRAS="[box2d,mujoco]" builds the image with extras. `docker compose --profile gpu up ...` adds a node
+# that holds a GPU for the learner; it needs NVIDIA's container toolkit.
 name: apex
 
 x-node: &node
   image: apex-rl:0.1.0
   init: true
-  shm_size: 2gb # Ray's object store lives there.
+  # Without a limit, each node would offer all of the host's memory as its own.
+  mem_limit: ${NODE_MEMORY:-8gb}
+  # Ray's object store takes up to 30% of a node's memory there. What it leaves costs nothing.
+  shm_size: ${NODE_MEMORY:-8gb}
   stop_grace_period: 30s
   environment:
     RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set it to a long random string}
@@ -18,6 +23,8 @@ services:
     build:
       context: ..
       dockerfile: deploy/Dockerfile
+      args:
+        EXTRAS: ${EXTRAS:-}
     command: [apex, cluster, up, --block]
     healthcheck:
       test: [CMD, apex, cluster, status]
@@ -29,7 +36,7 @@ services:
     volumes:
       - runs:/runs
 
-  worker:
+  worker: &worker
     <<: *node
     pull_policy: never # The head builds it.
     command: [apex, cluster, up, --block, --join, "head:6379", --cpus, "${WORKER_CPUS:-2}"]
@@ -39,6 +46,16 @@ services:
         condition: service_healthy
     deploy:
       replicas: ${WORKERS:-2}
+
+  gpu:
+    <<: *worker
+    profiles: [gpu]
+    command: [apex, cluster, up, --block, --join, "head:6379", --cpus, "0"] # No worker crowds the learner.
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: 1, capabilities: [gpu]}
 
   prometheus:
     image: prom/prometheus:v3.5.0

@@ -1,5 +1,5 @@
 # Hosts that you reach by SSH, for Ray's launcher. Each needs the same Python, to the patch, as python3.
-# Put in your addresses and user, and from the repository's root:
+# Put in your addresses, user and key, and from the repository's root:
 #   apex cluster up deploy/ray-cluster.yaml
 # For a cloud, replace `provider` and add `available_node_types`, as Ray's manual describes.
 cluster_name: apex
@@ -11,7 +11,10 @@ provider:
 
 auth:
   ssh_user: ubuntu
+  # The launcher copies this key to the head, which starts the workers with it. Make one for the purpose.
+  ssh_private_key: ~/.ssh/apex-cluster
 
+# With these equal, the cluster cannot grow, and a run that does not fit is refused at once.
 min_workers: 2
 max_workers: 2
 

@@ -13,7 +13,9 @@ from ruamel.yaml import YAML
 
 import apex
 from apex.cli.main import app
+from apex.cluster.capacity import file_allows_growth
 from apex.config.layers import parse_assignments
+from apex.run.ray_host import HOSTS
 from building import ROOT
 
 DEPLOY = ROOT / "deploy"
@@ -36,10 +38,10 @@ def parsed(words):
     return command.make_context("apex", words).params
 
 
-def compose():
+def compose(*flags):
     for command in (["docker-compose"], ["docker", "compose"]):
         if shutil.which(command[0]) and run([*command, "version"]).returncode == 0:
-            return [*command, "-f", DEPLOY / "compose.yaml", "config", "--format", "json"]
+            return [*command, "-f", DEPLOY / "compose.yaml", *flags, "config", "--format", "json"]
     pytest.skip("needs docker-compose")
 
 
@@ -53,6 +55,19 @@ def test_compose_accepts_its_file_and_publishes_ports_on_loopback_only():
     assert {port["host_ip"] for one in services.values() for port in one.get("ports", [])} == {"127.0.0.1"}
     assert parsed(services["head"]["command"])["block"]
     assert parsed(services["worker"]["command"])["join"] == "head:6379"
+
+
+def test_compose_gives_a_gpu_and_extras_when_asked_and_room_for_the_object_store():
+    asked = {"RAY_AUTH_TOKEN": "token", "GRAFANA_PASSWORD": "password", "EXTRAS": "[atari]"}
+    done = run(compose("--profile", "gpu"), env=os.environ | asked | {"NODE_MEMORY": "32gb"})
+    assert (done.returncode, done.stderr) == (0, "")
+    services = json.loads(done.stdout)["services"]
+    assert services["head"]["build"]["args"] == {"EXTRAS": "[atari]"}
+    assert "ARG EXTRAS" in (DEPLOY / "Dockerfile").read_text()
+    [device] = services["gpu"]["deploy"]["resources"]["reservations"]["devices"]
+    assert (device["capabilities"], parsed(services["gpu"]["command"])["cpus"]) == (["gpu"], 0)
+    for name in "head", "worker", "gpu":
+        assert int(services[name]["shm_size"]) >= 0.3 * int(services[name]["mem_limit"]) == 0.3 * 2**35
 
 
 def test_compose_starts_no_cluster_without_a_token():
@@ -96,6 +111,30 @@ def test_the_rayjob_trains_a_valid_config_on_its_volume_and_is_scraped_where_it_
     assert f"ray=={cluster['rayVersion']}" in (ROOT / "constraints.txt").read_text().split()
 
 
+def test_every_pod_of_the_rayjob_outlives_the_runs_last_save():
+    job = read("kuberay/rayjob.yaml")["spec"]
+    saving = int(YAML(typ="safe").load(job["runtimeEnvYAML"])["env_vars"]["RAY_JOB_STOP_WAIT_TIME_S"])
+    groups = [job["rayClusterSpec"]["headGroupSpec"], *job["rayClusterSpec"]["workerGroupSpecs"]]
+    pods = [group["template"]["spec"] for group in groups]
+    assert min(pod["terminationGracePeriodSeconds"] for pod in pods) > saving
+    stop, *waits = (pod["containers"][0]["lifecycle"]["preStop"]["exec"]["command"] for pod in pods)
+    assert (stop[:3], stop[-1]) == (["ray", "job", "stop"], job["jobId"])
+    assert len(waits) == 2
+    assert waits[0] == waits[1]
+
+
+def test_a_worker_pod_waits_for_a_learner_to_end_and_for_nothing_else(tmp_path):
+    group = read("kuberay/rayjob.yaml")["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]
+    *shell, script = group["template"]["spec"]["containers"][0]["lifecycle"]["preStop"]["exec"]["command"]
+    titles = {"1": "ray::IDLE", "2": script, "3": f"ray::{HOSTS['learner'].__name__}.call"}
+    for pid, title in titles.items():
+        (tmp_path / pid).mkdir()
+        (tmp_path / pid / "cmdline").write_text(f"{title}\0")
+    ending = "sleep() { echo waited; rm 3/cmdline; }; "  # The learner ends during the first pause.
+    done = run([*shell, ending + script.replace("/proc/", "")], cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (0, "waited\n")
+
+
 @pytest.mark.skipif("KUBERAY_SCHEMAS" not in os.environ, reason="KUBERAY_SCHEMAS names no schema folder")
 def test_the_rayjob_fits_kuberays_schema():
     done = run([*CHECK, os.environ["KUBERAY_SCHEMAS"]])
@@ -129,6 +168,17 @@ def test_the_cluster_file_fits_rays_schema(monkeypatch):
     cluster = read("ray-cluster.yaml")
     validate_config(prepare_config(cluster))
     assert all(map(os.path.exists, cluster["file_mounts"].values()))
+    assert "ssh_private_key" in cluster["auth"]  # Or the head is given none, and cannot reach its workers.
+
+
+@pytest.mark.parametrize(("sizes", "grows"), [({}, False), ({"min_workers": 1}, True)])
+def test_the_launchers_cluster_counts_as_autoscaled_only_if_it_can_grow(tmp_path, sizes, grows):
+    from ray.autoscaler._private.util import prepare_config
+
+    (on_head := tmp_path / "head.yaml").write_text(
+        json.dumps(prepare_config(read("ray-cluster.yaml") | sizes))
+    )
+    assert file_allows_growth(on_head) == grows
 
 
 @pytest.mark.parametrize("checker", [["bash", "-n"], ["shellcheck"]], ids=["bash", "shellcheck"])

@@ -6,6 +6,7 @@ kind: RayJob
 metadata:
   name: apex
 spec:
+  jobId: apex # The head stops the job by this name before it is deleted.
   # To go on after the head was lost, delete the RayJob and apply it with:
   #   exec apex resume /runs/acrobot --address auto
   entrypoint: >-
@@ -20,6 +21,7 @@ spec:
     rayVersion: "2.61.0"
     authOptions:
       mode: token
+    # For groups of a fixed size, remove these four lines: a run that does not fit is then refused at once.
     enableInTreeAutoscaling: true
     autoscalerOptions:
       version: v2
@@ -36,11 +38,16 @@ spec:
             prometheus.io/port: "9464"
         spec:
           restartPolicy: Never
+          terminationGracePeriodSeconds: 630 # The job's 600 s, and time for Ray to end.
           securityContext:
             fsGroup: 1000 # The image's user, who writes the volume.
           containers:
             - name: head
               image: apex-rl:0.1.0
+              lifecycle:
+                preStop: # Kubernetes signals only Ray itself. This sends the run SIGTERM, and waits for its save.
+                  exec:
+                    command: [ray, job, stop, --address, "http://127.0.0.1:8265", apex]
               ports:
                 - {name: gcs-server, containerPort: 6379}
                 - {name: dashboard, containerPort: 8265}
@@ -64,11 +71,19 @@ spec:
         template:
           spec:
             restartPolicy: Never
+            terminationGracePeriodSeconds: 630
             tolerations:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - name: learner
                 image: apex-rl:0.1.0
+                lifecycle: &outlive-the-save
+                  preStop: # All pods are deleted at once, and a save needs the learner and the shards.
+                    exec:
+                      command:
+                        - sh
+                        - -c
+                        - while grep -qsaE '^ray::Hosted(Learner|Shard)' /proc/[0-9]*/cmdline; do sleep 1; done
                 resources:
                   requests: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
                   limits: {cpu: "4", memory: 16Gi, nvidia.com/gpu: "1"}
@@ -80,9 +95,11 @@ spec:
         template:
           spec:
             restartPolicy: Never
+            terminationGracePeriodSeconds: 630
             containers:
               - name: worker
                 image: apex-rl:0.1.0
+                lifecycle: *outlive-the-save
                 resources:
                   requests: {cpu: "4", memory: 8Gi}
                   limits: {cpu: "4", memory: 8Gi}
