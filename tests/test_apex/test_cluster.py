@@ -1,5 +1,6 @@
 """`apex cluster`, and runs on what it starts. Each Ray here is in a network namespace with no way out."""
 
+import importlib
 import io
 import json
 import os
@@ -21,9 +22,10 @@ import pytest
 from typer.testing import CliRunner
 
 from apex.cli.main import app
-from apex.cluster import launcher, record, shipping, tokens
+from apex.cluster import kept_code, launcher, record, shipping, tokens
+from apex.run import machine
 from building import reports, scrape, summary
-from processes import eventually
+from processes import eventually, gone
 from replay_service.settings import ConfigError
 
 BIN = Path(sys.executable).parent
@@ -69,6 +71,7 @@ def command(line):
         ("cluster up absent.yaml --cpus 0", "--cpus has no effect with a cluster file"),
         ("cluster up absent.yaml", "absent.yaml is no cluster file"),
         ("cluster down --yes", "--yes has no effect without a cluster file"),
+        ("cluster up --host 127.0.0.1 --cpus 1000000000", "4096"),
         ("cluster status", "no node is up"),
         ("train cartpole --address 127.0.0.1:{closed}", "no Ray head answers"),
         ("train cartpole --address ray://127.0.0.1:{closed}", "should be the head's HOST:PORT"),
@@ -114,6 +117,29 @@ def test_down_ends_the_recorded_process_and_spares_one_that_has_taken_a_recorded
         assert not psutil.pid_exists(ours.pid) or ours.poll() is not None
         assert other.poll() is None
     assert command("cluster down") == (0, "no node is up on this machine\n")
+
+
+def test_up_refuses_more_cpus_than_there_is_memory_for_their_processes(home, silent, monkeypatch):
+    monkeypatch.setattr(machine, "memory", lambda: 2**30)
+    monkeypatch.setattr(machine, "cores", lambda: 2)
+    status, output = command(f"cluster up --host 127.0.0.1 --port {silent} --cpus 11")
+    assert (status, "--cpus 11 is above 10" in output) == (2, True), output
+
+
+def test_up_on_a_node_whose_head_is_gone_says_so_and_spares_the_node(home):
+    with socket.socket() as closed, subprocess.Popen(["sleep", "100"]) as daemon:
+        try:
+            closed.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{closed.getsockname()[1]}"
+            record.folder().mkdir(parents=True)
+            tokens.store(tokens.Token("secret", "a test"), tokens.node_file())
+            processes = [(daemon.pid, record.birth(psutil.Process(daemon.pid)))]
+            record.Record("127.0.0.1", address, str(home / "temp"), processes).save()
+            status, output = command(f"cluster up --join {address}")
+            assert (status, output.count("\n"), daemon.poll()) == (2, 1, None)
+            assert re.search(f"lost its head: no Ray head answers at {address}.*`apex cluster down`", output)
+        finally:
+            daemon.kill()
 
 
 def test_a_cluster_file_goes_to_rays_launcher(tmp_path):
@@ -171,6 +197,32 @@ def test_modules_over_the_limit_are_refused_with_the_largest_file(project):
         shipping.pack({"id": "heavy:Env"})
 
 
+def test_a_run_with_kept_code_resumes_and_plays_elsewhere_and_the_users_own_copy_wins(project, monkeypatch):
+    source = "import gymnasium\ndef make():\n    return gymnasium.make('CartPole-v1', max_episode_steps={})"
+    write(project, {"kept_maze.py": source.format(3)})
+    settings = "algo.name=dqn algo.hidden=[8] replay.warmup=32 stop.env_steps=48 eval.episodes=1"
+    assert command(f"train env.id=kept_maze:make {settings} --local --out run")[0] == 0
+    assert not (project / "run" / kept_code.FOLDER).exists()  # Nothing was shipped.
+    kept_code.keep(project / "run", {"id": "kept_maze:make"})
+
+    def afresh(line):
+        del sys.modules["kept_maze"]
+        importlib.invalidate_caches()
+        status, output = command(line)
+        assert status == 0, output
+        return output
+
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    (project / "kept_maze.py").unlink()
+    assert "over 1 episodes of 3 steps" in afresh("eval run")
+    assert "resumed at 48 steps" in afresh("resume run --local")
+    write(project, {"kept_maze.py": source.format("2 + 2")})
+    afresh("resume run --local")
+    (project / "kept_maze.py").unlink()
+    assert "over 1 episodes of 4 steps" in afresh("eval run")
+    del sys.modules["kept_maze"]
+
+
 USERS_FILES = {
     "own.py": """
 import gymnasium
@@ -182,10 +234,12 @@ import os, pathlib, gymnasium
 
 def make(seen):
     assert pathlib.Path(__file__).with_name("level.txt").read_text() == "flat"
+    assert open("maps/first.txt").read() == "empty"
     pathlib.Path(seen, f"{os.stat('/proc/self/ns/net').st_ino}-{os.getpid()}").touch()
     return gymnasium.make("Inner-v0")
 """,
     "level.txt": "flat",
+    "maps/first.txt": "empty",
     ".gitignore": "ignored.py",
     "learner.py": "raise SystemExit('the wrong module')",
     "actors.py": "raise SystemExit('the wrong module')",
@@ -250,10 +304,10 @@ def cluster(tmp_path_factory):
         second = Machine(closing, work, home, [*head.enter, "unshare"])
         second.run(f"mount -t tmpfs empty {work}")
         head.run(f"ip link add wire type veth peer name wire netns {second.pid}")
-        for machine, ip in ((head, HEAD), (second, SECOND)):
-            machine.run(f"ip address add {ip}/24 dev wire")
-            machine.run("ip link set wire up")
-            closing.callback(machine.run, "apex cluster down")
+        for host, ip in ((head, HEAD), (second, SECOND)):
+            host.run(f"ip address add {ip}/24 dev wire")
+            host.run("ip link set wire up")
+            closing.callback(host.run, "apex cluster down")
         said = head.run("apex cluster up --port 6400 --cpus 4")
         token = Path(re.search(r"token is in (.*)", said)[1])
         assert stat.S_IMODE(token.stat().st_mode) == 0o600
@@ -279,18 +333,18 @@ from apex.cluster.connection import connected
 
 with connected("auto", apex.load_config("cartpole")):
     capacity = survey()
-print(capacity.cpus, min(capacity.memory) > 2**20, capacity.autoscaled)
+print(capacity.cpus, capacity.gpus, min(capacity.memory) > 2**20, capacity.autoscaled)
 """
 
 
 @pytest.mark.slow
 class TestTwoMachines:
-    """They share one cluster, and the last takes a node from it."""
+    """They share one cluster, and the last two take its nodes away."""
 
     def test_each_node_sees_both_and_no_autoscaler(self, cluster):
         head, second = cluster
         assert re.search(rf"{HEAD} +head +alive.*\n{SECOND} +worker +alive", head.run("apex cluster status"))
-        assert second.run(shlex.join([sys.executable, "-c", SURVEY])) == "(4.0, 4.0) True False\n"
+        assert second.run(shlex.join([sys.executable, "-c", SURVEY])) == "(4.0, 4.0) (0.0, 0.0) True False\n"
         assert "already a node" in second.run(f"apex cluster up --join {ADDRESS}", 2)
 
     def test_a_client_without_the_token_is_refused(self, cluster, tmp_path):
@@ -309,7 +363,7 @@ class TestTwoMachines:
         assert "no node of the cluster has a GPU" in head.run(f"{train} learner.device=cuda", 2)
         assert list(tmp_path.iterdir()) == []
 
-    def test_a_detached_run_of_code_that_only_the_head_has_finishes_and_resumes(self, cluster, tmp_path):
+    def test_a_detached_run_of_code_that_only_the_head_has_resumes_from_another_node(self, cluster, tmp_path):
         head, second = cluster
         said = head.run(f"{own_run(tmp_path)} actors.count=2 stop.env_steps=1000 --out job --detach")
         assert f"on the head: {head.folder / 'job'}\n" in said
@@ -319,19 +373,19 @@ class TestTwoMachines:
         assert second.run("ls -A") == ""
         assert second.processes_in(tmp_path) > 0
 
-        said = head.run(f"apex resume job stop.env_steps=1500 --address {ADDRESS} --detach")
+        # The second machine has neither the run nor its code.
+        said = second.run(f"apex resume {head.folder}/job stop.env_steps=1500 --address {ADDRESS} --detach")
         log = head.run("env " + re.search(r"follow it: +(.*)", said)[1])
         assert re.search(r"resumed at 1,00\d steps(?s:.*)finished \(stop.env_steps\): 1,50\d steps", log), log
 
     def test_no_node_tried_an_address_outside(self, cluster):
         """There is no route out, and the kernel counts each time that a program asks for one.
 
-        Ray asks twice as a node starts, to learn its own address, and sends nothing. Asking the
-        clouds' metadata addresses, or reporting usage, would add to that.
+        Left to itself, Ray asks for routes to 8.8.8.8, the clouds' metadata addresses and its usage server.
         """
-        for machine in cluster:
-            names, counts = Path(f"/proc/{machine.pid}/net/snmp").read_text().splitlines()[:2]
-            assert int(counts.split()[names.split().index("OutNoRoutes")]) <= 2
+        for host in cluster:
+            names, counts = Path(f"/proc/{host.pid}/net/snmp").read_text().splitlines()[:2]
+            assert int(counts.split()[names.split().index("OutNoRoutes")]) == 0
 
     def test_a_run_finishes_after_losing_the_second_node(self, cluster, tmp_path):
         head, second = cluster
@@ -355,3 +409,21 @@ class TestTwoMachines:
         assert scrape(out)["apex_restarts_total", "shard"] == 1  # Each node had one.
         assert reports(out)[-1]["actors_alive"] == 3
         assert reports(out)[-1]["updates"] > before["updates"]
+
+    def test_a_node_with_only_a_gpu_counts_and_joins_a_new_head_in_place_of_its_old_one(self, cluster):
+        head, second = cluster
+        join = f"apex cluster up --join {ADDRESS} --cpus 0"
+        gpu = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
+        second.run("apex cluster down")
+        second.run(join, **gpu)
+        assert head.run(shlex.join([sys.executable, "-c", SURVEY])) == "(4.0, 0.0) (0.0, 1.0) True False\n"
+
+        old = second.node()
+        for process in old:  # Held still, it cannot notice its loss and end by itself.
+            with suppress(psutil.NoSuchProcess):
+                process.suspend()
+        head.run("apex cluster down")
+        head.run("apex cluster up --port 6400 --cpus 1")
+        assert "does not know this machine's old node" in second.run(join, **gpu)
+        assert re.search(rf"{SECOND} +worker +alive +0 +1", head.run("apex cluster status"))
+        gone(old)

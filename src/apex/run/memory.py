@@ -164,7 +164,8 @@ class Memory:
             parts["Ray"] = _RAY
             parts["shards"] = own_shards * (_SHARD + data.block // shards)
             travelling = 2 * data.block + _STATE_COPIES * data.weights if has_learner else data.weights
-            parts["the object store"] = travelling + (own_workers + own_shards) * data.log
+            chunks = own_workers + min(own_shards, workers - own_workers)  # A worker sends one at a time.
+            parts["the object store"] = travelling + chunks * data.log
         return parts
 
     def _actor(self, envs: int) -> int:
