@@ -413,10 +413,10 @@ class TestTwoMachines:
     def test_a_node_with_only_a_gpu_counts_and_joins_a_new_head_in_place_of_its_old_one(self, cluster):
         head, second = cluster
         join = f"apex cluster up --join {ADDRESS} --cpus 0"
-        gpu = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}'}
+        gpu = {"RAY_OVERRIDE_RESOURCES": '{"GPU": 1}', "CUDA_VISIBLE_DEVICES": "0"}
         second.run("apex cluster down")
         second.run(join, **gpu)
-        assert head.run(shlex.join([sys.executable, "-c", SURVEY])) == "(4.0, 0.0) (0.0, 1.0) True False\n"
+        assert second.run(shlex.join([sys.executable, "-c", SURVEY])) == "(0.0, 4.0) (1.0, 0.0) True False\n"
 
         old = second.node()
         for process in old:  # Held still, it cannot notice its loss and end by itself.
