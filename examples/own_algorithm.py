@@ -11,6 +11,7 @@ import apex
 
 class Settings(apex.AlgoSettings):
     softness: float = 0.1
+    """The temperature of the soft maximum. Near zero, this is plain Q-learning."""
 
     def epsilons(self, count, warming_up):
         return super().epsilons(count, warming_up).clip(min=0.1)

@@ -14,23 +14,35 @@ class EnvSettings(Section):
     """The `env` section."""
 
     id: str
+    """The environment: a Gymnasium id, `module:Id` (importing the module registers the id), or
+    `module:callable`. See docs/environments.md."""
     kwargs: dict[str, Any] = {}
+    """The environment's arguments. Their types are not known, so write `false` for a switch: `no` stays text,
+    with a warning."""
     wrappers: tuple[str | dict[str, dict[str, Any]], ...] = ()
+    """Wrappers, applied in order. Each is `module:Wrapper`, or `{module:Wrapper: {argument: value}}`."""
 
 
 class ActorSettings(Section):
     """The `actors` section."""
 
     count: Annotated[Annotated[int, whole(MOST_WORKERS)] | Literal["auto"], SIZE_OR_AUTO] = "auto"
+    """The number of workers, the processes that step environments. `auto` is the number of cores less two,
+    from 1 to 8 (a cluster may have more), or as many as fit in memory; in local mode it is 1. One machine may
+    run more workers than it has cores."""
     envs: Annotated[int, whole(100_000)] = 16
+    """The number of environments in each worker."""
 
 
 class EvalSettings(Section):
     """The `eval` section."""
 
     episodes: Annotated[int, whole(MOST_EPISODES, least=0)] = 10
+    """The number of greedy episodes in an evaluation. 0 turns evaluation off."""
     every_steps: Annotated[int, whole(NEVER)] | None = 5000
+    """Environment steps between evaluations. `null` evaluates only at the end."""
     max_steps: Annotated[int, whole(NEVER)] = 10_000
+    """An evaluation episode is cut off after this many steps."""
 
 
 class AgentSettings(Section):
@@ -39,3 +51,5 @@ class AgentSettings(Section):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     policies: dict[str, Annotated[str, Field(min_length=1)]] = {}
+    """Which policy each agent of a game follows, as `pattern: policy name`. By default, agents with equal
+    spaces share one policy. See docs/multi-agent.md#policies."""

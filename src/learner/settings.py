@@ -24,14 +24,28 @@ class LearnerSettings(Section):
     """The `learner` section."""
 
     batch_size: Annotated[int, whole(2**22)] = 128
+    """The number of transitions in an update; under R2D2, of sequences."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    """Where the learner trains. `auto` takes a GPU if there is one, and reserves it through Ray."""
     prefetch: _Blocks = "auto"
+    """The number of batches that the learner fetches from replay in one call. `auto` takes up to 64,
+    depending on their size and on `replay.samples_per_insert`."""
     threads: _Threads = "auto"
+    """The learner's CPU threads. `auto` is 1, or for a large update the cores that the workers leave free, up
+    to 8. See docs/compiling.md#threads."""
     compile: Switch = "auto"
+    """Runs many updates as one compiled program. `auto` does so when the run is long enough to gain. `true`
+    does so at once, and fails with the cause if it cannot. See docs/compiling.md."""
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    """The number format of large matrix products, and of nothing else. See docs/compiling.md#precision."""
     pinned: Switch = "auto"
+    """Copies batches to a GPU through pinned memory. `auto` checks that this works before it trusts it. See
+    docs/gpu.md#the-learner."""
     cuda_graph: Switch = "auto"
+    """Runs updates on a GPU as a CUDA graph. `auto` checks that this works before it trusts it. See
+    docs/gpu.md#the-learner."""
     tf32: bool = False
+    """Lets a GPU's matrix products use TF32."""
 
 
 @dataclass(frozen=True)
@@ -61,17 +75,31 @@ class AlgoSettings(Section):
     )
 
     name: str = "auto"
+    """The algorithm: `dqn`, `sac`, `r2d2`, `ppo`, or your own as `module:Class`. `auto` chooses by the action
+    space. See docs/environments.md#actions."""
     gamma: Fraction = 0.99
+    """The discount factor."""
     lr: Annotated[float, positive(1e30)] = 1e-3
+    """The learning rate: Adam's step size."""
     lr_schedule: Literal["constant", "linear"] = "constant"
+    """`linear` lowers the learning rate steadily, to zero at `stop.env_steps`."""
     n_step: NStep = 3
+    """The number of rewards that are summed before a value estimate stands in for the rest."""
     reward_clip: Positive | None = None
+    """In training, each reward counts for at most this much, up or down. Reported returns are not clipped."""
     hidden: Layers = (128, 128)
+    """The widths of the hidden layers."""
     layer_norm: bool = True
+    """Uses layer normalisation in the hidden layers."""
     max_grad_norm: Positive | None = None
+    """Clips the gradient to this norm."""
     encoder: str | None = None
+    """Your own torch module in front of the hidden layers, as `module:Class`. See docs/views.md#encoders."""
     scale_obs: bool = True
+    """Maps images to [0, 1]. It also maps bounded vectors to [-1, 1], unless they are normalised."""
     normalize_obs: Switch = "auto"
+    """Standardises vectors and unbounded images by their running mean and variance, which are saved with the
+    weights. `auto` does so if the observation has any such part."""
 
     def window(self) -> Window:
         """What one sample holds."""

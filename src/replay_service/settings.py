@@ -57,9 +57,12 @@ NStep = Annotated[int, Field(ge=1, le=1000)]
 
 
 class Section(BaseModel):
-    """A frozen group of settings that refuses unknown keys."""
+    """A frozen group of settings that refuses unknown keys.
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    The docstring under a field describes it, for `apex config --help KEY` and docs/settings.md.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -91,13 +94,30 @@ class ReplaySettings(Section):
     """The `replay` section."""
 
     shards: Annotated[Annotated[int, whole(1000)] | Literal["auto"], SIZE_OR_AUTO] = "auto"
+    """The number of shards, the processes that each hold a part of replay. `auto` is one, and one more for
+    every 32 workers."""
     capacity: Annotated[Annotated[int, whole(10**15)] | Literal["auto"], SIZE_OR_AUTO] = "auto"
+    """The number of steps that replay holds, over all shards. `auto` is a million, or what fits in a quarter
+    of the memory. A number that does not fit is refused, and the message gives one that does. Each episode
+    also stores its last observation, so episodes of a step or two need up to twice the memory. See
+    docs/configuration.md#memory."""
     warmup: Annotated[int, whole(10**15, least=0)] = 1000
+    """The number of steps that are stored before learning starts. SAC acts at random until then."""
     prioritized: bool = True
+    """Draws steps with large errors more often. `false` turns off every part of prioritization. For SAC,
+    giving `algo.priority` turns it on."""
     alpha: Alpha = 0.6
+    """Steps are drawn in proportion to their priority to this power. With `algo.priority=td`, SAC's default
+    is 0.6."""
     beta: Fraction = 0.4
+    """The exponent of the importance weights, which make up for drawing by priority. SAC takes it only with
+    `algo.priority=td`."""
     sampling: Literal["independent", "synchronized"] = "independent"
+    """In a game, `synchronized` draws all agents at the same step, and `independent` each agent by itself.
+    See docs/multi-agent.md#sampling."""
     samples_per_insert: Annotated[float, positive(1e6)] | None = 16.0
+    """The replay ratio: steps trained on for each step collected after the warm-up. Whichever side is ahead
+    waits for the other. `null` lets both run free."""
 
 
 def import_named(path: str, key: str) -> Any:

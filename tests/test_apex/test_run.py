@@ -269,7 +269,7 @@ def test_a_damaged_or_newer_checkpoint_is_named_as_such(train, damage, message):
 
 def test_the_reference_pages_list_every_metric_setting_and_public_name():
     metrics, settings, api = (
-        (ROOT / "docs" / name).read_text() for name in ("metrics.md", "configuration.md", "python-api.md")
+        (ROOT / "docs" / name).read_text() for name in ("metrics.md", "settings.md", "python-api.md")
     )
     assert reference() in metrics
     for preset in ("cartpole", "pendulum", "cartpole-memory", "cartpole-ppo"):

@@ -138,9 +138,22 @@ def scale(
     print(f"{run} is scaling to {count} worker{'s' * (count > 1)}")
 
 
-@app.command()
-def config(words: Words = None) -> None:
+@app.command(add_help_option=False)
+def config(
+    context: typer.Context,
+    words: Words = None,
+    wants_help: Annotated[
+        bool,
+        typer.Option(
+            "--help", "-h", help="Show this message, or describe keys and sections: --help algo.lr replay"
+        ),
+    ] = False,
+) -> None:
     """Check a config and print it, resolved, as YAML."""
+    if wants_help:
+        print(_help_on_keys(words or []) or context.get_help())
+        return
+
     from apex.config import yaml_text
     from apex.config.layers import blaming_lines, load_config
     from apex.run.plan import check_config
@@ -267,6 +280,19 @@ def _refuse_over(limit: int, name: str, value: int | None) -> None:
 
     if value is not None and value > limit:
         raise ConfigError(f"{name}: should be less than or equal to {limit} (got {value})")
+
+
+def _help_on_keys(words: list[str]) -> str:
+    """The words that are no keys give a config, whose algorithm may have keys of its own."""
+    from apex.presets import paths
+
+    keys = [word for word in words if not ("=" in word or word in paths() or os.path.isfile(word))]
+    if not keys:
+        return ""
+    from apex.config.descriptions import describe
+    from apex.config.layers import named_algorithm
+
+    return describe(keys, named_algorithm(*_config_arguments([word for word in words if word not in keys])))
 
 
 def _config_arguments(words: list[str] | None) -> tuple[str | None, dict[str, Any]]:

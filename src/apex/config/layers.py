@@ -34,7 +34,7 @@ Source = str | os.PathLike[str] | Config | None
 Layer = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 
-_SECTIONS: dict[str, type[Section]] = {
+SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
     for name, field in Config.model_fields.items()
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
@@ -47,9 +47,9 @@ _ON_POLICY = {
     "checkpoint.replay": False,
 }
 # Mappings with the user's own keys: set whole, or one key at a time.
-_OPEN = ("views", "env.kwargs", "agents.policies")
+OPEN_KEYS = ("views", "env.kwargs", "agents.policies")
 # What a key amounts to with all its entries commented out.
-_EMPTY: dict[str, Any] = {key: {} for key in _OPEN} | {"env.wrappers": [], "connectors": []}
+_EMPTY: dict[str, Any] = {key: {} for key in OPEN_KEYS} | {"env.wrappers": [], "connectors": []}
 
 
 def load_config(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -67,6 +67,11 @@ def load_config(source: Source = None, overrides: Mapping[str, Any] | None = Non
         return _resolved(_flatten(data), later)
 
 
+def named_algorithm(source: Source, overrides: Mapping[str, Any]) -> str:
+    """The `algo.name` that these give. It may be `auto`, which only an environment settles."""
+    return (_flatten(_read(source)) | _flatten(overrides)).get("algo.name", "auto")
+
+
 def load_stored_config(path: Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """As `load_config`, for the `config.yaml` of a run that goes on."""
     data, later = _read(path), _flatten(overrides or {})
@@ -78,7 +83,7 @@ def stored_config(data: Mapping[str, Any], later: Layer | None = None) -> Config
     """The config of a run that may be older than some keys, or than their limits."""
     given = _flatten(data)
     name = given.get("algo.name", "auto")
-    sections = _SECTIONS | {"algo": AlgoSettings if name == "auto" else find_algorithm(name).Settings}
+    sections = SECTIONS | {"algo": AlgoSettings if name == "auto" else find_algorithm(name).Settings}
     for section, settings in sections.items():
         values = {
             key: given[dotted] for key in settings.model_fields if (dotted := f"{section}.{key}") in given
@@ -211,7 +216,7 @@ def _read(source: Source) -> Mapping[str, Any]:
         return yaml_text.read_file(known[source])
     if not Path(source).exists():
         raise ConfigError(
-            f"{source} is no preset and no file.{_near(str(source), known)} See `apex presets`."
+            f"{source} is no preset and no file.{suggestion(str(source), known)} See `apex presets`."
         )
     return yaml_text.read_file(Path(source))
 
@@ -219,12 +224,12 @@ def _read(source: Source) -> Mapping[str, Any]:
 def _flatten(data: Mapping[str, Any]) -> Layer:
     def entries() -> Iterator[tuple[str, Any]]:
         for key, value in data.items():
-            if key not in _SECTIONS:
+            if key not in SECTIONS:
                 yield str(key), value
             elif isinstance(value, Mapping | None):
                 yield from ((f"{key}.{name}", one) for name, one in (value or {}).items())
             else:
-                example = next(iter(_SECTIONS[key].model_fields))
+                example = next(iter(SECTIONS[key].model_fields))
                 raise ConfigError(
                     f"{key} is a section, and cannot be {value!r}: set its keys, such as {key}.{example}"
                 )
@@ -271,14 +276,14 @@ def _earlier_settings(earlier: Layer) -> list[type[AlgoSettings]]:
 
 
 def _refuse_unknown(keys: Iterable[str], algo: type[AlgoSettings]) -> None:
-    known = [name for name in Config.model_fields if name not in _SECTIONS]
+    known = [name for name in Config.model_fields if name not in SECTIONS]
     known += [
         f"{name}.{key}"
-        for name, section in (_SECTIONS | {"algo": algo}).items()
+        for name, section in (SECTIONS | {"algo": algo}).items()
         for key in section.model_fields
     ]
     for key in keys:
-        if key in known or key.startswith(tuple(f"{one}." for one in _OPEN)):
+        if key in known or key.startswith(tuple(f"{one}." for one in OPEN_KEYS)):
             continue
         section, _, name = key.rpartition(".")
         owners = [
@@ -288,12 +293,12 @@ def _refuse_unknown(keys: Iterable[str], algo: type[AlgoSettings]) -> None:
             raise ConfigError(
                 f"{key} has no effect with this algo.name; it belongs to {' and '.join(owners)}"
             )
-        if key in _SECTIONS or not (moved := [one for one in known if one.endswith(f".{name}")]):
-            raise ConfigError(f"unknown key {key}.{_near(key, [*known, *_SECTIONS])}")
-        raise ConfigError(f"unknown key {key}.{_near(key, moved, cutoff=0)}")
+        if key in SECTIONS or not (moved := [one for one in known if one.endswith(f".{name}")]):
+            raise ConfigError(f"unknown key {key}.{suggestion(key, [*known, *SECTIONS])}")
+        raise ConfigError(f"unknown key {key}.{suggestion(key, moved, cutoff=0)}")
 
 
-def _near(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
+def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
     return "".join(f" Did you mean {one}?" for one in difflib.get_close_matches(word, list(known), 1, cutoff))
 
 
@@ -310,7 +315,7 @@ def _validated(model: type[Model], data: Any, prefix: str = "") -> Model:
                 .removeprefix("Input ")
                 .replace("a valid tuple", "a list, like [a, b]")
             )
-            got = "" if key in _SECTIONS else f" (got {problem['input']!r:.80})"
+            got = "" if key in SECTIONS else f" (got {problem['input']!r:.80})"
             problems.setdefault(key, f"{key}: {message}{got}")
         raise ConfigError("\n".join(problems.values())) from None
 

@@ -18,41 +18,59 @@ class StopSettings(Section):
     """The `stop` section. The first condition that is met ends the run."""
 
     env_steps: Annotated[int, whole(NEVER)] | None = None
+    """Stops after exactly this many environment steps. If no stop is set at all, it is 200,000."""
     seconds: _Seconds | None = None
+    """Stops this many seconds after the first step."""
     eval_return: Annotated[float, between(-NEVER, NEVER)] | None = None
+    """Stops once an evaluation's mean return reaches this."""
 
 
 class CheckpointSettings(Section):
     """The `checkpoint` section."""
 
     every_seconds: _Seconds | None = 60.0
+    """Seconds between checkpoints. `null` saves only at the end."""
     replay: bool = False
+    """Saves replay too, so that `apex resume` gets it back. See docs/faults.md#resuming."""
 
 
 class MetricsSettings(Section):
     """The `metrics` section."""
 
     port: Annotated[int, whole(65535)] | None = None
+    """Serves `/metrics` for Prometheus on this port."""
     host: str = "127.0.0.1"
+    """The address that `metrics.port` listens on."""
     every_seconds: _Seconds = 1.0
+    """Seconds between reports. Each evaluation adds a report. As a run ages, its files keep fewer of them.
+    See docs/command.md#reports."""
     window: Annotated[int, whole(100_000)] = 100
+    """The number of latest batches over which replay's means are taken. See docs/metrics.md."""
 
 
 class FaultSettings(Section):
     """The `faults` section."""
 
     deadline_seconds: Annotated[float, positive(1e6)] = 60.0
+    """A worker that is silent for this many seconds is replaced. The other deadlines are multiples of it. See
+    docs/faults.md#deadlines."""
     restarts: Annotated[int, whole(NEVER, least=0)] = 5
+    """How many times in a row a process may be replaced before the run fails."""
 
 
 class Config(Section):
     """A run's settings. `apex.load_config` makes one from a preset or a file."""
 
     seed: Annotated[int, whole(LARGEST_SEED, least=0)] = 0
+    """Every stream of random numbers in the run derives from it."""
     env: EnvSettings
     algo: SerializeAsAny[AlgoSettings] = AlgoSettings()
     views: dict[str, Any] = {}
+    """Extra inputs for the network from the episode's past, such as `frames: 4`. A view reads at most 1,000
+    steps. See docs/views.md#views."""
     connectors: tuple[str, ...] = ()
+    """Functions that change an action on its way to the environment, each as `module:function`. See
+    docs/views.md#connectors."""
     agents: AgentSettings = AgentSettings()
     actors: ActorSettings = ActorSettings()
     replay: ReplaySettings = ReplaySettings()

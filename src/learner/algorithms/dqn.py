@@ -24,10 +24,16 @@ class DQNSettings(AlgoSettings):
     fixed = (*AlgoSettings.fixed, "dueling")
 
     double: bool = True
+    """Double Q-learning: the online network picks the next action, and the target network values it."""
     dueling: bool = True
+    """Learns the state's value and the actions' advantages in separate outputs."""
     target_every: Annotated[int, whole(10**12)] = 32
+    """The number of updates between copies to the target network."""
     epsilon: Fraction = 0.4
+    """The chance of a random action in the environment that explores most. It does not decay."""
     epsilon_spread: Annotated[float, between(0, 1e6)] = 7.0
+    """Each environment explores at its own fixed rate, from `epsilon` down to `epsilon^(1 +
+    epsilon_spread)`."""
 
     def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
         return np.asarray(self.epsilon ** (1 + self.epsilon_spread * np.linspace(0, 1, count)))

@@ -37,19 +37,34 @@ class PPOSettings(AlgoSettings):
     layer_norm: bool = False
     max_grad_norm: Positive | None = 0.5
     rollout: Steps = 32
+    """The number of steps that an environment takes with one version of the weights."""
     max_lag: Annotated[int, whole(100_000, least=0)] = 2
+    """The most updates between an action and training on it. Older steps are dropped. 0 is synchronous PPO.
+    See docs/ppo.md#lag."""
     epochs: Annotated[int, whole(10_000)] = 4
+    """The number of passes over each batch."""
     minibatch_size: Annotated[int, whole(2**22)] = 256
+    """The number of steps in one gradient step."""
     gae_lambda: Fraction = 0.95
+    """GAE's lambda: how fast later errors fade in an advantage."""
     clip: Positive = 0.2
+    """The clip range of the surrogate loss."""
     rho_clip: Positive = 1.0
+    """V-trace's cap on the importance ratio in a step's own error. See docs/ppo.md#the-ratio-enters-once."""
     c_clip: Positive = 1.0
+    """V-trace's cap on the importance ratio by which later errors reach earlier steps."""
     value_weight: Positive = 0.5
+    """The weight of the critic's loss."""
     entropy_weight: Annotated[float, between(0, 1e6)] = 0.01
+    """The weight of the entropy bonus."""
     normalize_advantages: bool = True
+    """Standardises the advantages in each batch."""
     initial_std: Positive | None = None
+    """For Box actions, the Gaussian's standard deviation at the start. `null` is 0.6."""
     lstm: Width | None = None
+    """The width of an LSTM in the policy. `null` has none."""
     length: Steps = 8
+    """The number of steps that the LSTM is unrolled for in training."""
 
     def window(self) -> Window:
         return Window(self.gamma)

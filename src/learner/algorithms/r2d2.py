@@ -30,11 +30,17 @@ class R2D2Settings(DQNSettings):
     target_every: Annotated[int, whole(10**12)] = 50
     max_grad_norm: Positive | None = 10.0
     lstm: Width = 64
+    """The width of the LSTM."""
     length: Steps = 16
+    """The number of steps in a sequence that are trained on."""
     burn_in: Annotated[int, whole(100_000, least=0)] = 4
+    """The number of steps before those, which only warm up the stored LSTM state."""
     overlap: Annotated[int, whole(100_000, least=0)] | None = None
+    """The number of steps that neighbouring sequences share. `null` is half of `algo.length`."""
     priority_max_share: Fraction = 0.9
+    """A sequence's priority is this share of its largest error, and the rest is its mean error."""
     rescale_values: bool = True
+    """Learns a square root of the values, so that rewards need no clipping."""
 
     @model_validator(mode="after")
     def _sequences_advance(self) -> Self:

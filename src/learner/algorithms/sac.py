@@ -32,15 +32,21 @@ class SACSettings(AlgoSettings):
     hidden: Layers = (256, 256)
     layer_norm: bool = False
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """How far the target networks move towards the critics in each update."""
     temperature: Annotated[
         Annotated[float, between(0, 1e12)] | Literal["auto"], or_auto("from 0 to 1e12")
     ] = "auto"
+    """The weight of the entropy bonus. `auto` learns it."""
     initial_temperature: Positive = 0.2
+    """Where a learnt temperature starts."""
     target_entropy: Annotated[
         Annotated[float, between(-1e6, 1e6)] | Literal["auto"], or_auto("from -1e6 to 1e6")
     ] = "auto"
+    """The entropy that a learnt temperature aims for. `auto` is minus the number of action dimensions."""
     priority: Literal["td", "lap", "corrected", "la3p"] = "la3p"
+    """How the critics and the actor use prioritized replay. See docs/sac.md#priority-modes."""
     priority_floor: Positive = 1.0
+    """The lowest priority, as a multiple of replay's mean error. See docs/sac.md#priority-modes."""
 
     def draws(self) -> tuple[int, ...]:
         return (1, 0, -1) if self.priority == "la3p" else (1,)
