@@ -13,9 +13,9 @@ from actors.collector import Collector
 from actors.policy import TrainedPolicy
 from actors.recorder import Recorder
 from actors.stepper import Stepper, first_episode
-from replay_service.links import Links
 from replay_service.memory import keep_freed_memory
 from replay_service.messages import Chunk, Handle, Weights
+from replay_service.outbox import Outbox
 from replay_service.rows import Piece
 from replay_service.spec import select
 from replay_service.window import NOTE, Layout
@@ -41,19 +41,19 @@ class Receipt:
     """What became of a permit, by policy.
 
     Attributes:
-        inserted: steps that a shard took.
-        lost: steps that no shard was there to take.
+        inserted: steps that a shard has acknowledged since the last receipt.
+        unanswered: the shards that have yet to acknowledge a chunk.
         notes: the means of the policy's scalar notes.
     """
 
     collected: CollectStats
     inserted: Counter[str]
-    lost: Counter[str]
+    unanswered: tuple[int, ...]
     notes: dict[tuple[str, str], float]
 
 
 class Worker:
-    """Chunks go to the shards in turn, and each is acknowledged, so none can pile up.
+    """Chunks go to the shards in turn. While one has nowhere to go no step is taken, so none pile up.
 
     Args:
         serial: its number among all the workers that the run has started.
@@ -73,7 +73,7 @@ class Worker:
         seed: int,
     ) -> None:
         self._policies, self._tables, self._prioritized = policies(), tables, prioritized
-        self._links, self._turns = Links(shards, deadline), [serial] * len(tables)
+        self._outbox = Outbox(shards, deadline, serial)
         self._stepper, self._seed = stepper(), seed
         self._stepper.next_episode = first_episode(serial)
         recorders = [
@@ -82,7 +82,6 @@ class Worker:
         self._collector = Collector(self._stepper, self._policies, recorders, notes=True, ahead=prioritized)
         self._started = False
         keep_freed_memory()
-        self._inserted, self._lost = Counter[str](), Counter[str]()
         self._notes: dict[tuple[str, str], float] = {}
 
     @property
@@ -97,15 +96,16 @@ class Worker:
         for policy, one in (weights or {}).items():
             self._policies[policy].load(one)
             self._collector.versions[policy] = one.version
-        self._inserted, self._lost = Counter(), Counter()
+        self._outbox.open()
+        steps = 0 if self._outbox.is_full else permit.steps
         exploration = dict.fromkeys(self._policies, (True, permit.epsilons))
-        collected = self._collector.steps(
-            permit.steps, exploration, seconds=permit.seconds, flush=permit.flush
-        )
-        return Receipt(collected, self._inserted, self._lost, dict(self._notes))
+        collected = self._collector.steps(steps, exploration, seconds=permit.seconds, flush=permit.flush)
+        if permit.flush:
+            self._outbox.push(everything=True)
+        return Receipt(collected, self._outbox.take_inserted(), self._outbox.unanswered, dict(self._notes))
 
     def connect(self, index: int, shard: Handle) -> None:
-        self._links.connect(index, shard)
+        self._outbox.connect(index, shard)
 
     def close(self) -> None:
         self._stepper.close()
@@ -113,11 +113,7 @@ class Worker:
     def _push(self, table: int, chunk: Chunk) -> None:
         priorities = self._first_priorities(self._tables[table], chunk) if self._prioritized else None
         pieces = {policy: self._without_notes(policy, piece) for policy, piece in chunk.pieces.items()}
-        taken = self._links.deliver(self._turns[table], "add", table, Chunk(pieces, chunk.items, priorities))
-        self._turns[table] += 1
-        (self._inserted if taken else self._lost).update(
-            {policy: one.steps for policy, one in pieces.items()}
-        )
+        self._outbox.put(table, Chunk(pieces, chunk.items, priorities))
 
     def _first_priorities(self, layouts: Mapping[str, Layout], chunk: Chunk) -> np.ndarray | None:
         """An item's is the largest of its agents'."""

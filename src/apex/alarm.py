@@ -6,10 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+_RINGS = 4  # In a deadline. However long this process is stopped, that makes one ring.
+
 
 @contextmanager
 def alarm(seconds: float, progress: Callable[[], object] = lambda: None) -> Iterator[None]:
-    """Raise TimeoutError in the block once `progress()` has stood still for `seconds`, or up to twice that.
+    """Raise TimeoutError in the block once `progress()` has stood still for `seconds`, or a little more.
 
     Only the main thread gets signals, and native code that never returns to Python ignores them.
     """
@@ -17,15 +19,18 @@ def alarm(seconds: float, progress: Callable[[], object] = lambda: None) -> Iter
         yield
         return
     seen = progress()
+    rings = 0
 
     def ring(number: int, frame: object) -> None:
-        nonlocal seen
-        if seen == (now := progress()):
-            raise TimeoutError(f"it gave no answer in {seconds:.3g} s (faults.deadline_seconds)")
+        nonlocal seen, rings
+        now = progress()
+        rings = rings + 1 if now == seen else 0
         seen = now
+        if rings > _RINGS:
+            raise TimeoutError(f"it gave no answer in {seconds:.3g} s (faults.deadline_seconds)")
 
     handler, start = signal.signal(signal.SIGALRM, ring), time.monotonic()
-    theirs, interval = signal.setitimer(signal.ITIMER_REAL, seconds, seconds)
+    theirs, interval = signal.setitimer(signal.ITIMER_REAL, seconds / _RINGS, seconds / _RINGS)
     try:
         yield
     finally:

@@ -16,7 +16,7 @@ from actors.envs import EnvFactory
 from actors.stepper import Stepper
 from apex.alarm import alarm
 from apex.config.schema import FaultSettings
-from apex.run.calls import SLOW
+from apex.run.deadlines import SLOW, Pace
 from apex.run.outcome import RunError
 from replay_service.roster import Roster
 from replay_service.settings import ConfigError
@@ -27,7 +27,7 @@ _MISUSE = (TypeError, ValueError, LookupError, AttributeError, AssertionError, I
 
 class Trial(NamedTuple):
     stepper: Stepper
-    reset_seconds: float
+    pace: Pace
 
 
 @contextmanager
@@ -71,15 +71,16 @@ def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Fault
 
 
 def _reset(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Trial:
+    start = time.monotonic()
     with alarm(SLOW * faults.deadline_seconds):
         stepper = envs.stepper(1, roster)
     with ExitStack() as closing:
         closing.callback(_close, stepper, faults)
-        start = time.monotonic()
+        built = time.monotonic()
         with alarm(faults.deadline_seconds):
             stepper.reset(0)
         closing.pop_all()
-    return Trial(stepper, time.monotonic() - start)
+    return Trial(stepper, Pace(build=built - start, reset=time.monotonic() - built))
 
 
 def _close(stepper: Stepper, faults: FaultSettings) -> None:

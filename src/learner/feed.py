@@ -52,6 +52,7 @@ class ReplayFeed:
     ) -> list[Block]:
         """The priorities ride on the request for the block after this one."""
         plan = self._plan
+        self._links.renew()
         for _ in range(4):  # The first request only learns the masses, and a lost shard spoils another.
             replies: dict[int, list[Sample]] = self._links.receive(self._asked)
             for shard, samples in replies.items():

@@ -31,6 +31,7 @@ class QueueFeed:
     def next(
         self, versions: Mapping[str, int], feedback: Mapping[int, Mapping[int, Feedback]]
     ) -> list[Block]:
+        self._links.renew()
         self._receive(versions)
         if min(self.queued.values()) < self._batch:
             self._request()

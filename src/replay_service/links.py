@@ -1,66 +1,98 @@
-"""Calls to the shards, any of which may be lost or silent at any time."""
+"""Calls to the shards, any of which may be lost or silent at any time, and may then work again."""
 
-import time
-from collections.abc import Collection, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+import math
+import threading
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import Any
 
+from replay_service import clock
 from replay_service.messages import Handle, Lost
 
 PATIENCE = 2.0  # Seconds that a shard is waited for, at least, while another one could serve.
 
 
-class Links:
-    """At most one call is open to a shard. One that is late or lost is passed over.
+@dataclass
+class _Link:
+    shard: Handle
+    call: Future[Any] | None = None
+    until: float = 0.0  # When the open call is given up; without one, when the link has rested.
+    rest: float = 0.0  # Seconds, after its next failure.
 
-    Replacing it is the loop's job, which then hands its successor to `connect`.
+    @property
+    def is_idle(self) -> bool:
+        return self.call is None and clock.awake() >= self.until
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether there is nothing more to wait for on this link."""
+        return (self.call is not None and self.call.done()) or clock.awake() >= self.until
+
+
+class Links:
+    """At most one call is open to a shard. One that is late is passed over, until its `deadline`.
+
+    A link whose call failed is tried again at once, and then after ever longer rests. If the shard is
+    dead, the loop replaces it and hands its successor to `connect`.
     """
 
     def __init__(self, shards: Sequence[Handle], deadline: float) -> None:
-        self._shards, self._deadline = list(shards), deadline
-        self._open: dict[int, Future[Any]] = {}
-        self._lost: set[int] = set()
+        self._links = [_Link(shard) for shard in shards]
+        self._deadline = deadline
+        self._seconds_left = deadline
+        self._answered = threading.Event()
 
     def __len__(self) -> int:
-        return len(self._shards)
+        return len(self._links)
 
     @property
     def idle(self) -> list[int]:
-        return [index for index in range(len(self)) if index not in self._open and index not in self._lost]
+        return [index for index, link in enumerate(self._links) if link.is_idle]
 
     def connect(self, index: int, shard: Handle) -> None:
-        self._shards[index] = shard
-        self._open.pop(index, None)
-        self._lost.discard(index)
+        self._links[index] = _Link(shard)
+
+    def renew(self, seconds: float = math.inf) -> None:
+        """From now on, wait for `seconds` in all, or a deadline. So a core never seems silent itself."""
+        self._seconds_left = min(seconds, self._deadline)
 
     def send(self, index: int, method: str, *args: Any) -> None:
-        self._open[index] = self._shards[index].call(method, *args)
+        link = self._links[index]
+        link.call = link.shard.call(method, *args)
+        link.until = clock.awake() + self._deadline
+        link.call.add_done_callback(lambda _: self._answered.set())
 
     def receive(self, wanted: Collection[int] = ()) -> dict[int, Any]:
         """Wait until some shard is idle, then a little for the `wanted`. Return every reply that has come."""
-        start = time.monotonic()
-        if not self.idle:
-            wait(self._open.values(), self._deadline, FIRST_COMPLETED)
-        if late := [call for index, call in self._open.items() if index in wanted and not call.done()]:
-            waited = time.monotonic() - start
-            wait(late, min(max(PATIENCE, 4 * waited), self._deadline - waited))
+        waited = self._wait(lambda: any(link.is_settled for link in self._links))
+        patience = max(min(PATIENCE, self._deadline / 2), 4 * waited)
+        self._wait(lambda: all(self._links[index].is_settled for index in wanted), patience)
+        return self.replies()
+
+    def replies(self) -> dict[int, Any]:
+        """Those that have come, by shard."""
         replies = {}
-        for index in sorted(index for index, call in self._open.items() if call.done()):
-            try:
-                replies[index] = self._open.pop(index).result()
-            except Lost:
-                self._lost.add(index)
+        for index, link in enumerate(self._links):
+            if link.call is None or not link.is_settled:
+                continue
+            if link.call.done() and not isinstance(link.call.exception(), Lost):
+                replies[index] = link.call.result()
+                link.until = link.rest = 0.0
+            else:
+                link.until = clock.awake() + link.rest
+                link.rest = min(max(2 * link.rest, clock.TICK), PATIENCE, self._deadline / 4)
+            link.call = None
         return replies
 
-    def deliver(self, turn: int, method: str, *args: Any) -> bool:
-        """Make a call of the first shard that can take it, counting from `turn`; false if none can."""
-        for _ in range(len(self)):
-            self.receive()
-            if not (idle := self.idle):
-                break
-            index = min(idle, key=lambda one: (one - turn) % len(self))
-            self.send(index, method, *args)
-            self.receive([index])
-            if index not in self._lost:
-                return True
-        return False
+    def _wait(self, holds: Callable[[], bool], seconds: float = math.inf) -> float:
+        """Return how long it took."""
+        start = clock.awake()
+        end = start + min(seconds, self._seconds_left)
+        self._answered.clear()
+        while not holds() and clock.awake() < end:
+            clock.wait(self._answered, clock.TICK)
+            self._answered.clear()
+        waited = clock.awake() - start
+        self._seconds_left -= waited
+        return waited

@@ -2,12 +2,19 @@
 
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from replay_service.rows import Piece
 from replay_service.spec import Columns
+
+
+class Ticket(NamedTuple):
+    """Lets a shard know a chunk that is sent again. Each sender's numbers grow."""
+
+    sender: int
+    number: int
 
 
 @dataclass(frozen=True)
@@ -17,6 +24,7 @@ class Chunk:
     pieces: dict[str, Piece]
     items: int
     priorities: np.ndarray | None = None
+    ticket: Ticket | None = None
 
     @property
     def steps(self) -> int:
@@ -62,4 +70,7 @@ class Handle(Protocol):
 
 
 class Lost(RuntimeError):
-    """A call failed because its core's process is gone, and not through an error in its code."""
+    """A call failed because its core is gone or out of reach, and not through an error in its code.
+
+    The call may have been carried out all the same, and the next one may work.
+    """

@@ -27,10 +27,15 @@ class Shard:
         rng = np.random.default_rng(seed)
         self._tables = [Table(*one, rules, rng) for one in zip(tables, capacities, strict=True)]
         self._incarnation = incarnation
+        self._last_numbers: dict[int, int] = {}  # By sender.
         keep_freed_memory()
         _compile(next(iter(tables[0].values())), rules)
 
     def add(self, table: int, chunk: Chunk) -> None:
+        if chunk.ticket is not None:
+            if chunk.ticket.number <= self._last_numbers.get(chunk.ticket.sender, -1):
+                return
+            self._last_numbers[chunk.ticket.sender] = chunk.ticket.number
         self._tables[table].add(chunk)
 
     def sample(self, counts: Sequence[tuple[int, ...]], feedback: Mapping[int, Feedback]) -> list[Sample]:

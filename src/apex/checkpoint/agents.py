@@ -21,7 +21,11 @@ def load(path: str | os.PathLike[str], which: str = "best") -> tuple[Manifest, d
         arrays = saved.by_policy("agent")
     except ConfigError:  # A live run may have replaced the files just now.
         saved = Saved(find(Path(path), which))
-        arrays = saved.by_policy("agent")
+        try:
+            arrays = saved.by_policy("agent")
+        except ConfigError as error:
+            advice = "; `--which latest` takes the latest agent, and `apex resume` finds a new best"
+            raise ConfigError(f"{error}{advice if saved.folder.name == 'best' else ''}") from error
     manifest = saved.manifest
     algorithm = find_algorithm(manifest.algo.get("name"))
     try:

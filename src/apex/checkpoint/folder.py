@@ -22,6 +22,7 @@ class Draft:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._checksums, self._committed = folder, dict[str, int](), False
+        remove_leftovers(folder)
         self._data = next(path for n in itertools.count() if not (path := folder / f"data-{n}").exists())
         self._data.mkdir(parents=True)
 
@@ -73,6 +74,8 @@ class Saved:
         try:
             if zlib.crc32(content := path.read_bytes()) != self.manifest.checksums[name]:
                 raise ValueError(f"{path.name} is not as it was written")
+        except FileNotFoundError as error:
+            raise self.damaged(f"{path.parent.name}/{path.name} is missing") from error
         except (OSError, ValueError, KeyError) as error:
             raise self.damaged(error) from error
         return content
@@ -87,8 +90,25 @@ class Saved:
         arrays = self.read(name)
         return {policy: group(arrays, f"{place}/") for place, policy in enumerate(self.manifest.roster.specs)}
 
+    def check(self) -> None:
+        """See that every file is there, without reading it."""
+        for name in self.manifest.checksums:
+            if not (self.folder / self.manifest.data / f"{name}.safetensors").is_file():
+                raise self.damaged(f"{self.manifest.data}/{name}.safetensors is missing")
+
     def damaged(self, cause: object) -> ConfigError:
         return ConfigError(f"the checkpoint {self.folder} is damaged: {cause}")
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Remove what a save that was killed has left, which may fill the disk."""
+    try:
+        named = Saved(folder).manifest.data if (folder / MANIFEST).exists() else None
+    except ConfigError:
+        return  # Nothing says which files count.
+    for path in folder.glob("data-*"):
+        if path.name != named:
+            shutil.rmtree(path, ignore_errors=True)
 
 
 def find(path: Path, which: str) -> Path:

@@ -39,6 +39,7 @@ class Training(_Part):
     evaluated_updates: int
     shards: int
     replay: list[SavedChunk] | None
+    unstored: int = 0  # Steps that had reached no shard's count. A resume counts them as lost.
 
 
 class Manifest(_Part):

@@ -75,7 +75,7 @@ _SHARD = {
     "replay_agent_steps_sampled_total": "The same, for one `agent`.",
     "replay_steps_evicted_unseen_total": "Steps evicted without ever being drawn.",
     "replay_agent_steps_evicted_unseen_total": "The same, for one `agent`.",
-    "replay_steps_lost_total": "Steps lost with a shard. Those that it had stored count as evicted too.",
+    "replay_steps_lost_total": "Steps lost on their way, or with a shard. The latter count as evicted too.",
     "replay_capacity_steps": "The steps that a shard can hold, over all policies.",
     "replay_bytes": "Memory that the stored steps take.",
     "replay_add_seconds_total": "Time spent adding.",

@@ -1,9 +1,10 @@
 """Shows a run on standard error: live on a terminal, and as plain lines elsewhere."""
 
 import math
+import sys
 import time
 from pathlib import Path
-from typing import Self
+from typing import IO, Self, cast
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
@@ -11,24 +12,32 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from apex.checkpoint.folder import Saved
 from apex.metrics.fields import fields
+from apex.metrics.screen import Screen
 from apex.run.outcome import Result
 from apex.run.plan import Plan
 from learner.execution import Execution
+from replay_service.settings import ConfigError
 
 _PLAIN_SECONDS = 5.0
+_MANY_LOST = 0.01  # As a share of all steps.
 
 
 class Display:
     def __init__(self, plan: Plan, out: Path, local: bool, quiet: bool) -> None:
         self._plan, self._out, self._local = plan, out, local
-        self._console = Console(stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False)
+        screen = cast(IO[str], Screen(sys.stderr)) if sys.stderr else None
+        self._console = Console(
+            file=screen, stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
+        )
         self._live = Live(
             Text("starting", "dim"), console=self._console, auto_refresh=False, redirect_stdout=False
         )
         self._is_live = self._console.is_interactive and not quiet
         self._next_line, self._earlier_seconds = 0.0, math.inf  # `stop.seconds` counts this process alone.
         self._execution: Execution | None = None
+        self._values: dict[str, float] = {}
 
     def __enter__(self) -> Self:
         plan, config = self._plan, self._plan.config
@@ -66,6 +75,7 @@ class Display:
             self.say(f"learner: {execution}")
 
     def show(self, values: dict[str, float], bottleneck: str) -> None:
+        self._values = values
         shown = fields(values)
         if self._is_live:
             self._live.update(self._panel(values, shown, bottleneck), refresh=True)
@@ -85,8 +95,12 @@ class Display:
             f"{result.status}{reason}: {work}{how}{best}",
             "bold green" if result.status == "finished" else "bold yellow",
         )
-        if (result.out / "checkpoints").exists():
-            self.say(f"saved in {result.out}")
+        lost = self._values.get("replay_steps_lost", 0)
+        steps = max(self._values.get("agent_steps", 0), lost)
+        if lost > _MANY_LOST * steps:
+            share = f"{lost:,.0f} of {steps:,.0f} steps ({lost / steps:.0%})"
+            self.say(f"{share} were lost on their way or with a shard", "yellow")
+        self.say(_on_disk(result))
 
     def say(self, line: str, style: str = "") -> None:
         self._console.print(Text(line, style), soft_wrap=True)
@@ -110,6 +124,20 @@ class Display:
             bar.add_row(ProgressBar(1, done, width=50), Text(f"{done:.0%} of the budget"))
             parts.insert(0, bar)
         return Group(*parts)
+
+
+def _on_disk(result: Result) -> str:
+    """This asks the disk, so it cannot claim a save that did not happen."""
+    try:
+        saved = Saved(result.out / "checkpoints" / "latest")
+        saved.check()
+    except ConfigError:
+        return f"{result.out} holds no checkpoint to resume from"
+    steps, updates = saved.manifest.env_steps, saved.manifest.updates
+    if (steps, updates) == (result.env_steps, result.updates):
+        return f"saved in {result.out}"
+    work = f"{steps:,} steps and {updates:,} updates"
+    return f"the checkpoint in {result.out} is older: a resume goes on from {work}"
 
 
 def _some(agents: tuple[str, ...]) -> str:

@@ -1,6 +1,7 @@
 """The shards' counts, carried on over lost shards and resumes, so that no counter falls."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Container, Mapping
 
 from replay_service.stats import Series, Stats, add_to
 
@@ -21,7 +22,19 @@ class ShardTotals:
         )
 
     def report(self, shard: int, stats: Stats) -> None:
-        self._live[shard] = stats
+        """A report that a newer one has overtaken is passed over."""
+        before = self._live[shard]
+        if not any(value < before.get(series, 0) and series.is_counter for series, value in stats.items()):
+            self._live[shard] = stats
+
+    def by_policy(self, names: Container[str]) -> Counter[str]:
+        """The sum of the series with these names, over all shards that there have been."""
+        found = Counter[str]()
+        for stats in *self._live, *self._past:
+            for series, value in stats.items():
+                if series.name in names:
+                    found[str(series.policy)] += int(value)
+        return found
 
     def count_lost(self, shard: int, steps: Mapping[str, float]) -> None:
         add_to(

@@ -1,6 +1,5 @@
 """Adds up the receipts of a run."""
 
-import time
 from collections import deque
 
 import numpy as np
@@ -10,9 +9,11 @@ from actors.worker import Receipt
 from apex.metrics.definitions import series_name
 from apex.metrics.levels import Window, flatten
 from apex.metrics.shard_totals import ShardTotals
+from apex.metrics.step_account import StepAccount
 from apex.run.plan import Plan
 from learner.execution import Execution
 from learner.learner import Progress
+from replay_service import clock
 from replay_service.stats import MOST_AGENTS, Series, Stats, add_to
 
 ROLES = ("worker", "shard", "learner", "evaluator")
@@ -47,6 +48,7 @@ class Tally:
         self.waiting_for: str | None = "starting"
         self.execution: Execution | None = None  # The learner's, once it has answered.
         self.shards, self._window = ShardTotals(len(plan.capacities)), Window(plan.config.metrics.window)
+        self.account = StepAccount(self.shards, plan.roster.acting_at_once)
         self._stats: Stats = dict.fromkeys(map(Series, (*_COUNTERS, "actors_alive")), 0)
         self._stats |= {Series("restarts_total", role=role): 0 for role in ROLES}
         self._returns: deque[float] = deque(maxlen=_EPISODES)
@@ -72,12 +74,12 @@ class Tally:
 
     @property
     def seconds(self) -> float:
-        return time.monotonic() - self._started
+        return clock.now() - self._started
 
     @property
     def own_train_seconds(self) -> float:
         """Since this process's first step."""
-        return 0.0 if self._first_step is None else time.monotonic() - self._first_step
+        return 0.0 if self._first_step is None else clock.now() - self._first_step
 
     @property
     def train_seconds(self) -> float:
@@ -85,7 +87,7 @@ class Tally:
 
     def start(self) -> None:
         if self._first_step is None:
-            self._first_step = time.monotonic()
+            self._first_step = clock.now()
             self._measure_rates()
 
     def resume(self, saved: Stats, seconds: float, best_return: float | None) -> None:
@@ -116,7 +118,6 @@ class Tally:
         self._returns += stats.returns[-_EPISODES:].tolist()
         self._lengths += stats.lengths[-_EPISODES:].tolist()
         self.set("actors_policy_lag", self.updates - version)
-        self.shards.count_lost(0, receipt.lost)
         for (policy, name), mean in receipt.notes.items():
             self._stats[Series(series_name("actors_", name), policy)] = mean
 

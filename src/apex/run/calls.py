@@ -2,21 +2,19 @@
 
 import math
 import queue
-import time
-from collections import deque
+import threading
+from collections import defaultdict, deque
 from collections.abc import Callable, Generator
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
+from apex.run.deadlines import Deadlines
 from apex.run.runtime import Core
+from replay_service import clock
 from replay_service.messages import Lost
-
-SLOW = 5.0  # Deadlines that a start, an evaluation or the learner's first update may take.
-# A shard is given up before those who wait for it are.
-_PATIENCE = {"shard": 0.5, "worker": 1.0, "learner": 1.0, "evaluator": SLOW}
-SHARD_WAIT = 0.6
 
 
 @dataclass(eq=False)
@@ -28,8 +26,10 @@ class Member:
     core: Core
     failures: int = 0  # Of its predecessors, in a row.
     state: Literal["placing", "building", "ready", "retiring", "gone"] = "placing"
-    since: float = 0.0  # When it came into that state.
-    answered: float = 0.0  # When it last answered, or was called while idle.
+    since: float = 0.0  # When it came into that state, by `clock.awake`.
+    waited_since: float = 0.0  # When it last answered, or was called while idle, likewise.
+    born: float = math.inf  # When it became ready, by `clock.now`.
+    worked: float = 0.0  # Seconds from then until it last answered.
     version: int | None = None  # For a worker, of the weights that it holds.
 
     def __str__(self) -> str:
@@ -43,7 +43,8 @@ Errand = Generator[tuple[Any, ...], Any, None]  # Yields (member, method, *args)
 class _Call(NamedTuple):
     future: Future[Any]
     then: Then
-    patience: float
+    seconds: float
+    again: Callable[[], Future[Any]] | None = None
 
 
 class Calls:
@@ -54,22 +55,34 @@ class Calls:
             of its open calls is handled, with None for the reply.
     """
 
-    def __init__(self, deadline: float, on_fault: Callable[[Member, BaseException], None]) -> None:
-        self._deadline, self._on_fault = deadline, on_fault
+    def __init__(self, deadlines: Deadlines, on_fault: Callable[[Member, BaseException], None]) -> None:
+        self._deadlines = deadlines
+        self._on_fault = on_fault
         self._open: dict[Member, deque[_Call]] = {}
         self._done: queue.SimpleQueue[Member] = queue.SimpleQueue()  # Never more than the calls made.
-        self._slowest = dict.fromkeys(_PATIENCE, 0.0)
+        self._is_any_done = threading.Event()
+        self._slowest: defaultdict[str, float] = defaultdict(float)  # By role.
         self._next_look = 0.0
 
-    def watch(self, member: Member, future: Future[Any], then: Then, patience: float | None = None) -> None:
-        """`patience` is in deadlines, and counts from when the member is done with its earlier calls."""
+    def watch(
+        self,
+        member: Member,
+        future: Future[Any],
+        then: Then,
+        seconds: float | None = None,
+        again: Callable[[], Future[Any]] | None = None,
+    ) -> None:
+        """`seconds` count from when the member is done with its earlier calls. `again` repeats the call."""
         if member not in self._open:
-            self._open[member], member.answered = deque(), time.monotonic()
-        self._open[member].append(_Call(future, then, patience or _PATIENCE[member.role]))
-        future.add_done_callback(lambda _: self._done.put(member))
+            self._open[member] = deque()
+            member.waited_since = clock.awake()
+        self._open[member].append(_Call(future, then, seconds or self._deadlines.call(member.role), again))
+        future.add_done_callback(partial(self._announce, member))
 
     def ask(self, member: Member, then: Then, method: str, *args: Any) -> None:
-        self.watch(member, member.core.call(method, *args), then)
+        """Make a call that does no harm if it is made twice, so that one `Lost` costs no process."""
+        call = partial(member.core.call, method, *args)
+        self.watch(member, call(), then, again=call)
 
     def run(self, errand: Errand, reply: Any = None) -> None:
         """Make an errand's calls, one after the other, while the run goes on."""
@@ -83,39 +96,50 @@ class Calls:
         for call in self._open.pop(member, ()):
             call.then(None)
 
-    def settle(self, seconds: float) -> None:
-        """Wait up to `seconds` for a reply, then handle all that have come."""
-        with suppress(queue.Empty):
-            self._handle(self._done.get(timeout=seconds))
-            while True:
-                self._handle(self._done.get_nowait())
-        if (now := time.monotonic()) >= self._next_look:
-            self._next_look = now + min(1.0, self._deadline / 10)
+    def settle(self) -> None:
+        """Wait for a reply, up to a tick, then handle all that have come."""
+        self._is_any_done.clear()
+        if self._done.empty():
+            clock.wait(self._is_any_done, clock.TICK)
+        while not self._done.empty():
+            self._handle(self._done.get())
+        if (now := clock.awake()) >= self._next_look:
+            self._next_look = now + min(1.0, self._deadlines.base / 10)
             for member in list(self._open):
-                if member in self._open and now - member.answered > (limit := self._limit(member)):
+                if member in self._open and now - member.waited_since > (limit := self._limit(member)):
                     self._fail(member, Lost(f"it gave no answer in {limit:.3g} s (faults.deadline_seconds)"))
+
+    def _announce(self, member: Member, _: Future[Any]) -> None:
+        self._done.put(member)
+        self._is_any_done.set()
 
     def _limit(self, member: Member) -> float:
         """Work that is known to be slow is not mistaken for a hang."""
         call = self._open[member][0]
-        return (
-            math.inf
-            if call.future.done()
-            else max(call.patience * self._deadline, 3 * self._slowest[member.role])
-        )
+        return math.inf if call.future.done() else max(call.seconds, 3 * self._slowest[member.role])
 
     def _handle(self, member: Member) -> None:
         while (calls := self._open.get(member)) and calls[0].future.done():
-            if (error := calls[0].future.exception()) is not None:
+            call = calls[0]
+            error = call.future.exception()
+            if isinstance(error, Lost) and call.again is not None:
+                calls[0] = _Call(call.again(), call.then, call.seconds)
+                calls[0].future.add_done_callback(partial(self._announce, member))
+            elif error is not None:
                 self._fail(member, error)
-                return
-            call, now = calls.popleft(), time.monotonic()
-            if member.state == "ready" and member.role in ("learner", "evaluator"):
-                self._slowest[member.role] = max(self._slowest[member.role], now - member.answered)
-            member.answered = now
-            if not calls:
-                del self._open[member]
-            call.then(call.future.result())
+            else:
+                calls.popleft()
+                if not calls:
+                    del self._open[member]
+                self._note_answer(member)
+                call.then(call.future.result())
+
+    def _note_answer(self, member: Member) -> None:
+        now = clock.awake()
+        if member.state == "ready" and member.role in ("learner", "evaluator"):
+            self._slowest[member.role] = max(self._slowest[member.role], now - member.waited_since)
+        member.waited_since = now
+        member.worked = clock.now() - member.born
 
     def _fail(self, member: Member, error: BaseException) -> None:
         try:

@@ -1,10 +1,11 @@
 """Streams a run's state from its cores to its folder, and back, while the loop goes on."""
 
+import itertools
 import math
-import time
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 from apex.checkpoint.folder import Draft, Saved
@@ -12,32 +13,38 @@ from apex.checkpoint.manifest import Manifest, SavedChunk, Training
 from apex.checkpoint.replay import as_groups, dealt, read_chunk
 from apex.config import yaml_text
 from apex.metrics.tally import Tally
-from apex.run.calls import Errand
+from apex.run.calls import Errand, Member
 from apex.run.fleet import Fleet
+from apex.run.held_state import HeldState
 from apex.run.outcome import RunError
 from apex.run.plan import Plan
 from apex.run.records import Records
 from apex.run.resumption import Resumption
 from apex.run.sizes import MESSAGE_BYTES, row_bytes
 from learner.trainer import Learnt
-from replay_service.messages import Weights
+from replay_service import clock
+from replay_service.messages import Ticket, Weights
 from replay_service.spec import Columns
+
+_DRIVER = -1  # As the sender of a chunk.
 
 
 class Checkpoints:
     """Replay moves one message at a time, so no process ever holds a second copy of it.
 
     Attributes:
-        learnt: as of the last checkpoint, for a learner that has to be replaced.
+        is_writing: whether the learner's part of a checkpoint has come.
         evaluated_updates: the updates made when the last finished evaluation began.
     """
 
-    def __init__(self, plan: Plan, fleet: Fleet, tally: Tally, records: Records) -> None:
+    def __init__(self, plan: Plan, fleet: Fleet, tally: Tally, records: Records, held: HeldState) -> None:
         self._plan, self._fleet, self._tally, self._records = plan, fleet, tally, records
-        self.learnt: dict[str, Learnt] | None = None
+        self._held = held
+        self.is_writing = False
         self.evaluated_updates = 0
         self._errand: Errand | None = None
         self._due = math.inf
+        self._last_line = ""
         self._has_replay = False  # Whether the latest checkpoint holds one that this run could take.
 
     @property
@@ -45,14 +52,19 @@ class Checkpoints:
         return self._errand is not None
 
     def save_if_due(self) -> None:
-        if time.monotonic() >= self._due and not self.busy:
+        if clock.now() >= self._due and not self.busy and self._fleet.ready("learner"):
             self.save()
 
     def save(self) -> None:
-        """Begin a checkpoint, in place of any that is being written. Without a learner there is none."""
+        """Begin a checkpoint, in place of any that is being written."""
         self.cancel()
-        if self._fleet.ready("learner"):
-            self._begin(self._save())
+        self._begin(self._save())
+
+    def save_alone(self) -> None:
+        """Write what the driver holds, at once and with no call, since nobody may be left to answer."""
+        if (learnt := self._held_instead()) is not None:
+            for _ in self._write(learnt, shards=[]):
+                raise AssertionError("it has no shard to call")
 
     def restore(self, resumption: Resumption) -> None:
         self._begin(self._restore(resumption))
@@ -80,39 +92,62 @@ class Checkpoints:
                 yield from errand
             finally:
                 self._errand = None
-                self._due = time.monotonic() + (self._plan.config.checkpoint.every_seconds or math.inf)
+                self.is_writing = False
+                self._due = clock.now() + (self._plan.config.checkpoint.every_seconds or math.inf)
 
         self._errand = watched()
         self._fleet.calls.run(self._errand)
 
     def _save(self) -> Errand:
-        learnt, tally = (yield self._fleet.all("learner")[0], "learnt"), self._tally
-        if learnt is None:
+        learners = self._fleet.ready("learner")
+        learnt = (yield learners[0], "learnt") if learners else None
+        if learnt is not None:
+            self._held.saved = learnt
+        elif (learnt := self._held_instead()) is None:
             return
-        self.learnt, weights = learnt, {name: one.weights for name, one in learnt.items()}
-        counts, stats = {"env_steps": tally.env_steps, "updates": tally.updates}, tally.stats()
+        self.is_writing = True
+        yield from self._write(learnt, self._fleet.ready("shard"))
+
+    def _held_instead(self) -> dict[str, Learnt] | None:
+        return None if self._fleet.is_learner_broken else self._held.newest()
+
+    def _write(self, learnt: dict[str, Learnt], shards: list[Member]) -> Errand:
+        tally = self._tally
+        weights = {name: part.weights for name, part in learnt.items()}
+        counts = {"env_steps": tally.env_steps, "updates": tally.updates}
+        stats = tally.stats()
         replay: list[SavedChunk] | None = [] if self._plan.config.checkpoint.replay else None
-        shards = len(self._plan.capacities)
+        shard_count = len(self._plan.capacities)
         with self._draft("latest") as draft:
-            draft.write("agent", _by_place({name: one.arrays for name, one in weights.items()}))
-            draft.write("learner", _by_place({name: one.state for name, one in learnt.items()}))
+            draft.write("agent", _by_place({name: part.arrays for name, part in weights.items()}))
+            draft.write("learner", _by_place({name: part.state for name, part in learnt.items()}))
             if replay is not None:
-                whole = self._fleet.ready("shard")
-                yield from self._save_replay(draft, replay)
-                if self._has_replay and sum(one.state == "ready" for one in whole) < shards:
-                    replay, shards = self._keep_replay(draft)
+                yield from self._save_replay(draft, shards, replay)
+                if self._has_replay and sum(shard.state == "ready" for shard in shards) < shard_count:
+                    replay, shard_count = self._keep_replay(draft)
             training = Training(
                 config=yaml_text.dump(self._records.config.to_dict()),
                 series=list((stats | tally.shards.stats()).items()),
                 seconds=tally.seconds,
                 processes=self._fleet.started,
                 evaluated_updates=self.evaluated_updates,
-                shards=shards,
+                shards=shard_count,
                 replay=replay,
+                unstored=tally.account.unstored,
             )
             draft.commit(self._manifest(weights, training=training, **counts))
         self._has_replay = replay is not None
         tally.count("checkpoints_total")
+        if (saved := self._held.saved) is not None and learnt is not saved:
+            self._say_once(
+                "the learner gave no answer, so this checkpoint has the weights of update "
+                f"{_updates(learnt):,}, and the optimiser and the other state of update {_updates(saved):,}"
+            )
+
+    def _say_once(self, line: str) -> None:
+        if line != self._last_line:
+            self._last_line = line
+            self._records.display.say(line, "yellow")
 
     def _keep_replay(self, draft: Draft) -> tuple[list[SavedChunk], int]:
         """A run that is ending may have lost its shards first. That must not cost what was saved."""
@@ -126,9 +161,9 @@ class Checkpoints:
         )
         return training.replay, training.shards
 
-    def _save_replay(self, draft: Draft, files: list[SavedChunk]) -> Errand:
+    def _save_replay(self, draft: Draft, shards: list[Member], files: list[SavedChunk]) -> Errand:
         """What a shard evicts meanwhile is left out, and so is what it gains."""
-        for shard in self._fleet.ready("shard"):
+        for shard in shards:
             for table, keys in enumerate((yield shard, "keys") or ()):
                 layouts = self._plan.tables[table].values()
                 item_bytes = sum(row_bytes(one) * one.slots * 2 * one.window.stride for one in layouts)
@@ -148,6 +183,7 @@ class Checkpoints:
     def _restore(self, resumption: Resumption) -> Errand:
         training, shards = resumption.training, self._fleet.all("shard")
         files = [] if resumption.replay_problem else training.replay or []
+        numbers = itertools.count()
         items, steps, prioritized = Counter[int](), 0, False
         for entry in sorted(files, key=lambda one: one.turn):
             layouts = self._plan.tables[entry.table]
@@ -156,7 +192,7 @@ class Checkpoints:
             for index, part in (
                 [(entry.shard, chunk)] if is_alike else dealt(chunk, layouts, len(shards), items[entry.table])
             ):
-                yield shards[index], "add", entry.table, part
+                yield shards[index], "add", entry.table, replace(part, ticket=Ticket(_DRIVER, next(numbers)))
             items[entry.table] += chunk.items
             steps, prioritized = steps + chunk.steps, chunk.priorities is not None
         self._has_replay = resumption.replay_problem is None
@@ -165,6 +201,7 @@ class Checkpoints:
         self._tally.shards.resume(
             {series: value for series, value in training.series if series.shard is not None}
         )
+        self._tally.account.resume(training.unstored)
 
         manifest, stored = resumption.saved.manifest, self._tally.shards.stored
         say = self._records.display.say
@@ -192,6 +229,10 @@ class Checkpoints:
             versions={name: one.version for name, one in weights.items()},
             **more,
         )
+
+
+def _updates(learnt: Mapping[str, Learnt]) -> int:
+    return max(part.weights.version for part in learnt.values())
 
 
 def _by_place(policies: Mapping[str, Columns]) -> dict[str, Columns]:

@@ -1,16 +1,17 @@
 """Evaluates the newest weights at the set cadence, one evaluation at a time, and keeps the best."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 from actors.collect_stats import CollectStats
 from apex.metrics.tally import Tally
-from apex.run.calls import SLOW
 from apex.run.checkpoints import Checkpoints
 from apex.run.fleet import Fleet
 from apex.run.plan import Plan
 from apex.run.runtime import Runtime
-from replay_service.messages import Lost
+from apex.run.watchdog import Watchdog
+from replay_service import clock
 
 _TIE = 1e-9  # Zero-sum self-play scores zero, give or take rounding, and its latest agent is its best.
 
@@ -19,11 +20,19 @@ class Evaluations:
     """`is_new` is set when a result has come; whoever reports it clears it."""
 
     def __init__(
-        self, plan: Plan, runtime: Runtime, fleet: Fleet, tally: Tally, checkpoints: Checkpoints
+        self,
+        plan: Plan,
+        runtime: Runtime,
+        fleet: Fleet,
+        tally: Tally,
+        checkpoints: Checkpoints,
+        watchdog: Watchdog,
     ) -> None:
         self._plan, self._runtime, self._fleet = plan, runtime, fleet
         self._tally, self._checkpoints = tally, checkpoints
+        self._watchdog = watchdog
         self.busy = self.is_new = False
+        self._keep_best: Callable[[], None] | None = None  # While a new best agent is on its way here.
         self._due = self._after(tally.env_steps)
 
     @property
@@ -44,28 +53,50 @@ class Evaluations:
         steps, updates = self._tally.env_steps, self._tally.updates
 
         def evaluated(stats: CollectStats | None) -> None:
-            self.busy = False
             if stats is None:
-                return
-            if self._tally.best_return is None or stats.return_mean >= self._tally.best_return - _TIE:
-                try:
-                    self._checkpoints.save_best(
-                        self._runtime.fetch(weights), steps, updates, stats.return_mean
-                    )
-                except Lost:
-                    return
-            self._tally.evaluated(stats, steps)
-            self._due, self._checkpoints.evaluated_updates, self.is_new = self._after(steps), updates, True
+                self.busy = False
+            elif self._tally.best_return is None or stats.return_mean >= self._tally.best_return - _TIE:
+                self._fetch_best(weights, stats, steps, updates)
+            else:
+                self._count(stats, steps, updates)
 
         self.busy = True
         call = evaluators[0].core.call("evaluate", self._plan.seed("eval", updates), weights)
-        self._fleet.calls.watch(evaluators[0], call, evaluated, self._patience())
+        seconds = self._plan.deadlines.evaluation(self._tally.seconds_per_step)
+        self._fleet.calls.watch(evaluators[0], call, evaluated, seconds)
 
-    def _patience(self) -> float:
-        """In deadlines. Slow is not hung, so this allows the longest episodes at the workers' pace."""
-        config = self._plan.config
-        longest = config.eval.episodes * config.eval.max_steps * self._tally.seconds_per_step
-        return SLOW + 2 * longest / config.faults.deadline_seconds
+    def look(self) -> None:
+        """Call this at every turn."""
+        if self._keep_best is not None:
+            self._keep_best()
+
+    def _fetch_best(self, weights: Any, stats: CollectStats, steps: int, updates: int) -> None:
+        """A best score counts only once its agent is on disk."""
+        copy = self._runtime.fetch(weights)
+        asked = clock.awake()
+
+        def keep_best() -> None:
+            if not copy.done() and clock.awake() < asked + self._plan.deadlines.base:
+                return
+            self._keep_best = None
+            self.busy = False
+            if copy.done() and copy.exception() is None:
+                self._checkpoints.save_best(copy.result(), steps, updates, stats.return_mean)
+                self._count(stats, steps, updates)
+            else:
+                problem = "the driver waits for the weights of the best agent"
+                self._watchdog.answered_in_vain("evaluator", asked, problem)
+
+        self._keep_best = keep_best
+        keep_best()
+
+    def _count(self, stats: CollectStats, steps: int, updates: int) -> None:
+        self._tally.evaluated(stats, steps)
+        self._watchdog.progressed("evaluator")
+        self._due = self._after(steps)
+        self._checkpoints.evaluated_updates = updates
+        self.busy = False
+        self.is_new = True
 
     def _after(self, steps: int) -> float:
         every = self._plan.config.eval.every_steps

@@ -1,29 +1,31 @@
 """The one loop that drives the cores, from a run's start to its last checkpoint."""
 
 import math
-import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 from apex.metrics.tally import Tally
 from apex.run.calls import Member
 from apex.run.checkpoints import Checkpoints
 from apex.run.evaluations import Evaluations
 from apex.run.fleet import Fleet
+from apex.run.held_state import HeldState
 from apex.run.plan import Plan
+from apex.run.polls import Polls
 from apex.run.records import Records
 from apex.run.resumption import Resumption
 from apex.run.run_folder import take_request
 from apex.run.runtime import Runtime
+from apex.run.watchdog import Watchdog
 from apex.run.work import Work
 from learner.trainer import Learnt
-from replay_service.stats import Stats
+from replay_service import clock
 
 _LAST_BLOCKS = 4
-_TICK = 0.1  # Seconds between looks at the clock and at signals.
 _LOOK_SECONDS = 0.5  # Between looks at the run folder and at what waits to be placed.
 _POLL_SECONDS = 1.0  # Between calls of the shards, at most: that is how a lost one is noticed.
+_REPORT_SECONDS = 0.5  # That a report waits for the shards' counts.
+_ANSWER_SECONDS = 2.0  # That a run in trouble waits for the learner, before it saves what it holds itself.
 
 
 class Loop:
@@ -41,15 +43,17 @@ class Loop:
         self._plan, self._runtime, self._config, self._check = plan, runtime, plan.config, check
         self._tally, self._records, self._resumption = tally, records, resumption
         self._fleet = Fleet(plan, runtime, self, resumption.training.processes if resumption else {})
-        self._work = Work(plan, self._fleet, tally)
-        self._checkpoints = Checkpoints(plan, self._fleet, tally, records)
-        self._evaluations = Evaluations(plan, runtime, self._fleet, tally, self._checkpoints)
+        self._watchdog = Watchdog(plan.deadlines.stall)
+        self._held = HeldState(runtime, resumption.learnt if resumption else None)
+        self._work = Work(plan, self._fleet, tally, self._held, self._watchdog)
+        self._polls = Polls(self._fleet, tally, self._work.polled)
+        self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held)
+        self._evaluations = Evaluations(plan, runtime, self._fleet, tally, self._checkpoints, self._watchdog)
         if resumption:
-            self._checkpoints.learnt = resumption.learnt
             self._checkpoints.evaluated_updates = resumption.training.evaluated_updates
         self._phase: str | None = "starting"
-        self._polling, self._last_poll = 0, 0.0
         self._next_report, self._next_look = math.inf, 0.0
+        self._report_by: float | None = None  # For a report that waits for the shards' counts.
 
     def run(self) -> str:
         """Train until a stop condition is met, and return its key."""
@@ -65,11 +69,26 @@ class Loop:
 
     def save_in_trouble(self) -> None:
         """Write a checkpoint with the cores that are left, unless the run never got as far as training."""
-        self._fleet.replacing, self._check, self._next_report = False, lambda: None, math.inf
-        if self._phase != "starting":
-            self._phase = "saving"
+        self._fleet.replacing = False
+        self._check = lambda: None
+        self._next_report = math.inf
+        if self._phase == "starting":
+            return
+        self._phase = "saving"
+        self._checkpoints.cancel()
+        self._work.close()
+        self._held.copy_now()
+        self._count_last_steps(_REPORT_SECONDS)
+        if self._fleet.ready("learner"):
             self._checkpoints.save()
-            self._wait(lambda: not self._checkpoints.busy)
+            self._wait(lambda: self._checkpoints.is_writing or not self._checkpoints.busy, _ANSWER_SECONDS)
+            if self._checkpoints.busy and not self._checkpoints.is_writing:
+                self._checkpoints.save_alone()  # Whoever sent a signal may not wait for a deadline.
+        else:
+            self._checkpoints.save_alone()
+            if self._config.checkpoint.replay and self._fleet.ready("shard"):
+                self._checkpoints.save()
+        self._wait(lambda: not self._checkpoints.busy)
 
     def close(self) -> None:
         self._checkpoints.cancel()
@@ -85,11 +104,11 @@ class Loop:
 
     def learnt(self) -> dict[str, Learnt] | None:
         """A new learner's versions go on from the lost one's, so that no step's lag is below zero."""
-        if self._checkpoints.learnt is None:
+        if (newest := self._held.newest()) is None:
             return None
         return {
             name: Learnt(replace(weights, version=self._work.versions.get(name, weights.version)), state)
-            for name, (weights, state) in self._checkpoints.learnt.items()
+            for name, (weights, state) in newest.items()
         }
 
     def _start(self) -> None:
@@ -103,46 +122,80 @@ class Loop:
             self._work.pacer.restart(self._tally.shards.stored)
             self._records.open()
         else:
-            self._save()  # From now on the run can be resumed, and its learner replaced.
+            while self._held.saved is None:  # From then on the run can be resumed, and its learner replaced.
+                self._wait(lambda: bool(fleet.ready("learner")))
+                self._save()
         self._phase, self._next_report = None, 0.0
 
     def _finish(self, reason: str) -> None:
         """Store every step, make the updates owed for them, evaluate, and save."""
-        self._phase, work, evaluations = "finishing", self._work, self._evaluations
+        self._phase = "finishing"
+        work = self._work
         self._wait(lambda: not work.collecting)
         for worker in self._fleet.ready("worker"):
             work.flush(worker)
         self._wait(lambda: not work.collecting)
-        # The step budget settles all that is owed. Other stops should be prompt, so they settle only
-        # the pacer's least lead, beyond which the ratio is within its tolerance anyway.
-        most = self._tally.updates + _LAST_BLOCKS * self._plan.call_updates
-        while True:
-            unhurried = reason == "stop.env_steps" and self._seconds_left() > 0
-            if self._config.replay.samples_per_insert and (unhurried or self._tally.updates < most):
-                work.grant_training()
-            if not work.training and work.weights is not None:
-                break
-            self._turn()
-        while reason != "stop.eval_return" and (evaluations.busy or evaluations.is_behind):
-            evaluations.start(work.weights)
-            self._turn()
+        self._make_last_updates(reason)
+        if reason != "stop.eval_return":
+            self._evaluate_last(reason)
         self._next_report = math.inf
-        self._wait(lambda: not self._polling)
-        self._poll(then=lambda: None)
-        self._wait(lambda: not self._polling)
+        work.close()
+        self._count_last_steps(math.inf)
         self._save()
         self._records.report()
         if self._tally.updates and (idle := [name for name, version in work.versions.items() if not version]):
             self._records.display.say(f"never updated, for want of steps: {', '.join(idle)}", "yellow")
 
-    def _save(self) -> None:
-        """Wait for a checkpoint. A learner that is lost meanwhile is replaced, and asked again."""
-        self._checkpoints.cancel()
-        before = self._checkpoints.learnt
-        while self._checkpoints.busy or self._checkpoints.learnt is before:
-            if not self._checkpoints.busy:
-                self._checkpoints.save()
+    def _make_last_updates(self, reason: str) -> None:
+        """The step budget settles all that is owed.
+
+        Other stops should be prompt, so they settle only the pacer's least lead, beyond which the ratio
+        is within its tolerance anyway.
+        """
+        work = self._work
+        most = self._tally.updates + _LAST_BLOCKS * self._plan.call_updates
+        while True:
+            if self._gives_up_on("learner", reason):
+                self._records.display.say(
+                    "the last updates are left out, since the learner is held up", "yellow"
+                )
+                break
+            is_wanted = not self._is_hurried(reason) or self._tally.updates < most
+            if self._config.replay.samples_per_insert and is_wanted:
+                work.grant_training()
+            if not work.training and work.weights is not None:
+                break
             self._turn()
+        self._wait(lambda: not work.training)
+
+    def _evaluate_last(self, reason: str) -> None:
+        evaluations = self._evaluations
+        while evaluations.busy or evaluations.is_behind:
+            has_no_weights = self._work.weights is None and self._gives_up_on("learner", reason)
+            if not evaluations.busy and (has_no_weights or self._gives_up_on("evaluator", reason)):
+                self._records.display.say("the last weights have no score, since time is up", "yellow")
+                return
+            evaluations.start(self._work.weights)
+            self._turn()
+
+    def _is_hurried(self, reason: str) -> bool:
+        return reason != "stop.env_steps" or self._seconds_left() <= 0
+
+    def _gives_up_on(self, role: str, reason: str) -> bool:
+        """A run that has been told to stop does not wait for room, or for a link to come back."""
+        held_up = max(self._watchdog.wasted(role), self._fleet.waited_for_room(role) or 0)
+        return self._is_hurried(reason) and held_up > self._plan.deadlines.grace
+
+    def _count_last_steps(self, seconds: float) -> None:
+        """Whatever no shard has reported by the end of this is lost."""
+        self._wait(lambda: not self._polls.busy, seconds)
+        self._polls.ask()
+        self._wait(lambda: not self._polls.busy, seconds)
+        self._tally.account.check(self._tally.account.sent)
+
+    def _save(self) -> None:
+        self._checkpoints.save()
+        self._wait(lambda: not self._checkpoints.busy)
 
     def _stop_reason(self) -> str | None:
         stop, best = self._config.stop, self._tally.best_return
@@ -155,28 +208,53 @@ class Loop:
     def _seconds_left(self) -> float:
         return (self._config.stop.seconds or math.inf) - self._tally.own_train_seconds
 
-    def _wait(self, done: Callable[[], bool]) -> None:
-        while not done():
+    def _wait(self, done: Callable[[], bool], seconds: float = math.inf) -> None:
+        end = clock.awake() + seconds
+        while not done() and clock.awake() < end:
             self._turn()
 
     def _turn(self) -> None:
+        """Every wait of a run is made of these, so none can escape the deadlines or the watchdog."""
         try:
-            self._fleet.calls.settle(_TICK)
+            self._fleet.calls.settle()
+            self._evaluations.look()
+            self._watchdog.look(self._is_under_way(), self._waiting)
+            if clock.now() >= self._next_look and self._fleet.replacing:
+                self._next_look = clock.now() + _LOOK_SECONDS
+                self._look()
         finally:
             self._check()  # A signal to a whole container ends the actors too, and is the real cause.
-        now = time.monotonic()
-        if now >= self._next_look and self._fleet.replacing:
-            self._next_look = now + _LOOK_SECONDS
-            self._look()
-        is_due = now >= self._next_report or (self._evaluations.is_new and self._next_report < math.inf)
-        if is_due and not self._polling:
-            self._next_report, self._evaluations.is_new = now + self._config.metrics.every_seconds, False
-            self._poll(then=self._records.report)
-        elif self._next_report < math.inf and not self._polling and now >= self._last_poll + _POLL_SECONDS:
-            self._poll(then=lambda: None)
+        if self._next_report < math.inf:
+            self._poll_and_report()
+
+    def _is_under_way(self) -> bool:
+        """While training, a save or an evaluation is no progress."""
+        return bool(
+            self._work.collecting
+            or self._work.training
+            or (self._phase and (self._checkpoints.busy or self._evaluations.busy or self._polls.busy))
+            or self._fleet.is_anyone_coming()
+        )
+
+    def _waiting(self) -> str:
+        return f"nothing is under way while {self._phase or 'training'}; {self._work.waiting()}"
+
+    def _poll_and_report(self) -> None:
+        now = clock.now()
+        if self._report_by is not None and (now >= self._report_by or not self._polls.busy):
+            self._report_by = None
+            self._records.report()
+        if self._report_by is None and (now >= self._next_report or self._evaluations.is_new):
+            self._next_report = now + self._config.metrics.every_seconds
+            self._report_by = now + _REPORT_SECONDS
+            self._evaluations.is_new = False
+            self._polls.ask()
+        elif now >= self._polls.asked + min(_POLL_SECONDS, self._plan.deadlines.base / 4):
+            self._polls.ask()
 
     def _look(self) -> None:
-        room = self._fleet.waiting_for_room()
+        self._runtime.check()
+        room = self._fleet.look_for_room()
         missing = [role for role in ("learner", "shard", "worker") if not self._fleet.ready(role)]
         self._tally.waiting_for = (
             room or self._phase or (f"waiting for a {missing[0]} to start" if missing else None)
@@ -190,19 +268,3 @@ class Loop:
                 self._work.flush(worker)
             self._records.scaled(count)
             self._records.display.say(f"scaling to {count} worker{'s' * (count > 1)}")
-
-    def _poll(self, then: Callable[[], None]) -> None:
-        """Ask the shards for their counts."""
-
-        def answered(shard: Member | None, stats: Stats | None) -> None:
-            self._polling -= 1
-            if shard and stats is not None:
-                self._tally.shards.report(shard.index, stats)
-            if not self._polling:
-                then()
-
-        shards = self._fleet.ready("shard")
-        self._polling, self._last_poll = len(shards) + 1, time.monotonic()
-        for shard in shards:
-            self._fleet.calls.ask(shard, partial(answered, shard), "stats")
-        answered(None, None)

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 
 from learner.learner import Progress
 
@@ -25,6 +26,11 @@ class Pacer:
     def warming_up(self) -> bool:
         return False
 
+    @property
+    def queued(self) -> Mapping[str, int]:
+        """On-policy, by policy: the steps that the learner holds or has yet to fetch."""
+        return {}
+
     def grant_steps(self) -> int:
         """Reserve a permit for one worker, and return its steps; zero means not now."""
         steps = int(max(min(self._allowed_steps(), self._budget - self.collected - self._collecting), 0))
@@ -41,7 +47,8 @@ class Pacer:
         """Reserve a call of the learner, and return its updates; zero means not now."""
         raise NotImplementedError
 
-    def made_updates(self, granted: int, progress: Progress) -> None:
+    def made_updates(self, granted: int, progress: Progress, stored: Mapping[str, int] = {}) -> None:
+        """Settle a call. `stored` is what the shards last said they hold, by policy."""
         raise NotImplementedError
 
     def lost_permit(self, granted: int) -> None:
@@ -107,7 +114,7 @@ class RatioPacer(Pacer):
         self._updating += updates
         return updates
 
-    def made_updates(self, granted: int, progress: Progress) -> None:
+    def made_updates(self, granted: int, progress: Progress, stored: Mapping[str, int] = {}) -> None:
         self._updating -= granted
         self.trained += progress.steps.total()
         if progress.updates:

@@ -1,5 +1,6 @@
 """Resolves a config, once, into sizes, windows and seeds. It refuses what cannot run."""
 
+import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from apex.cluster.capacity import Capacity
 from apex.config import yaml_text
 from apex.config.schema import Config
 from apex.run import learner_sizes
+from apex.run.deadlines import Deadlines, Pace
 from apex.run.devices import check_device
 from apex.run.memory import networks_that_fit
 from apex.run.seeds import derive_seed
@@ -33,7 +35,7 @@ class Checked(NamedTuple):
     envs: EnvFactory
     roster: Roster
     policies: dict[str, Policy]
-    reset_seconds: float
+    pace: Pace
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,7 @@ class Plan:
     largest_permit: int
     chunk_steps: int
     threads: int
-    worker_deadline: float  # In seconds. It allows for all of its environments resetting, one by one.
+    deadlines: Deadlines
 
     def seed(self, role: str, index: int = 0) -> int:
         return derive_seed(self.config.seed, role, index)
@@ -77,7 +79,7 @@ def check_config(config: Config) -> Checked:
     if envs.is_atari and "stack_num" not in config.env.kwargs:
         advice = f"`apex train atari env.id={envs.id}` stores each once"
         warnings.warn(f"ale-py stacks frames, so each is stored four times; {advice}", stacklevel=2)
-    with trial(envs, config.agents.policies, config.faults) as (stepper, reset_seconds):
+    with trial(envs, config.agents.policies, config.faults) as (stepper, pace):
         roster = stepper.roster.with_inputs(config.views, config.connectors)
         _check_agents(config, roster)
         try:
@@ -85,16 +87,18 @@ def check_config(config: Config) -> Checked:
                 policies = acting_policies(find_algorithm(config.algo.name).Policy, roster, config.algo)
         except (RuntimeError, MemoryError) as error:
             raise ConfigError(f"algo: the network cannot be built: {error}") from error
+        start = time.monotonic()
         try_a_step(stepper, policies)
+        pace = pace._replace(step=max(time.monotonic() - start - pace.reset, 0.0))  # It resets first.
     first = "learner.batch_size" if config.algo.on_policy() else "replay.warmup"
     needed = config.learner.batch_size - 1 if config.algo.on_policy() else replay.warmup
     if steps is not None and steps * max(roster.acting_at_once.values()) <= needed:
         warnings.warn(f"stop.env_steps ({steps}) is within {first}, so nothing will be learnt", stacklevel=2)
-    return Checked(config, envs, roster, policies, reset_seconds)
+    return Checked(config, envs, roster, policies, pace)
 
 
 def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) -> Plan:
-    config, envs, roster, policies, reset_seconds = checked
+    config, envs, roster, policies, pace = checked
     algorithm, on_policy = find_algorithm(config.algo.name), config.algo.on_policy()
     check_device(config, algorithm, cluster)
 
@@ -125,7 +129,7 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
         largest_permit=sizes.largest_permit(),
         chunk_steps=sizes.chunk_steps(),
         threads=learner_sizes.threads(config, policies, sizes.workers, local, cluster),
-        worker_deadline=max(config.faults.deadline_seconds, 3 * config.actors.envs * reset_seconds),
+        deadlines=Deadlines(config, pace),
     )
 
 

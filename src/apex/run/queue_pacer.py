@@ -33,6 +33,10 @@ class QueuePacer(Pacer):
         self._queued = dict.fromkeys(agents, 0)
         self._updating: deque[Counter[str]] = deque()  # For each update in flight, the steps since its grant.
 
+    @property
+    def queued(self) -> Mapping[str, int]:
+        return self._queued
+
     def collected_steps(self, granted: int, collected: int, agent_steps: int, inserted: Counter[str]) -> int:
         for counts in (self._agent_steps, *self._updating):
             counts.update(inserted)
@@ -52,13 +56,14 @@ class QueuePacer(Pacer):
         self._updating.append(Counter())
         return 1
 
-    def made_updates(self, granted: int, progress: Progress) -> None:
+    def made_updates(self, granted: int, progress: Progress, stored: Mapping[str, int] = {}) -> None:
         since = self._updating.popleft() if granted else Counter()
         for policy in self._queued:
             self._queued[policy] -= progress.steps[policy] + progress.dropped[policy]
             if granted and progress.versions and not progress.steps[policy]:
-                # The learner emptied the shards and found no batch, so what it does not hold was lost.
-                self._queued[policy] = min(self._queued[policy], progress.queued[policy] + since[policy])
+                # The learner found no batch, so what neither it nor a shard holds was lost.
+                held = progress.queued[policy] + stored.get(policy, 0) + since[policy]
+                self._queued[policy] = min(self._queued[policy], held)
 
     def _allowed_steps(self) -> float:
         room = min(

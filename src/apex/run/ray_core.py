@@ -1,5 +1,6 @@
 """The handle that reaches a core in a Ray actor. It travels to the cores that call that one."""
 
+import copy
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
@@ -33,14 +34,35 @@ def is_loss(error: BaseException) -> bool:
     return isinstance(error.cause if isinstance(error, RayTaskError) else error, RayError)
 
 
-def _future(reference: Any) -> Future[Any]:
+def copied(reference: Any) -> Future[Any]:
+    """Ray's arrays are views of its store, which must be neither pinned nor relied on."""
+    return _future(reference, copy.deepcopy)
+
+
+def _cause(error: BaseException) -> str:
+    """Ray's own account is a page long."""
+    from ray.exceptions import ActorDiedError, ActorUnavailableError, OutOfMemoryError
+
+    text = str(error)
+    if isinstance(error, OutOfMemoryError) or "running low on memory" in text:
+        return "its process died: Ray ended it, since its node ran out of memory"
+    if isinstance(error, ActorUnavailableError):
+        return "its process died, or is out of reach"
+    if isinstance(error, ActorDiedError) and "creation task" not in text:
+        return (
+            "its process died with its node" if "node" in text and "has died" in text else "its process died"
+        )
+    return " ".join(text.split())
+
+
+def _future(reference: Any, convert: Callable[[Any], Any] = lambda value: value) -> Future[Any]:
     ours: Future[Any] = Future()
-    reference.future().add_done_callback(partial(_pass_on, ours))
+    reference.future().add_done_callback(partial(_pass_on, ours, convert))
     return ours
 
 
-def _pass_on(ours: Future[Any], theirs: Future[Any]) -> None:
+def _pass_on(ours: Future[Any], convert: Callable[[Any], Any], theirs: Future[Any]) -> None:
     if (error := theirs.exception()) is None:
-        ours.set_result(theirs.result())
+        ours.set_result(convert(theirs.result()))
     else:
-        ours.set_exception(Lost(str(error)) if is_loss(error) else error)
+        ours.set_exception(Lost(_cause(error)) if is_loss(error) else error)

@@ -7,7 +7,6 @@ import numpy as np
 
 from actors.evaluator import Evaluator
 from actors.worker import Worker
-from apex.run.calls import SHARD_WAIT
 from apex.run.plan import Plan
 from learner.feed import Feed, ReplayFeed
 from learner.learner import Learner
@@ -35,7 +34,7 @@ def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Wo
         chunk_steps=plan.chunk_steps,
         prioritized=plan.config.replay.prioritized,
         shards=shards,
-        deadline=SHARD_WAIT * plan.config.faults.deadline_seconds,
+        deadline=plan.deadlines.link,
         seed=plan.seed("worker", serial),
     )
 
@@ -59,7 +58,7 @@ def learner(
         settings=config.algo,
         synchronized=config.replay.sampling == "synchronized",
         shards=shards,
-        deadline=SHARD_WAIT * config.faults.deadline_seconds,
+        deadline=plan.deadlines.link,
         feed=feed,
         options=config.learner,
         threads=plan.threads,

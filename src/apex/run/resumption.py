@@ -1,13 +1,17 @@
 """What a resumed run takes from its checkpoint, checked before anything starts."""
 
+import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from apex.checkpoint.folder import Saved, find
 from apex.checkpoint.manifest import MANIFEST, Training
 from apex.config import yaml_text
-from apex.config.layers import stored_config
+from apex.config.layers import load_stored_config, stored_config
 from apex.config.schema import Config
+from apex.files import publish
 from apex.run.plan import Checked
 from learner.trainer import Learnt
 from replay_service.messages import Weights
@@ -26,11 +30,22 @@ class Resumption:
     replay_problem: str | None
 
 
+def read_config(run: Path, overrides: Mapping[str, Any] | None) -> Config:
+    path = run / "config.yaml"
+    if path.exists() and path.stat().st_size:
+        return load_stored_config(path, overrides)
+    text = _training(Saved(find(run, "latest"))).config
+    warnings.warn(f"{path} is missing or empty, so it is written again from the checkpoint", stacklevel=3)
+    try:
+        publish(path, text.encode(), durable=True)
+    except OSError as error:
+        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    return load_stored_config(path, overrides)
+
+
 def read_resumption(run: Path, checked: Checked) -> Resumption:
     saved, config = Saved(find(run, "latest")), checked.config
-    manifest, training = saved.manifest, saved.manifest.training
-    if training is None:
-        raise saved.damaged("it holds the agent alone, and nothing to go on from")
+    manifest, training = saved.manifest, _training(saved)
     before = stored_config(yaml_text.parse(training.config, "the checkpoint's config"))
     now, then = config.model_dump(), before.model_dump()
     for key in ("views", "agents.policies", *(f"algo.{name}" for name in config.algo.fixed)):
@@ -63,14 +78,23 @@ def read_resumption(run: Path, checked: Checked) -> Resumption:
     return Resumption(saved, training, learnt, *_best(run / "checkpoints" / "best", config), problem)
 
 
+def _training(saved: Saved) -> Training:
+    if saved.manifest.training is None:
+        raise saved.damaged("it holds the agent alone, and nothing to go on from")
+    return saved.manifest.training
+
+
 def _best(folder: Path, config: Config) -> tuple[float | None, str | None]:
     """The score that an agent must beat to become the best, or why there is none."""
     if not (folder / MANIFEST).exists():
         return None, None
     try:
-        best = Saved(folder).manifest
+        saved = Saved(folder)
+        saved.content("agent")  # A score counts only with its agent.
     except ConfigError as error:
-        return None, str(error).partition("\n")[0]
+        cause = str(error).partition("\n")[0]
+        return None, f"{cause}, so the next evaluated agent becomes the best"
+    best = saved.manifest
     if (best.env, best.eval.max_steps) != (yaml_text.dump(config.env.model_dump()), config.eval.max_steps):
         return None, "it was for another env or eval.max_steps, so the next evaluated agent becomes the best"
     return best.eval_return, None

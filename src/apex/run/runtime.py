@@ -26,11 +26,18 @@ class Core(Handle, Protocol):
 class Runtime(Protocol):
     permit_seconds: float  # When a worker returns early, so that a slow one still reports.
     reserves_gpu: bool  # For the learner.
+    logs: str | None  # Where to find what a process printed before it died.
 
     def spawn(self, role: str, index: int) -> Core: ...
 
     def end(self, core: Core, gently: bool) -> None:
         """`gently` lets it close its environments first."""
 
-    def fetch(self, kept: Any) -> Any:
-        """Raises `Lost` if the value went with its machine."""
+    def fetch(self, kept: Any) -> Future[Any]:
+        """A copy of the value, in this process. It fails with `Lost` if the value went with its machine."""
+
+    def check(self) -> None:
+        """Raise `RunError` if what runs the cores has itself ended."""
+
+    def is_misplaced(self, core: Core) -> bool:
+        """Whether a core that has no process yet was given its place on grounds that no longer hold."""

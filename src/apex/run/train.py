@@ -3,15 +3,15 @@
 import os
 import signal
 import sys
-import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+from apex.checkpoint.folder import remove_leftovers
 from apex.cluster import kept_code
 from apex.cluster.capacity import survey
-from apex.config.layers import Source, blaming_lines, load_config, load_stored_config
+from apex.config.layers import Source, blaming_lines, load_config
 from apex.config.schema import Config
 from apex.metrics.display import Display
 from apex.metrics.prometheus import Exporter
@@ -22,10 +22,11 @@ from apex.run.outcome import Interrupted, Result, RunError
 from apex.run.plan import check_config, make_plan
 from apex.run.ray_runtime import ray_runtime
 from apex.run.records import Records
-from apex.run.resumption import read_resumption
+from apex.run.resumption import read_config, read_resumption
 from apex.run.run_folder import check_resumable, claimed, folder_for
 from apex.run.runtime import Runtime
 from apex.run.signals import deferred_signals
+from replay_service import clock
 from replay_service.settings import ConfigError
 
 
@@ -54,7 +55,7 @@ def train(
         RunError: the run failed, and its last good checkpoint is kept.
         KeyboardInterrupt: SIGINT or SIGTERM stopped the run, after a checkpoint.
     """
-    started, resolved = time.monotonic(), load_config(config, overrides)
+    started, resolved = clock.now(), load_config(config, overrides)
     with folder_for(out, resolved.env.id) as folder, blaming_lines(config, overrides or {}):
         return _run(resolved, folder, started, resuming=False, local=local, address=address, quiet=quiet)
 
@@ -71,10 +72,10 @@ def resume(
 
     `overrides` may change the stop, the sizes and the rates, but not the networks or the spaces.
     """
-    started, folder = time.monotonic(), Path(run)
+    started, folder = clock.now(), Path(run)
     check_resumable(folder)
     with kept_code.importable(folder):
-        config = load_stored_config(folder / "config.yaml", overrides)
+        config = read_config(folder, overrides)
         return _run(config, folder, started, resuming=True, local=local, address=address, quiet=quiet)
 
 
@@ -95,6 +96,8 @@ def _run(
             closing.enter_context(claimed(folder, new=False))
         checked = check_config(config)
         resumption = read_resumption(folder, checked) if resuming else None
+        for checkpoint in folder.glob("checkpoints/*") if resuming else ():
+            remove_leftovers(checkpoint)  # Before anything is written, since the disk may be full.
         check = closing.enter_context(deferred_signals())
         if address is not None:
             from apex.cluster.connection import connected

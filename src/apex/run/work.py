@@ -1,19 +1,22 @@
 """Hands out permits to workers and updates to the learner, as the pacer allows, and takes their receipts."""
 
 import math
-from collections import deque
+from collections import Counter, deque
 from typing import Any
 
 import numpy as np
 
 from actors.worker import Permit, Receipt
 from apex.metrics.tally import Tally
-from apex.run.calls import SLOW, Member
+from apex.run.calls import Member
 from apex.run.fleet import Fleet
+from apex.run.held_state import HeldState
 from apex.run.pacer import Pacer, RatioPacer
 from apex.run.plan import Plan
 from apex.run.queue_pacer import QueuePacer
+from apex.run.watchdog import Watchdog
 from learner.learner import Progress
+from replay_service import clock
 
 _IN_FLIGHT = 2  # Calls a core: one runs while the next waits, so it never idles for the loop.
 
@@ -27,8 +30,10 @@ class Work:
         collecting, training: calls in flight.
     """
 
-    def __init__(self, plan: Plan, fleet: Fleet, tally: Tally) -> None:
+    def __init__(self, plan: Plan, fleet: Fleet, tally: Tally, held: HeldState, watchdog: Watchdog) -> None:
         self._plan, self._fleet, self._tally = plan, fleet, tally
+        self._held = held
+        self._watchdog = watchdog
         self.pacer = _make_pacer(plan, tally.env_steps)
         self.weights: Any = None
         self.versions: dict[str, int] = {}
@@ -37,6 +42,10 @@ class Work:
         self._free: deque[Member] = deque()  # A worker is here once for each call it can take.
         self._ladders: dict[bool, dict[Member, np.ndarray]] = {}
         self._has_trained = False
+        self._may_compile = False
+        self._is_starved = False  # Whether the learner's last call found no batch.
+        self._used = Counter[str]()  # By policy, the steps trained on or dropped.
+        self._is_closed = False
 
     def ready(self, member: Member) -> None:
         if member.role == "worker":
@@ -48,12 +57,38 @@ class Work:
 
     def lost(self, member: Member) -> None:
         if member.role == "worker":
+            self._tally.account.give_up(member)
             self.workers_changed()
         elif member.role == "learner":
             self.weights = None
+            self._held.copy_now()
         elif member.role == "shard":
             self._tally.shards.lose(member.index)
             self.pacer.restart(self._tally.shards.stored)
+            self._watchdog.start_anew()
+
+    def polled(self, sent: Counter[str]) -> None:
+        """Every shard has reported, since workers had `sent` these steps."""
+        self._tally.account.check(sent)
+        if self._plan.on_policy:
+            expected = self._used.copy()
+            expected.update(self.pacer.queued)
+            self._tally.account.check_queue(sent, expected)
+        if self._is_starved and not self._tally.shards.stored:  # The last receipts were for a lost shard.
+            self._is_starved = False
+            self.pacer.restart(0)
+
+    def close(self) -> None:
+        """Count no more steps, so that the last checkpoint and the last report agree."""
+        self._is_closed = True
+        self._tally.account.give_up_all()
+
+    def waiting(self) -> str:
+        """Who waits for what, when no call is open."""
+        if self.weights is None:
+            return "the workers wait for the learner's weights"
+        stored = self._tally.shards.stored
+        return f"the workers wait for updates, and the learner for steps, of which the shards hold {stored:,}"
 
     def workers_changed(self) -> None:
         self._ladders, alive = {}, len(self._fleet.ready("worker"))
@@ -79,9 +114,10 @@ class Work:
                 self._train(learner, updates)
 
     def flush(self, worker: Member) -> None:
-        """Have a worker send the steps that wait for their lookahead. One that is retiring then ends."""
+        """Have a worker send all that it holds, or give that up. One that is retiring then ends."""
         if worker.version is not None:
-            self._collect(worker, Permit(0, np.zeros(self._plan.config.actors.envs), flush=True))
+            permit = Permit(0, np.zeros(self._plan.config.actors.envs), flush=True)
+            self._collect(worker, permit, clock.awake() + self._plan.deadlines.grace)
         elif worker.state == "retiring":
             self._fleet.retire(worker)
 
@@ -93,12 +129,17 @@ class Work:
             self._ladders[at_random] = {one: ladder[rank :: len(workers)] for rank, one in enumerate(workers)}
         return self._ladders[at_random][worker]
 
-    def _collect(self, worker: Member, permit: Permit) -> None:
+    def _collect(self, worker: Member, permit: Permit, flush_until: float = 0.0) -> None:
         weights = None if worker.version == self._generation or permit.flush else self.weights
-        worker.version, updates = worker.version if permit.flush else self._generation, self._tally.updates
+        if not permit.flush:
+            worker.version = self._generation
+        updates = self._tally.updates
+        asked = clock.awake()
 
         def collected(receipt: Receipt | None) -> None:
             self.collecting -= 1
+            if self._is_closed:
+                return
             if receipt is None:
                 self.pacer.lost_permit(permit.steps)
                 return
@@ -106,34 +147,64 @@ class Work:
             due = self.pacer.collected_steps(
                 permit.steps, stats.n_steps, stats.n_agent_steps, receipt.inserted
             )
+            self._tally.account.collected(worker, stats.n_agent_steps, receipt.inserted)
             self._tally.collected(receipt, updates, due)
-            if not permit.flush:
-                self._free.append(worker)
-            elif worker.state == "retiring":
-                self._fleet.retire(worker)
+            if permit.flush:
+                self._flushed(worker, permit, receipt, flush_until)
+                return
+            self._free.append(worker)
+            if stats.n_steps or receipt.inserted.total():
+                self._watchdog.progressed("worker")
+            else:
+                shards = " and ".join(f"shard {index}" for index in receipt.unanswered)
+                self._watchdog.answered_in_vain(
+                    "worker", asked, f"{worker} waits for {shards} to take its steps"
+                )
 
         self.collecting += 1
-        patience = self._plan.worker_deadline / self._plan.config.faults.deadline_seconds
-        self._fleet.calls.watch(worker, worker.core.call("collect", permit, weights), collected, patience)
+        self._fleet.calls.watch(worker, worker.core.call("collect", permit, weights), collected)
+
+    def _flushed(self, worker: Member, permit: Permit, receipt: Receipt, until: float) -> None:
+        if not receipt.unanswered:
+            self._tally.account.emptied(worker)
+        elif clock.awake() < until:
+            self._collect(worker, permit, until)
+            return
+        else:
+            self._tally.account.give_up(worker)
+        if worker.state == "retiring":
+            self._fleet.retire(worker)
 
     def _train(self, learner: Member, updates: int) -> None:
         budget_used = self._tally.env_steps / (self._plan.config.stop.env_steps or math.inf)
+        asked = clock.awake()
         call, weights = learner.core.call_and_keep("train", updates, budget_used)
 
         def trained(progress: Progress | None) -> None:
             self.training -= 1
-            self.pacer.made_updates(updates, progress or Progress())
-            if progress is not None:
-                self._tally.trained(progress)
-                self._has_trained |= bool(progress.updates)
-                self.weights, self.versions, self._generation = (
-                    weights,
-                    progress.versions,
-                    self._generation + 1,
-                )
+            stored = self._tally.shards.by_policy(["replay_steps_stored"]) if self._plan.on_policy else {}
+            self.pacer.made_updates(updates, progress or Progress(), stored)
+            if progress is None:
+                return
+            self._tally.trained(progress)
+            self._used += progress.steps + progress.dropped
+            self.weights = weights
+            self.versions = progress.versions
+            self._generation += 1
+            self._may_compile = progress.may_compile
+            self._is_starved = bool(updates) and not progress.updates
+            if progress.updates:
+                self._has_trained = True
+                self._held.offer(weights)
+                self._watchdog.progressed("learner")
+            elif updates:
+                steps = self._tally.shards.stored
+                problem = f"the learner waits for a batch from the shards, which hold {steps:,} steps"
+                self._watchdog.answered_in_vain("learner", asked, problem)
 
         self.training += 1
-        self._fleet.calls.watch(learner, call, trained, None if self._has_trained else SLOW)
+        seconds = self._plan.deadlines.training(is_first=not self._has_trained, may_compile=self._may_compile)
+        self._fleet.calls.watch(learner, call, trained, seconds)
 
 
 def _make_pacer(plan: Plan, collected: int) -> Pacer:

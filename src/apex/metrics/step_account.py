@@ -1,0 +1,80 @@
+"""Finds the steps that were collected and never stored."""
+
+from collections import Counter
+from collections.abc import Hashable, Mapping
+from itertools import accumulate
+
+from apex.metrics.shard_totals import ShardTotals
+
+_ADDED = ("replay_steps_added_total",)
+_DRAINED = ("replay_steps_sampled_total", "replay_steps_evicted_unseen_total")
+
+
+class StepAccount:
+    """Nobody has to report a loss: what has left the workers, and is in no shard's count, is lost.
+
+    All amounts are agents' steps since this process began, by policy.
+
+    Args:
+        agents: by policy, how many act at once. Steps of no known policy are shared out by that.
+
+    Attributes:
+        sent: the steps that shards have acknowledged, and those of workers that are no more.
+    """
+
+    def __init__(self, shards: ShardTotals, agents: Mapping[str, int]) -> None:
+        self._shards = shards
+        self._agents = agents
+        self.sent = Counter[str]()
+        self._held = Counter[Hashable]()  # By worker, of all policies.
+        self._earlier = {names: Counter[str]() for names in (_ADDED, _DRAINED)}  # Before a resume.
+        self._never_added = Counter[str]()
+        self._never_trained = Counter[str]()
+
+    @property
+    def unstored(self) -> int:
+        """The steps that would be lost besides, if the run ended now and no shard reported again."""
+        known = self._reported(_ADDED).total() + self._never_added.total()
+        return max(self._held.total() + self.sent.total() - known, 0)
+
+    def resume(self, unstored: int) -> None:
+        """Call this once the shards' totals have taken up the checkpoint's."""
+        self._shards.count_lost(0, self._shared_out(unstored))
+        self._earlier = {names: self._shards.by_policy(names) for names in self._earlier}
+
+    def collected(self, worker: Hashable, steps: int, inserted: Counter[str]) -> None:
+        self._held[worker] += steps - inserted.total()
+        self.sent.update(inserted)
+
+    def emptied(self, worker: Hashable) -> None:
+        """It has sent all. In a turn-based game, a move whose outcome never came is left, and is no step."""
+        del self._held[worker]
+
+    def give_up(self, worker: Hashable) -> None:
+        self.sent.update(self._shared_out(self._held.pop(worker, 0)))
+
+    def give_up_all(self) -> None:
+        for worker in list(self._held):
+            self.give_up(worker)
+
+    def check(self, sent: Counter[str]) -> None:
+        """Call this once every shard has reported since `sent` was copied."""
+        self._raise(self._never_added, sent - self._reported(_ADDED))
+
+    def check_queue(self, sent: Counter[str], expected: Counter[str]) -> None:
+        """On-policy, a step that left its shard is lost too, unless the learner has had it or will."""
+        self._raise(self._never_trained, (self._reported(_DRAINED) & sent) - expected)
+
+    def _reported(self, names: tuple[str, ...]) -> Counter[str]:
+        return self._shards.by_policy(names) - self._earlier[names]
+
+    def _raise(self, counted: Counter[str], found: Counter[str]) -> None:
+        """Steps on their way make `found` too low, never too high, so the counter need never fall."""
+        new = found - counted
+        counted.update(new)
+        self._shards.count_lost(0, new)
+
+    def _shared_out(self, steps: int) -> dict[str, int]:
+        total = sum(self._agents.values())
+        ends = [0, *(steps * agents // total for agents in accumulate(self._agents.values()))]
+        return {policy: ends[place + 1] - ends[place] for place, policy in enumerate(self._agents)}
