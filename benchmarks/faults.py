@@ -1,22 +1,33 @@
-"""Kills a random worker, shard or learner of one run on Ray, every 20 s.
+"""Does something to one run on a cluster of two nodes, every 20 s.
 
     python benchmarks/faults.py [--minutes 10] [--preset cartpole] [--seed 0]
 
-Prints the seconds from each kill until a report shows the role at work again, whether any counter
-fell, and whether the run reached its preset's `stop.eval_return`. Reports come four times a second.
+It kills a random worker, shard or learner; or, for longer than a deadline, it stops the driver, stops every
+process, or takes the second node's link down. The nodes are network namespaces, so this needs Linux.
+
+Prints the seconds until a report shows the run at work again, what was replaced, whether any counter fell,
+and whether the run reached its preset's `stop.eval_return`. Reports come four times a second.
 """
 
 import argparse
+import itertools
 import math
 import random
+import tempfile
 import time
+from collections import defaultdict
+from pathlib import Path
 from statistics import median
 
 import apex
 from live_run import live_run
+from two_nodes import ADDRESS, paused, two_nodes
 
 EVERY, WORKERS, LAST_EVALUATIONS = 20, 2, 10
+DEADLINE, PAUSE, LONGEST = 20, 25, 120  # Seconds. The last is for the run to be at work again.
 SETTINGS = [f"actors.count={WORKERS}", "replay.shards=2", "checkpoint.every_seconds=10"]
+SETTINGS += [f"faults.deadline_seconds={DEADLINE}", "metrics.every_seconds=0.25", "--address", ADDRESS]
+FAULTS = ("silent node", "kill", "kill", "driver stopped", "kill", "kill", "job stopped", "kill", "kill")
 # What a role's work adds to. A shard's has a series for each shard, and all of them must grow.
 WORK = {
     "worker": "apex_env_steps_total",
@@ -41,20 +52,39 @@ class Watch:
                 return True
         return False
 
-    def kill(self, role, process):
-        """The seconds until its replacement works; infinite if it does not by the next kill."""
-        restarts = "apex_restarts_total", (("role", role),)
-        before, killed = self.values[restarts], time.monotonic()
-        process.kill()
+    def restarts(self):
+        return sum(value for key, value in self.values.items() if key[0] == "apex_restarts_total")
 
-        def is_replaced(values):
-            return values[restarts] > before and values["apex_actors_alive", ()] == WORKERS
+    def recovery(self, since, restarts, roles=tuple(WORK)):
+        """The seconds until there have been `restarts` in all and the `roles` work; infinite if never."""
 
-        if self.until(is_replaced, killed + EVERY):
-            work = {key: value for key, value in self.values.items() if key[0] == WORK[role]}
-            if self.until(lambda values: all(values[key] > work[key] for key in work), killed + EVERY):
-                return time.monotonic() - killed
+        def is_whole(values):
+            return self.restarts() >= restarts and values["apex_actors_alive", ()] == WORKERS
+
+        if self.until(is_whole, since + LONGEST):
+            work = {key: value for key, value in self.values.items() if key[0] in map(WORK.get, roles)}
+            if self.until(lambda values: all(values[key] > work[key] for key in work), since + LONGEST):
+                return time.monotonic() - since
         return math.inf
+
+
+def strike(fault, watch, head, second, rng):
+    """Return the fault's name, and the seconds from its end, or for a silent node its start, to recovery."""
+    before = watch.restarts()
+    if fault == "kill":
+        hosts = {role: head.processes(role) + second.processes(role) for role in WORK}
+        role = rng.choice([role for role in WORK if hosts[role]])
+        rng.choice(hosts[role]).kill()
+        return f"{role} killed", watch.recovery(time.monotonic(), before + 1, [role])
+    if fault == "silent node":
+        hosted = sum(len(second.processes(role)) for role in WORK)
+        second.run("ip link set wire down")
+        seconds = watch.recovery(time.monotonic(), before + hosted)
+        second.run("ip link set wire up")
+        return fault if hosted else "silent node, empty", seconds
+    with paused([watch.run.driver] if fault == "driver stopped" else head.processes() + second.processes()):
+        time.sleep(PAUSE)
+    return fault, watch.recovery(time.monotonic(), before)
 
 
 def main():
@@ -67,21 +97,28 @@ def main():
     if goal is None:
         parser.error(f"{options.preset} has no stop.eval_return, so nothing says when it is solved")
 
-    seconds = {role: [] for role in WORK}
-    with live_run(options.preset, f"seed={options.seed}", *SETTINGS, "metrics.every_seconds=0.25") as run:
+    seconds, replaced = defaultdict(list), defaultdict(int)
+    with (
+        tempfile.TemporaryDirectory() as home,
+        two_nodes(Path(home)) as (head, second),
+        live_run(options.preset, f"seed={options.seed}", *SETTINGS, start=head.start) as run,
+    ):
         run.wait_until(lambda report: report["updates"] and report["actors_alive"] == WORKERS)
         watch, start = Watch(run), time.monotonic()
-        for turn in range(math.ceil(options.minutes * 60 / EVERY)):
-            role = rng.choice([role for role in WORK if run.processes(role)])
-            seconds[role].append(watch.kill(role, rng.choice(run.processes(role))))
-            print(f"{turn * EVERY:>5} s  {role:<8} works again after {seconds[role][-1]:.1f} s", flush=True)
-            watch.until(lambda _: False, start + (turn + 1) * EVERY)
+        for fault in itertools.cycle(FAULTS):
+            began, before = time.monotonic(), watch.restarts()
+            if began - start >= options.minutes * 60:
+                break
+            name, taken = strike(fault, watch, head, second, rng)
+            print(f"{began - start:>5.0f} s  {name:<16} at work again after {taken:.1f} s", flush=True)
+            watch.until(lambda _: False, max(began + EVERY, time.monotonic() + 3))
+            seconds[name].append(taken)
+            replaced[name] += watch.restarts() - before
         reports = run.reports()
 
-    print("\n| Killed | Kills | Median, s | Slowest, s |\n|---|---|---|---|")
-    for role, found in seconds.items():
-        if found:
-            print(f"| {role} | {len(found)} | {median(found):.1f} | {max(found):.1f} |")
+    print("\n| Fault | Times | Replaced | Median, s | Slowest, s |\n|---|---|---|---|---|")
+    for name, found in sorted(seconds.items()):
+        print(f"| {name} | {len(found)} | {replaced[name]:.0f} | {median(found):.1f} | {max(found):.1f} |")
     last = reports[-1]
     returns = list(
         {one["eval_env_steps"]: one["eval_return"] for one in reports if "eval_return" in one}.values()

@@ -1,4 +1,4 @@
-"""A run on a private Ray, watched from outside while it goes on."""
+"""A run on Ray, watched from outside while it goes on."""
 
 import json
 import subprocess
@@ -17,6 +17,7 @@ STARTING_SECONDS = STOPPING_SECONDS = 300
 class LiveRun:
     def __init__(self, process, folder):
         self._process, self.folder = process, folder
+        self.driver = psutil.Process(process.pid)
 
     def scrape(self):
         """The latest report's series, as {(name, sorted labels): value}, and which of them are counters."""
@@ -35,8 +36,8 @@ class LiveRun:
 
     def processes(self, role=None):
         """The driver and its descendants, or those of them that hold a `role`."""
-        found, driver = [], psutil.Process(self._process.pid)
-        for process in [driver, *driver.children(recursive=True)]:
+        found = []
+        for process in [self.driver, *self.driver.children(recursive=True)]:
             with suppress(psutil.NoSuchProcess):
                 if role is None or " ".join(process.cmdline()).startswith(f"ray::Hosted{role.title()}"):
                     found.append(process)
@@ -57,12 +58,12 @@ class LiveRun:
 
 
 @contextmanager
-def live_run(*words):
+def live_run(*words, start=subprocess.Popen):
     """Run `apex train` with no stop of its own, until the block ends."""
     endless = ["stop.eval_return=null", "stop.env_steps=null", "stop.seconds=1e6"]
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         command = [sys.executable, "-m", "apex", "train", *words, *endless, "--out", Path(folder, "run")]
-        with subprocess.Popen(command, stderr=log) as process:
+        with start(command, stderr=log) as process:
             try:
                 yield LiveRun(process, Path(folder, "run"))
             finally:

@@ -83,3 +83,13 @@ class Wide(Counting):
 
     def observe(self):
         return np.resize(super().observe(), 1024)
+
+
+class Steering(Counting):
+    action_space = spaces.Box(-1, 1, (1,))
+
+
+class SlowToBuild(Counting):
+    def __init__(self, seconds):
+        super().__init__()
+        time.sleep(seconds)

@@ -1,0 +1,43 @@
+"""Runs under seeded schedules of faults keep the three rules. `benchmarks/simulations.py` runs many more."""
+
+from collections import Counter
+
+import pytest
+
+from apex.metrics.step_account import StepAccount
+from apex.run.checkpoints import Checkpoints
+from apex.run.watchdog import Watchdog
+from replay_service import outbox
+from simulated_runtime import Hung
+from simulation import ALGORITHMS, KINDS, simulate
+
+SCHEDULES = 200
+
+
+def stories(folder, seeds):
+    for seed in seeds:
+        (folder / str(seed)).mkdir(parents=True)
+        yield simulate(seed, folder / str(seed))
+
+
+def test_no_schedule_breaks_a_rule_and_together_they_have_every_fault_and_ending(tmp_path):
+    seen = sum(stories(tmp_path, range(SCHEDULES)), Counter())
+    faults = {*KINDS, "pause", "lasting", "silent", "signal", "all", "kill", "full"}
+    assert seen.keys() >= {*ALGORITHMS, *faults, "finished", "failed", "interrupted", "killed"}
+
+
+def test_a_seed_repeats(tmp_path):
+    assert list(stories(tmp_path / "first", range(8))) == list(stories(tmp_path / "second", range(8)))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("owner", "name", "stand_in", "found"), [
+    (Watchdog, "look", lambda *_: None, "still running"),
+    (StepAccount, "check", lambda *_: None, "went uncounted"),
+    (outbox, "Ticket", lambda *_: None, "stored twice"),
+    (Checkpoints, "save_alone", lambda *_: None, "ended unsaved"),
+], ids=["watchdog", "account", "tickets", "last save"])  # fmt: skip
+def test_the_schedules_notice_when_a_guard_is_taken_out(tmp_path, monkeypatch, owner, name, stand_in, found):
+    monkeypatch.setattr(owner, name, stand_in)
+    with pytest.raises((AssertionError, Hung), match=found):
+        list(stories(tmp_path, range(SCHEDULES)))
