@@ -4,6 +4,7 @@ import contextlib
 import errno
 import importlib
 import io
+import json
 import math
 import os
 import random
@@ -17,6 +18,7 @@ from unittest import mock
 
 import apex
 from apex.checkpoint.folder import Draft, Saved
+from apex.config import yaml_text
 from apex.metrics.tally import Tally
 from apex.run import records
 from apex.run.outcome import Interrupted
@@ -239,9 +241,11 @@ class Process:
             (Draft, "commit", committing),
             (Table, "add", adding),
             (Tally, "trained", training),
-            # These two take most of a short run's time, and have no part in the rules.
+            # These take most of a short run's time, and have no part in the rules.
             (shard, "_compile", lambda *_: None),
             (records.Exporter, "text", lambda _: b""),
+            (yaml_text, "dump", json.dumps),
+            (yaml_text, "parse", lambda text, _: json.loads(text)),
         ]
 
     def living_tables(self):

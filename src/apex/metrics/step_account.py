@@ -6,8 +6,8 @@ from itertools import accumulate
 
 from apex.metrics.shard_totals import ShardTotals
 
-_ADDED = ("replay_steps_added_total",)
-_DRAINED = ("replay_steps_sampled_total", "replay_steps_evicted_unseen_total")
+_ADDED: tuple[str, ...] = ("replay_steps_added_total",)
+_DRAINED: tuple[str, ...] = ("replay_steps_sampled_total", "replay_steps_evicted_unseen_total")
 
 
 class StepAccount:

@@ -216,9 +216,10 @@ class Loop:
     def _turn(self) -> None:
         """Every wait of a run is made of these, so none can escape the deadlines or the watchdog."""
         try:
+            is_under_way = self._is_under_way()  # Before the replies, which may leave no call open.
             self._fleet.calls.settle()
             self._evaluations.look()
-            self._watchdog.look(self._is_under_way(), self._waiting)
+            self._watchdog.look(is_under_way, self._waiting)
             if clock.now() >= self._next_look and self._fleet.replacing:
                 self._next_look = clock.now() + _LOOK_SECONDS
                 self._look()

@@ -1,0 +1,132 @@
+"""Pauses, signals, and nodes that fall silent or end, on real Ray. A cluster has its own namespaces."""
+
+import itertools
+import re
+import shutil
+import subprocess
+import time
+from contextlib import ExitStack, suppress
+
+import psutil
+import pytest
+
+from apex.checkpoint.folder import Saved
+from building import ROOT, reports, summary
+from processes import APEX, ENDLESS, eventually, family, finished, gone, started
+from two_nodes import ADDRESS, NoNamespaces, paused, two_nodes
+
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+
+DEADLINE = 8
+RUN = ["env.id=toys:Counting", "algo.hidden=[256,256]", "eval.episodes=0", "learner.compile=false", *ENDLESS]
+RUN += ["actors.envs=4", "replay.warmup=200", "replay.capacity=20000", "replay.samples_per_insert=2"]
+RUN += ["checkpoint.every_seconds=null", "metrics.every_seconds=0.25", f"faults.deadline_seconds={DEADLINE}"]
+
+
+def at_work(run):
+    before = eventually(lambda: reports(run)[-1])
+    eventually(lambda: reports(run)[-1]["updates"] > before["updates"] + 20)
+
+
+def assert_saved_as_said(run, said):
+    manifest, result = Saved(run / "checkpoints" / "latest").manifest, summary(run)
+    assert "saved in" in said, said
+    assert (manifest.env_steps, manifest.updates) == (result["env_steps"], result["updates"])
+    assert f"weights of update {manifest.versions['default']:,}," in said or "no answer" not in said
+    return manifest
+
+
+def test_pauses_replace_nothing_and_sigterm_to_every_process_saves_the_newest_weights(tmp_path):
+    run = tmp_path / "run"
+    with started([APEX, "train", *RUN, "actors.count=1", "--out", run], tmp_path) as job:
+        at_work(run)
+        processes = family(job)
+        for stopped in processes[:1], processes:
+            with paused(stopped):
+                time.sleep(DEADLINE + 2)
+            at_work(run)
+        assert reports(run)[-1]["restarts"] == 0
+
+        earlier = reports(run)[-1]
+        eventually(lambda: reports(run)[-1]["time"] > earlier["time"] + 1)
+        for process in reversed(family(job)):
+            with suppress(psutil.NoSuchProcess):
+                process.terminate()
+        status = job.wait(100)
+    said = (tmp_path / "apex.err").read_text()
+    assert (status, gone(processes)) == (143, True), said
+    assert assert_saved_as_said(run, said).versions["default"] >= earlier["updates"] > 0
+
+
+def test_a_lasting_segfault_names_the_log_that_holds_its_trace(tmp_path):
+    crashing = ["env.id=toy_faults:Signalling", "env.kwargs.name=SIGSEGV", "env.kwargs.at=20"]
+    status, said = finished([*RUN, *crashing, "actors.count=1", "faults.restarts=0"], tmp_path)
+    assert (status, said.splitlines()[-1]) == (1, "its process died; what it printed is in run/ray.log"), said
+    assert "toy_faults.py" in (tmp_path / "run" / "ray.log").read_text()
+
+
+@pytest.fixture
+def cluster(tmp_path):
+    if not all(map(shutil.which, ("unshare", "nsenter", "ip"))):
+        pytest.skip("needs unshare, nsenter and ip")
+    with ExitStack() as closing:
+
+        def cluster(*flags):
+            try:
+                return closing.enter_context(two_nodes(tmp_path, *flags, PYTHONPATH=str(ROOT / "tests")))
+            except NoNamespaces as error:
+                pytest.skip(str(error))
+
+        yield cluster
+
+
+def train(node, name, *words):
+    with (node.folder / f"{name}.err").open("w") as errors:
+        line = [APEX, "train", *RUN, *words, "--address", ADDRESS, "--out", name]
+        return node.start(line, stdout=subprocess.DEVNULL, stderr=errors)
+
+
+def test_a_silent_node_is_passed_over_and_the_heads_end_is_said_in_a_line(cluster, tmp_path):
+    head, second = cluster()
+    run = tmp_path / "run"
+    job = train(head, "run", "actors.count=2", "replay.shards=2")
+    eventually(lambda: reports(run)[-1]["actors_alive"] == 2)
+    at_work(run)
+    assert len(second.processes("shard")) == 1
+    hosted = 1 + len(second.processes("worker"))
+
+    second.run("ip link set wire down")
+    before = len(reports(run))
+    eventually(lambda: len(head.processes("shard")) == len(head.processes("worker")) == 2)
+    assert "dead" not in head.run("apex cluster status")  # So it was not Ray that gave the node up.
+    eventually(lambda: (reports(run)[-1]["restarts"], reports(run)[-1]["actors_alive"]) == (hosted, 2))
+    at_work(run)
+    times = [report["time"] for report in reports(run)[before - 1 :]]
+    assert max(later - earlier for earlier, later in itertools.pairwise(times)) < DEADLINE / 2
+
+    for process in head.processes():
+        with suppress(psutil.NoSuchProcess):
+            if process.name() in ("gcs_server", "raylet"):
+                process.kill()
+    status = job.wait(100)
+    said = (tmp_path / "run.err").read_text()
+    assert status == 1, said
+    assert re.search(rf"\nerror: the cluster's head at {ADDRESS} is gone; .*`apex resume run .*\n$", said), (
+        said
+    )
+    assert assert_saved_as_said(run, said).versions["default"] > 0
+
+
+def test_a_node_with_a_gpu_and_no_cpu_takes_the_learner_and_a_second_run_names_the_gpu(cluster, tmp_path):
+    head, second = cluster("--cpus 0 --gpus 1")
+    first = train(head, "first", "actors.count=1")
+    at_work(tmp_path / "first")
+    assert (len(second.processes("learner")), head.processes("learner")) == (1, [])
+
+    with paused([psutil.Process(first.pid)]):  # It keeps the GPU, and leaves the cores to the other.
+        assert train(head, "second", "actors.count=1", "faults.deadline_seconds=4").wait(150) == 1
+    said = (tmp_path / "second.err").read_text()
+    assert "waiting for a node with room for 1 learner with a GPU" in said
+    assert re.search(r"error: Ray found no room for a learner with a GPU .*learner.device=cpu", said)
+    first.terminate()
+    assert first.wait(100) == 143
