@@ -18,6 +18,9 @@ TESTED = "ray>=2.61,<2.62"  # As in pyproject.toml.
 HEAD_RESOURCE = "node:__internal_head__"  # Only the head has it.
 LAUNCHER = "ray.scripts.scripts"  # The `ray` command, as a module.
 LOOPBACK_ONLY = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # A variable, despite its name, and its value.
+NO_NICENESS = {"RAY_worker_niceness": "0"}  # Each actor sets its own.
+NO_REPORTING = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
+JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Inside a job, it holds the job's runtime environment.
 
 NAMES = {
     "ask_for_key": "ray.core.generated.gcs_service_pb2:InternalKVGetRequest",

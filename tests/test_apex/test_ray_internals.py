@@ -15,7 +15,7 @@ from building import ROOT
 
 PRIVATE = re.compile(
     r"\bray\.(_|core\.|scripts\b|[a-z_.]*\._[a-z])|from ray\S* import .*\b_|__ray_|__internal_"
-    r"|\b_(node_ip_address|temp_dir|spill_on_unavailable)\b|RAY_ENABLE_WINDOWS"
+    r"|\b_(node_ip_address|temp_dir|spill_on_unavailable)\b|RAY_ENABLE_WINDOWS|\bRAY_[a-z]|RAY_JOB_CONFIG"
 )
 RANGES = {
     requirement.name: requirement.specifier

@@ -72,7 +72,7 @@ def connected(address: str, config: Config) -> Iterator[None]:
 
 
 def _runtime_env(config: Config, folder: Path) -> dict[str, Any]:
-    runtime_env: dict[str, Any] = {"env_vars": {"RAY_worker_niceness": "0"}}  # Each actor sets its own.
+    runtime_env: dict[str, Any] = {"env_vars": dict(ray_internals.NO_NICENESS)}
     if not kept_code.job_has_folder():
         # Even when empty: without one, Ray puts this process's folder first on every actor's path.
         archive = folder / "modules.zip"

@@ -13,9 +13,9 @@ from unittest import mock
 
 from apex.cluster import shipping
 from apex.files import publish
+from apex.ray_internals import JOB_VARIABLE
 
 FOLDER = "modules"
-_JOB = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 
 
 def keep(run: Path, settings: Any) -> None:
@@ -55,7 +55,7 @@ def _in_completed_job_folder(kept: Path) -> Iterator[None]:
     with tempfile.TemporaryDirectory() as folder:  # Ray shares the job's own between jobs.
         for source in kept, Path.cwd():
             shutil.copytree(source, folder, dirs_exist_ok=True)
-        with chdir(folder), mock.patch.dict(os.environ, {_JOB: json.dumps(job)}):
+        with chdir(folder), mock.patch.dict(os.environ, {JOB_VARIABLE: json.dumps(job)}):
             yield
 
 
@@ -65,4 +65,4 @@ def _has_more(kept: Path, folder: Path) -> bool:
 
 
 def _job() -> dict[str, Any]:
-    return dict(json.loads(os.environ.get(_JOB, "{}")))
+    return dict(json.loads(os.environ.get(JOB_VARIABLE, "{}")))

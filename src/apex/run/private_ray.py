@@ -27,9 +27,8 @@ _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or under `uv run` each actor builds a fresh venv.
-    "RAY_worker_niceness": "0",  # Each actor sets its own.
-    "RAY_enable_metrics_collection": "0",
-    "RAY_task_events_report_interval_ms": "0",
+    **ray_internals.NO_NICENESS,
+    **ray_internals.NO_REPORTING,
 }
 _LONGEST_TEMP_DIR = 20  # Ray's socket paths must fit in 107 bytes.
 
