@@ -16,6 +16,7 @@ import apex
 from apex.checkpoint.folder import Draft, Saved
 from apex.metrics.screen import Screen
 from apex.metrics.tally import Tally
+from apex.run.calls import Calls
 from apex.run.inline import InlineCore, InlineRuntime
 from apex.run.outcome import Interrupted
 from building import planned, reports, saved_arrays, summary
@@ -99,6 +100,14 @@ def test_a_link_that_stays_down_fails_the_run_with_who_waits_for_what(run, monke
     with pytest.raises(apex.RunError, match=rf"no progress in 1 s \(faults.deadline_seconds\): {said}"):
         train(run, HASTY | {"stop.env_steps": 10**6}, flow)
     assert latest(run).manifest.env_steps == summary(run)["env_steps"] > 0
+
+
+@pytest.mark.parametrize("max_lag", [0, 1])
+def test_ppo_drops_no_steps_once_its_link_is_back(run, monkeypatch, max_lag):
+    monkeypatch.setattr("apex.run.polls.Polls.ask", lambda _: None)  # So the shard's count is out of date.
+    fail_calls(monkeypatch, "sample", range(5, 11))
+    train(run, {"algo.max_lag": max_lag, "stop.env_steps": 1280}, "ppo")
+    assert reports(run)[-1]["learner_steps_trained"] == 1280
 
 
 def test_stop_seconds_ends_a_run_whose_learner_has_no_room(run, monkeypatch, capsys):
@@ -210,6 +219,29 @@ def test_environments_that_are_slow_to_build_only_all_together_are_no_hang(run):
     assert result.status == "finished"
     deadlines = planned(FLOWS["dqn"] | slow | {"faults.deadline_seconds": 0.3, "eval.episodes": 20}).deadlines
     assert deadlines.build("evaluator") > 16 * 0.15 > deadlines.build("learner")
+
+
+def test_a_learner_that_may_compile_has_time_to_and_so_has_its_replacement(run, monkeypatch):
+    learn, watch = Learner.train, Calls.watch
+    learners, allowed = set(), {}
+
+    def learning(learner, *args):
+        learners.add(learner)
+        progress, weights = learn(learner, *args)
+        progress.may_compile = len(learners) > 1
+        return progress, weights
+
+    def watching(calls, member, future, then, seconds=None, **options):
+        if getattr(then, "__name__", None) == "trained":
+            allowed.setdefault(member, []).append(seconds)
+        watch(calls, member, future, then, seconds, **options)
+
+    monkeypatch.setattr(Learner, "train", learning)
+    monkeypatch.setattr(Calls, "watch", watching)
+    at_updates(monkeypatch, 10, lambda: fail_calls(monkeypatch, "train", [0]))
+    train(run, {"faults.deadline_seconds": 4})
+    plain, compiling = allowed.values()
+    assert (plain[-1], set(compiling[1:])) == (4, {120})
 
 
 def test_a_reader_that_has_stopped_reading_blocks_nothing():

@@ -139,6 +139,16 @@ def test_workers_are_held_back_until_the_learner_makes_room():
     assert list(iter(pacer.grant_steps, 0)) == [32, 32]
 
 
+def test_steps_that_were_taken_for_lost_and_then_dropped_make_room_only_once():
+    pacer = QueuePacer(None, 0, batch=64, max_lag=0, permit=64, agents={"default": 1})
+    nothing = Progress(versions={"default": 0})
+    both = Progress(1, Counter(default=64), dropped=Counter(default=64))
+    for progress in nothing, both:
+        pacer.collected_steps(pacer.grant_steps(), 64, 64, Counter(default=64))
+        pacer.made_updates(pacer.grant_updates(), progress)
+    assert list(iter(pacer.grant_steps, 0)) == [64]
+
+
 def test_each_setting_changes_what_is_learnt(train):
     def learnt(change, continuous=False):
         settings = {"algo.name": "ppo", "algo.lr": 0.03, "algo.lstm": 4, "eval.episodes": 1} | change

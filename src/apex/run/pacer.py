@@ -48,7 +48,7 @@ class Pacer:
         raise NotImplementedError
 
     def made_updates(self, granted: int, progress: Progress, stored: Mapping[str, int] = {}) -> None:
-        """Settle a call. `stored` is what the shards last said they hold, by policy."""
+        """Settle a call. `stored` is the most that the shards can hold now, by policy."""
         raise NotImplementedError
 
     def lost_permit(self, granted: int) -> None:

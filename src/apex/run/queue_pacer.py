@@ -32,6 +32,7 @@ class QueuePacer(Pacer):
         self._agent_steps, self._env_steps = Counter(agents), 1
         self._queued = dict.fromkeys(agents, 0)
         self._updating: deque[Counter[str]] = deque()  # For each update in flight, the steps since its grant.
+        self._written_off = Counter[str]()  # Steps that were taken for lost, and have not turned up.
 
     @property
     def queued(self) -> Mapping[str, int]:
@@ -59,11 +60,16 @@ class QueuePacer(Pacer):
     def made_updates(self, granted: int, progress: Progress, stored: Mapping[str, int] = {}) -> None:
         since = self._updating.popleft() if granted else Counter()
         for policy in self._queued:
-            self._queued[policy] -= progress.steps[policy] + progress.dropped[policy]
+            # Steps that were only late crowd the queue until some are dropped, which then makes no room.
+            turned_up = min(progress.dropped[policy], self._written_off[policy])
+            self._written_off[policy] -= turned_up
+            self._queued[policy] -= progress.steps[policy] + progress.dropped[policy] - turned_up
             if granted and progress.versions and not progress.steps[policy]:
                 # The learner found no batch, so what neither it nor a shard holds was lost.
                 held = progress.queued[policy] + stored.get(policy, 0) + since[policy]
-                self._queued[policy] = min(self._queued[policy], held)
+                missing = max(self._queued[policy] - held, 0)
+                self._queued[policy] -= missing
+                self._written_off[policy] += missing
 
     def _allowed_steps(self) -> float:
         room = min(

@@ -45,6 +45,7 @@ class Work:
         self._may_compile = False
         self._is_starved = False  # Whether the learner's last call found no batch.
         self._used = Counter[str]()  # By policy, the steps trained on or dropped.
+        self._sent_at_poll = Counter[str]()
         self._is_closed = False
 
     def ready(self, member: Member) -> None:
@@ -69,6 +70,7 @@ class Work:
 
     def polled(self, sent: Counter[str]) -> None:
         """Every shard has reported, since workers had `sent` these steps."""
+        self._sent_at_poll = sent
         self._tally.account.check(sent)
         if self._plan.on_policy:
             expected = self._used.copy()
@@ -109,6 +111,8 @@ class Work:
             self._collect(worker, Permit(steps, self._epsilons(worker, at_random), seconds))
 
     def grant_training(self) -> None:
+        if self.weights is None:  # A new learner's first answer says whether it may compile.
+            return
         for learner in self._fleet.ready("learner"):
             while self.training < _IN_FLIGHT and (updates := self.pacer.grant_updates()):
                 self._train(learner, updates)
@@ -182,7 +186,7 @@ class Work:
 
         def trained(progress: Progress | None) -> None:
             self.training -= 1
-            stored = self._tally.shards.by_policy(["replay_steps_stored"]) if self._plan.on_policy else {}
+            stored = self._most_stored() if self._plan.on_policy else {}
             self.pacer.made_updates(updates, progress or Progress(), stored)
             if progress is None:
                 return
@@ -205,6 +209,11 @@ class Work:
         self.training += 1
         seconds = self._plan.deadlines.training(is_first=not self._has_trained, may_compile=self._may_compile)
         self._fleet.calls.watch(learner, call, trained, seconds)
+
+    def _most_stored(self) -> Counter[str]:
+        """By policy, what the shards last said they hold, and what they have taken since."""
+        since = self._tally.account.sent - self._sent_at_poll
+        return self._tally.shards.by_policy(["replay_steps_stored"]) + since
 
 
 def _make_pacer(plan: Plan, collected: int) -> Pacer:
