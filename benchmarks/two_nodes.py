@@ -65,8 +65,11 @@ class Node:
 
 
 @contextmanager
-def two_nodes(folder, second_flags="--cpus 4", **variables):
-    """Yield the head and a second node. `ip link set wire down` on that one cuts it off."""
+def two_nodes(folder, *, cpus=4, has_gpu=False, **variables):
+    """Yield the head and a second node. `ip link set wire down` on that one cuts it off.
+
+    `cpus` and `has_gpu` are what the second node declares to Ray. Its GPU is not a real one.
+    """
     with ExitStack() as closing:
         head = Node(closing, folder, ["unshare", "--map-root-user"], variables)
         second = Node(closing, folder, [*head.enter, "unshare"], variables)
@@ -76,7 +79,8 @@ def two_nodes(folder, second_flags="--cpus 4", **variables):
             node.run("ip link set wire up")
             closing.callback(node.run, "apex cluster down")
         head.run("apex cluster up --port 6400 --cpus 4")
-        second.run(f"apex cluster up --join {ADDRESS} {second_flags}")
+        gpu = """env RAY_OVERRIDE_RESOURCES='{"GPU": 1}' CUDA_VISIBLE_DEVICES=0""" if has_gpu else ""
+        second.run(f"{gpu} apex cluster up --join {ADDRESS} --cpus {cpus}")
         yield head, second
 
 

@@ -41,7 +41,7 @@ ALGORITHMS = {
 COMMON = {"env.id": "toys:Counting", "algo.hidden": [4], "learner.batch_size": 8, "learner.compile": False}
 COMMON |= {"actors.envs": 4, "stop.env_steps": STEPS, "faults.deadline_seconds": DEADLINE}
 COMMON |= {"metrics.every_seconds": 1000}
-CAUSES = r"no progress in .* waits? for|failed.*\n(it gave no answer|its process died)|no room|No space left"
+CAUSES = r"no progress in .* waits? for|failed.*: (it gave no answer|its process died)|no room|No space left"
 
 
 class Killed(BaseException):

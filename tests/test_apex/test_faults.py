@@ -303,7 +303,7 @@ def test_a_silent_process_is_given_up_at_its_deadline(stage, capsys, role):
 @pytest.mark.parametrize("role", ["shard", "learner"])
 def test_a_loss_beyond_the_budget_fails_the_run_and_leaves_it_resumable(stage, role):
     stage.at(300, stage.kill, role)
-    with pytest.raises(apex.RunError, match=f"{role}( 0)? failed:\nits process died"):
+    with pytest.raises(apex.RunError, match=f"{role}( 0)? failed: its process died"):
         stage.train(1000, {"faults.restarts": 0})
     assert apex.resume(stage.run, local=True, quiet=True).reason == "stop.env_steps"
 

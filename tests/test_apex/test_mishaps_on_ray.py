@@ -58,10 +58,25 @@ def test_pauses_replace_nothing_and_sigterm_to_every_process_saves_the_newest_we
     assert assert_saved_as_said(run, said).versions["default"] >= earlier["updates"] > 0
 
 
+def test_sigterm_to_the_driver_while_the_learner_is_replaced_saves_the_newest_weights(tmp_path):
+    run, errors = tmp_path / "run", tmp_path / "apex.err"
+    with started([APEX, "train", *RUN, "actors.count=1", "--out", run], tmp_path) as job:
+        at_work(run)
+        earlier = reports(run)[-1]
+        eventually(lambda: reports(run)[-1]["time"] > earlier["time"] + 1)
+        [learner] = [one for one in family(job) if " ".join(one.cmdline()).startswith("ray::HostedLearner")]
+        learner.kill()
+        eventually(lambda: "the learner failed, and is being replaced" in errors.read_text())
+        job.terminate()
+        assert job.wait(100) == 143
+    assert assert_saved_as_said(run, errors.read_text()).versions["default"] >= earlier["updates"] > 0
+
+
 def test_a_lasting_segfault_names_the_log_that_holds_its_trace(tmp_path):
     crashing = ["env.id=toy_faults:Signalling", "env.kwargs.name=SIGSEGV", "env.kwargs.at=20"]
     status, said = finished([*RUN, *crashing, "actors.count=1", "faults.restarts=0"], tmp_path)
-    assert (status, said.splitlines()[-1]) == (1, "its process died; what it printed is in run/ray.log"), said
+    cause = "worker 0 failed in toy_faults:Signalling: its process died; what it printed is in run/ray.log"
+    assert (status, said.splitlines()[-1]) == (1, f"error: {cause}"), said
     assert "toy_faults.py" in (tmp_path / "run" / "ray.log").read_text()
 
 
@@ -71,9 +86,9 @@ def cluster(tmp_path):
         pytest.skip("needs unshare, nsenter and ip")
     with ExitStack() as closing:
 
-        def cluster(*flags):
+        def cluster(**second):
             try:
-                return closing.enter_context(two_nodes(tmp_path, *flags, PYTHONPATH=str(ROOT / "tests")))
+                return closing.enter_context(two_nodes(tmp_path, **second, PYTHONPATH=str(ROOT / "tests")))
             except NoNamespaces as error:
                 pytest.skip(str(error))
 
@@ -118,7 +133,7 @@ def test_a_silent_node_is_passed_over_and_the_heads_end_is_said_in_a_line(cluste
 
 
 def test_a_node_with_a_gpu_and_no_cpu_takes_the_learner_and_a_second_run_names_the_gpu(cluster, tmp_path):
-    head, second = cluster("--cpus 0 --gpus 1")
+    head, second = cluster(cpus=0, has_gpu=True)
     first = train(head, "first", "actors.count=1")
     at_work(tmp_path / "first")
     assert (len(second.processes("learner")), head.processes("learner")) == (1, [])

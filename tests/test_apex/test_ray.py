@@ -155,8 +155,8 @@ def test_a_private_ray_tries_no_address_beyond_loopback(tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize(("fault", "restarts", "cause"), [
     ("raise", 1, r"worker 0 failed 2 times in a row(?s:.*)toys.py.*\n.*\n(.*\n)?RuntimeError: the simulator"),
-    ("exit", 1, r"worker 0 failed 2 times in a row.*\n.*died"),
-    ("hang", 0, r"worker 0 failed in toys:Faulty:\nit gave no answer in 20 s"),
+    ("exit", 1, r"worker 0 failed 2 times in a row.*: its process died"),
+    ("hang", 0, r"worker 0 failed in toys:Faulty: it gave no answer in 20 s"),
 ], ids=["raise", "exit", "hang"])  # fmt: skip
 def test_a_lasting_fault_exits_1_with_its_cause_after_a_checkpoint(tmp_path, fault, restarts, cause):
     words = ["env.id=toys:Faulty", f"env.kwargs.fault={fault}", "actors.count=1", "eval.episodes=0"]

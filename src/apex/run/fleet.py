@@ -212,7 +212,7 @@ class Fleet:
             where = f" in {self._plan.config.env.id}" if member.role in ("worker", "evaluator") else ""
             logs = self._runtime.logs if isinstance(error, Lost) else None
             advice = f"; what it printed is in {logs}" if logs else ""
-            raise RunError(f"{member} failed{times}{where}:\n{_described(error)}{advice}") from own
+            raise RunError(f"{member} failed{times}{where}:{_described(error)}{advice}") from own
 
 
 def _become(member: Member, state: Literal["building", "ready", "retiring", "gone"]) -> None:
@@ -220,6 +220,8 @@ def _become(member: Member, state: Literal["building", "ready", "retiring", "gon
 
 
 def _described(error: BaseException) -> str:
+    """A loss stays on the message's line, and a traceback comes below it."""
     if isinstance(error, Lost):
-        return str(error)
-    return (getattr(error, "traceback_str", None) or "".join(traceback.format_exception(error))).strip()
+        return f" {error}"
+    trace = getattr(error, "traceback_str", None) or "".join(traceback.format_exception(error))
+    return f"\n{trace.strip()}"

@@ -49,9 +49,8 @@ def _cause(error: BaseException) -> str:
     if isinstance(error, ActorUnavailableError):
         return "its process died, or is out of reach"
     if isinstance(error, ActorDiedError) and "creation task" not in text:
-        return (
-            "its process died with its node" if "node" in text and "has died" in text else "its process died"
-        )
+        is_node_gone = "its node has died" in text or "node was terminated" in text
+        return "its process died with its node" if is_node_gone else "its process died"
     return " ".join(text.split())
 
 
