@@ -115,11 +115,11 @@ def main():
             seconds[name].append(taken)
             replaced[name] += watch.restarts() - before
         reports = run.reports()
+        last = run.newest()
 
     print("\n| Fault | Times | Replaced | Median, s | Slowest, s |\n|---|---|---|---|---|")
     for name, found in sorted(seconds.items()):
         print(f"| {name} | {len(found)} | {replaced[name]:.0f} | {median(found):.1f} | {max(found):.1f} |")
-    last = reports[-1]
     returns = list(
         {one["eval_env_steps"]: one["eval_return"] for one in reports if "eval_return" in one}.values()
     )

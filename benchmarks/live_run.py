@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
+from apex.run.report_file import newest_report
+
 STARTING_SECONDS = STOPPING_SECONDS = 300
 
 
@@ -34,6 +36,10 @@ class LiveRun:
             return list(map(json.loads, (self.folder / "metrics.jsonl").read_text().split("\n")[:-1]))
         return []
 
+    def newest(self):
+        """`metrics.jsonl` takes ever fewer reports, so its last line may be old, or hold only headlines."""
+        return newest_report(self.folder)
+
     def processes(self, role=None):
         """The driver and its descendants, or those of them that hold a `role`."""
         found = []
@@ -51,7 +57,7 @@ class LiveRun:
     def wait_until(self, holds, seconds=STARTING_SECONDS):
         """`holds` gets the latest report."""
         deadline = time.monotonic() + seconds
-        while not any(map(holds, self.reports()[-1:])):
+        while not ((report := self.newest()) and holds(report)):
             if time.monotonic() > deadline:
                 raise SystemExit(f"the run did not get there in {seconds:g} s")
             self.sleep(1)

@@ -53,7 +53,7 @@ def main():
         for row in range(ROWS + 1):
             minutes = options.minutes * row / ROWS
             run.sleep(max(start + 60 * minutes - time.monotonic(), 0))
-            found, steps = mebibytes(run), run.reports()[-1]["env_steps"]
+            found, steps = mebibytes(run), run.newest()["env_steps"]
             totals.append(found.total())
             cells = " | ".join(f"{one:,.0f}" for one in (steps, *(found[part] for part in PARTS), totals[-1]))
             print(f"| {minutes:.3g} | {cells} | {totals[-1] / totals[0] - 1:+.1%} |", flush=True)
