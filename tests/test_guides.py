@@ -1,0 +1,122 @@
+"""The guides' snippets run as a reader would run them: in order, in an empty folder.
+
+A block whose title is a file's name is saved under it. One with another title is another library's code.
+"""
+
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from apex.cli.main import app
+from apex.config.descriptions import all_settings
+from apex.config.layers import SECTIONS
+from apex.metrics.definitions import DEFINITIONS, LIFETIME_MEANS, MEANS
+from building import ROOT, reports, summary
+
+GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md"]
+BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
+
+
+def page(name):
+    return (ROOT / "docs" / name).read_text()
+
+
+def follow(name, run_command):
+    """Do what the guide says from its first section on. What comes before that is the installation."""
+    printed = ""
+    for language, title, text in BLOCK.findall(page(name).partition("\n## ")[2]):
+        if Path(title).suffix:
+            Path(title).write_text(text)
+        elif language == "python" and not title:
+            Path("snippet.py").write_text(text)
+            printed += run_command("python snippet.py")
+        elif language == "sh":
+            printed += "".join(map(run_command, text.replace("\\\n", "").splitlines()))
+        elif language == "console":
+            command, _, shown = text.removeprefix("$ ").partition("\n")
+            assert run_command(command) == shown
+    return printed
+
+
+@pytest.fixture
+def in_this_process(capsys, monkeypatch, tmp_path):
+    """Quick, since it imports nothing twice and starts no Ray."""
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def run(command):
+        program, *words = shlex.split(command)
+        if program == "python":
+            runpy.run_path(*words, run_name="__main__")
+        else:
+            assert program == "apex"
+            local = ["--local"] if words[0] in ("train", "resume") else []
+            assert not app([*words, *local], standalone_mode=False), command
+        return capsys.readouterr().out
+
+    yield run
+    sys.modules.pop("room", None)
+
+
+@pytest.fixture
+def in_a_shell(monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+
+    def run(command):
+        done = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=200)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize("way", ["in_this_process", pytest.param("in_a_shell", marks=pytest.mark.slow)])
+def test_the_tutorial_ends_with_a_deployed_agent_as_good_as_it_promises(request, way):
+    printed = follow("tutorial.md", request.getfixturevalue(way))
+    assert float(re.search(r"return (\S+) .* over 100 episodes", printed)[1]) > 55
+    assert int(re.search(r"comfortable for (\d+) of", printed)[1]) > 50
+    assert summary("runs/room")["env_steps"] == 12_000
+    assert summary("runs/winter")["reason"] == "stop.eval_return"
+
+
+def test_the_snippets_for_people_who_switch_train(in_this_process):
+    follow("switching.md", in_this_process)
+    assert summary("runs/dqn")["env_steps"] == 3000
+    [ppo] = Path("runs").glob("CartPole-*")
+    assert (summary(ppo)["env_steps"], reports(ppo)[-1]["replay_sample_lag"]) == (4096, 0)
+
+
+def test_the_snippets_for_a_run_that_does_not_learn_show_scores_and_values(in_this_process):
+    printed = follow("not-learning.md", in_this_process)
+    assert re.search(r"^random: [\d.]+ .*\ntrained: [\d.]+ ", printed, re.M)
+    assert re.search(r"^3000 [\d.]+ [\d.]+$", printed, re.M)
+
+
+def test_the_snippets_for_a_slow_run_show_how_the_learner_ran(in_this_process):
+    assert re.search(r"^compiled (True|False)$", follow("slow.md", in_this_process), re.M)
+
+
+@pytest.mark.parametrize("name", GUIDES)
+def test_the_keys_that_a_guide_names_exist(name):
+    keys = {setting.key for setting in all_settings()}
+    named = set(re.findall(rf"`((?:{'|'.join(SECTIONS)})\.\w+)[`=]", page(name)))
+    others = {"metrics.jsonl", "algo.train", "algo.evaluate", "algo.get_module", "algo.save_to_path"}
+    assert named
+    assert named - others <= keys  # The others are a file, and RLlib's methods.
+
+
+def test_the_metrics_that_the_guides_name_exist():
+    defined = DEFINITIONS | MEANS | LIFETIME_MEANS
+    named = set(re.findall(r"`((?:learner|replay|episode)_\w+)`", page("not-learning.md")))
+    assert named
+    assert named <= set(defined)
