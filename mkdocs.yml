@@ -1,0 +1,52 @@
+# `mkdocs serve` shows the manual. `mkdocs build` writes it to build/site, and fails on a broken link.
+site_name: apex-rl
+site_dir: build/site
+strict: true
+use_directory_urls: false  # So that the site also opens from a folder.
+hooks: [tools/site_hooks.py]
+watch: [README.md, CONTRIBUTING.md, examples]
+
+theme:
+  name: material
+  font: false  # Its default comes from Google's servers.
+  features: [navigation.sections, content.code.copy]
+
+markdown_extensions:
+  - pymdownx.highlight
+  - pymdownx.superfences  # Not for Mermaid, whose script the theme would fetch from another host.
+  - toc: {permalink: true}
+
+validation:
+  omitted_files: warn
+  absolute_links: warn
+  unrecognized_links: warn
+  anchors: warn
+
+nav:
+  - Home: index.md
+  - Guides:
+      - Tutorial: tutorial.md
+      - Coming from SB3 or RLlib: switching.md
+      - My run does not learn: not-learning.md
+      - My run is slow: slow.md
+      - Environments: environments.md
+      - Configuration: configuration.md
+      - Views, connectors and encoders: views.md
+      - Several agents: multi-agent.md
+      - Inference: inference.md
+      - Pixels and the GPU: gpu.md
+      - Clusters: clusters.md
+      - Faults, scaling and resuming: faults.md
+      - Examples: examples.md
+  - Reference:
+      - The command: command.md
+      - Settings: settings.md
+      - Python API: python-api.md
+      - Metrics: metrics.md
+  - Explanation:
+      - Architecture: architecture.md
+      - Compiled updates: compiling.md
+      - SAC: sac.md
+      - PPO: ppo.md
+      - Benchmarks: benchmarks.md
+  - Contributing: contributing.md
