@@ -110,6 +110,13 @@ def test_ppo_drops_no_steps_once_its_link_is_back(run, monkeypatch, max_lag):
     assert reports(run)[-1]["learner_steps_trained"] == 1280
 
 
+def test_ppo_trains_on_last_steps_that_a_shard_took_and_never_acknowledged(run, monkeypatch):
+    fail_calls(monkeypatch, "add", range(1, 10**9), is_carried_out=True)
+    train(run, {"faults.deadline_seconds": 1, "stop.env_steps": 64}, "ppo")
+    last = reports(run)[-1]
+    assert (last["learner_steps_trained"], last["replay_steps_lost"]) == (64, 0)
+
+
 def test_stop_seconds_ends_a_run_whose_learner_has_no_room(run, monkeypatch, capsys):
     spawn = InlineRuntime.spawn
 

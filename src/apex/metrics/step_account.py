@@ -50,8 +50,11 @@ class StepAccount:
         """It has sent all. In a turn-based game, a move whose outcome never came is left, and is no step."""
         del self._held[worker]
 
-    def give_up(self, worker: Hashable) -> None:
-        self.sent.update(self._shared_out(self._held.pop(worker, 0)))
+    def give_up(self, worker: Hashable) -> dict[str, int]:
+        """Return the steps that it held. A shard may have some of them, and have failed to say so."""
+        held = self._shared_out(self._held.pop(worker, 0))
+        self.sent.update(held)
+        return held
 
     def give_up_all(self) -> None:
         for worker in list(self._held):

@@ -54,6 +54,9 @@ class Pacer:
     def lost_permit(self, granted: int) -> None:
         self.collected_steps(granted, 0, 0, Counter())
 
+    def unconfirmed(self, steps: Mapping[str, int]) -> None:
+        """A worker was given up with these steps, by policy, which no shard had acknowledged."""
+
     def restart(self, stored: int) -> None:
         """Replay now holds `stored` steps, after a resume or the loss of a shard."""
 

@@ -51,6 +51,11 @@ class QueuePacer(Pacer):
         for policy, steps in self._agent_steps.items():
             self._queued[policy] += math.ceil(granted * steps / self._env_steps)
 
+    def unconfirmed(self, steps: Mapping[str, int]) -> None:
+        """They too may have been delivered."""
+        for policy, count in steps.items():
+            self._queued[policy] += count
+
     def grant_updates(self) -> int:
         if max(self._queued.values()) < (len(self._updating) + 1) * self._batch:
             return 0

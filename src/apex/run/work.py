@@ -58,7 +58,7 @@ class Work:
 
     def lost(self, member: Member) -> None:
         if member.role == "worker":
-            self._tally.account.give_up(member)
+            self.pacer.unconfirmed(self._tally.account.give_up(member))
             self.workers_changed()
         elif member.role == "learner":
             self.weights = None
@@ -175,7 +175,7 @@ class Work:
             self._collect(worker, permit, until)
             return
         else:
-            self._tally.account.give_up(worker)
+            self.pacer.unconfirmed(self._tally.account.give_up(worker))
         if worker.state == "retiring":
             self._fleet.retire(worker)
 
