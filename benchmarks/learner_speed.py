@@ -14,14 +14,15 @@ from synthetic import ATARI, CONTINUOUS, fed_learner
 
 SECONDS, TURNS = 3, 3
 ON_GPU = torch.cuda.is_available()
-FASTER = {"pinned": True, "cuda_graph": True, "tf32": True}
+EAGER = {"compile": False, "pinned": False}
+FASTER = {"compile": True, "tf32": ON_GPU}
 # The spaces, the `algo` section, the batch, the batches in a block, and the updates in a call.
 WORK = {
     "Atari DQN": (
         ATARI,
         {"name": "dqn", "hidden": [512], "layer_norm": False, "target_every": 2500},
         512,
-        1,
+        4,
         8,
     ),
     "SAC": (CONTINUOUS, {"name": "sac"}, 256, 16, 16),
@@ -29,21 +30,18 @@ WORK = {
 
 
 class Resident:
-    """Stands in for a learner's work on a block: one batch, already on the device, again and again."""
+    """Stands in for a learner's feed: one block, already on the device, again and again."""
 
     def __init__(self, learner):
         learner.train(1, 0)
-        trainer, seen = learner.trainers["default"], []
-        update = trainer.update
-        trainer.update = lambda batch: (seen.append(batch), update(batch))[1]
-        learner.train(1, 0)
-        self.learner, self.update, self.batch = learner, update, seen[0]
+        self.learner, self.staged = learner, learner._work[0].staged
 
     def train(self, updates, budget_used):
+        trainer, batches = self.learner.trainers["default"], len(self.staged.block.weight)
         with self.learner.tuned():
-            for _ in range(updates):
-                self.update(self.batch)
-        self.learner.trainers["default"].metrics()  # This waits for the device.
+            for _ in range(updates // batches):
+                trainer.train("default", self.staged, 0, batches)
+        trainer.metrics()  # This waits for the device.
 
 
 def rate(learner, updates):
@@ -59,7 +57,7 @@ def main():
     print(torch.cuda.get_device_name() if ON_GPU else "no GPU: one CPU thread", "- torch", torch.__version__)
     for name, (spec, algo, batch, prefetch, updates) in WORK.items():
         sides = {}
-        for label, options in ({"eager": {}} | ({"all speed-ups": FASTER} if ON_GPU else {})).items():
+        for label, options in {"eager": EAGER, "all speed-ups": FASTER}.items():
             fed, alone = (
                 fed_learner(spec, algo, 20_000, prefetch, batch_size=batch, **options) for _ in range(2)
             )
@@ -71,8 +69,7 @@ def main():
             print(f"  {side:<32}{median(rates):>12,.0f}  ({min(rates):,.0f} to {max(rates):,.0f})")
         fed, alone = (median(found[side]) for side in list(found)[-2:])
         print(f"  from replay / on the device = {fed / alone:.2f}")
-        if ON_GPU:
-            print(f"  all speed-ups / eager = {fed / median(found['eager, from replay']):.2f}")
+        print(f"  all speed-ups / eager = {fed / median(found['eager, from replay']):.2f}")
 
 
 if __name__ == "__main__":

@@ -12,9 +12,12 @@ from functools import partial
 from statistics import median
 
 import apex
-from harness import OUT, side, train
+from harness import OUT, learner_megabytes, side, train
 
-WINDOW = 8  # Seconds over which a rate of updates is taken.
+WINDOW = 6  # Seconds over which a rate of updates is taken.
+SETTLING = 5  # Seconds after the first step that come before it, in which the learner compiles.
+PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
+CUT_OFF = 30  # Seconds after which a peer that has not solved its task is stopped.
 SAME_WORK = {
     "dqn": [
         "env.id=CartPole-v1",
@@ -34,6 +37,22 @@ SAME_WORK = {
         "replay.samples_per_insert=256",
     ],
 }
+OVER_RELEASE = {
+    "default DQN": ["env.id=LunarLander-v3"],
+    "SAC 64x64": ["env.id=Pendulum-v1", "algo.hidden=[64,64]"],
+    "minatar": ["minatar"],
+    "pong": ["pong", "replay.warmup=2000", "replay.capacity=20000", "stop.eval_return=null"],
+}
+COMPILED = {
+    "cartpole": ("cartpole", "replay.shards=1"),
+    "DQN": (None, "env.id=LunarLander-v3"),
+    "DQN 256x256": (None, *SAME_WORK["dqn"]),
+    "SAC 64x64": (None, *OVER_RELEASE["SAC 64x64"]),
+    "SAC": (None, "env.id=Pendulum-v1"),
+    "PPO": (None, "env.id=CartPole-v1", "algo.name=ppo"),
+    "R2D2": ("cartpole-memory",),
+    "minatar": ("minatar",),
+}
 WORKERS = {
     "CartPole": (None, "env.id=CartPole-v1"),
     "CartPole x256": (None, "env.id=CartPole-v1", "actors.envs=256"),
@@ -46,35 +65,64 @@ def solve(preset, seed):
     """Seconds from the process's start to the first evaluation at the target; inf if none is."""
     config = apex.load_config(preset)
     target = config.stop.eval_return
-    peer = side("sb3", "solve", config.algo.name, seed, target, config.eval.every_steps, config.eval.episodes)
-    figures = {"SB3": peer["solved_at"]}
+    task = (config.algo.name, seed, target, config.eval.every_steps, config.eval.episodes, CUT_OFF)
+    figures = {name: side("sb3", "solve", library, *task)["solved_at"] for name, library in PEERS.items()}
     for name, flags in (("Ray", []), ("local", ["--local"])):
-        reports, seconds = train(preset, f"seed={seed}", *flags)
-        solved = (report["time"] for report in reports if report.get("eval_return", -math.inf) >= target)
-        figures |= {name: next(solved, math.inf), f"{name}, to exit": seconds}
+        for label, release in ((name, False), (f"release, {name}", True)):
+            reports, _ = train(preset, f"seed={seed}", *flags, release=release)
+            solved = (report["time"] for report in reports if report.get("eval_return", -math.inf) >= target)
+            figures[label] = next(solved, math.inf)
     return figures
 
 
-def rate_on_ray(words, seed, counter="updates"):
-    reports, _ = train(*words, f"seed={seed}", f"stop.seconds={WINDOW + 2}", "eval.episodes=0")
-    first, *_, last = (report for report in reports if 2 <= report["train_seconds"] <= WINDOW + 2)
+def rate_on_ray(words, seed, counter="updates", release=False):
+    start = 2 if release else SETTLING
+    stop = ["stop.env_steps=1e9", f"stop.seconds={start + WINDOW}"]
+    reports, _ = train(*words, f"seed={seed}", *stop, "eval.episodes=0", release=release)
+    first, *_, last = (report for report in reports if start <= report["train_seconds"] <= start + WINDOW)
     return (last[counter] - first[counter]) / (last["train_seconds"] - first["train_seconds"])
 
 
-def dqn_updates(seed):
+def peers_updates(algorithm, seed):
     return {
-        "SB3": side("sb3", "updates", "dqn", seed, WINDOW)["rate"],
-        "RLlib": side("rllib", "updates", seed, WINDOW)["rate"],
+        name: side("sb3", "updates", library, algorithm, seed, WINDOW)["rate"]
+        for name, library in PEERS.items()
+    }
+
+
+def dqn_updates(seed):
+    return peers_updates("dqn", seed) | {
         "Ray": rate_on_ray(SAME_WORK["dqn"], seed),
-        "in memory": side("ours_cores", "updates_in_memory", SAME_WORK["dqn"], WINDOW / 2)["rate"],
+        "RLlib": side("rllib", "updates", seed, WINDOW)["rate"],
     }
 
 
 def sac_updates(seed):
+    return peers_updates("sac", seed) | {"Ray": rate_on_ray(SAME_WORK["sac"], seed)}
+
+
+def over_release(seed):
+    """Updates per second."""
     return {
-        "SB3": side("sb3", "updates", "sac", seed, WINDOW)["rate"],
-        "Ray": rate_on_ray(SAME_WORK["sac"], seed),
+        f"{label}, {name}": rate_on_ray(words, seed, release=name == "release")
+        for label, words in OVER_RELEASE.items()
+        for name in ("now", "release")
     }
+
+
+def learner_memory(seed):
+    words = ["env.id=Pendulum-v1", f"seed={seed}", "stop.seconds=8"]
+    return {"now": learner_megabytes(*words), "release": learner_megabytes(*words, release=True)}
+
+
+def compiling(seed):
+    """The learner alone: microseconds an update, and seconds to compile; as measured, and by the rule."""
+    return _labelled(
+        {
+            label: side("ours_cores", "compiling", preset, [*words, f"seed={seed}"], 1)
+            for label, (preset, *words) in COMPILED.items()
+        }
+    )
 
 
 def ppo_steps(seed):
@@ -144,16 +192,19 @@ def act(seed):
 # Name: the measurement, its number of seeds, and the ratios to show.
 BENCHMARKS = {
     **{
-        preset: (partial(solve, preset), seeds, [("Ray", "SB3"), ("local", "SB3")])
-        for preset, seeds in (("cartpole", 5), ("cartpole-ppo", 5), ("pendulum", 3))
+        preset: (partial(solve, preset), seeds, [(ours, peer) for ours in ("Ray", "local") for peer in PEERS])
+        for preset, seeds in (("cartpole", 5), ("cartpole-ppo", 5), ("pendulum", 5))
     },
     "ppo-steps": (ppo_steps, 3, [("Ray", "SB3"), ("Ray", "RLlib")]),
     "worker": (worker, 3, [(f"{label}, worker", f"{label}, bare") for label in WORKERS]),
     "shard": (shard, 3, [("Atari, copied", "Atari, served")]),
     "scale": (scale, 1, []),
     "metrics": (metrics, 3, [(f"{length}, metrics", f"{length}, training") for length in (100, 100_000)]),
-    "dqn-updates": (dqn_updates, 3, [("Ray", "SB3"), ("Ray", "RLlib"), ("Ray", "in memory")]),
-    "sac-updates": (sac_updates, 3, [("Ray", "SB3")]),
+    "dqn-updates": (dqn_updates, 3, [("Ray", "SBX"), ("Ray", "SB3"), ("Ray", "RLlib")]),
+    "sac-updates": (sac_updates, 3, [("Ray", "SBX"), ("Ray", "SB3")]),
+    "over-release": (over_release, 3, [(f"{label}, now", f"{label}, release") for label in OVER_RELEASE]),
+    "learner-memory": (learner_memory, 1, []),
+    "compiling": (compiling, 1, []),
     "replay": (
         replay,
         3,

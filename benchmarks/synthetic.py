@@ -60,7 +60,7 @@ def filled_shard(layout, steps, rule=0.6):
     return shard
 
 
-def fed_learner(spec, algo, steps=2000, prefetch=1, **learner):
+def fed_learner(spec, algo, steps=2000, prefetch=1, rule=None, **learner):
     """`algo` and `learner` are those sections of a config."""
     algorithm, options = find_algorithm(algo["name"]), LearnerSettings(**learner)
     settings = algorithm.Settings(**algo)
@@ -72,7 +72,7 @@ def fed_learner(spec, algo, steps=2000, prefetch=1, **learner):
         settings=settings,
         options=options,
         synchronized=False,
-        shards=[Threaded(filled_shard(layout, steps, "uniform" if algo["name"] == "sac" else 0.6))],
+        shards=[Threaded(filled_shard(layout, steps, rule or ("uniform" if algo["name"] == "sac" else 0.6)))],
         deadline=60,
         feed=partial(ReplayFeed, plan=plan, rng=np.random.default_rng(0)),
         threads=1 if options.threads == "auto" else options.threads,

@@ -32,6 +32,7 @@ class Greedy(apex.Policy):
 class SoftQ(apex.Algorithm):
     Settings = Settings
     Policy = Greedy
+    capturable = True  # `update` changes nothing but tensors, in place, so it may be compiled.
 
     def __init__(self, policy, settings, rng):
         super().__init__(policy, settings, rng)

@@ -19,7 +19,7 @@ from apex.run import recipes
 from apex.run.inline import InlineCore
 from apex.run.plan import check_config, make_plan
 from apex.run.records import Records
-from learner_speed import Resident
+from learner.compiling import rule
 from replay_service.ledger import Ledger
 
 METRICS_CODE = [
@@ -44,11 +44,45 @@ def _permit(plan, steps):
     return Permit(steps, plan.config.algo.epsilons(plan.config.actors.envs, warming_up=False))
 
 
-def updates_in_memory(words, seconds):
-    """The learner with no replay to wait for and no weights to publish: one batch, again and again."""
-    plan, _, worker, learner = _cores(None, words)
-    worker.collect(_permit(plan, 2000), None)
-    return {"rate": 32 * rate(partial(Resident(learner).train, 32, 0), seconds)}
+def compiling(preset, words, seconds):
+    """The learner's own time, eager and compiled in turns, beside what the rule of `auto` expects."""
+    costs, cost_of = [], rule.cost_of
+    rule.cost_of = lambda tape: costs.append(cost_of(tape)) or costs[-1]
+    turns = {
+        name: _learner_turn(preset, [*words, f"learner.compile={switch}"])
+        for name, switch in (("eager", False), ("compiled", True))
+    }
+    ready = {name: sum(turn()[0] for _ in range(5)) for name, turn in turns.items()}
+    spent = {name: [] for name in turns}
+    start = time.perf_counter()
+    while time.perf_counter() - start < 2 * seconds:
+        for name, turn in turns.items():
+            took, updates = turn()
+            spent[name].append(1e6 * took / updates)
+    eager, compiled, price = rule.expected_seconds(costs[0])
+    return {name: median(times) for name, times in spent.items()} | {
+        "seconds to compile": ready["compiled"] - ready["eager"],
+        "rule: eager": 1e6 * eager,
+        "rule: compiled": 1e6 * compiled,
+        "rule: seconds to compile": price,
+    }
+
+
+def _learner_turn(preset, words):
+    """A function that makes one call of the learner, and returns its seconds and its updates."""
+    plan, _, worker, learner = _cores(preset, words)
+    on_policy, (_, weights) = plan.config.algo.on_policy(), learner.train(0, 0)
+    if not on_policy:
+        worker.collect(_permit(plan, 3000), weights)
+
+    def turn():
+        nonlocal weights
+        if on_policy:
+            worker.collect(_permit(plan, plan.config.learner.batch_size), weights)
+        progress, weights = learner.train(1 if on_policy else plan.call_updates, 0)
+        return progress.seconds, progress.updates
+
+    return turn
 
 
 def worker(preset, words, seconds):

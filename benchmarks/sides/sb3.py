@@ -1,11 +1,12 @@
-"""Stable-Baselines3, with the settings of RL Baselines3 Zoo and torch's default threads."""
+"""Stable-Baselines3, and SBX, its twin on JAX, with the settings of RL Baselines3 Zoo and default threads."""
 
+import importlib
 import math
 import time
 from functools import partial
 
 import numpy as np
-from stable_baselines3 import DQN, PPO, SAC
+import psutil
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -48,15 +49,16 @@ DQN_SETTINGS = {
 }
 
 
-def zoo(algorithm, seed, env=None):
+def zoo(algorithm, seed, env=None, library="stable_baselines3"):
     env = env or ENVS[algorithm]
+    Model = getattr(importlib.import_module(library), algorithm.upper())
     if algorithm == "sac":
-        return SAC("MlpPolicy", env, learning_rate=1e-3, seed=seed)
+        return Model("MlpPolicy", env, learning_rate=1e-3, seed=seed)
     if algorithm == "dqn":
-        return DQN("MlpPolicy", env, policy_kwargs={"net_arch": [256, 256]}, seed=seed, **DQN_SETTINGS[env])
+        return Model("MlpPolicy", env, policy_kwargs={"net_arch": [256, 256]}, seed=seed, **DQN_SETTINGS[env])
     falling = {"learning_rate": lambda left: 1e-3 * left, "clip_range": lambda left: 0.2 * left}
     sizes = {"n_steps": 32, "batch_size": 256, "n_epochs": 20}
-    return PPO(
+    return Model(
         "MlpPolicy", make_vec_env(env, 8, seed), gamma=0.98, gae_lambda=0.8, seed=seed, **sizes, **falling
     )
 
@@ -70,22 +72,24 @@ class Until(BaseCallback):
         return not self.done()
 
 
-def solve(algorithm, seed, target, every, episodes):
+def solve(library, algorithm, seed, target, every, episodes, cut_off):
     """Evaluation runs all its episodes at once, as ours does."""
-    model, envs, solved = zoo(algorithm, seed), make_vec_env(ENVS[algorithm], episodes, seed=seed + 1000), []
+    last_moment = psutil.Process().create_time() + cut_off
+    model = zoo(algorithm, seed, library=library)
+    envs, solved = make_vec_env(ENVS[algorithm], episodes, seed=seed + 1000), []
 
     def done():
         if model.num_timesteps % every == 0 and evaluate_policy(model, envs, episodes)[0] >= target:
             solved.append(time.time())
-        return bool(solved)
+        return bool(solved) or time.time() > last_moment
 
     model.learn(BUDGETS[algorithm], Until(done))
     return {"solved_at": solved[0] if solved else math.inf}
 
 
-def updates(algorithm, seed, seconds):
-    model = zoo(algorithm, seed)
-    model.learn(model.learning_starts + 300)
+def updates(library, algorithm, seed, seconds):
+    model = zoo(algorithm, seed, library=library)
+    model.learn(model.learning_starts + 300)  # Past SBX's compiling.
     before, start = model._n_updates, time.perf_counter()
     model.learn(10**6, Until(lambda: time.perf_counter() - start > seconds), reset_num_timesteps=False)
     return {"rate": (model._n_updates - before) / (time.perf_counter() - start)}
@@ -100,6 +104,8 @@ def steps_within(algorithm, env, budget, seed, seconds):
 
 def ppo_steps(seed, seconds):
     """The same work as the others: two networks of 64x64, batches of 2,048 in eighths, four epochs."""
+    from stable_baselines3 import PPO
+
     envs = make_vec_env(ENVS["ppo"], 16, seed)
     model = PPO("MlpPolicy", envs, n_steps=128, batch_size=256, n_epochs=4, seed=seed)
     return {"rate": 2048 * rate(partial(model.learn, 2048, reset_num_timesteps=False), seconds)}

@@ -96,10 +96,7 @@ class Agent:
                     f"this agent remembers {len(self._step)} environments and got {count}; call reset() first"
                 )
             self._allocate(count)
-        for name in self._history:
-            if name != "action":
-                self._remember(name, rows[name])
-        inputs = self._views.evaluate(self._past, self._step)
+        inputs = self._inputs(rows)
         state = self._state
         if isinstance(epsilon, float) and epsilon == 1 and not state.size:
             action, notes = self.policy.random_action(inputs, self._rng), Columns()
@@ -141,6 +138,14 @@ class Agent:
     def memory(self) -> Columns:
         """The inputs as they stand after the last decision, and the state."""
         return self._views.evaluate(self._past, self._step) | {"state": self._state}
+
+    def _inputs(self, rows: Columns) -> Columns:
+        for name in self._history:
+            if name != "action":
+                self._remember(name, rows[name])
+        if self._remembers:
+            return self._views.evaluate(self._past, self._step)
+        return {name: rows[name].copy() for name in self._history}  # With no views, those are the leaves.
 
     def _recall(self, memory: Columns) -> None:
         self._step, self._state = memory.pop("step"), memory.pop("state")

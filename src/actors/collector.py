@@ -117,6 +117,8 @@ class Collector:
 
     def _decide(self, exploration: Exploration) -> dict[str, Any]:
         if self._actions is None:
+            if self._ahead and len(self._latest) > 1:
+                self._note_truncated(self._latest[0])
             actions = {}
             for policy, rows in self._latest[-1].items():
                 explore, epsilon = exploration[policy]
@@ -130,6 +132,15 @@ class Collector:
                     rows |= {NOTE + name: values for name, values in decision.notes.items()}
             self._actions = actions
         return self._actions
+
+    def _note_truncated(self, final: Rows) -> None:
+        """A life that a time limit ends bootstraps from its last row, whose notes first priorities read."""
+        for policy, rows in final.items():
+            if (cut := rows["truncated"]).any():
+                decision = self._agents[policy].decide_in_lanes(select(rows, cut), False, 0.0)
+                for name, values in decision.notes.items():
+                    rows[NOTE + name] = np.zeros((len(cut), *values.shape[1:]), values.dtype)
+                    rows[NOTE + name][cut] = values
 
     def _advance(
         self, exploration: Exploration, recorded: np.ndarray | None = None, max_steps: int | None = None

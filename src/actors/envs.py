@@ -4,21 +4,20 @@ import importlib
 from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from copy import deepcopy
-from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import SyncVectorEnv, VectorEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
 
 from actors.atari import is_atari, make_atari
 from actors.catalogue import find
 from actors.collector import Collector
 from actors.diagnosis import OLD_API, diagnose
+from actors.env_list import EnvList
 from actors.evaluator import GREEDY
 from actors.policy import Policy
 from actors.settings import EnvSettings
-from actors.spaces import describe, one_number
 from actors.stepper import Stepper
 from actors.vector_stepper import VectorStepper
 from replay_service.roster import Roster
@@ -58,18 +57,21 @@ class EnvFactory:
 
         Args:
             roster: or, to find it, the patterns of `agents.policies`.
+            resets_at_once: no call is spent on a reset, so each makes exactly `count` steps.
             extra: more arguments for each environment.
         """
         source = self._source
+        mode = AutoresetMode.SAME_STEP if resets_at_once else AutoresetMode.NEXT_STEP
         if isinstance(source, EnvSpec) and source.vector_entry_point and not self._wrappers:
             if self.is_atari:
-                return VectorStepper(make_atari(source, count, self._kwargs, filmed=bool(extra)))
-            if not (extra or source.additional_wrappers):
+                return VectorStepper(
+                    make_atari(source, count, {"autoreset_mode": mode} | self._kwargs, filmed=bool(extra))
+                )
+            if not (extra or resets_at_once or source.additional_wrappers):
                 return VectorStepper(gym.make_vec(source, count, **deepcopy(self._kwargs)))
         envs = [self._single(extra) for _ in range(count)]
         if isinstance(envs[0], gym.Env):
-            makers = [partial(_Conformed, env, index) for index, env in enumerate(envs)]
-            return VectorStepper(SyncVectorEnv(makers, copy=False))
+            return VectorStepper(EnvList(envs, mode))
         return stepper_for(envs, roster)
 
     def diagnose(self) -> str | None:
@@ -88,35 +90,6 @@ class EnvFactory:
         if not _is_env(env):
             raise TypeError(f"got a {type(env).__name__}, not a gymnasium.Env or a PettingZoo environment")
         return env
-
-
-class _Conformed(gym.Wrapper[Any, Any, Any, Any]):
-    """Gives values as a vector environment needs them, or says where one cannot be.
-
-    Infos are dropped, since merging them costs more than a step.
-    """
-
-    def __init__(self, env: gym.Env[Any, Any], index: int) -> None:
-        super().__init__(env)
-        self._spaces = describe(env.observation_space, env.action_space)
-        self._index, self._steps = index, 0
-
-    def reset(self, **kwargs: Any) -> Any:
-        self._steps = 0
-        obs, _ = self.env.reset(**kwargs)
-        return self._conformed(obs, 0)[0], {}
-
-    def step(self, action: Any) -> Any:
-        obs, reward, terminated, truncated, _ = self.env.step(action)
-        self._steps += 1
-        return *self._conformed(obs, reward), bool(terminated), bool(truncated), {}
-
-    def _conformed(self, obs: Any, reward: Any) -> tuple[Any, float]:
-        try:
-            return self._spaces.conformed(obs), one_number(reward)
-        except ValueError as error:
-            where = f"environment {self._index} at step {self._steps} of its episode"
-            raise ValueError(f"{error} in {where}") from None
 
 
 def _is_env(env: Any) -> bool:

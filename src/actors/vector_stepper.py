@@ -116,7 +116,8 @@ class VectorStepper:
             "tick": step,
             "episode": self._episodes,
         }
-        return _checked(values | labels | self._constant)
+        rows = values | labels | self._constant
+        return _checked(rows) if not_finite(values) else rows
 
 
 def _checked(rows: Columns) -> Columns:

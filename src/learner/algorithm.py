@@ -25,7 +25,7 @@ class Algorithm:
     Attributes:
         Settings: the `algo` section, with this algorithm's own keys.
         Policy: the network that acts, built as `Policy(spec, settings)`.
-        capturable: `update` changes nothing but tensors, in place, so a CUDA graph can repeat it.
+        capturable: `update` changes nothing but tensors, in place, so it can be traced once and compiled.
     """
 
     Settings: ClassVar[type[AlgoSettings]] = AlgoSettings
@@ -41,7 +41,7 @@ class Algorithm:
         """Defaults for keys outside `algo`, which may depend on the keys that the user has `given`."""
         return {}
 
-    def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
+    def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Any]]:
         """Make one update. Return a priority for each sample, and scalar metrics such as `loss`.
 
         The priorities may be None unless `batch.prioritized`.
@@ -50,7 +50,7 @@ class Algorithm:
         raise NotImplementedError
 
     def after_update(self) -> None:
-        """Whatever depends on Python's own state, such as a count of updates. It is never captured."""
+        """Whatever depends on Python's own state, such as a count of updates. It is never compiled."""
 
 
 def find_algorithm(name: object) -> type[Algorithm]:

@@ -12,11 +12,13 @@ class Outlook:
         updates: how many its step budget pays for.
         seconds: its time limit.
         may_stop_early: whether a score can end it before those do.
+        cores: those that a large compiled update may spread over.
     """
 
     updates: float = math.inf
     seconds: float = math.inf
     may_stop_early: bool = False
+    cores: int = 1
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import time
 from collections import Counter, deque
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -11,21 +11,22 @@ import torch
 from torch import Tensor
 
 from learner.algorithm import Algorithm
-from learner.batch import Batch
 from learner.block import Block
 from learner.execution import Execution, Outlook
 from learner.feed import Feed
+from learner.hardware import choose_hardware
 from learner.process_state import GlobalGenerator, tuned
 from learner.settings import AlgoSettings, LearnerSettings
-from learner.staging import slot_weights, to_batches
+from learner.staging import Staged
 from learner.trainer import Learnt, Trainer
-from learner.transfer import PinnedTransfer, Transfer
 from replay_service.batch_stats import MEASURED, measure, measure_priorities
 from replay_service.links import Links
 from replay_service.memory import keep_freed_memory
 from replay_service.messages import Handle, Weights
 from replay_service.roster import Roster
 from replay_service.stats import Stats, add_to
+
+_GAPS = "updates in which some agent has no step run eagerly, since synchronized batches then vary in size"
 
 
 @dataclass
@@ -56,10 +57,9 @@ class Progress:
 
 @dataclass
 class _Work:
-    """A block that is being trained on: for each update, the policies' batches and their steps."""
+    """A block that is being trained on, and the priorities of its items so far."""
 
-    block: Block
-    updates: deque[tuple[dict[str, Batch], dict[str, int]]]
+    staged: Staged
     priorities: list[Tensor] = field(default_factory=list)
 
 
@@ -76,49 +76,57 @@ class Learner:
         synchronized: bool,
         shards: Sequence[Handle],
         deadline: float,
-        feed: Callable[[Links], Feed],
+        feed: Callable[..., Feed],
         threads: int,
         seed: int,
         learnt: Mapping[str, Learnt] | None = None,
         outlook: Outlook | None = None,
         gpu_reserved: bool = False,
     ) -> None:
-        on_gpu = options.device == "cuda" or (options.device == "auto" and torch.cuda.is_available())
-        if on_gpu:
+        self._outlook = outlook or Outlook()
+        self._hardware = hardware = choose_hardware(options, self._outlook.cores, gpu_reserved)
+        if hardware.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-        device, self._generator = torch.device("cuda" if on_gpu else "cpu"), GlobalGenerator(seed)
-        self._transfer = (PinnedTransfer if on_gpu and options.pinned else Transfer)(device)
+        self._generator = GlobalGenerator(seed)
+        self._transfer = hardware.transfer
         self.tuned = partial(tuned, threads, options.tf32)
-        graphed = on_gpu and options.cuda_graph and algorithm.capturable
         keep_freed_memory()
         with self._generator.in_use():
             self.trainers = {
-                policy: Trainer(algorithm, spec, settings, device, seed + place, graphed)
+                policy: Trainer(
+                    algorithm, spec, settings, options, hardware.device, hardware.compiler, seed + place
+                )
                 for place, (policy, spec) in enumerate(roster.specs.items(), 1)
             }
         for policy, one in (learnt or {}).items():
             self.trainers[policy].restore(one)
         self._agents, self._synchronized = roster.agents, synchronized
         self._links = Links(shards, deadline)
-        self._feed = feed(self._links)
-        self._fetches_early = bool(self._transfer.lag) and settings.on_policy() is None
+        self._feed = feed(self._links, allocate=self._transfer.allocate)
+        self._is_on_policy = settings.on_policy() is not None
+        self._had_gaps = False
         self._work: list[_Work] = []
+        self._made = self._batches = 0  # Of the updates that those blocks hold.
         self._returning: deque[list[tuple[Block, Callable[[], np.ndarray]]]] = deque()  # Priorities.
 
     def train(self, updates: int, budget_used: float) -> tuple[Progress, dict[str, Weights]]:
         """Make fewer than `updates` only if replay has no more to give."""
         start, progress = time.perf_counter(), Progress()
+        left = replace(self._outlook, updates=self._outlook.updates * max(1 - budget_used, 1e-9))
         for trainer in self.trainers.values():
             trainer.schedule(budget_used)
+            trainer.updater.outlook = left
         with self.tuned(), self._generator.in_use():
-            while progress.updates < updates and (
-                (self._work and self._work[0].updates) or self._fetch(progress)
-            ):
+            while progress.updates < updates and (self._made < self._batches or self._fetch(progress)):
+                count = min(updates - progress.updates, self._batches - self._made)
                 for work in self._work:
-                    self._update(work, progress)
-                progress.updates += 1
-            if self._fetches_early and self._work and not self._work[0].updates:
+                    self._update(work, self._made, self._made + count, progress)
+                self._made += count
+                progress.updates += count
+            if self._transfer.lag and not self._is_on_policy and self._work and self._made == self._batches:
                 self._fetch(progress)  # Before reading the metrics and the weights waits for the device.
+        progress.execution = self._execution()
+        progress.may_compile = any(trainer.updater.may_compile for trainer in self.trainers.values())
         progress.metrics = {policy: trainer.metrics() for policy, trainer in self.trainers.items()}
         weights = {policy: trainer.weights() for policy, trainer in self.trainers.items()}
         progress.versions, progress.queued = self._versions(), self._feed.queued.copy()
@@ -135,24 +143,37 @@ class Learner:
     def _versions(self) -> dict[str, int]:
         return {policy: trainer.version for policy, trainer in self.trainers.items()}
 
-    def _update(self, work: _Work, progress: Progress) -> None:
-        batches, steps = work.updates.popleft()
-        progress.steps.update(steps)
-        of_items = None
-        for policy, batch in batches.items():
-            priorities = self.trainers[policy].update(batch)
-            if priorities is not None and batch.joint is not None:  # An item's is the largest of its agents'.
-                so_far = priorities.new_zeros(work.block.weight.shape[1]) if of_items is None else of_items
-                priorities = so_far.scatter_reduce(0, batch.joint.item, priorities, "amax")
-            of_items = priorities
-        if of_items is not None:
-            work.priorities.append(of_items)
+    def _execution(self) -> Execution:
+        updaters = [trainer.updater for trainer in self.trainers.values()]
+        fallbacks = [*self._hardware.fallbacks, *self._transfer.fallbacks]
+        fallbacks += [line for updater in updaters for line in updater.fallbacks]
+        if self._had_gaps and any(updater.is_compiled or updater.may_compile for updater in updaters):
+            fallbacks.append(_GAPS)
+        return Execution(
+            device=self._hardware.name,
+            compiled=all(updater.is_compiled for updater in updaters),
+            precision=min(updater.precision for updater in updaters),  # bfloat16, if any policy's is.
+            fallbacks=tuple(dict.fromkeys(fallbacks)),
+        )
+
+    def _update(self, work: _Work, start: int, stop: int, progress: Progress) -> None:
+        staged, of_policies = work.staged, []
+        for policy, columns in staged.block.columns.items():
+            progress.steps[policy] += int(np.count_nonzero(columns["n_step"][start:stop]))
+            self._had_gaps |= staged.has_gaps(policy)
+            priorities = self.trainers[policy].train(policy, staged, start, stop)
+            if priorities is not None:
+                of_policies.append(priorities.unflatten(1, (staged.block.weight.shape[1], -1)))
+        if of_policies:  # An item's priority is the largest of its agents'.
+            work.priorities.append(torch.cat(of_policies, dim=2).amax(dim=2))
+        if self._is_on_policy:  # Only now, or the batch would be judged by other inputs than were acted on.
+            staged.observe()
 
     def _fetch(self, progress: Progress) -> bool:
         """Swap the finished blocks for the next ones, if there are any."""
         feedback, finished = {}, [work for work in self._work if work.priorities]
         self._returning.append(
-            [(one.block, self._transfer.to_host(torch.stack(one.priorities))) for one in finished]
+            [(work.staged.block, self._transfer.to_host(torch.cat(work.priorities))) for work in finished]
         )
         for block, read in self._returning.popleft() if len(self._returning) > self._transfer.lag else ():
             priorities = read()
@@ -163,26 +184,28 @@ class Learner:
         start, self._work = time.perf_counter(), []
         blocks = self._feed.next(self._versions(), feedback)
         progress.waiting_seconds += time.perf_counter() - start
+        self._work = [_Work(self._staged(block)) for block in blocks]
+        self._made, self._batches = 0, len(blocks[0].weight) if blocks else 0
         if blocks:
-            add_to(progress.stats, self._measure(blocks))
-        policies = {policy: trainer.policy for policy, trainer in self.trainers.items()}
-        for block in blocks:
-            batches = to_batches(block, policies, self._transfer, self._synchronized)
-            valid = {
-                policy: one["n_step"].reshape(len(batches), -1) > 0 for policy, one in block.columns.items()
-            }
-            counts = zip(*(one.sum(axis=1).tolist() for one in valid.values()), strict=True)
-            steps = [dict(zip(valid, count, strict=True)) for count in counts]
-            self._work.append(_Work(block, deque(zip(batches, steps, strict=True))))
+            add_to(progress.stats, self._measure())
         return bool(blocks)
 
-    def _measure(self, blocks: list[Block]) -> Stats:
+    def _staged(self, block: Block) -> Staged:
+        policies = {policy: trainer.policy for policy, trainer in self.trainers.items()}
+        staged = Staged(block, policies, self._transfer, self._synchronized)
+        if not self._is_on_policy:
+            staged.observe()
+        staged.encode_if_small()
+        return staged
+
+    def _measure(self) -> Stats:
         drawn = {}
-        for block in blocks:
+        for work in self._work:
+            block = work.staged.block
             for policy, columns in block.columns.items():
                 acted = columns["version"].reshape(len(block.weight), -1)
                 training = self.trainers[policy].version + np.arange(len(acted))[:, None]
                 drawn[policy] = {name: columns[name] for name in MEASURED} | {"lag": training - acted}
                 if block.prioritized:
-                    drawn[policy]["weight"] = slot_weights(block, policy)
+                    drawn[policy]["weight"] = work.staged.weights[policy]
         return measure(drawn, self._agents)

@@ -2,9 +2,12 @@
 
 import copy
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from learner.torch_private import foreach_div, foreach_lerp, foreach_norm, fused_adam
 
 
 class Adam:
@@ -16,19 +19,20 @@ class Adam:
 
     def __init__(self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float | None = None) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
-        self._lr, self._max_grad_norm = lr, max_grad_norm
-        self.lr = lr
-        self._scheduled: Tensor | None = None  # A graph would hold a number fixed.
+        self._max_grad_norm = max_grad_norm
+        self.param_groups: list[dict[str, Any]] = [{"params": self._parameters, "lr": lr, "fused": True}]
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
-        self._step = self._parameters[0].new_zeros(())
+        self._step = self._parameters[0].new_zeros((), dtype=torch.float32)
 
-    def schedule(self, share: float) -> None:
-        """The learner calls this, by `algo.lr_schedule`."""
-        self.lr = self._lr * share
-        if self._scheduled is None:
-            self._scheduled = self._step.clone()
-        self._scheduled.fill_(self.lr)
+    @property
+    def lr(self) -> float:
+        """The step size. It lies in `param_groups`, as that of torch's optimisers does."""
+        return float(self.param_groups[0]["lr"])
+
+    @lr.setter
+    def lr(self, value: float) -> None:
+        self.param_groups[0]["lr"] = value
 
     def state_dict(self) -> dict[str, Tensor]:
         """The tensors themselves, not copies."""
@@ -39,26 +43,42 @@ class Adam:
     def minimize(self, loss: Tensor) -> None:
         """Take one step down `loss`. Other parameters that it depends on get no gradient."""
         found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
-        grads = [grad.contiguous() for grad in found]  # The fused kernel ignores strides.
-        scale = None
-        if self._max_grad_norm is not None:
-            norm = torch.linalg.vector_norm(torch.stack(torch._foreach_norm(grads)))
-            scale = (norm / self._max_grad_norm).clamp_min_(1.0)
-        steps = [self._step.add_(1)] * len(grads)
         with torch.no_grad():
-            torch._fused_adam_(
-                self._parameters, grads, self._means, self._squares, [], steps, grad_scale=scale,
-                lr=self.lr if self._scheduled is None else self._scheduled,
-                beta1=0.9, beta2=0.999, eps=1e-8,
+            # The kernel ignores strides, so a parameter and its gradient must lie as its moments do.
+            grads = list(map(_laid_out_as, found, self._means))
+            weights = list(map(_laid_out_as, self._parameters, self._means))
+            if self._max_grad_norm is not None:
+                norm = torch.linalg.vector_norm(torch.stack(foreach_norm(grads)))
+                # Not in place: two parameters may share one gradient.
+                grads = list(foreach_div(grads, (norm / self._max_grad_norm).clamp_min_(1.0)))
+            fused_adam(
+                weights, grads, self._means, self._squares, [], [self._step.add_(1)] * len(grads),
+                lr=self.param_groups[0]["lr"], beta1=0.9, beta2=0.999, eps=1e-8,
                 weight_decay=0.0, amsgrad=False, maximize=False,
             )  # fmt: skip
+            for parameter, stepped in zip(self._parameters, weights, strict=True):
+                if stepped is not parameter:
+                    parameter.copy_(stepped)
+
+
+def _laid_out_as(values: Tensor, model: Tensor) -> Tensor:
+    if values.stride() == model.stride() or (values.is_contiguous() and model.is_contiguous()):
+        return values
+    return torch.empty_like(model).copy_(values)
 
 
 class Target:
     """A frozen copy of a network, which trails it."""
 
     def __init__(self, online: nn.Module) -> None:
-        self.network = copy.deepcopy(online).requires_grad_(False).eval()
+        # Hooks such as spectral_norm's leave computed tensors on a module, which torch refuses to copy.
+        computed = {
+            id(value): value.detach().clone()
+            for module in online.modules()
+            for value in vars(module).values()
+            if isinstance(value, Tensor) and not value.is_leaf
+        }
+        self.network = copy.deepcopy(online, computed).requires_grad_(False).eval()
         for module in self.network.modules():
             if isinstance(module, nn.RNNBase):
                 module.flatten_parameters()  # cuDNN wants them in one piece, which a copy's are not.
@@ -76,4 +96,4 @@ class Target:
     def follow(self, tau: float = 1.0) -> None:
         """Move the share `tau` of the way to the online network; by default, copy it."""
         mine, theirs = zip(*self._pairs, strict=True)
-        torch._foreach_lerp_(mine, theirs, tau)
+        foreach_lerp(mine, theirs, tau)

@@ -61,7 +61,7 @@ class Policy(nn.Module):
         self, inputs: Columns, state: np.ndarray, rng: np.random.Generator | None
     ) -> tuple[np.ndarray, np.ndarray, Columns]:
         with torch.inference_mode():
-            obs = self.preprocess.forward({name: torch.from_numpy(values) for name, values in inputs.items()})
+            obs = self.preprocess({name: torch.from_numpy(values) for name, values in inputs.items()})
             action, after, notes = self.decide(obs, before := torch.from_numpy(state), rng)
         # An array made from a tensor made from an array keeps both alive, and so on for every step.
         state = state if after is before else after.numpy()
@@ -76,10 +76,7 @@ class Policy(nn.Module):
         return (rng.random(count) * self.action_size).astype(np.int64)  # `integers` costs several times more.
 
     def to_env(self, action: np.ndarray) -> np.ndarray:
-        leaf = self.views.spec.action
-        if leaf.kind == "box" or leaf.shape or leaf.low != (0,):  # Else the index is the action.
-            action = self.decode.forward(torch.from_numpy(action)).numpy()
-        return action.astype(leaf.dtype)
+        return self.decode.on_arrays(action).astype(self.views.spec.action.dtype)
 
     def weights(self, version: int) -> Weights:
         arrays = {name: tensor.to("cpu", copy=True).numpy() for name, tensor in self.state_dict().items()}

@@ -1,18 +1,24 @@
 """From a block of arrays to batches on the learner's device."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from learner.batch import Batch, Features, Joint, mapped
 from learner.block import Block
 from learner.policy import Policy
 from learner.transfer import Transfer
-from replay_service.spec import Columns, group
+from replay_service.spec import group
 from replay_service.window import NEXT, NOTE, NOW
 
 _TENSORS = ("action", "reward", "discount", "n_step", "weight", "present", "state", "continues")
+# Up to so many floats, a block's inputs are encoded at once. Above, each batch's are when its turn
+# comes, while they are still in the cache.
+_ENCODED_AT_ONCE = 2**18
 
 
 def slot_weights(block: Block, policy: str) -> np.ndarray:
@@ -22,65 +28,113 @@ def slot_weights(block: Block, policy: str) -> np.ndarray:
     return block.weight.repeat(filled.shape[1] // block.weight.shape[1], axis=1) * filled
 
 
-def to_batches(
-    block: Block, policies: Mapping[str, Policy], transfer: Transfer, synchronized: bool
-) -> list[dict[str, Batch]]:
-    """For each update, the batch of every policy that has a step in it."""
-    weights = {name: slot_weights(block, name) for name in block.columns}
-    staged = {
-        name: _staged(columns | {"weight": weights[name]}, block.prioritized, policies[name], transfer)
-        for name, columns in block.columns.items()
-    }
-    updates = [dict(zip(staged, batches, strict=True)) for batches in zip(*staged.values(), strict=True)]
-    if synchronized:
-        for index, batches in enumerate(updates):
-            filled = {name: weight[index] > 0 for name, weight in weights.items()}
-            updates[index] = _without_empty_slots(batches, filled, block.weight.shape[1], transfer)
-    return updates
+class Staged:
+    """A block on the device. It moves there in its stored dtypes, and is encoded there.
+
+    Attributes:
+        weights: by policy, its `slot_weights`.
+    """
+
+    def __init__(
+        self, block: Block, policies: Mapping[str, Policy], transfer: Transfer, synchronized: bool
+    ) -> None:
+        self.block = block
+        self.weights = {name: slot_weights(block, name) for name in block.columns}
+        self._policies = policies
+        self._transfer = transfer
+        self._synchronized = synchronized
+        self._moved = {name: self._move(name) for name in block.columns}
+        self._columns = self._moved
+        self._is_encoded = False
+
+    def observe(self) -> None:
+        """Fold the observations into the statistics that normalise."""
+        for name, columns in self._moved.items():
+            weight = _row_weights(columns)
+            rows = _flat_inputs(self._policies[name], columns, NOW, weight.ndim)
+            self._policies[name].preprocess.observe(rows, weight.flatten())
+
+    def encode_if_small(self) -> None:
+        floats = sum(
+            _row_weights(columns).numel() * math.prod(shape)
+            for name, columns in self._moved.items()
+            for shape in self._policies[name].preprocess.shapes.values()
+        )
+        if floats <= _ENCODED_AT_ONCE:
+            self._columns = {name: self._encoded(name, columns) for name, columns in self._moved.items()}
+            self._is_encoded = True
+
+    def tensors(self) -> list[Tensor]:
+        """Each has a row for each update."""
+        return [values for columns in self._columns.values() for values in columns.values()]
+
+    def has_gaps(self, policy: str) -> bool:
+        """Whether one of its agents did not act at some drawn step, so that its batches vary in size."""
+        return self._synchronized and not self.weights[policy].all()
+
+    def batch(self, policy: str, row: Sequence[Tensor], filled: np.ndarray | None = None) -> Batch:
+        """A policy's batch, from one row of `tensors`.
+
+        Under synchronized sampling it holds only the `filled` slots, so that an algorithm needs no mask.
+        None is all of them. The slots as they were are in its `joint`.
+        """
+        given = iter(row)
+        batches = {
+            name: self._as_batch(name, {column: next(given) for column in columns})
+            for name, columns in self._columns.items()
+        }
+        own = batches[policy]
+        if not self._synchronized:
+            return own
+        items = self.block.weight.shape[1]
+        everyone = {
+            name: mapped(batch, lambda values: values.unflatten(0, (items, -1)))
+            for name, batch in batches.items()
+        }
+        slots = len(own.weight) // items
+        if filled is None:
+            places = torch.arange(len(own.weight), device=own.weight.device)
+        else:
+            places = self._transfer.to_device(np.flatnonzero(filled))
+            own = mapped(own, lambda values: values[places])
+        return replace(own, joint=Joint(everyone, policy, places // slots, places % slots))
+
+    def _move(self, policy: str) -> Features:
+        columns = self.block.columns[policy] | {"weight": self.weights[policy]}
+        inputs = [prefix + name for prefix in (NOW, NEXT) for name in self._policies[policy].views.inputs]
+        notes = [name for name in columns if name.startswith(NOW + NOTE)]
+        wanted = [name for name in (*_TENSORS, *inputs, *notes) if name in columns]
+        return {name: self._transfer.to_device(columns[name]) for name in wanted}
+
+    def _encoded(self, policy: str, columns: Features) -> Features:
+        shape = columns.get("present", columns["weight"]).shape
+        encoded = dict(columns)
+        for prefix in NOW, NEXT:
+            if rows := _flat_inputs(self._policies[policy], columns, prefix, len(shape)):
+                found = self._policies[policy].preprocess(rows)
+                encoded |= {prefix + name: values.unflatten(0, shape) for name, values in found.items()}
+        return encoded
+
+    def _as_batch(self, policy: str, columns: Features) -> Batch:
+        if not self._is_encoded:
+            columns = self._encoded(policy, columns)
+        inputs = self._policies[policy].views.inputs
+        return Batch(
+            obs={name: columns[NOW + name] for name in inputs},
+            next_obs={name: columns[NEXT + name] for name in inputs if NEXT + name in columns},
+            prioritized=self.block.prioritized,
+            notes=group(columns, NOW + NOTE),
+            joint=None,
+            **{name: columns[name] for name in _TENSORS if name in columns},
+        )
 
 
-def _staged(columns: Columns, prioritized: bool, policy: Policy, transfer: Transfer) -> list[Batch]:
-    """Move columns to the device in their stored dtypes, and encode their inputs there, all at once."""
-    moved = transfer.to_device
-    tensors = {name: moved(columns[name]) for name in _TENSORS if name in columns}
-    weight = tensors["weight"]  # Of each row in the normaliser's statistics; padding has none.
-    if "present" in tensors:
-        weight = weight[..., None] * tensors["present"]
-
-    def unbound(stacked: Features) -> list[Features]:
-        parts = {name: values.unbind() for name, values in stacked.items()}
-        return [{name: part[index] for name, part in parts.items()} for index in range(len(weight))]
-
-    def encoded(prefix: str) -> list[Features]:
-        stored = {name: columns[prefix + name] for name in policy.views.inputs if prefix + name in columns}
-        rows = {name: moved(values).flatten(0, weight.ndim - 1) for name, values in stored.items()}
-        if prefix == NOW:
-            policy.preprocess.observe(rows, weight.flatten())
-        rows = rows and policy.preprocess(rows)
-        return unbound({name: values.unflatten(0, weight.shape) for name, values in rows.items()})
-
-    noted = {name: moved(values) for name, values in group(columns, NOW + NOTE).items()}
-    parts = zip(encoded(NOW), encoded(NEXT), unbound(noted), unbound(tensors), strict=True)
-    return [
-        Batch(obs, next_obs, prioritized=prioritized, notes=notes, joint=None, **rest)
-        for obs, next_obs, notes, rest in parts
-    ]
+def _row_weights(columns: Features) -> Tensor:
+    """Of each observation, in the statistics that normalise. Padding has none."""
+    return columns["weight"][..., None] * columns["present"] if "present" in columns else columns["weight"]
 
 
-def _without_empty_slots(
-    batches: dict[str, Batch], filled: Mapping[str, np.ndarray], items: int, transfer: Transfer
-) -> dict[str, Batch]:
-    """An algorithm then needs no mask. The slots as they were are in each batch's `joint`."""
-    everyone = {
-        name: mapped(batch, lambda one: one.unflatten(0, (items, -1))) for name, batch in batches.items()
-    }
-    found = {}
-    for name, batch in batches.items():
-        if filled[name].any():
-            rows, slots = (
-                transfer.to_device(np.flatnonzero(filled[name])),
-                len(filled[name]) // items,
-            )
-            own = batch if filled[name].all() else mapped(batch, lambda one, rows=rows: one[rows])
-            found[name] = replace(own, joint=Joint(everyone, name, rows // slots, rows % slots))
-    return found
+def _flat_inputs(policy: Policy, columns: Features, prefix: str, axes: int) -> Features:
+    """The inputs under `prefix`, with their first `axes` as one."""
+    names = [name for name in policy.views.inputs if prefix + name in columns]
+    return {name: columns[prefix + name].flatten(0, axes - 1) for name in names}

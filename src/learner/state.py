@@ -22,13 +22,14 @@ class State:
         self._algorithm = algorithm
         # A number that never changed came from the settings, and a resumed run may have others.
         self._first = {name: one for name, one in vars(algorithm).items() if isinstance(one, int | float)}
+        self._late: Columns = {}  # Saved parts that the algorithm makes only once it trains.
 
     def parts(self) -> dict[str, Any]:
         of_policy = set(map(id, self._algorithm.policy.modules()))
         return {name: part for name, part in _parts("", vars(self._algorithm)) if id(part) not in of_policy}
 
     def capture(self) -> Columns:
-        arrays: Columns = {}
+        arrays = dict(self._late)
         for name, part in self.parts().items():
             if not isinstance(part, int | float):
                 tensors = _tensors(part).items()
@@ -41,18 +42,71 @@ class State:
         for name, values in arrays.items():
             if "/" not in name:
                 setattr(self._algorithm, name, values.item())
-        for name, part in self.parts().items():
-            saved = {key: torch.tensor(values) for key, values in group(arrays, f"{name}/").items()}
-            if isinstance(part, torch.optim.Optimizer):  # It has no state before its first step.
-                state = {
-                    int(index): group(saved, f"{index}/") for index, *_ in (key.split("/") for key in saved)
-                }
-                part.load_state_dict(part.state_dict() | {"state": state})
-            elif isinstance(part, torch.Generator):
-                if part.device.type in saved:  # Another kind of device starts a stream of its own.
-                    part.set_state(saved[part.device.type])
-            elif not isinstance(part, int | float):
-                _copy(name, saved, _tensors(part))
+        parts = self.parts()
+        self._late = {}
+        for key in sorted(arrays, key=lambda key: (len(key), key)):  # A list's tensors in their order.
+            values = arrays[key]
+            name, is_part, member = key.partition("/")
+            if is_part and name not in parts and not (member == "value" and self._put(name, values)):
+                self._late[key] = values
+        for name, part in parts.items():
+            if isinstance(part, nn.Module):
+                self._fill_empty_buffers(part, group(arrays, f"{name}/"))
+            _load(name, part, arrays)
+
+    @property
+    def has_late_parts(self) -> bool:
+        return bool(self._late)
+
+    def restore_late_parts(self) -> None:
+        """A module or an optimiser that an update has just made takes up what was saved of it."""
+        if self._late:
+            for name, part in self.parts().items():
+                if group(self._late, f"{name}/"):
+                    _load(name, part, self._late)
+                    self._late = {
+                        key: kept for key, kept in self._late.items() if not key.startswith(f"{name}/")
+                    }
+
+    def _fill_empty_buffers(self, module: nn.Module, saved: Mapping[str, np.ndarray]) -> None:
+        for path, inner in module.named_modules():
+            for name, values in group(saved, f"{path}." if path else "").items():
+                if getattr(inner, name, False) is None:
+                    setattr(inner, name, torch.tensor(values, device=self._algorithm.rng.device))
+
+    def _put(self, name: str, values: np.ndarray) -> bool:
+        """Set a tensor that starts as None, or is not there at all. False if it has no place yet."""
+        tensor = torch.tensor(values, device=self._algorithm.rng.device)
+        holder: Any = vars(self._algorithm)
+        *path, last = name.split(".")
+        try:
+            for word in path:
+                holder = holder[_key(holder, word)]
+            if isinstance(holder, list) and int(last) == len(holder):
+                holder.append(None)
+            holder[_key(holder, last)] = tensor
+        except (LookupError, TypeError, ValueError):
+            return False
+        return True
+
+
+def _key(holder: Any, word: str) -> Any:
+    """Undo the naming in `_parts`."""
+    if isinstance(holder, dict):
+        return next((key for key in holder if str(key) == word), word)
+    return int(word)
+
+
+def _load(name: str, part: Any, arrays: Mapping[str, np.ndarray]) -> None:
+    saved = {key: torch.tensor(values) for key, values in group(arrays, f"{name}/").items()}
+    if isinstance(part, torch.optim.Optimizer):  # It has no state before its first step.
+        state = {int(index): group(saved, f"{index}/") for index, *_ in (key.split("/") for key in saved)}
+        part.load_state_dict(part.state_dict() | {"state": state})
+    elif isinstance(part, torch.Generator):
+        if part.device.type in saved:  # Another kind of device starts a stream of its own.
+            part.set_state(saved[part.device.type])
+    elif not isinstance(part, int | float):
+        _copy(name, saved, _tensors(part))
 
 
 def _parts(prefix: str, holder: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:

@@ -1,22 +1,25 @@
 """One policy, with the algorithm that trains it."""
 
 from collections import defaultdict
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from learner.algorithm import Algorithm
-from learner.batch import Batch
-from learner.graph import GraphedUpdate
-from learner.optimizer import Adam
-from learner.settings import AlgoSettings
+from learner.compiling.compilers import Compiler
+from learner.compiling.updater import Results, Updater
+from learner.schedule import LinearSchedule
+from learner.settings import AlgoSettings, LearnerSettings
+from learner.staging import Staged
 from learner.state import State
 from replay_service.messages import Weights
-from replay_service.settings import ConfigError
 from replay_service.spec import Columns, Spec
+
+_PRIORITY, _METRIC = "priority", "metric "  # Among an update's results.
 
 
 class Learnt(NamedTuple):
@@ -32,46 +35,54 @@ class Trainer:
         algorithm: type[Algorithm],
         spec: Spec,
         settings: AlgoSettings,
+        options: LearnerSettings,
         device: torch.device,
+        compiler: Compiler | None,
         seed: int,
-        graphed: bool,
     ) -> None:
-        self.policy, self.version = algorithm.Policy(spec, settings).to(device), 0
+        self.policy = algorithm.Policy(spec, settings).to(device)
+        self.version = 0
         rng = torch.Generator(device).manual_seed(seed)
         with device:
             self.algorithm = algorithm(self.policy, settings, rng)
-        self._update = GraphedUpdate(self.algorithm) if graphed else self.algorithm.update
+        self.updater = Updater(self.algorithm, compiler, options.compile is True, options.precision)
+        if compiler and not algorithm.capturable:
+            self.updater.give_up(f"{settings.name} does not set `capturable = True`")
         self._state = State(self.algorithm)
-        self._scheduled = []
+        self._schedule = None
         if settings.lr_schedule == "linear":
-            self._scheduled = [part for part in self._state.parts().values() if isinstance(part, Adam)]
-            if not self._scheduled:
-                raise ConfigError(f"algo.lr_schedule has no effect: {settings.name} holds no apex.Adam")
+            self._schedule = LinearSchedule(self._state.parts().values(), settings.name)
         self._metrics: defaultdict[str, list[Tensor]] = defaultdict(list)
 
     def schedule(self, progress: float) -> None:
-        for optimizer in self._scheduled:
-            optimizer.schedule(max(1 - progress, 0))
+        if self._schedule:
+            self._schedule.advance(progress)
 
-    def update(self, batch: Batch) -> Tensor | None:
-        """Return the batch's priorities, if it is prioritized."""
-        priorities, metrics = self._update(batch)
-        self.algorithm.after_update()
-        self.version += 1
-        for name, value in metrics.items():
-            self._metrics[name].append(value.detach())
-        if not batch.prioritized:
-            return None
-        if priorities is None or priorities.shape != batch.weight.shape:
-            raise ValueError("under prioritized replay, update returns one priority a sample")
-        return priorities.detach()
+    def train(self, name: str, staged: Staged, start: int, stop: int) -> Tensor | None:
+        """Update on batches `start` to `stop`. If they are prioritized, return [updates, items * slots]."""
+        filled, block = staged.weights[name] > 0, staged.tensors()
+        results: list[Results] = []
+        while start < stop:
+            if staged.has_gaps(name):
+                results.append(self._with_gaps(name, staged, filled[start], start))
+                start += 1
+            else:
+                end = start + 1 if self._state.has_late_parts else stop
+                results += self.updater.run(partial(self._update, name, staged, None), block, start, end)
+                self.version += end - start
+                start = end
+            self._state.restore_late_parts()
+        for found in results:
+            for key in found.keys() - {_PRIORITY}:
+                self._metrics[key.removeprefix(_METRIC)].append(found[key])
+        return torch.cat([found[_PRIORITY] for found in results]) if staged.block.prioritized else None
 
     def metrics(self) -> dict[str, float]:
         """The means over the updates since the last call."""
-        means = {name: float(torch.stack(values).float().mean()) for name, values in self._metrics.items()}
+        means = {name: float(torch.cat(values).mean()) for name, values in sorted(self._metrics.items())}
         self._metrics.clear()
         self.refuse_non_finite(means)
-        return means | ({"lr": self._scheduled[0].lr} if self._scheduled else {})
+        return means | ({"lr": self._schedule.lr} if self._schedule else {})
 
     def weights(self) -> Weights:
         weights = self.policy.weights(self.version)
@@ -94,3 +105,37 @@ class Trainer:
                 raise FloatingPointError(
                     f"{name} is not finite by update {self.version}; try a lower algo.lr"
                 )
+
+    def _update(self, name: str, staged: Staged, filled: np.ndarray | None, row: Sequence[Tensor]) -> Results:
+        """The function that is traced: from a row of a block's tensors to tensors by name."""
+        batch = staged.batch(name, row, filled)
+        priorities, metrics = self.algorithm.update(batch)
+        results = {_METRIC + key: _scalar(key, value, batch.weight) for key, value in metrics.items()}
+        if not batch.prioritized:
+            return results
+        if priorities is None or priorities.shape != batch.weight.shape:
+            raise ValueError("under prioritized replay, update returns one priority a sample")
+        return results | {_PRIORITY: priorities.detach()}
+
+    def _with_gaps(self, name: str, staged: Staged, filled: np.ndarray, index: int) -> Results:
+        """One update under synchronized sampling, on the slots whose agents acted."""
+        row = [values[index] for values in staged.tensors()]
+        priorities = torch.zeros(1, len(filled), device=row[0].device)
+        if not filled.any():
+            return {_PRIORITY: priorities}
+        results = self.updater.run_eagerly(partial(self._update, name, staged, filled), row)
+        self.version += 1
+        if _PRIORITY in results:
+            priorities[:, np.flatnonzero(filled)] = results[_PRIORITY].float()
+        return results | {_PRIORITY: priorities}
+
+
+def _scalar(name: str, value: Any, beside: Tensor) -> Tensor:
+    """A metric as one float on the batch's device."""
+    if isinstance(value, Tensor):
+        value = value.detach().to(beside.device, torch.float32)
+        return value.mean() if value.ndim else value
+    try:
+        return beside.new_full((), float(np.mean(value)))
+    except (TypeError, ValueError):
+        raise ValueError(f"the metric {name!r} should be a number, and is {value!r:.80}") from None

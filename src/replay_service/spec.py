@@ -90,6 +90,16 @@ class Spec(BaseModel):
         """A checked copy of one observation, in the dtypes of its space."""
         return self.nest(self._copied(observation, True))
 
+    def write(self, observation: Any, columns: Columns, row: int) -> None:
+        """Put one observation, checked, into a row of columns."""
+        if len(columns) == 1 and type(observation) is np.ndarray and "obs" in columns:
+            column = columns["obs"]
+            if observation.dtype == column.dtype and observation.shape == column.shape[1:]:
+                column[row] = observation
+                return
+        for name, values in self._copied(observation, True).items():
+            columns[name][row] = values
+
     def _copied(self, observation: Any, single: bool) -> Columns:
         columns = {}
         for name, leaf in self.leaves.items():

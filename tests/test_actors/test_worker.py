@@ -3,7 +3,7 @@ import pytest
 
 from actors.worker import Permit
 from apex.run import recipes
-from building import holding, planned
+from building import cores, holding, planned
 from replay_service.spec import group
 from replay_service.window import NEXT, NOW
 
@@ -44,6 +44,21 @@ def test_first_priorities_are_the_td_errors_of_the_acting_network(truncates):
         target = batch["reward"] + batch["discount"] * values(policy, group(batch, NEXT)).max(axis=1)
         assert chunk.priorities == pytest.approx(abs(target - q), rel=1e-4)
         assert not [name for name in chunk.pieces["default"].rows if "note" in name]
+
+
+@pytest.mark.parametrize("end", ["truncated", "terminated"])
+def test_a_games_time_limit_bootstraps_in_first_priorities(end):
+    """Every value is -100, and the only step pays 1."""
+    env = {"id": "toy_games:Stage", "kwargs": {"lives": {"a": [[0, 1]]}, "end": end}}
+    shard, worker, learner = cores(planned({"env": env, "algo": {"gamma": 0.9, "dueling": False}}))
+    head = learner.trainers["default"].policy.network.head.linear
+    head.weight.data.fill_(0)
+    head.bias.data.fill_(-100)
+    chunks = []
+    shard.add = lambda table, chunk: chunks.append(chunk)
+    worker.collect(Permit(32, np.zeros(16), flush=True), learner.train(0, 0)[1])
+    priorities = np.concatenate([chunk.priorities for chunk in chunks])
+    assert priorities == pytest.approx([1 - 90 + 100 if end == "truncated" else 1 + 100] * 32)
 
 
 def test_under_uniform_replay_no_priority_is_computed_or_sent():

@@ -89,6 +89,7 @@ def test_each_step_is_trained_on_once_and_within_the_lag(train, monkeypatch, max
 
     monkeypatch.setattr(PPO, "update", spy)
     settings = {"algo.name": "ppo", "algo.max_lag": max_lag, "algo.normalize_obs": False}
+    settings["learner.compile"] = False  # The spy reads values.
     result = train("Counting", 1280, settings | {"actors.count": 3, "replay.shards": 2}, length=7)
     last, series = reports(result.out)[-1], scrape(result.out)
     assert (result.updates, len(seen), last["learner_steps_dropped"]) == (20, 1280, 0)
@@ -98,6 +99,23 @@ def test_each_step_is_trained_on_once_and_within_the_lag(train, monkeypatch, max
     assert max_lag / 2 <= last["replay_sample_lag"] <= max_lag
     assert series["apex_replay_sample_lag_bucket", str(max_lag), "default"] == 1280
     assert {"learner_kl", "learner_clip_fraction", "learner_explained_variance"} <= set(last)
+
+
+@pytest.mark.filterwarnings("ignore:only . of . workers")
+def test_with_no_lag_the_ratio_is_one_and_no_step_is_dropped_though_inputs_are_normalised(
+    tmp_path, monkeypatch
+):
+    ratios, ratio = [], PPO.ratio
+    monkeypatch.setattr(PPO, "ratio", lambda *args: ratios.append(ratio(*args)) or ratios[-1])
+    settings = {
+        "env.id": "CartPole-v1",
+        "algo": {"name": "ppo", "max_lag": 0, "normalize_obs": True, "lr": 0.01},
+        "learner": {"batch_size": 512, "compile": False},
+        "stop.env_steps": 4096,
+    }
+    result = apex.train(None, settings, out=tmp_path, local=True, quiet=True)
+    assert (result.updates, reports(tmp_path)[-1]["learner_steps_dropped"]) == (8, 0)
+    np.testing.assert_allclose(np.concatenate(ratios), 1, atol=1e-5)
 
 
 def test_steps_that_a_slow_worker_brings_too_late_are_dropped_and_counted():
@@ -117,7 +135,7 @@ def test_a_rollout_that_comes_in_pieces_keeps_its_traces():
     batches, weights = [], learner.train(0, 0)[1]
     for _ in range(4):
         worker.collect(Permit(2, np.zeros(2)), weights)
-    learner.trainers["default"].update = batches.append
+    learner.trainers["default"].algorithm.update = lambda batch: batches.append(batch) or (None, {})
     learner.train(1, 0)
     assert batches[0].continues.tolist() == [True, True, True, False] * 2
 

@@ -52,6 +52,18 @@ def test_minatars_booleans_are_stored_as_they_are_and_its_agent_acts(tmp_path):
     assert env.action_space.contains(agent.act(env.reset(seed=0)[0]))
 
 
+@pytest.mark.parametrize("preset", ["atari", "atari-r2d2", "pong"])
+def test_a_block_of_atari_holds_several_batches(preset):
+    assert planned({"replay.capacity": 60_000}, preset).feed.batches >= 2
+
+
+def test_atari_environments_can_reset_within_a_step_as_ppo_without_lag_needs(tmp_path):
+    settings = {"env.id": "ALE/Pong-v5", "algo": {"name": "ppo", "max_lag": 0, "rollout": 4}}
+    settings |= {"actors.envs": 2, "learner.batch_size": 8, "stop.env_steps": 16, "eval.episodes": 0}
+    with pytest.warns(UserWarning):
+        assert apex.train(None, settings, out=tmp_path, local=True, quiet=True).updates == 2
+
+
 def test_atari_without_its_preset_says_what_that_costs():
     with pytest.warns(UserWarning, match="stored four times; `apex train atari env.id=ALE/Pong-v5`"):
         planned(SMALL | {"env.id": "ALE/Pong-v5"})

@@ -17,9 +17,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from learner.block import Block
-from learner.graph import GraphedUpdate
-from learner.staging import to_batches
-from learner.transfer import Transfer
+from learner.compiling import cuda_graph
+from learner.compiling.compilers import CudaGraphs
+from learner.hardware import choose_hardware
+from learner.settings import LearnerSettings
+from learner.staging import Staged
+from learner.transfer import CheckedTransfer, Transfer
+from replay_service.settings import ConfigError
 from synthetic import ATARI, CONTINUOUS, DISCRETE, fed_learner
 
 SMALL = {"hidden": [8], "lr_schedule": "linear", "max_grad_norm": 1}
@@ -33,13 +37,19 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 
 def learner(case, **options):
-    return fed_learner(*CASES[case], steps=500, **{"batch_size": 9, "device": "cpu"} | options)
+    return fed_learner(
+        *CASES[case], steps=500, **{"batch_size": 9, "device": "cpu", "compile": False} | options
+    )
 
 
 def trained(learner):
     for call in range(4):
         _, weights = learner.train(3, call / 4)
     return weights["default"].arrays
+
+
+def execution(learner):
+    return learner.train(0, 0)[0].execution
 
 
 def distance(some, others):
@@ -69,13 +79,18 @@ def block_for(case):
     return Block(0, {"default": columns}, block.weight), PPO, PPO.Settings(lstm=4, length=2), CONTINUOUS
 
 
+def first_batch(block, policy, transfer):
+    staged = Staged(block, {"default": policy}, transfer, False)
+    return staged.batch("default", [values[0] for values in staged.tensors()])
+
+
 @pytest.mark.parametrize("case", [*CASES, "ppo"])
 def test_an_update_never_leaves_the_device(case):
     block, kind, settings, spec = block_for(case)
     policy = kind.Policy(spec, settings).to("meta")
     with torch.device("meta"):
         algorithm = kind(policy, settings, None)
-    batch = to_batches(block, {"default": policy}, Transfer(torch.device("meta")), False)[0]["default"]
+    batch = first_batch(block, policy, Transfer(torch.device("meta")))
     with NoHostSync():
         priority, metrics = algorithm.update(batch)
         algorithm.after_update()
@@ -93,7 +108,7 @@ def test_frames_reach_the_device_as_bytes_and_become_floats_there():
             return torch.empty(values.shape, dtype=torch.from_numpy(values).dtype, device=self.device)
 
     with FakeTensorMode():
-        batch = to_batches(block, {"default": policy}, Fake(torch.device("meta")), False)[0]["default"]
+        batch = first_batch(block, policy, Fake(torch.device("meta")))
     assert (batch.obs["obs"].dtype, batch.obs["obs"].shape) == (torch.float32, (9, 4, 84, 84))
     assert sum(values.nbytes for values in moved) < 9 * (2 * 4 * 84 * 84 + 100)
 
@@ -122,34 +137,86 @@ class Tape(TorchDispatchMode):
                         old.data.copy_(one)
 
 
+def with_graphs(case, monkeypatch, capture):
+    """A learner on the CPU that takes a GPU's way, with `capture` in place of CUDA's."""
+    with monkeypatch.context() as patch:
+        patch.setattr("learner.hardware.Xla", lambda *args, **kwargs: CudaGraphs())
+        graphed = learner(case, compile="auto")
+    monkeypatch.setattr(cuda_graph, "capture", capture)
+    return graphed
+
+
 @every_case
 def test_a_recorded_update_learns_what_the_eager_one_does(case, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # Its LSTM keeps state of its own.
-    graphed, tape = learner(case), Tape()
-    trainer = graphed.trainers["default"]
+    tape = Tape()
 
-    def record(work, rng):
+    def capture(work, generators):
+        trainer = graphed.trainers["default"]
         before = copy.deepcopy(trainer.learnt())
         with tape:
             outcome = work()
         trainer.restore(before)  # Recording on CUDA runs nothing.
         return tape.replay, outcome
 
-    trainer._update = GraphedUpdate(trainer.algorithm, record)
+    graphed = with_graphs(case, monkeypatch, capture)
     found, expected = trained(graphed), trained(learner(case))
-    assert len(tape.steps) > 20
+    assert (execution(graphed).compiled, execution(graphed).fallbacks) == (True, ())
     for name, values in expected.items():
         assert found[name] == pytest.approx(values, abs=1e-5), name
 
 
-def test_an_update_that_cannot_be_recorded_stays_eager_with_a_warning():
-    def record(work, rng):
-        raise RuntimeError("it reads a value")
+def failing_capture(work, generators):
+    raise RuntimeError("operation not permitted when stream is capturing")
 
-    graphed = learner("sac")
-    graphed.trainers["default"]._update = GraphedUpdate(graphed.trainers["default"].algorithm, record)
-    with pytest.warns(UserWarning, match="stays eager, since it reads a value"):
-        np.testing.assert_equal(trained(graphed), trained(learner("sac")))
+
+def idle_capture(work, generators):
+    return lambda: None, [torch.zeros(())] * 6
+
+
+@pytest.mark.parametrize(
+    ("capture", "cause"), [(failing_capture, "stream is capturing"), (idle_capture, "gave another metric loss")]
+)
+def test_a_graph_that_fails_or_is_wrong_costs_nothing_but_time(monkeypatch, capture, cause):
+    graphed = with_graphs("sac", monkeypatch, capture)
+    np.testing.assert_equal(trained(graphed), trained(learner("sac")))
+    assert cause in execution(graphed).fallbacks[0]
+
+
+class Garbling(Transfer):
+    def to_device(self, values):
+        return super().to_device(values + 1)
+
+
+class OutOfPinnedMemory(Transfer):
+    def allocate(self, shape, dtype):
+        raise RuntimeError("CUDA error: out of memory")
+
+
+@pytest.mark.parametrize(("faster", "cause"), [(Garbling, "arrived changed"), (OutOfPinnedMemory, "memory")])
+def test_a_faster_copy_that_fails_or_is_wrong_gives_way_to_the_plain_one(faster, cause):
+    transfer = CheckedTransfer(torch.device("cpu"), faster)
+    values = transfer.allocate((3,), np.float32)
+    values[:] = 4
+    assert [transfer.to_device(values).tolist() for _ in range(2)] == [[4, 4, 4]] * 2
+    (line,) = transfer.fallbacks
+    assert cause in line
+
+
+def test_blocks_are_merged_straight_into_the_transfers_memory(monkeypatch):
+    given = []
+    monkeypatch.setattr(Transfer, "allocate", lambda _, *form: given.append(np.empty(*form)) or given[-1])
+    (block,) = learner("dqn")._feed.next({}, {})
+    assert any(np.shares_memory(block.columns["default"]["now:obs"], memory) for memory in given)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")
+def test_a_gpu_that_ray_counts_and_torch_cannot_use_is_named():
+    (line,) = choose_hardware(LearnerSettings(), 1, gpu_reserved=True).fallbacks
+    assert line.startswith("the learner runs on the CPU, since torch")
+    assert choose_hardware(LearnerSettings(), 1, gpu_reserved=False).fallbacks == ()
+    with pytest.raises(ConfigError, match=r"learner\.device=cuda, but torch"):
+        choose_hardware(LearnerSettings(device="cuda"), 1, gpu_reserved=True)
 
 
 @pytest.mark.parametrize(("lag", "fetched"), [(0, 5), (1, 6)])
@@ -179,22 +246,25 @@ def test_the_learner_and_its_benchmark_need_no_ray_or_gymnasium():
 
 @needs_gpu
 @every_case
-def test_a_cuda_graph_learns_what_eager_cuda_does(case, recwarn):
-    found, expected = (trained(learner(case, device="cuda", cuda_graph=graph)) for graph in (True, False))
-    assert not [one for one in recwarn if "stays eager" in str(one.message)]
+def test_a_cuda_graph_learns_what_eager_cuda_does(case):
+    graphed, eager = (learner(case, device="cuda", cuda_graph=graph) for graph in (True, False))
+    found, expected = trained(graphed), trained(eager)
+    assert (execution(graphed).compiled, execution(graphed).fallbacks) == (True, ())
     assert distance(found, expected) < 0.05 * distance(
         learner(case).train(0, 0)[1]["default"].arrays, expected
     )
 
 
 @needs_gpu
-def test_a_capture_that_really_fails_leaves_cuda_usable():
+def test_a_capture_that_really_fails_leaves_cuda_usable(monkeypatch):
+    capture = cuda_graph.capture
+    monkeypatch.setattr(
+        cuda_graph, "capture", lambda work, generators: capture(lambda: work()[0].item(), generators)
+    )
     graphed = learner("sac", device="cuda", cuda_graph=True)
-    algorithm, stream = graphed.trainers["default"].algorithm, torch.cuda.current_stream()
-    update = algorithm.update
-    algorithm.update = lambda batch: (batch.reward.sum().item(), update(batch))[1]
-    with pytest.warns(UserWarning, match="stays eager"):
-        assert all(np.isfinite(values).all() for values in trained(graphed).values())
+    stream = torch.cuda.current_stream()
+    assert all(np.isfinite(values).all() for values in trained(graphed).values())
+    assert "updates run eagerly" in execution(graphed).fallbacks[0]
     assert torch.cuda.current_stream() == stream
 
 

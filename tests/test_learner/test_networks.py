@@ -1,12 +1,16 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from torch import nn
 
 from actors.spaces import describe
 from learner.algorithms.dqn import DQNSettings, QPolicy
 from learner.algorithms.sac import GaussianPolicy, SACSettings
-from learner.networks import products
+from learner.networks.encoder import Torso
+from learner.optimizer import Adam, Target
 from replay_service.settings import ConfigError
 
 
@@ -90,14 +94,49 @@ def test_layer_norm_makes_values_blind_to_the_first_layers_scale():
         assert torch.allclose(policy.network({"obs": torch.eye(2)}), before, atol=1e-3) == layer_norm
 
 
-@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
-@pytest.mark.parametrize("batched", [False, True])
-def test_the_faster_product_gives_torchs_values_and_gradients(monkeypatch, batched):
+def test_a_feature_that_has_been_constant_keeps_later_values_apart():
+    policy = q_policy(spaces.Box(-np.inf, np.inf, (2,)), normalize_obs=True)
+    policy.preprocess.observe({"obs": torch.tensor([[0, 0.3]] * 3)}, torch.tensor([1, 0.1, 0.7]))
+    assert encoded(policy, [0.0001, 1.3]) == pytest.approx([0.0001, 1])
+
+
+def test_a_torso_is_an_ordinary_module():
+    torso, obs = Torso({"obs": (2,)}, DQNSettings(hidden=(4, 3))), {"obs": torch.ones(5, 2)}
+    seen = []
+    torso.linears[0].register_forward_hook(lambda layer, inputs, output: seen.append(output.shape))
+    nn.utils.spectral_norm(torso.linears[1])
+    torso(obs).sum().backward()
+    assert seen == [(5, 4)]
+    assert torso.linears[1].weight_orig.grad is not None
+    assert Target(torso).network(obs).shape == (5, 3)
+    torso.norms[1] = nn.Threshold(np.inf, 7.0)
+    assert torso(obs).unique().tolist() == [7]
+
+
+class SharedGradient(nn.Module):
+    """Autograd hands both parameters the very same tensor."""
+
+    def __init__(self):
+        super().__init__()
+        self.first, self.second = (nn.Parameter(torch.randn(2, 3, 5, 5)) for _ in range(2))
+
+    def forward(self, x):
+        return (self.first + self.second) * x
+
+
+@pytest.mark.parametrize(
+    "make", [lambda: nn.Conv2d(3, 4, 3).to(memory_format=torch.channels_last), SharedGradient]
+)
+def test_adam_steps_as_torchs_does(make):
     torch.manual_seed(0)
-    shapes = [(2, 256, 192), (2, 192, 128), (2, 1, 128)] if batched else [(256, 192), (128, 192), (128,)]
-    given, found = [torch.randn(shape, requires_grad=True) for shape in shapes], {}
-    for is_on in False, True:
-        monkeypatch.setattr(products, "_PAYS_HERE", is_on)
-        out = (products.batched_linear if batched else products.linear)(*given)
-        found[out.grad_fn.name()] = [out, *torch.autograd.grad(out.square().mean(), given)]
-    torch.testing.assert_close(*found.values(), rtol=1e-4, atol=1e-4)
+    ours = make()
+    theirs = copy.deepcopy(ours)
+    our_adam, their_adam = Adam(ours.parameters(), 0.1, 0.5), torch.optim.Adam(theirs.parameters(), 0.1)
+    for scale in 1, 100, 0.01:
+        x = scale * torch.randn(2, 3, 5, 5)
+        our_adam.minimize(ours(x).square().mean())
+        their_adam.zero_grad()
+        theirs(x).square().mean().backward()
+        nn.utils.clip_grad_norm_(theirs.parameters(), 0.5)
+        their_adam.step()
+    torch.testing.assert_close(ours.state_dict(), theirs.state_dict(), atol=1e-4, rtol=1e-4)

@@ -1,4 +1,4 @@
-# R2D2 with the paper's settings; choose a game with env.id (needs the atari extra, a GPU and many cores)
+# R2D2 close to the paper's settings; choose a game with env.id (needs the atari extra, a GPU and many cores)
 env:
   id: ALE/Breakout-v5
   kwargs:
@@ -43,6 +43,7 @@ replay:
   samples_per_insert: 1.5
 learner:
   batch_size: 64
+  prefetch: 2  # 450 MB a block. With one batch, a GPU would wait for a fetch at each update.
 eval:
   every_steps: 1_000_000
   max_steps: 27_000

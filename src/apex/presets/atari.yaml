@@ -1,4 +1,4 @@
-# Ape-X DQN with the paper's settings; choose a game with env.id (needs the atari extra, a GPU and many cores)
+# Ape-X DQN close to the paper's settings; choose a game with env.id (needs the atari extra, a GPU and many cores)
 env:
   id: ALE/Breakout-v5
   kwargs:

@@ -12,8 +12,11 @@ from replay_service.roster import Roster
 from replay_service.window import Layout
 
 _BLOCK_BYTES = 8 * 2**20  # Above this, copying a block outweighs the call that brings it.
+# Still, a block holds a few batches if they fit in this, or a GPU would wait for a fetch at each update.
+_FEW_BATCHES, _LARGEST_BLOCK_BYTES = 4, 128 * 2**20
+_MOST_THREADS = 8
 _BLOCK_STEPS = 4096  # Transitions trained per call, enough to hide a Ray call behind small updates.
-# The policy's parameters times steps, from which more threads pay. Below it they gain little, and
+# The policy's parameters times steps, from which more of torch's threads pay. Below it they gain little, and
 # when another program takes a core they wait for each other so long that updates get 30 times slower.
 _HEAVY_UPDATE = 1e8
 
@@ -41,7 +44,9 @@ def block_batches(config: Config, tables: Sequence[Mapping[str, Layout]]) -> int
     """Batches fetched in one call of the shards."""
     if config.learner.prefetch != "auto":
         return config.learner.prefetch
-    return max(1, min(call_updates(config, tables), _BLOCK_BYTES // batch_bytes(config, tables)))
+    size = batch_bytes(config, tables)
+    fitting = max(_BLOCK_BYTES // size, min(_FEW_BATCHES, _LARGEST_BLOCK_BYTES // size), 1)
+    return min(call_updates(config, tables), fitting)
 
 
 def threads(
@@ -52,7 +57,9 @@ def threads(
     parameters = max(sum(part.numel() for part in policy.parameters()) for policy in policies.values())
     all_cores = sum(map(int, cluster.cpus)) if cluster else machine.cores()
     node_cores = int(min(filter(None, cluster.cpus), default=1)) if cluster else all_cores
-    free = max(min(all_cores - (0 if local else workers), node_cores, 8), 1)
+    # Under a ratio, workers spend most of their time waiting for a learner this slow.
+    busy = 0 if local else workers // 2 if config.replay.samples_per_insert else workers
+    free = max(min(all_cores - busy, node_cores, _MOST_THREADS), 1)
     return free if parameters * _batch_steps(config) >= _HEAVY_UPDATE else 1
 
 
@@ -67,6 +74,7 @@ def outlook(config: Config, roster: Roster) -> Outlook:
         updates=trained / _batch_steps(config),
         seconds=config.stop.seconds or math.inf,
         may_stop_early=config.stop.eval_return is not None,
+        cores=min(machine.cores(), _MOST_THREADS),
     )
 
 

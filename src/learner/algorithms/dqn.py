@@ -52,7 +52,7 @@ class QPolicy(Policy):
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor, Features]:
-        q = self.network.forward(obs)
+        q = self.network(obs)
         return greedy(q, obs), state, {"q": q}
 
     def first_priorities(self, batch: Columns) -> np.ndarray:

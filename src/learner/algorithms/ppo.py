@@ -6,6 +6,7 @@ The clip also holds pi near mu, or stale batches would each push it a full step 
 """
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 
 from learner.algorithm import Algorithm
 from learner.batch import Batch, Features
+from learner.compiling.loops import for_each
 from learner.networks.distributions import Categorical, Gaussian
 from learner.networks.encoder import Torso
 from learner.optimizer import Adam
@@ -98,7 +100,7 @@ class StochasticPolicy(Policy):
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor, Features]:
-        x, state = self.remember(self.torso.forward(obs), state)
+        x, state = self.remember(self.torso(obs), state)
         action, log_prob = self.head.choose(x, obs, rng)
         return action, state, {"log_prob": log_prob}
 
@@ -152,20 +154,32 @@ class PPO(Algorithm):
         rows = (torch.arange(size + -size % self.length, device=device) % size).view(-1, self.length)
         with torch.no_grad():
             targets, metrics = self.targets(batch, rows)
-        for _ in range(self.settings.epochs):
-            order = torch.randperm(len(rows), generator=self.rng, device=device)
-            seen = []  # Of the last epoch.
-            for some in torch.split(rows[order], max(self.settings.minibatch_size // self.length, 1)):
-                loss, *parts = self.loss(batch, some, targets)
-                self.optimizer.minimize(loss)
-                seen.append((loss.detach(), *parts))
-        loss, entropy, log_ratio, clipped = (torch.hstack(values) for values in zip(*seen, strict=True))
+        orders = [
+            torch.randperm(len(rows), generator=self.rng, device=device) for _ in range(self.settings.epochs)
+        ]
+        epochs = for_each(partial(self._epoch, batch, targets), rows[torch.stack(orders)])
+        loss, entropy, log_ratio, clipped = (values[-1] for values in epochs)
         return None, metrics | {
             "loss": loss.mean(),
             "entropy": entropy.mean(),
             "kl": (log_ratio.expm1() - log_ratio).mean(),
             "clip_fraction": clipped.float().mean(),
         }
+
+    def _epoch(self, batch: Batch, targets: Targets, rows: Tensor) -> tuple[Tensor, ...]:
+        """A step on each minibatch of `rows`. Returns what `loss` does, joined over them."""
+
+        def step(minibatch: Tensor) -> tuple[Tensor, ...]:
+            loss, *rest = self.loss(batch, minibatch, targets)
+            self.optimizer.minimize(loss)
+            return loss.detach(), *rest
+
+        size = min(max(self.settings.minibatch_size // self.length, 1), len(rows))
+        full = len(rows) - len(rows) % size
+        seen = [for_each(step, rows[:full].unflatten(0, (-1, size)))]
+        if full < len(rows):
+            seen.append(step(rows[full:]))
+        return tuple(torch.cat([part.flatten() for part in parts]) for parts in zip(*seen, strict=True))
 
     def targets(self, batch: Batch, rows: Tensor) -> tuple[Targets, dict[str, Tensor]]:
         """Judge a batch once, by the policy and the critic as they are before training on it."""
@@ -221,7 +235,7 @@ class PPO(Algorithm):
         """For rows [sequences, length], flattened: log pi, the mean entropy, the value, the next state."""
         flat = rows.flatten()
         obs = {name: values.index_select(0, flat) for name, values in batch.obs.items()}
-        x = self.policy.torso.forward(obs)
+        x = self.policy.torso(obs)
         memory = state = x[:, :0]
         if batch.state is not None:
             x, state = self._unroll(x.view(*rows.shape, -1), batch, rows)
@@ -243,8 +257,8 @@ class PPO(Algorithm):
         return hidden, state
 
     def _value(self, obs: Features, memory: Tensor) -> Tensor:
-        x = self.critic.forward(obs)
-        return self.value_head.forward(torch.cat([x, memory], dim=1) if memory.shape[1] else x).squeeze(1)
+        x = self.critic(obs)
+        return self.value_head(torch.cat([x, memory], dim=1) if memory.shape[1] else x).squeeze(1)
 
     def _standardized(self, target: Tensor, error: Tensor) -> Tensor:
         """The offset takes the mean error at once. A network would bend to follow it, most at large inputs,

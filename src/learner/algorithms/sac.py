@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from learner.algorithm import Algorithm
 from learner.batch import Batch, Features
@@ -78,13 +77,9 @@ class GaussianPolicy(Policy):
         mean, log_std = self.network(obs).chunk(2, dim=1)
         log_std = log_std.clamp(-20, 2)
         raw = torch.addcmul(mean, log_std.exp(), noise)
-        # log(1 - tanh(x)^2) = 2 (log 2 - x - softplus(-2x)), which stays finite for large x.
-        log_density = (
-            2 * (raw + softplus(-2 * raw))
-            - log_std
-            - (0.5 * noise.square() + math.log(4 * math.sqrt(2 * math.pi)))
-        )
-        return raw.tanh(), log_density.sum(dim=1)
+        # log(1 - tanh(x)^2) = 2 (log 2 - logaddexp(x, -x)), which stays finite for large x.
+        surprise = torch.addcmul(log_std, noise, noise, value=0.5).sub(torch.logaddexp(raw, -raw), alpha=2)
+        return raw.tanh(), -self.action_size * math.log(4 * math.sqrt(2 * math.pi)) - surprise.sum(dim=1)
 
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None

@@ -1,6 +1,7 @@
 """From a policy's action to the environment's."""
 
 import math
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -11,6 +12,8 @@ from replay_service.spec import ACTION_MASK, Spec, strides
 
 MAX_COMBINATIONS = 2**53  # An index is exact up to here, also as a bound in float64.
 _UNBOUNDED = 1e18  # People write the largest value of a dtype for infinity.
+
+Values = TypeVar("Values", Tensor, np.ndarray)
 
 
 class ActionDecoder(nn.Module):
@@ -26,7 +29,7 @@ class ActionDecoder(nn.Module):
         leaf = spec.action
         self._shape, self._discrete = leaf.shape, leaf.kind == "discrete"
         self._whole = np.dtype(leaf.dtype).kind != "f"
-        low, high = leaf.bounds()
+        low, high = self._bounds = leaf.bounds()
         if self._discrete:
             choices, mask = leaf.choices(), spec.leaves.get(ACTION_MASK)
             if (count := math.prod(choices)) > MAX_COMBINATIONS:
@@ -51,7 +54,14 @@ class ActionDecoder(nn.Module):
         if self._discrete:
             chosen = action if self._plain else action[:, None] // self.strides % self.choices + self.low
             return chosen.reshape(-1, *self._shape)
-        scaled = torch.clamp(
-            self.low + (action.double() + 1) / 2 * (self.high - self.low), self.low, self.high
-        )
+        return self._scaled(action.double(), self.low, self.high)
+
+    def on_arrays(self, action: np.ndarray) -> np.ndarray:
+        """As `forward`. On so few numbers, numpy's arithmetic costs a fraction of torch's."""
+        if not self._discrete:
+            return self._scaled(action.astype(np.float64), *self._bounds)
+        return action.reshape(-1, *self._shape) if self._plain else self(torch.from_numpy(action)).numpy()
+
+    def _scaled(self, action: Values, low: Values, high: Values) -> Values:
+        scaled: Any = (low + (action + 1) / 2 * (high - low)).clip(low, high)
         return (scaled.round() if self._whole else scaled).reshape(-1, *self._shape)

@@ -55,7 +55,7 @@ class Categorical(nn.Module):
         return log_probs.gather(2, choices[..., None]).sum(dim=(1, 2)), entropy
 
     def _log_probs(self, x: Tensor, obs: Features) -> Tensor:
-        logits = self.linear.forward(x)
+        logits = self.linear(x)
         if ACTION_MASK in obs:
             logits = logits.masked_fill(obs[ACTION_MASK] <= 0, _NEVER)
         if self._single:
@@ -73,7 +73,7 @@ class Gaussian(nn.Module):
         self._constant = count * 0.5 * math.log(2 * math.pi)
 
     def choose(self, x: Tensor, obs: Features, rng: np.random.Generator | None) -> tuple[Tensor, Tensor]:
-        mean = self.linear.forward(x)
+        mean = self.linear(x)
         if rng is None:
             return mean, self._log_density(torch.zeros_like(mean))
         noise = torch.from_numpy(rng.standard_normal(mean.shape, np.float32))
@@ -81,7 +81,7 @@ class Gaussian(nn.Module):
 
     def judge(self, x: Tensor, obs: Features, action: Tensor) -> tuple[Tensor, Tensor]:
         """A deviation above 1 only puts more actions on the bounds, so it earns no more entropy."""
-        noise = (action - self.linear.forward(x)) / self.log_std.exp()
+        noise = (action - self.linear(x)) / self.log_std.exp()
         return self._log_density(noise), (self.log_std.clamp(max=0) + 0.5).sum() + self._constant
 
     def _log_density(self, noise: Tensor) -> Tensor:

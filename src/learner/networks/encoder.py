@@ -2,13 +2,11 @@
 
 from collections.abc import Mapping
 from itertools import pairwise, zip_longest
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from learner.batch import Features
-from learner.networks.products import linear
 from learner.settings import AlgoSettings
 from replay_service.settings import ConfigError, import_named
 
@@ -28,9 +26,10 @@ class Encoder(nn.Module):
 
     def forward(self, obs: Features) -> Tensor:
         if self._images:
-            obs = obs | {
-                name: net(obs[name]) for name, net in zip(self._images, self.convolutions, strict=True)
-            }
+            # With the channels innermost in memory, convolutions are faster by a third.
+            planes = [obs[name].contiguous(memory_format=torch.channels_last) for name in self._images]
+            features = [net(image) for net, image in zip(self.convolutions, planes, strict=True)]
+            obs = obs | dict(zip(self._images, features, strict=True))
         return torch.cat([obs[name] for name in self._names], dim=1) if len(obs) > 1 else obs[self._names[0]]
 
 
@@ -40,7 +39,7 @@ def _convolutions(shape: tuple[int, ...]) -> nn.Module:
     for width, kernel, stride in (
         [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, min(3, *shape[1:]), 1)]
     ):
-        layers += [nn.Conv2d(channels, width, kernel, stride), nn.ReLU(inplace=True)]
+        layers += [nn.Conv2d(channels, width, kernel, stride), nn.ReLU()]
         channels = width
     return nn.Sequential(*layers, nn.Flatten())
 
@@ -71,17 +70,12 @@ class Torso(nn.Module):
         self.size = sizes[-1]
         self.linears = nn.ModuleList(nn.Linear(before, after) for before, after in pairwise(sizes))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for width in settings.hidden if settings.layer_norm)
-        # Calling a module, and looking up its parameters, costs as much as a small layer's arithmetic.
-        self._layers: list[tuple[Any, Any]] = [
-            (layer._parameters, norm and norm._parameters)
-            for layer, norm in zip_longest(self.linears, self.norms)
-        ]
 
     def forward(self, obs: Features) -> Tensor:
-        x: Tensor = self.encoder.forward(obs)
-        for layer, norm in self._layers:
-            x = linear(x, layer["weight"], layer["bias"])
-            if norm:
-                x = torch.layer_norm(x, x.shape[1:], norm["weight"], norm["bias"])
-            x = x.relu_()
+        x: Tensor = self.encoder(obs)
+        for linear, norm in zip_longest(self.linears, self.norms):
+            x = linear(x)
+            if norm is not None:
+                x = norm(x)
+            x = x.relu()
         return x

@@ -16,6 +16,7 @@ WIDEST_BOUND = 1e9  # Wider bounds, such as float32's largest value, mean "unbou
 _WIDEST_ONE_HOT = 2**17
 _SMALLEST_IMAGE, _SMALLEST_PLANE = 5, 36  # A smaller plane, unless of bytes, is likelier a table.
 _CLIP = 10.0  # Standard deviations.
+_ROUNDING = 1e-13  # What float64 leaves of a constant's deviation, as a share of it.
 
 
 class Preprocessing(nn.Module):
@@ -50,7 +51,7 @@ class Preprocessing(nn.Module):
 
     def forward(self, inputs: Features) -> Features:
         """[N, ...] in, [N, *shapes[name]] out."""
-        return {name: coder.forward(inputs[name]) for name, coder in self._named.items()}
+        return {name: coder(inputs[name]) for name, coder in self._named.items()}
 
     def observe(self, inputs: Features, weight: Tensor) -> None:
         """Fold N weighted rows into the statistics that normalise."""
@@ -119,7 +120,7 @@ class _Image(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if self.normalize:
             pixels = self._planes(x).movedim(1, -1)
-            return self.channels.forward(pixels).view(pixels.shape).movedim(-1, 1)
+            return self.channels(pixels).view(pixels.shape).movedim(-1, 1)
         x = self._planes(x).to(torch.float32, copy=True)
         return (x.sub_(self._low) if self._low else x).div_(self._width)
 
@@ -137,6 +138,7 @@ class _Vector(nn.Module):
 
     centre: Tensor
     spread: Tensor
+    first_spread: Tensor
     moments: Tensor  # Weighted count, mean and variance of each element.
 
     def __init__(self, leaf: Leaf, rows: int, scale: bool, normalize: bool) -> None:
@@ -151,13 +153,19 @@ class _Vector(nn.Module):
         self.register_buffer("centre", torch.tensor((low + high) / 2, dtype=exact), persistent=normalize)
         self.register_buffer("spread", torch.tensor((high - low) / 2, dtype=exact), persistent=normalize)
         if normalize:
+            self.register_buffer("first_spread", self.spread.clone(), persistent=False)
             self.register_buffer("moments", torch.zeros(3, self._size, dtype=torch.float64))
 
     def forward(self, x: Tensor) -> Tensor:
-        x = x.reshape(-1, self._size)
+        # A worker calls this at every step, and a call that changes nothing costs as much as any other.
+        if x.shape[1:] != (self._size,):
+            x = x.reshape(-1, self._size)
         if self._shifts:
-            x = (x.to(self.centre.dtype) - self.centre) / self.spread
-        return (x.clamp_(-_CLIP, _CLIP) if self.normalize else x).float()
+            centre = self.centre
+            x = ((x if x.dtype is centre.dtype else x.to(centre.dtype)) - centre).div_(self.spread)
+        if self.normalize:
+            x = x.clamp_(-_CLIP, _CLIP)
+        return x if x.dtype is torch.float32 else x.float()
 
     def observe(self, x: Tensor, weight: Tensor) -> None:
         x, weight = x.reshape(-1, self._size).double(), weight.double()[:, None]
@@ -167,4 +175,8 @@ class _Vector(nn.Module):
         squares = count * (variance + (mean - new_mean) ** 2) + (weight * (x - new_mean) ** 2).sum(0)
         self.moments.copy_(torch.stack([total, new_mean, squares / total]))
         self.centre.copy_(new_mean)
-        self.spread.copy_((squares / total + 1e-12).sqrt())
+        # An element that has never varied keeps its first units. A spread near zero would send every
+        # value that it takes later to the clip.
+        deviation = (squares / total).sqrt()
+        varies = deviation > _ROUNDING * new_mean.abs()
+        self.spread.copy_(torch.where(varies, (squares / total + 1e-12).sqrt(), self.first_spread))

@@ -41,7 +41,7 @@ class QHead(nn.Module):
         )
 
     def forward(self, x: Tensor) -> Tensor:
-        out = self.linear.forward(x)
+        out = self.linear(x)
         return out[..., 1:] + out @ self.value_less_mean if self._dueling else out
 
 
@@ -54,7 +54,7 @@ class QNetwork(nn.Module):
         self.head = QHead(self.torso.size, actions, dueling)
 
     def forward(self, obs: Features) -> Tensor:
-        return self.head.forward(self.torso.forward(obs))
+        return self.head(self.torso(obs))
 
 
 def greedy(q: Tensor, obs: Features) -> Tensor:

@@ -8,7 +8,6 @@ from torch.nn.functional import layer_norm
 
 from learner.batch import Features
 from learner.networks.encoder import Shapes, make_encoder
-from learner.networks.products import batched_linear
 from learner.settings import AlgoSettings
 
 
@@ -32,10 +31,10 @@ class TwinCritics(nn.Module):
 
     def forward(self, obs: Features, action: Tensor, frozen: bool = False) -> Tensor:
         """[B, ...] to [2, B]. If `frozen`, the layers after the encoder get no gradient."""
-        x = torch.cat([self.encoder.forward(obs), action], dim=1).expand(2, -1, -1)
+        x = torch.cat([self.encoder(obs), action], dim=1).expand(2, -1, -1)
         for index, names in enumerate(self._layers):
             if index:
                 x = (layer_norm(x, x.shape[2:]) if self._layer_norm else x).relu_()
             weight, bias = (getattr(self, name).detach() if frozen else getattr(self, name) for name in names)
-            x = batched_linear(x, weight, bias)
+            x = torch.baddbmm(bias, x, weight)
         return x.squeeze(2)

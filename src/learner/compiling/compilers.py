@@ -1,0 +1,81 @@
+"""The two ways from a tape to a program: XLA on a CPU, and a CUDA graph on a GPU."""
+
+import gc
+from collections.abc import Container, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from torch import Tensor
+
+from learner.compiling import precision, rule
+from learner.compiling.cuda_graph import GraphProgram
+from learner.compiling.tape import CannotCompile, Tape
+from learner.compiling.tracer import Update
+from learner.execution import Outlook
+
+_MOST_STEPS = 10_000  # On a tape. XLA takes over a minute for so many.
+
+
+class Program(Protocol):
+    def run(self, block: Sequence[Tensor], start: int, stop: int) -> dict[str, Tensor]:
+        """Make the updates on rows `start` to `stop` of a block, and return each result, stacked."""
+
+
+class Compiler(Protocol):
+    def timing(self, tape: Tape, outlook: Outlook) -> rule.Timing | None:
+        """When to compile, if that pays at all."""
+
+    def gains_from_bfloat16(self, tape: Tape) -> bool: ...
+
+    def operations(self) -> Container[str] | None:
+        """Those that it takes, or None for all."""
+
+    def program(self, tape: Tape, update: Update, block: Sequence[Tensor]) -> Program: ...
+
+
+@dataclass(frozen=True)
+class Xla:
+    """`threads` is None for as many of the `cores` as the update can keep busy."""
+
+    threads: int | None
+    cores: int
+    at_once: bool
+
+    def timing(self, tape: Tape, outlook: Outlook) -> rule.Timing | None:
+        return rule.Timing(0, 0) if self.at_once else rule.timing(rule.cost_of(tape), outlook)
+
+    def gains_from_bfloat16(self, tape: Tape) -> bool:
+        return precision.cpu_has_bfloat16() and rule.cost_of(tape).largest_product >= precision.AUTO_WORK
+
+    def operations(self) -> Container[str]:
+        collects = gc.isenabled()
+        gc.disable()  # Imports make much that lives for ever, and scanning it would double their time.
+        try:
+            from learner.xla.operations import OPERATIONS
+        finally:
+            if collects:
+                gc.enable()
+        return OPERATIONS
+
+    def program(self, tape: Tape, update: Update, block: Sequence[Tensor]) -> Program:
+        from learner.xla.program import XlaProgram
+
+        cost = rule.cost_of(tape)
+        if cost.steps > _MOST_STEPS:
+            raise CannotCompile(f"it has {cost.steps:,} operations, and the limit is {_MOST_STEPS:,}")
+        return XlaProgram(tape, len(block[0]), self.threads or rule.threads(cost, self.cores))
+
+
+class CudaGraphs:
+    def timing(self, tape: Tape, outlook: Outlook) -> rule.Timing:
+        """A capture costs about one update. It waits until libraries have chosen their kernels."""
+        return rule.Timing(1, 0)
+
+    def gains_from_bfloat16(self, tape: Tape) -> bool:
+        return False  # It has never been measured on a GPU.
+
+    def operations(self) -> None:
+        return None
+
+    def program(self, tape: Tape, update: Update, block: Sequence[Tensor]) -> Program:
+        return GraphProgram(tape, update, [values[0] for values in block])

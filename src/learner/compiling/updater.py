@@ -1,0 +1,229 @@
+"""Makes an algorithm's updates: eagerly at first, and through a program once one has proved itself."""
+
+from collections.abc import Callable, Generator, Sequence
+from contextlib import nullcontext
+from typing import Any, NamedTuple
+
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from learner.algorithm import Algorithm
+from learner.compiling import check, precision
+from learner.compiling.compilers import Compiler, Program
+from learner.compiling.python_state import Watch, attributes_read
+from learner.compiling.tape import CannotCompile, Tape
+from learner.compiling.tracer import Update, rehearse, trace
+from learner.execution import Outlook
+from replay_service.settings import ConfigError
+
+Results = dict[str, Tensor]  # Each has a row for each update.
+
+_TRIES = 3  # Of the check. Rounding can tip an argmax or a clip on one batch, but not on all.
+_BFLOAT16_SLACK = 4.0
+
+
+class _Turn(NamedTuple):
+    """One update that is to be made, on row `index` of `block`."""
+
+    update: Update
+    block: Sequence[Tensor]
+    index: int  # type: ignore[assignment]
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [values[self.index] for values in self.block]
+
+
+class Updater:
+    """Which updates run which way depends on their count alone, so a seeded run repeats.
+
+    Args:
+        compiler: None stays eager.
+        required: an update that cannot be compiled is an error, and not a fallback.
+        products: `learner.precision`.
+
+    Attributes:
+        outlook: what is left of the run.
+        fallbacks: a line for each thing that could not be done as asked.
+    """
+
+    def __init__(
+        self, algorithm: Algorithm, compiler: Compiler | None, required: bool, products: str
+    ) -> None:
+        self._algorithm = algorithm
+        self._required = required
+        self._products = products
+        self._bfloat16 = precision.Bfloat16Products() if products == "bfloat16" else None
+        self._program: Program | None = None
+        self._watch: Watch | None = None
+        self._stages: Generator[Results, _Turn, None] | None = None
+        self.outlook = Outlook()
+        self.fallbacks: list[str] = []
+        if compiler:
+            self._stages = self._earn_trust(compiler)
+            next(self._stages)
+
+    @property
+    def is_compiled(self) -> bool:
+        return self._program is not None
+
+    @property
+    def may_compile(self) -> bool:
+        return self._stages is not None and self._program is None
+
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self._bfloat16 else "float32"
+
+    def run(self, update: Update, block: Sequence[Tensor], start: int, stop: int) -> list[Results]:
+        """Update on rows `start` to `stop`, each followed by `after_update`."""
+        results: list[Results] = []
+        while start < stop:
+            if self._program and self._watch and (name := self._watch.changed()):
+                self.give_up(_reads_changing(name))
+            if self._program and self._watch:
+                start = self._run_compiled(self._program, self._watch, block, range(start, stop), results)
+                continue
+            turn = _Turn(update, block, start)
+            found = self._stages.send(turn) if self._stages else self._eager(turn)
+            self._algorithm.after_update()
+            results.append({name: values[None] for name, values in found.items()})
+            start += 1
+        return results
+
+    def run_eagerly(self, update: Update, inputs: Sequence[Tensor]) -> Results:
+        """One update on a batch of a shape that no program expects."""
+        found = self._in_precision(update)(inputs)
+        self._algorithm.after_update()
+        return {name: values[None] for name, values in found.items()}
+
+    def give_up(self, cause: str) -> None:
+        if self._required:
+            raise ConfigError(f"learner.compile=true, but the update cannot be compiled, since {cause}")
+        self.fallbacks.append(f"updates run eagerly, since {cause}")
+        self._program = self._stages = None
+        if self._products == "auto":
+            self._bfloat16 = None
+
+    def _earn_trust(self, compiler: Compiler) -> Generator[Results, _Turn, None]:
+        """Is sent each update until there is a program, and yields its results. Every one is eager."""
+        turn = yield {}
+        turn = yield self._eager(turn)  # The first may set things up, such as an optimiser's state.
+        tape, results = self._observe(turn)
+        timing = compiler.timing(tape, self.outlook)
+        if timing is None:
+            self._stages = None
+        elif tape.problem:
+            self.give_up(tape.problem)
+        elif self._products == "auto" and compiler.gains_from_bfloat16(tape):
+            self._bfloat16 = precision.Bfloat16Products()
+        turn = yield results
+        assert timing is not None
+        for _ in range(timing.before):
+            turn = yield self._eager(turn)
+        try:
+            tape, watch = self._rehearse(compiler, turn)
+            program = _attempt(lambda: compiler.program(tape, self._in_precision(turn.update), turn.block))
+            for _ in range(1 + timing.during):
+                turn = yield self._eager(turn)
+                if name := watch.changed():
+                    raise CannotCompile(_reads_changing(name))
+            if self._rehearse(compiler, turn)[0] != tape:
+                raise CannotCompile("it does not run the same operations on the same tensors every time")
+            for _ in range(_TRIES):
+                results, difference = self._check(program, tape, turn)
+                if difference is None:
+                    self._program, self._watch = program, watch
+                turn = yield results
+            raise CannotCompile(f"the compiled update gave another {difference} than the eager one")
+        except CannotCompile as error:
+            self.give_up(str(error))
+        yield self._eager(turn)
+
+    def _observe(self, turn: _Turn) -> tuple[Tape, Results]:
+        watch = Watch(self._algorithm, vars(self._algorithm))
+        tape, results = trace(self._in_precision(turn.update), turn.inputs)
+        if name := watch.changed():
+            tape.problem = (
+                tape.problem or f"it changes `{name}`, and not in place: use after_update, or copy_"
+            )
+        return tape, results
+
+    def _rehearse(self, compiler: Compiler, turn: _Turn) -> tuple[Tape, Watch]:
+        with attributes_read(self._algorithm) as names:
+            tape = _attempt(
+                lambda: rehearse(self._in_precision(turn.update), turn.inputs, compiler.operations())
+            )
+        return tape, Watch(self._algorithm, names, set(tape.addresses))
+
+    def _check(self, program: Program, tape: Tape, turn: _Turn) -> tuple[Results, str | None]:
+        def compiled() -> Results:
+            stacked = _attempt(lambda: program.run(turn.block, turn.index, turn.index + 1))
+            return {name: values[0] for name, values in stacked.items()}
+
+        slack = _BFLOAT16_SLACK if self._bfloat16 else 1.0
+        return check.compared(tape, compiled, lambda: self._eager(turn), slack)
+
+    def _eager(self, turn: _Turn) -> Results:
+        results = self._in_precision(turn.update)(turn.inputs)
+        if self._bfloat16 and not self._bfloat16.was_used:
+            self._bfloat16 = None
+            if self._products == "bfloat16":
+                self.fallbacks.append(f"learner.precision has no effect: no product has {precision.LARGE}")
+        return results
+
+    def _in_precision(self, update: Update) -> Update:
+        def run(inputs: Sequence[Tensor]) -> Results:
+            with self._bfloat16 or nullcontext():
+                return update(inputs)
+
+        return run
+
+    def _run_compiled(
+        self, program: Program, watch: Watch, block: Sequence[Tensor], rows: range, results: list[Results]
+    ) -> int:
+        """Add to `results`, and return the first row that is left.
+
+        `after_update` is called ahead of the updates. They catch up as soon as it touches a tensor.
+        """
+        made = owed = rows.start
+
+        def catch_up() -> None:
+            nonlocal made
+            if made < owed:
+                results.append(program.run(block, made, owed))
+                made = owed
+
+        with _BeforeEachOperation(catch_up):
+            for _ in rows:
+                owed += 1
+                self._algorithm.after_update()
+                if watch.was_assigned():
+                    break
+        catch_up()
+        return made
+
+
+class _BeforeEachOperation(TorchFunctionMode):
+    def __init__(self, first: Callable[[], None]) -> None:
+        super().__init__()
+        self._first = first
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._first()
+        return func(*args, **(kwargs or {}))
+
+
+def _attempt(work: Callable[[], Any]) -> Any:
+    """Whatever goes wrong in a compiler costs time, and never the run."""
+    try:
+        return work()
+    except CannotCompile:
+        raise
+    except Exception as error:
+        first_line = str(error).strip().partition("\n")[0]
+        raise CannotCompile(f"compiling failed with {type(error).__name__}: {first_line:.300}") from error
+
+
+def _reads_changing(name: str) -> str:
+    return f"it reads `{name}`, which holds a Python value that changes: keep that in a tensor"

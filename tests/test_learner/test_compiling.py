@@ -1,0 +1,231 @@
+"""The compiled update, held against the eager one; and what makes a learner stay eager."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from actors.worker import Permit
+from building import cores, planned
+from learner.algorithms.dqn import DQN
+from learner.compiling import rule
+from learner.compiling.tracer import trace
+from learner.execution import Outlook
+from learner.optimizer import Adam
+from replay_service.settings import ConfigError
+from synthetic import DISCRETE, fed_learner
+
+
+def learner_of(algorithm, monkeypatch, compile="auto", algo=None, **options):
+    monkeypatch.setattr("synthetic.find_algorithm", lambda name: algorithm)
+    monkeypatch.setattr(rule, "timing", lambda cost, outlook: rule.Timing(0, 2))
+    algo = {"name": "dqn", "hidden": [8], "target_every": 3} | (algo or {})
+    options = {"batch_size": 8, "device": "cpu", "compile": compile} | options
+    return fed_learner(DISCRETE, algo, steps=500, prefetch=4, **options)
+
+
+def weights_after(learner, updates=16):
+    progress, weights = learner.train(updates, 0)
+    return progress.execution, weights["default"].arrays
+
+
+class ReadsAValue(DQN):
+    def update(self, batch):
+        batch.reward.sum().item()
+        return super().update(batch)
+
+
+class MasksRows(DQN):
+    def update(self, batch):
+        priority, metrics = super().update(batch)
+        return priority, metrics | {"good": batch.reward[batch.reward > 0.5].sum()}
+
+
+class CountsInPython(DQN):
+    calls = 0
+
+    def update(self, batch):
+        self.calls += 1
+        return super().update(batch)
+
+
+class DelaysItsStep(DQN):
+    def update(self, batch):
+        return super().update(batch) if self.updates % 2 else (batch.reward, {})
+
+
+class ChangesLate(DQN):
+    """Long after it was compiled and checked."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.bonus = 0.0
+
+    def update(self, batch):
+        return super().update(replace(batch, reward=batch.reward + self.bonus))
+
+    def after_update(self):
+        super().after_update()
+        if self.updates == 10:
+            self.bonus = 5.0
+
+
+class DrawsFromNumpy(DQN):
+    def update(self, batch):
+        priority, metrics = super().update(batch)
+        return priority, metrics | {"luck": batch.reward.mean() * np.random.random()}
+
+
+class NeedsAnEigenvalue(DQN):
+    def update(self, batch):
+        priority, metrics = super().update(batch)
+        obs = batch.obs["obs"]
+        return priority, metrics | {"spread": torch.linalg.eigvalsh(obs.T @ obs).max()}
+
+
+class NotCapturable(DQN):
+    capturable = False
+
+
+@pytest.mark.parametrize(("algorithm", "cause"), [
+    (ReadsAValue, "reads a tensor's value"),
+    (MasksRows, "depends on a tensor's values"),
+    (CountsInPython, "it changes `calls`"),
+    (DelaysItsStep, "it reads `updates`"),
+    (ChangesLate, "it reads `bonus`"),
+    (DrawsFromNumpy, "does not run the same operations"),
+    (NeedsAnEigenvalue, "lacks torch's operation aten._linalg_eigh"),
+    (NotCapturable, "does not set `capturable = True`"),
+])  # fmt: skip
+def test_what_cannot_be_compiled_learns_eagerly_and_one_line_says_why(monkeypatch, algorithm, cause):
+    execution, found = weights_after(learner_of(algorithm, monkeypatch))
+    _, expected = weights_after(learner_of(algorithm, monkeypatch, compile=False))
+    (line,) = execution.fallbacks
+    assert not execution.compiled
+    assert line.startswith("updates run eagerly, since") and cause in line
+    for name, values in expected.items():
+        np.testing.assert_allclose(found[name], values, atol=1e-5, err_msg=name)
+
+
+def test_when_compiling_is_required_the_cause_is_an_error(monkeypatch):
+    with pytest.raises(ConfigError, match=r"learner.compile=true.*reads a tensor's value"):
+        weights_after(learner_of(ReadsAValue, monkeypatch, compile=True))
+
+
+def test_a_compiler_that_gets_the_maths_wrong_is_caught_and_leaves_no_trace(monkeypatch):
+    from learner.xla.operations import OPERATIONS
+
+    monkeypatch.setitem(OPERATIONS, "threshold_backward", lambda grad, x, threshold: grad)
+    execution, found = weights_after(learner_of(DQN, monkeypatch))
+    assert "gave another learnt state than the eager one" in execution.fallbacks[0]
+    np.testing.assert_equal(found, weights_after(learner_of(DQN, monkeypatch, compile=False))[1])
+
+
+class Busy(DQN):
+    """Beside DQN, it trains a second network that is made of torch's common layers and losses."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.vector = nn.Sequential(
+            *(nn.Linear(17, 16, bias=False), nn.BatchNorm1d(16), nn.GELU(), nn.Dropout(0.2)),
+            *(nn.utils.parametrizations.weight_norm(nn.Linear(16, 16)), nn.SiLU(), nn.RMSNorm(16)),
+        )
+        self.image = nn.Sequential(
+            *(nn.Conv2d(1, 4, 3, padding=1), nn.GroupNorm(2, 4), nn.LeakyReLU(), nn.MaxPool2d(2)),
+            *(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.ELU()),
+        )
+        self.actions, self.memory = nn.Embedding(18, 16), nn.GRUCell(4, 16)
+        parts = nn.ModuleList([self.vector, self.image, self.actions, self.memory])
+        self.second = torch.optim.AdamW(parts.parameters(), 1e-3, fused=True)
+        self.parameters = list(parts.parameters())
+
+    def update(self, batch):
+        x = self.vector(batch.obs["obs"]) + self.actions(batch.action)
+        x = self.memory(self.image(x.view(-1, 1, 4, 4)), x)
+        attended = nn.functional.scaled_dot_product_attention(x[None], x[None], x[None])[0]
+        normal = torch.distributions.Normal(attended[:, :8], nn.functional.softplus(x[:, 8:]))
+        choice = torch.distributions.Categorical(logits=x)
+        loss = (
+            nn.functional.cross_entropy(x, batch.action.clamp(max=15))
+            + nn.functional.smooth_l1_loss(normal.rsample().sum(1), batch.reward)
+            + nn.functional.binary_cross_entropy_with_logits(x[:, 0], batch.reward.clamp(0, 1))
+            - choice.log_prob(choice.sample()).mean()
+            + torch.einsum("bi,bj->ij", x, x).std()
+            + x.sort(1).values.cumsum(1).logsumexp(1).mean()
+        )
+        self.second.zero_grad()
+        loss.backward()
+        nn.utils.clip_grad_norm_(self.parameters, 1.0)
+        self.second.step()
+        priority, metrics = super().update(batch)
+        return priority, metrics | {"second_loss": loss, "a_float": 0.5}
+
+
+def test_a_users_algorithm_of_torchs_common_operations_compiles(monkeypatch):
+    found = {}
+    for switch in True, False:
+        learner = learner_of(Busy, monkeypatch, compile=switch, algo={"lr_schedule": "linear"})
+        learner.train(8, 0)
+        progress, _ = learner.train(8, 0.5)
+        assert (progress.execution.compiled, progress.execution.fallbacks) == (switch, ())
+        found[switch] = progress.metrics["default"], learner.learnt()["default"].state
+    assert found[True][0] == pytest.approx(found[False][0], rel=1e-3)
+    for name, values in found[False][1].items():
+        np.testing.assert_allclose(found[True][1][name], values, atol=1e-4, rtol=1e-3, err_msg=name)
+
+
+def test_a_block_of_updates_is_one_call_of_the_program_unless_a_target_is_copied_in_between(monkeypatch):
+    from learner.xla.program import XlaProgram
+
+    learner, calls, run = learner_of(DQN, monkeypatch, algo={"target_every": 22}), [], XlaProgram.run
+    weights_after(learner, 16)
+    monkeypatch.setattr(XlaProgram, "run", lambda *args: calls.append(args[2:]) or run(*args))
+    weights_after(learner, 12)
+    assert calls == [(0, 4), (0, 2), (2, 4), (0, 4)]
+
+
+def test_large_products_in_bfloat16_stay_near_float32_and_small_ones_say_that_nothing_changed(monkeypatch):
+    def losses(compile, precision, hidden):
+        learner = learner_of(
+            DQN, monkeypatch, compile, {"hidden": hidden}, precision=precision, batch_size=64
+        )
+        progress, _ = learner.train(12, 0)
+        return progress.execution, progress.metrics["default"]["loss"]
+
+    _, exact = losses(False, "float32", [256, 256])
+    for switch in True, False:
+        execution, loss = losses(switch, "bfloat16", [256, 256])
+        assert (execution.compiled, execution.precision) == (switch, "bfloat16")
+        assert loss != exact and loss == pytest.approx(exact, rel=0.02)
+    execution, _ = losses(False, "bfloat16", [8])
+    assert execution.precision == "float32"
+    assert "learner.precision has no effect" in execution.fallbacks[-1]
+
+
+def test_the_cost_of_an_update_counts_the_multiplications_of_both_passes():
+    layer = nn.Linear(5, 3)
+    optimizer = Adam(layer.parameters(), 0.1)
+    tape, _ = trace(lambda inputs: optimizer.minimize(layer(inputs[0]).sum()) or {}, [torch.ones(7, 5)])
+    cost = rule.cost_of(tape)
+    assert (cost.products, cost.largest_product) == (2 * 7 * 5 * 3, 7 * 5 * 3)
+
+
+SMALL = rule.Cost(steps=80, operations=80, products=1e7, convolutions=0, largest_product=2e6)
+
+
+def test_auto_compiles_only_runs_that_are_long_enough_to_gain():
+    assert rule.timing(SMALL, Outlook(updates=100_000)).before == 0
+    assert rule.timing(SMALL, Outlook(updates=300)) is None
+    assert rule.timing(SMALL, Outlook(seconds=1)) is None
+    assert rule.timing(SMALL, Outlook(updates=100_000, may_stop_early=True)).before > 1000
+    assert rule.timing(SMALL._replace(convolutions=1e10), Outlook()) is None
+
+
+def test_a_short_run_never_imports_the_compiler(monkeypatch):
+    monkeypatch.setattr("learner.compiling.compilers.Xla.operations", None)
+    _, worker, learner = cores(planned({"env.id": "CartPole-v1", "stop.env_steps": 1500}))
+    worker.collect(Permit(1200, np.zeros(16)), learner.train(0, 0)[1])
+    progress, _ = learner.train(16, 0)
+    assert (progress.updates, progress.may_compile, progress.execution.fallbacks) == (16, False, ())
