@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 from prometheus_client.parser import text_string_to_metric_families
 
-from apex.run.report_file import newest_report
+from apex.folder.report_file import newest_report
 
 STARTING_SECONDS = STOPPING_SECONDS = 300
 

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 
 import apex
 import study
-from apex.run.run_folder import ask_for_workers, read_summary
+from apex.folder.run_folder import ask_for_workers, read_summary
 from harness import OUT
 
 MODES = ["uniform", "td", "lap", "corrected", "la3p"]

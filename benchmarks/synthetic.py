@@ -5,17 +5,17 @@ from functools import partial
 
 import numpy as np
 
-from learner.algorithm import find_algorithm
-from learner.feed import FeedPlan, ReplayFeed
+from learner.feeds.replay import FeedPlan, ReplayFeed
 from learner.learner import Learner
+from learner.registry import find_algorithm
 from learner.settings import LearnerSettings
+from replay_service.data.layout import Layout
+from replay_service.data.roster import Roster
+from replay_service.data.rows import Piece, blank_rows
+from replay_service.data.spec import Leaf, Spec
+from replay_service.data.views import Views
 from replay_service.messages import Chunk
-from replay_service.roster import Roster
-from replay_service.rows import Piece, blank_rows
-from replay_service.shard import Shard
-from replay_service.spec import Leaf, Spec
-from replay_service.views import Views
-from replay_service.window import Layout
+from replay_service.storage.shard import Shard
 
 _FRAME = Leaf(kind="box", shape=(1, 84, 84), dtype="uint8", low=(0,), high=(255,))
 _VECTOR = Leaf(kind="box", shape=(17,), dtype="float32")

@@ -7,15 +7,16 @@ import numpy as np
 from gymnasium import spaces
 
 import apex
-from actors.recorder import Recorder
-from actors.spaces import describe
+from actors.envs.spaces import describe
+from actors.recording.recorder import Recorder
 from apex.checkpoint.folder import Saved
-from apex.run import recipes
-from apex.run.inline import InlineCore
-from apex.run.plan import check_config, make_plan
-from replay_service.rows import ALL_MARKS
-from replay_service.views import Views
-from replay_service.window import Layout, Window
+from apex.plan import recipes
+from apex.plan.plan import check_config, make_plan
+from apex.runtime.inline import InlineCore
+from replay_service.data.layout import Layout
+from replay_service.data.rows import COUNTED_AS_ALL
+from replay_service.data.views import Views
+from replay_service.data.window import Window
 
 ROOT = Path(__file__).parents[1]
 SCALAR = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2))
@@ -37,7 +38,7 @@ def row(obs, step, *, reward=0.0, end=None, env=0, episode=0):
         "env": np.array([env], np.int32),
         "lane": np.array([env], np.int32),
         "agent": np.zeros(1, np.int16),
-        "marks": np.array([ALL_MARKS], np.uint8),
+        "counted_as": np.array([COUNTED_AS_ALL], np.uint8),
         "episode": np.array([episode]),
         "action": np.array([step % 2]),
         "version": np.zeros(1, np.int32),

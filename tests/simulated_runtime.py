@@ -11,8 +11,8 @@ from collections import deque
 from concurrent.futures import Future
 from dataclasses import dataclass
 
-from apex.run.inline import InlineCore, InlineRuntime
-from replay_service.messages import Lost
+from apex.runtime.inline import InlineCore, InlineRuntime
+from apex_plumbing.links import Lost
 
 _LONGEST = 3600.0  # Virtual seconds. No run here has deadlines that add up to so many.
 _MOST_EVENTS = 200_000

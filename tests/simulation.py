@@ -19,12 +19,13 @@ from unittest import mock
 import apex
 from apex.checkpoint.folder import Draft, Saved
 from apex.config import yaml_text
+from apex.metrics import records
 from apex.metrics.tally import Tally
-from apex.run import records
-from apex.run.outcome import Interrupted
+from apex.outcome import Interrupted
+from apex_plumbing import clock
 from building import reports, summary
-from replay_service import clock, shard
-from replay_service.table import Table
+from replay_service.storage import shard
+from replay_service.storage.table import Table
 from simulated_runtime import Fate, SimulatedRuntime, World
 
 DEADLINE = 4.0

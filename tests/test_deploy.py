@@ -15,7 +15,7 @@ import apex
 from apex.cli.main import app
 from apex.cluster.capacity import file_allows_growth
 from apex.config.layers import parse_assignments
-from apex.run.ray_host import HOSTS
+from apex.runtime.ray_host import HOSTS
 from building import ROOT
 
 DEPLOY = ROOT / "deploy"

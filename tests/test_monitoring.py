@@ -16,7 +16,7 @@ from apex.metrics.definitions import DEFINITIONS, family_of
 from apex.metrics.prometheus import Exporter
 from building import ROOT
 from processes import APEX, eventually, free_port, get, needs, started
-from replay_service.stats import Series
+from replay_service.stats.series import Series
 
 DEPLOY = ROOT / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana/dashboards/apex.json").read_text())

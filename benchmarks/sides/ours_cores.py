@@ -15,12 +15,12 @@ import apex
 import learner.learner
 from actors.worker import Permit
 from apex.config.layers import parse_assignments
-from apex.run import recipes
-from apex.run.inline import InlineCore
-from apex.run.plan import check_config, make_plan
-from apex.run.records import Records
+from apex.metrics.records import Records
+from apex.plan import recipes
+from apex.plan.plan import check_config, make_plan
+from apex.runtime.inline import InlineCore
 from learner.compiling import rule
-from replay_service.ledger import Ledger
+from replay_service.stats.ledger import Ledger
 
 METRICS_CODE = [
     (Ledger, "count"),

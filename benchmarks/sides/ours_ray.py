@@ -16,16 +16,16 @@ import psutil
 from work import rate
 
 import apex
-from apex.run.private_ray import private_ray
-from apex.run.ray_core import RayCore
-from apex.run.ray_host import Host
-from apex.run.ray_runtime import RayRuntime
-from apex.run.run_folder import ask_for_workers
+from apex.folder.run_folder import ask_for_workers
 from apex.run.work import Work
+from apex.runtime.private_ray import private_ray
+from apex.runtime.ray_core import RayCore
+from apex.runtime.ray_host import Host
+from apex.runtime.ray_runtime import RayRuntime
 from learner.algorithms.dqn import DQNSettings
+from replay_service.data.layout import Layout
+from replay_service.data.views import Views
 from replay_service.messages import Feedback
-from replay_service.views import Views
-from replay_service.window import Layout
 from synthetic import ATARI, DISCRETE, EPISODE, episode, filled_shard
 
 

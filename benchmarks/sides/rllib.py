@@ -1,6 +1,6 @@
 """RLlib's DQN and its prioritized episode buffer."""
 
-import runpy
+import sys
 import tempfile
 import time
 from contextlib import contextmanager
@@ -13,9 +13,11 @@ from work import EPISODE, GAMMA, N_STEP, OBS_SIZE, rate
 
 @contextmanager
 def _ray():
-    """The product's way of starting Ray on loopback. That file needs nothing else of the product."""
-    module = runpy.run_path(str(Path(__file__).parents[2] / "src/apex/run/private_ray.py"))
-    with tempfile.TemporaryDirectory() as folder, module["private_ray"](2, Path(folder, "ray.log")):
+    """The product's way of starting Ray on loopback, which needs none of its heavy imports."""
+    sys.path.append(str(Path(__file__).parents[2] / "src"))
+    from apex.runtime.private_ray import private_ray
+
+    with tempfile.TemporaryDirectory() as folder, private_ray(2, Path(folder, "ray.log")):
         yield
 
 

@@ -3,14 +3,44 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from actors.policy import Policy
-from actors.stepper import not_finite
-from replay_service.settings import ConfigError, import_named
-from replay_service.spec import Columns, select
+from apex_plumbing.sections import ConfigError, import_named
+from replay_service.data.spec import Columns, not_finite, select
+from replay_service.data.views import Views
+from replay_service.messages import Weights
+
+
+class ActingPolicy(Protocol):
+    """What acting needs from a policy, over numpy arrays. `learner` supplies one."""
+
+    views: Views
+    state_size: int  # Floats of recurrent state per environment, zero at an episode's start.
+    epsilon: float  # The chance of a random action under `explore=True`.
+
+    def act(
+        self, inputs: Columns, state: np.ndarray, rng: np.random.Generator | None
+    ) -> tuple[np.ndarray, np.ndarray, Columns]:
+        """The action, the next state, and notes on each decision. Greedy without an `rng`."""
+
+    def random_action(self, inputs: Columns, rng: np.random.Generator) -> np.ndarray:
+        """A legal action for each environment, chosen uniformly."""
+
+    def to_env(self, action: np.ndarray) -> Any:
+        """The action as the environment takes it."""
+
+
+class TrainedPolicy(ActingPolicy, Protocol):
+    """A policy that a learner keeps up to date."""
+
+    stored_notes: tuple[str, ...]  # The notes that travel to the learner.
+
+    def load(self, weights: Weights) -> None: ...
+
+    def first_priorities(self, batch: Columns) -> np.ndarray | None:
+        """Priorities of windows not yet stored. None gives them the highest so far."""
 
 
 @dataclass(slots=True)
@@ -23,7 +53,7 @@ class Decision:
     notes: Columns
 
 
-def exploration(policy: Policy, explore: bool | float) -> tuple[bool, float]:
+def exploration(policy: ActingPolicy, explore: bool | float) -> tuple[bool, float]:
     """Turn a user's `explore` into the last two arguments of `Agent.decide`."""
     if isinstance(explore, bool | np.bool_):
         return bool(explore), policy.epsilon * bool(explore)
@@ -42,7 +72,7 @@ class Agent:
     _state: np.ndarray
     _history: Columns
 
-    def __init__(self, policy: Policy, seed: int | Sequence[int] | None = None) -> None:
+    def __init__(self, policy: ActingPolicy, seed: int | Sequence[int] | None = None) -> None:
         self.policy = policy
         self.spec = policy.views.spec
         self._views = policy.views
@@ -99,7 +129,8 @@ class Agent:
         inputs = self._inputs(rows)
         state = self._state
         if isinstance(epsilon, float) and epsilon == 1 and not state.size:
-            action, notes = self.policy.random_action(inputs, self._rng), Columns()
+            action = self.policy.random_action(inputs, self._rng)
+            notes = Columns()
         else:
             action, self._state, notes = self.policy.act(inputs, state, self._rng if explore else None)
             if explore and np.count_nonzero(random := self._rng.random(count) < epsilon):
@@ -119,7 +150,8 @@ class Agent:
         """Decide for some lanes only, each with a memory of its own that a life's first row clears."""
         if not self._remembers:
             return self.decide(rows, explore, epsilon)
-        lanes, whole = rows["lane"], {"step": self._step, "state": self._state, **self._history}
+        lanes = rows["lane"]
+        whole = {"step": self._step, "state": self._state, **self._history}
         if np.array_equal(lanes, np.arange(len(self._step))):  # All of them, so no memory need move.
             self.reset(rows["step"] == 0)
             return self.decide(rows, explore, epsilon)
@@ -148,7 +180,8 @@ class Agent:
         return {name: rows[name].copy() for name in self._history}  # With no views, those are the leaves.
 
     def _recall(self, memory: Columns) -> None:
-        self._step, self._state = memory.pop("step"), memory.pop("state")
+        self._step = memory.pop("step")
+        self._state = memory.pop("state")
         self._history = memory
 
     def _allocate(self, count: int) -> None:

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Mapping
 
+from actors.agent import TrainedPolicy
 from actors.collect_stats import CollectStats
-from actors.collector import Collector
-from actors.policy import TrainedPolicy
+from actors.envs.stepper import Stepper
+from actors.rollout import Rollout
 from actors.settings import EvalSettings
-from actors.stepper import Stepper
 from replay_service.messages import Weights
 
 GREEDY = (False, 0.0)
@@ -20,20 +20,21 @@ class Evaluator:
         policies: Callable[[], Mapping[str, TrainedPolicy]],
         settings: EvalSettings,
     ) -> None:
-        self._policies, self._settings = policies(), settings
+        self._policies = policies()
+        self._settings = settings
         self._stepper = stepper(min(settings.episodes, MOST_ENVS))
-        self._collector = Collector(self._stepper, self._policies)
+        self._rollout = Rollout(self._stepper, self._policies)
 
     @property
     def turns(self) -> int:
-        return self._collector.turns
+        return self._rollout.turns
 
     def evaluate(self, seed: int, weights: Mapping[str, Weights] | None = None) -> CollectStats:
         for policy, one in (weights or {}).items():
             self._policies[policy].load(one)
-        self._collector.reset(seed)
+        self._rollout.reset(seed)
         greedy = dict.fromkeys(self._policies, GREEDY)
-        return self._collector.episodes(self._settings.episodes, greedy, self._settings.max_steps)
+        return self._rollout.episodes(self._settings.episodes, greedy, self._settings.max_steps)
 
     def close(self) -> None:
         self._stepper.close()

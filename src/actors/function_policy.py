@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from actors.spaces import random_action
-from replay_service.spec import Columns, Spec
-from replay_service.views import Views
+from actors.envs.spaces import random_action
+from replay_service.data.spec import Columns, Spec
+from replay_service.data.views import Views
 
 
 class FunctionPolicy:
@@ -17,7 +17,8 @@ class FunctionPolicy:
     epsilon = 0.0
 
     def __init__(self, function: Callable[[Any], Any] | None, spec: Spec) -> None:
-        self.views, self._function = Views(spec), function
+        self.views = Views(spec)
+        self._function = function
 
     def act(
         self, inputs: Columns, state: np.ndarray, rng: np.random.Generator | None

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
-from replay_service.settings import NEVER, SIZE_OR_AUTO, Section, whole
+from apex_plumbing.sections import NEVER, SIZE_OR_AUTO, Section, whole
 
 MOST_WORKERS = 10_000
 MOST_EPISODES = 100_000

@@ -13,18 +13,18 @@ if TYPE_CHECKING:
     from apex.collector import Collector
     from apex.config.layers import load_config
     from apex.config.schema import Config
+    from apex.outcome import Result, RunError
     from apex.replay_buffer import ReplayBuffer, Transitions
-    from apex.run.outcome import Result, RunError
     from apex.run.train import resume, train
+    from apex_plumbing.sections import ConfigError
     from learner.algorithm import Algorithm
     from learner.batch import Batch, Joint
     from learner.networks.encoder import Torso
     from learner.optimizer import Adam, Target
     from learner.policy import Policy
     from learner.settings import AlgoSettings, OnPolicy
-    from replay_service.settings import ConfigError
-    from replay_service.views import view
-    from replay_service.window import Window
+    from replay_service.data.views import view
+    from replay_service.data.window import Window
 
 _MODULES = {
     "Adam": "learner.optimizer",
@@ -35,22 +35,22 @@ _MODULES = {
     "CollectStats": "actors.collect_stats",
     "Collector": "apex.collector",
     "Config": "apex.config.schema",
-    "ConfigError": "replay_service.settings",
+    "ConfigError": "apex_plumbing.sections",
     "Joint": "learner.batch",
     "OnPolicy": "learner.settings",
     "Policy": "learner.policy",
     "ReplayBuffer": "apex.replay_buffer",
-    "Result": "apex.run.outcome",
-    "RunError": "apex.run.outcome",
+    "Result": "apex.outcome",
+    "RunError": "apex.outcome",
     "Target": "learner.optimizer",
     "Torso": "learner.networks.encoder",
     "Transitions": "apex.replay_buffer",
-    "Window": "replay_service.window",
+    "Window": "replay_service.data.window",
     "load_agent": "apex.checkpoint.agents",
     "load_config": "apex.config.layers",
     "resume": "apex.run.train",
     "train": "apex.run.train",
-    "view": "replay_service.views",
+    "view": "replay_service.data.views",
 }
 
 __all__ = [

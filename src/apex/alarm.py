@@ -29,7 +29,8 @@ def alarm(seconds: float, progress: Callable[[], object] = lambda: None) -> Iter
         if rings > _RINGS:
             raise TimeoutError(f"it gave no answer in {seconds:.3g} s (faults.deadline_seconds)")
 
-    handler, start = signal.signal(signal.SIGALRM, ring), time.monotonic()
+    handler = signal.signal(signal.SIGALRM, ring)
+    start = time.monotonic()
     theirs, interval = signal.setitimer(signal.ITIMER_REAL, seconds / _RINGS, seconds / _RINGS)
     try:
         yield

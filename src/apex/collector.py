@@ -4,14 +4,13 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from actors import collector
-from actors.agent import Agent, exploration
+from actors.agent import ActingPolicy, Agent, exploration
 from actors.collect_stats import CollectStats
-from actors.envs import stepper_for
+from actors.envs.factory import stepper_for
 from actors.function_policy import FunctionPolicy
-from actors.policy import Policy
+from actors.rollout import Rollout
 from apex.replay_buffer import ReplayBuffer
-from replay_service.spec import Spec
+from replay_service.data.spec import Spec
 
 Player = Agent | Callable[[Any], Any] | None
 
@@ -36,7 +35,7 @@ class Collector:
         )
         roster = stepper.roster
         players = agent if isinstance(agent, Mapping) else dict.fromkeys(roster.specs, agent)
-        self._policies: dict[str, Policy] = {}
+        self._policies: dict[str, ActingPolicy] = {}
         stored = {}
         for name, found in roster.specs.items():
             if name not in players:
@@ -46,7 +45,8 @@ class Collector:
                 self._policies[name] = player.policy
                 stored[name] = Spec(observation=found.observation, action=player.spec.policy_action)
             elif player is None or callable(player):
-                self._policies[name], stored[name] = FunctionPolicy(player, found), found
+                self._policies[name] = FunctionPolicy(player, found)
+                stored[name] = found
             else:
                 raise TypeError(
                     f"agent should be an Agent, a function of observations or None, not {player!r:.40}"
@@ -55,14 +55,14 @@ class Collector:
         recorders, stepper.next_episode = (
             ([], 0) if buffer is None else buffer._connect(stored, roster.agents)
         )
-        self._collector = collector.Collector(stepper, self._policies, recorders)
+        self._rollout = Rollout(stepper, self._policies, recorders)
 
     def reset(self, seed: int | None = None) -> None:
         """Start new episodes. `seed` seeds the environments and the exploration.
 
         The last steps of unfinished episodes can then be drawn, and they bootstrap.
         """
-        self._collector.reset(seed)
+        self._rollout.reset(seed)
 
     def collect(
         self,
@@ -101,10 +101,10 @@ class Collector:
             for name, policy in self._policies.items()
         }
         if n_episode is not None:
-            return self._collector.episodes(count, how, max_steps)
+            return self._rollout.episodes(count, how, max_steps)
         if max_steps is not None:
             raise ValueError("max_steps applies to n_episode; with n_step, give the environment a time limit")
-        return self._collector.steps(count, how)
+        return self._rollout.steps(count, how)
 
 
 def _check_fit(agent: Spec, env: Spec) -> None:

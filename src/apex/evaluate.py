@@ -10,17 +10,17 @@ import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
 from actors.collect_stats import CollectStats
-from actors.collector import Collector
-from actors.envs import EnvFactory, try_a_step
+from actors.envs.factory import EnvFactory
 from actors.evaluator import GREEDY, Evaluator
+from actors.rollout import Rollout
 from actors.settings import EnvSettings
 from apex.checkpoint.manifest import Manifest
 from apex.config import yaml_text
 from apex.config.schema import FaultSettings
-from apex.run.seeds import derive_seed
-from apex.trial import trial
+from apex.plan.seeds import derive_seed
+from apex.trial import trial, try_a_step
+from apex_plumbing.sections import ConfigError
 from learner.policy import Policy
-from replay_service.settings import ConfigError
 
 _VIDEO_FORMATS = (".mp4", ".gif")
 
@@ -67,7 +67,8 @@ def _film(
     except TypeError as error:
         raise ConfigError(f"--video: the environment takes no render_mode='rgb_array': {error}") from None
     with closing(stepper):
-        collector, fps = Collector(stepper, policies), stepper.metadata.get("render_fps") or 30
+        collector = Rollout(stepper, policies)
+        fps = stepper.metadata.get("render_fps") or 30
         collector.reset(_seed(manifest, seed))
         if (first := np.asarray(stepper.render())).ndim != 3:
             raise ConfigError("--video: the environment gives no picture under render_mode='rgb_array'")

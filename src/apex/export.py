@@ -13,14 +13,15 @@ import torch
 from torch import Tensor, nn
 
 from actors.agent import Agent
-from apex.files import publish
+from apex.folder.files import publish
+from apex_plumbing.sections import ConfigError
 from learner.networks.preprocessing import WIDEST_BOUND
 from learner.policy import Policy
-from replay_service.settings import ConfigError
-from replay_service.spec import Columns, Leaf
-from replay_service.views import BUILT_IN
+from replay_service.data.spec import Columns, Leaf
+from replay_service.data.views import BUILT_IN
 
-_CHECKED_STEPS, _CHECKED_ENVS = 20, 3
+_CHECKED_STEPS = 20
+_CHECKED_ENVS = 3
 _TOLERANCE = 1e-4  # Of an action's range, and of the state.
 
 
@@ -29,7 +30,8 @@ class _OneStep(nn.Module):
 
     def __init__(self, policy: Policy) -> None:
         super().__init__()
-        self.policy, views = policy, policy.views
+        self.policy = policy
+        views = policy.views
         self.given = {name.replace("/", "."): leaf for name, leaf in views.spec.leaves.items()}
         if "last_rewards" in views.inputs:
             self.given["reward"] = views.sources["reward"]
@@ -78,7 +80,8 @@ def export(policy: Policy, out: Path) -> str:
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise ConfigError("export needs the `onnx` extra: pip install '.[onnx]' in the project's folder")
 
-    step, rng = _OneStep(policy).eval(), np.random.default_rng(0)
+    step = _OneStep(policy).eval()
+    rng = np.random.default_rng(0)
     example = _random_inputs(step, rng) | _first_memory(step)
     outputs = [*step.actions, *(f"next_{name}" for name in step.memory)]
     model = _convert(step, example, outputs)
@@ -121,7 +124,8 @@ def _check(step: _OneStep, model: bytes, rng: np.random.Generator) -> None:
     import onnxruntime
 
     session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    agent, memory = Agent(step.policy), _first_memory(step)
+    agent = Agent(step.policy)
+    memory = _first_memory(step)
     spec = agent.spec
     low, high = spec.action.bounds()
     tolerance = _TOLERANCE * (high - low) if spec.action.kind == "box" else 0
@@ -129,7 +133,8 @@ def _check(step: _OneStep, model: bytes, rng: np.random.Generator) -> None:
         given = _random_inputs(step, rng)
         if "reward" in given and not index:
             given["reward"][:] = 0
-        outputs, parts = session.run(None, given | memory), len(step.actions)
+        outputs = session.run(None, given | memory)
+        parts = len(step.actions)
         action = np.hstack([part.reshape(_CHECKED_ENVS, -1) for part in outputs[:parts]])
         memory = dict(zip(memory, outputs[parts:], strict=True))
         obs = spec.nest({name: given[name.replace("/", ".")] for name in spec.leaves})

@@ -9,19 +9,21 @@ from typing import Any
 import numpy as np
 from pydantic import NonNegativeInt, PositiveInt, validate_call
 
-from actors.recorder import Recorder, chunk_steps
-from actors.stepper import first_episode
+from actors.envs.stepper import first_episode
+from actors.recording.recorder import Recorder, chunk_steps
 from apex.metrics import levels
-from replay_service.batch_stats import MEASURED, measure, measure_priorities
-from replay_service.importance import importance_weights
-from replay_service.ledger import Ledger
-from replay_service.roster import DEFAULT_AGENT, DEFAULT_POLICY
-from replay_service.settings import Alpha, Fraction, NStep
-from replay_service.spec import Columns, Spec
-from replay_service.stats import Stats, add_to
-from replay_service.table import Table
-from replay_service.views import Views
-from replay_service.window import NEXT, NOW, Layout, Rule, Window
+from apex_plumbing.sections import Fraction
+from replay_service.data.layout import Layout
+from replay_service.data.roster import DEFAULT_AGENT, DEFAULT_POLICY
+from replay_service.data.spec import Columns, Spec
+from replay_service.data.views import Views
+from replay_service.data.window import NEXT, NOW, Rule, Window
+from replay_service.settings import Alpha, NStep
+from replay_service.stats.batch_stats import MEASURED, measure, measure_priorities
+from replay_service.stats.ledger import Ledger
+from replay_service.stats.series import Stats, add_to
+from replay_service.storage.importance import importance_weights
+from replay_service.storage.table import Table
 
 _COPIED = (
     "action",
@@ -104,13 +106,15 @@ class ReplayBuffer:
     ) -> None:
         if not prioritized and (alpha, beta) != (None, None):
             warnings.warn("alpha and beta have no effect with prioritized=False", stacklevel=4)
-        self._capacity, self._window, self._seed = capacity, Window(gamma, n_step), seed
+        self._capacity = capacity
+        self._window = Window(gamma, n_step)
+        self._seed = seed
         self._rule: Rule = (0.6 if alpha is None else alpha) if prioritized else "uniform"
         self._beta = 0.4 if beta is None else beta
         self._tables: dict[str, Table] = {}
         self._agents: dict[str, tuple[str, ...]] = {}
         self._recorders: list[Recorder] = []
-        self._means = levels.Window(metrics_window)
+        self._means = levels.RecentStats(metrics_window)
         # Batches are measured only when asked, so that drawing stays cheap.
         self._unmeasured: deque[dict[str, Columns]] = deque(maxlen=metrics_window)
         self._priorities: deque[tuple[str, np.ndarray]] = deque(maxlen=metrics_window)
@@ -131,7 +135,8 @@ class ReplayBuffer:
                 f"nothing can be drawn yet ({self._waiting()} steps wait for their lookahead): collect more"
             )
         sample = table.sample((batch_size,))
-        batch, weight = sample.batches[policy], None
+        batch = sample.batches[policy]
+        weight = None
         seen = {name: batch[name][None] for name in MEASURED}
         if sample.masses is not None:
             weight = importance_weights(sample.masses, self._beta if beta is None else beta)
@@ -147,7 +152,8 @@ class ReplayBuffer:
         """
         if not self._tables or self._rule == "uniform":
             return
-        keys, priorities = np.asarray(key).ravel(), np.asarray(priority).flatten()
+        keys = np.asarray(key).ravel()
+        priorities = np.asarray(priority).flatten()
         if len(keys) and keys.dtype.kind not in "iu":
             raise ValueError(f"keys are the whole numbers of `batch.key`, not {keys.dtype}")
         if len(keys) != len(priorities):
@@ -194,7 +200,8 @@ class ReplayBuffer:
     ) -> tuple[list[Recorder], int]:
         """For a collector: where its rows go, and its first episode's id."""
         if not self._tables:
-            self._agents, rng = agents, np.random.default_rng(self._seed)
+            self._agents = agents
+            rng = np.random.default_rng(self._seed)
             for policy, spec in specs.items():
                 capacity = max(self._capacity * len(agents[policy]) // sum(map(len, agents.values())), 1)
                 layout = Layout(Views(spec), self._window, agents=agents[policy])

@@ -4,14 +4,15 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from apex.folder.report_file import newest_report
+from apex.folder.run_folder import read_summary
+from apex.folder.run_lock import is_live
 from apex.metrics.fields import fields
-from apex.run.report_file import newest_report
-from apex.run.run_folder import read_summary
-from apex.run.run_lock import is_live
 
 
 def status(run: Path) -> str:
-    summary, is_running = read_summary(run), is_live(run)
+    summary = read_summary(run)
+    is_running = is_live(run)
     state = summary.get("status")
     if is_running:
         state = "running"

@@ -7,22 +7,43 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import gymnasium as gym
 
-from actors.catalogue import extra_for
-from actors.envs import EnvFactory
-from actors.stepper import Stepper
+from actors.agent import ActingPolicy
+from actors.envs.factory import EnvFactory
+from actors.envs.registry import extra_for
+from actors.envs.stepper import Stepper
+from actors.evaluator import GREEDY
+from actors.rollout import Rollout
 from apex.alarm import alarm
-from apex.config.schema import FaultSettings
-from apex.run.deadlines import SLOW, Pace
-from apex.run.outcome import RunError
-from replay_service.roster import Roster
-from replay_service.settings import ConfigError
+from apex.outcome import RunError
+from apex_plumbing.sections import ConfigError
+from replay_service.data.roster import Roster
+
+SLOW = 5.0  # Deadlines that a start, an evaluation or the learner's first update may take.
 
 # What a wrong argument, a missing package or a broken interface raises. Anything else is a fault.
 _MISUSE = (TypeError, ValueError, LookupError, AttributeError, AssertionError, ImportError, gym.error.Error)
+
+
+class Pace(NamedTuple):
+    """The seconds that one environment took, in the check at the start."""
+
+    build: float = 0.0
+    reset: float = 0.0
+    step: float = 0.0
+
+
+class Faults(Protocol):
+    """What the trial reads of the `faults` section."""
+
+    @property
+    def deadline_seconds(self) -> float: ...
+
+    @property
+    def restarts(self) -> int: ...
 
 
 class Trial(NamedTuple):
@@ -31,7 +52,7 @@ class Trial(NamedTuple):
 
 
 @contextmanager
-def trial(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Iterator[Trial]:
+def trial(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Faults) -> Iterator[Trial]:
     """Yield a stepper that has been reset. Faults on the way there have a worker's budget of restarts."""
     try:
         with ExitStack() as closing:
@@ -52,6 +73,13 @@ def trial(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSet
         raise RunError(f"{envs.id} failed on its first step or before:\n{cause}") from error
 
 
+def try_a_step(stepper: Stepper, policies: Mapping[str, ActingPolicy]) -> None:
+    """Take one step as a worker would, through the views and the connectors."""
+    rollout = Rollout(stepper, policies)
+    rollout.reset(0)
+    rollout.steps(1, dict.fromkeys(policies, GREEDY))
+
+
 def _place(error: Exception) -> str:
     """The last line that ran outside installed packages and our own, which is where a user can mend it."""
     installed = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
@@ -59,7 +87,7 @@ def _place(error: Exception) -> str:
     return "".join(f" ({one.filename}, line {one.lineno})" for one in own[-1:])
 
 
-def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Trial:
+def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Faults) -> Trial:
     for _ in range(faults.restarts):
         try:
             return _reset(envs, roster, faults)
@@ -70,7 +98,7 @@ def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Fault
     return _reset(envs, roster, faults)
 
 
-def _reset(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSettings) -> Trial:
+def _reset(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Faults) -> Trial:
     start = time.monotonic()
     with alarm(SLOW * faults.deadline_seconds):
         stepper = envs.stepper(1, roster)
@@ -83,6 +111,6 @@ def _reset(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: FaultSe
     return Trial(stepper, Pace(build=built - start, reset=time.monotonic() - built))
 
 
-def _close(stepper: Stepper, faults: FaultSettings) -> None:
+def _close(stepper: Stepper, faults: Faults) -> None:
     with suppress(Exception), alarm(faults.deadline_seconds):  # A broken environment may fail to close too.
         stepper.close()

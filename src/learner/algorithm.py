@@ -9,14 +9,6 @@ from torch import Tensor
 from learner.batch import Batch
 from learner.policy import Policy
 from learner.settings import AlgoSettings
-from replay_service.settings import ConfigError, import_named
-
-BUILT_IN = {
-    "dqn": "learner.algorithms.dqn:DQN",
-    "ppo": "learner.algorithms.ppo:PPO",
-    "r2d2": "learner.algorithms.r2d2:R2D2",
-    "sac": "learner.algorithms.sac:SAC",
-}
 
 
 class Algorithm:
@@ -34,7 +26,9 @@ class Algorithm:
 
     def __init__(self, policy: Any, settings: Any, rng: torch.Generator) -> None:
         """`policy` and `rng` are on the learner's device, where new modules are made too."""
-        self.policy, self.settings, self.rng = policy, settings, rng
+        self.policy = policy
+        self.settings = settings
+        self.rng = rng
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -51,12 +45,3 @@ class Algorithm:
 
     def after_update(self) -> None:
         """Whatever depends on Python's own state, such as a count of updates. It is never compiled."""
-
-
-def find_algorithm(name: object) -> type[Algorithm]:
-    if not isinstance(name, str) or (name not in BUILT_IN and ":" not in name):
-        raise ConfigError(f"algo.name: should be {', '.join(BUILT_IN)} or module:Class, not {name!r}")
-    found = import_named(BUILT_IN.get(name, name), "algo.name")
-    if not (isinstance(found, type) and issubclass(found, Algorithm) and hasattr(found, "Policy")):
-        raise ConfigError(f"algo.name: {name} should be a subclass of apex.Algorithm that sets Policy")
-    return found

@@ -28,6 +28,7 @@ class Batch:
         continues: on-policy, [B]: whether the batch's next step is this one's next in its episode.
         notes: the policy's `stored_notes`, from when it chose each action.
         joint: under synchronized sampling, all agents at the samples' environment steps.
+        parts: from replay, how many of the samples, in order, come from each of `AlgoSettings.draws`.
     """
 
     obs: Features
@@ -43,6 +44,7 @@ class Batch:
     continues: Tensor | None = None
     notes: Features = field(default_factory=dict)
     joint: "Joint | None" = None
+    parts: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,21 +10,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from apex_plumbing.allocator import keep_freed_memory
+from apex_plumbing.links import Handle, Links
 from learner.algorithm import Algorithm
-from learner.block import Block
+from learner.devices.hardware import choose_hardware
+from learner.devices.process_state import GlobalGenerator, tuned
 from learner.execution import Execution, Outlook
-from learner.feed import Feed
-from learner.hardware import choose_hardware
-from learner.process_state import GlobalGenerator, tuned
+from learner.feeds.block import Block
+from learner.feeds.feed import Feed
 from learner.settings import AlgoSettings, LearnerSettings
 from learner.staging import Staged
-from learner.trainer import Learnt, Trainer
-from replay_service.batch_stats import MEASURED, measure, measure_priorities
-from replay_service.links import Links
-from replay_service.memory import keep_freed_memory
-from replay_service.messages import Handle, Weights
-from replay_service.roster import Roster
-from replay_service.stats import Stats, add_to
+from learner.trainer import Trainer, TrainingState
+from replay_service.data.roster import Roster
+from replay_service.messages import Weights
+from replay_service.stats.batch_stats import MEASURED, measure, measure_priorities
+from replay_service.stats.series import Stats, add_to
 
 _GAPS = "updates in which some agent has no step run eagerly, since synchronized batches then vary in size"
 
@@ -36,7 +36,8 @@ class Progress:
     Attributes:
         updates: each of them updates every policy that has a batch.
         steps: those trained on, padding and burn-in aside.
-        dropped, queued: as in `Feed`.
+        dropped: the steps that were too old to train on.
+        queued: those that wait for a full batch.
         metrics: by policy, the algorithm's means over these updates.
         stats: what the batches add to replay's counters.
         may_compile: whether a later call may take as long as a start does, to compile the update.
@@ -79,7 +80,7 @@ class Learner:
         feed: Callable[..., Feed],
         threads: int,
         seed: int,
-        learnt: Mapping[str, Learnt] | None = None,
+        learner_state: Mapping[str, TrainingState] | None = None,
         outlook: Outlook | None = None,
         gpu_reserved: bool = False,
     ) -> None:
@@ -98,12 +99,12 @@ class Learner:
                 )
                 for place, (policy, spec) in enumerate(roster.specs.items(), 1)
             }
-        for policy, one in (learnt or {}).items():
+        for policy, one in (learner_state or {}).items():
             self.trainers[policy].restore(one)
-        self._agents, self._synchronized = roster.agents, synchronized
+        self._agents = roster.agents
+        self._synchronized = synchronized
         self._links = Links(shards, deadline)
         self._feed = feed(self._links, allocate=self._transfer.allocate)
-        self._is_on_policy = settings.on_policy() is not None
         self._had_gaps = False
         self._work: list[_Work] = []
         self._made = self._batches = 0  # Of the updates that those blocks hold.
@@ -111,7 +112,8 @@ class Learner:
 
     def train(self, updates: int, budget_used: float) -> tuple[Progress, dict[str, Weights]]:
         """Make fewer than `updates` only if replay has no more to give."""
-        start, progress = time.perf_counter(), Progress()
+        start = time.perf_counter()
+        progress = Progress()
         left = replace(self._outlook, updates=self._outlook.updates * max(1 - budget_used, 1e-9))
         for trainer in self.trainers.values():
             trainer.schedule(budget_used)
@@ -123,19 +125,20 @@ class Learner:
                     self._update(work, self._made, self._made + count, progress)
                 self._made += count
                 progress.updates += count
-            if self._transfer.lag and not self._is_on_policy and self._work and self._made == self._batches:
+            if self._transfer.lag and not self._feed.is_fresh and self._work and self._made == self._batches:
                 self._fetch(progress)  # Before reading the metrics and the weights waits for the device.
         progress.execution = self._execution()
         progress.may_compile = any(trainer.updater.may_compile for trainer in self.trainers.values())
         progress.metrics = {policy: trainer.metrics() for policy, trainer in self.trainers.items()}
         weights = {policy: trainer.weights() for policy, trainer in self.trainers.items()}
-        progress.versions, progress.queued = self._versions(), self._feed.queued.copy()
-        progress.dropped, self._feed.dropped = self._feed.dropped, Counter()
+        progress.versions = self._versions()
+        progress.queued = self._feed.queued.copy()
+        progress.dropped = self._feed.take_dropped()
         progress.seconds = time.perf_counter() - start
         return progress, weights
 
-    def learnt(self) -> dict[str, Learnt]:
-        return {policy: trainer.learnt() for policy, trainer in self.trainers.items()}
+    def training_state(self) -> dict[str, TrainingState]:
+        return {policy: trainer.training_state() for policy, trainer in self.trainers.items()}
 
     def connect(self, index: int, shard: Handle) -> None:
         self._links.connect(index, shard)
@@ -157,7 +160,8 @@ class Learner:
         )
 
     def _update(self, work: _Work, start: int, stop: int, progress: Progress) -> None:
-        staged, of_policies = work.staged, []
+        staged = work.staged
+        of_policies = []
         for policy, columns in staged.block.columns.items():
             progress.steps[policy] += int(np.count_nonzero(columns["n_step"][start:stop]))
             self._had_gaps |= staged.has_gaps(policy)
@@ -166,12 +170,13 @@ class Learner:
                 of_policies.append(priorities.unflatten(1, (staged.block.weight.shape[1], -1)))
         if of_policies:  # An item's priority is the largest of its agents'.
             work.priorities.append(torch.cat(of_policies, dim=2).amax(dim=2))
-        if self._is_on_policy:  # Only now, or the batch would be judged by other inputs than were acted on.
+        if self._feed.is_fresh:  # Only now, or the batch would be judged by other inputs than were acted on.
             staged.observe()
 
     def _fetch(self, progress: Progress) -> bool:
         """Swap the finished blocks for the next ones, if there are any."""
-        feedback, finished = {}, [work for work in self._work if work.priorities]
+        feedback = {}
+        finished = [work for work in self._work if work.priorities]
         self._returning.append(
             [(work.staged.block, self._transfer.to_host(torch.cat(work.priorities))) for work in finished]
         )
@@ -181,11 +186,13 @@ class Learner:
                 self.trainers[policy].refuse_non_finite({"the TD error": priorities})
                 add_to(progress.stats, measure_priorities(policy, priorities))
             feedback[block.table] = block.feedback(priorities)
-        start, self._work = time.perf_counter(), []
+        start = time.perf_counter()
+        self._work = []
         blocks = self._feed.next(self._versions(), feedback)
         progress.waiting_seconds += time.perf_counter() - start
         self._work = [_Work(self._staged(block)) for block in blocks]
-        self._made, self._batches = 0, len(blocks[0].weight) if blocks else 0
+        self._made = 0
+        self._batches = len(blocks[0].weight) if blocks else 0
         if blocks:
             add_to(progress.stats, self._measure())
         return bool(blocks)
@@ -193,7 +200,7 @@ class Learner:
     def _staged(self, block: Block) -> Staged:
         policies = {policy: trainer.policy for policy, trainer in self.trainers.items()}
         staged = Staged(block, policies, self._transfer, self._synchronized)
-        if not self._is_on_policy:
+        if not self._feed.is_fresh:
             staged.observe()
         staged.encode_if_small()
         return staged

@@ -20,6 +20,7 @@ class Adam:
     def __init__(self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float | None = None) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._max_grad_norm = max_grad_norm
+        self._first_lr = lr
         self.param_groups: list[dict[str, Any]] = [{"params": self._parameters, "lr": lr, "fused": True}]
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
@@ -32,7 +33,11 @@ class Adam:
 
     @lr.setter
     def lr(self, value: float) -> None:
-        self.param_groups[0]["lr"] = value
+        set_lr(self.param_groups[0], value)
+
+    def schedule(self, share: float) -> None:
+        """Set the step size to `share` of the first one."""
+        set_lr(self.param_groups[0], share * self._first_lr)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The tensors themselves, not copies."""
@@ -59,6 +64,16 @@ class Adam:
             for parameter, stepped in zip(self._parameters, weights, strict=True):
                 if stepped is not parameter:
                     parameter.copy_(stepped)
+
+
+def set_lr(group: dict[str, Any], lr: float) -> None:
+    """Where the optimiser takes a tensor, it gets one, which a compiled update reads anew each time."""
+    if not torch.is_tensor(group["lr"]) and (group.get("fused") or group.get("capturable")):
+        group["lr"] = torch.zeros((), device=group["params"][0].device)
+    if torch.is_tensor(group["lr"]):
+        group["lr"].fill_(lr)
+    else:
+        group["lr"] = lr
 
 
 def _laid_out_as(values: Tensor, model: Tensor) -> Tensor:

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.actions import ActionDecoder
 from learner.networks.preprocessing import Preprocessing
 from learner.settings import AlgoSettings
+from replay_service.data.roster import Roster
+from replay_service.data.spec import ACTION_MASK, Columns, Spec, random_legal
+from replay_service.data.views import Views
 from replay_service.messages import Weights
-from replay_service.roster import Roster
-from replay_service.settings import ConfigError
-from replay_service.spec import ACTION_MASK, Columns, Spec, random_legal
-from replay_service.views import Views
 
 
 class Policy(nn.Module):
@@ -68,7 +68,8 @@ class Policy(nn.Module):
         return action.numpy(), state, {name: note.numpy() for name, note in notes.items()}
 
     def random_action(self, inputs: Columns, rng: np.random.Generator) -> np.ndarray:
-        count, spec = len(next(iter(inputs.values()))), self.views.spec
+        count = len(next(iter(inputs.values())))
+        spec = self.views.spec
         if spec.action.kind == "box":
             return rng.uniform(-1, 1, (count, self.action_size)).astype(np.float32)
         if ACTION_MASK in inputs:

@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
-from learner.optimizer import Adam
-from replay_service.settings import ConfigError
+from apex_plumbing.sections import ConfigError
+from learner.optimizer import Adam, set_lr
 
 
 class LinearSchedule:
@@ -23,13 +23,7 @@ class LinearSchedule:
         share = max(1 - progress, 0)
         self.lr = share * self._first_lrs[0]
         for group, first in zip(self._groups(), self._first_lrs, strict=True):
-            if not torch.is_tensor(group["lr"]) and (group.get("fused") or group.get("capturable")):
-                # These take a tensor, which a compiled update reads anew each time.
-                group["lr"] = torch.zeros((), device=group["params"][0].device)
-            if torch.is_tensor(group["lr"]):
-                group["lr"].fill_(share * first)
-            else:
-                group["lr"] = share * first
+            set_lr(group, share * first)
 
     def _groups(self) -> list[dict[str, Any]]:
         """Loading an optimiser's state replaces them."""

@@ -6,8 +6,9 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
-from replay_service.settings import Fraction, NStep, Section, or_auto, positive, whole
-from replay_service.window import Window
+from apex_plumbing.sections import Fraction, Section, or_auto, positive, whole
+from replay_service.data.window import Window
+from replay_service.settings import NStep
 
 CUDA_ONLY = ("pinned", "cuda_graph", "tf32")
 

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from learner.batch import Batch, Features, Joint, mapped
-from learner.block import Block
+from learner.devices.transfer import Transfer
+from learner.feeds.block import Block
 from learner.policy import Policy
-from learner.transfer import Transfer
-from replay_service.spec import group
-from replay_service.window import NEXT, NOTE, NOW
+from replay_service.data.spec import group
+from replay_service.data.window import NEXT, NOTE, NOW
 
 _TENSORS = ("action", "reward", "discount", "n_step", "weight", "present", "state", "continues")
 # Up to so many floats, a block's inputs are encoded at once. Above, each batch's are when its turn
@@ -96,7 +96,8 @@ class Staged:
             places = torch.arange(len(own.weight), device=own.weight.device)
         else:
             places = self._transfer.to_device(np.flatnonzero(filled))
-            own = mapped(own, lambda values: values[places])
+            parts = tuple(int(part.sum()) for part in np.split(filled, np.cumsum(own.parts)[:-1]))
+            own = replace(mapped(own, lambda values: values[places]), parts=parts)
         return replace(own, joint=Joint(everyone, policy, places // slots, places % slots))
 
     def _move(self, policy: str) -> Features:
@@ -125,6 +126,7 @@ class Staged:
             prioritized=self.block.prioritized,
             notes=group(columns, NOW + NOTE),
             joint=None,
+            parts=tuple(part * len(columns["weight"]) // sum(self.block.parts) for part in self.block.parts),
             **{name: columns[name] for name in _TENSORS if name in columns},
         )
 

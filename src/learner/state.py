@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.optimizer import Adam, Target
-from replay_service.settings import ConfigError
-from replay_service.spec import Columns, group
+from replay_service.data.spec import Columns, group
 
 _KEPT = (Tensor, nn.Module, Adam, Target, torch.optim.Optimizer, torch.Generator, int, float)
 

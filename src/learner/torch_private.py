@@ -30,7 +30,7 @@ class OperationMode(TorchDispatchMode):
     """While it is entered, `run` gets every operation on tensors, those of backward passes included."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
 
     def run(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         raise NotImplementedError

@@ -16,13 +16,15 @@ from learner.schedule import LinearSchedule
 from learner.settings import AlgoSettings, LearnerSettings
 from learner.staging import Staged
 from learner.state import State
+from replay_service.data.spec import Columns, Spec
 from replay_service.messages import Weights
-from replay_service.spec import Columns, Spec
 
-_PRIORITY, _METRIC = "priority", "metric "  # Among an update's results.
+# Among an update's results.
+_PRIORITY = "priority"
+_METRIC = "metric "
 
 
-class Learnt(NamedTuple):
+class TrainingState(NamedTuple):
     """All that lets a policy's training go on: its weights, and its algorithm's `State`."""
 
     weights: Weights
@@ -60,7 +62,8 @@ class Trainer:
 
     def train(self, name: str, staged: Staged, start: int, stop: int) -> Tensor | None:
         """Update on batches `start` to `stop`. If they are prioritized, return [updates, items * slots]."""
-        filled, block = staged.weights[name] > 0, staged.tensors()
+        filled = staged.weights[name] > 0
+        block = staged.tensors()
         results: list[Results] = []
         while start < stop:
             if staged.has_gaps(name):
@@ -89,15 +92,15 @@ class Trainer:
         self.refuse_non_finite(weights.arrays)
         return weights
 
-    def learnt(self) -> Learnt:
+    def training_state(self) -> TrainingState:
         state = self._state.capture()
         self.refuse_non_finite({name: np.where(np.isinf(one), 0, one) for name, one in state.items()})
-        return Learnt(self.weights(), state)
+        return TrainingState(self.weights(), state)
 
-    def restore(self, learnt: Learnt) -> None:
-        self.policy.load(learnt.weights)
-        self._state.restore(learnt.state)
-        self.version = learnt.weights.version
+    def restore(self, learner_state: TrainingState) -> None:
+        self.policy.load(learner_state.weights)
+        self._state.restore(learner_state.state)
+        self.version = learner_state.weights.version
 
     def refuse_non_finite(self, values: Mapping[str, float | np.ndarray]) -> None:
         for name, value in values.items():

@@ -1,13 +1,12 @@
 """What workers, shards and the learner say to each other."""
 
-from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from replay_service.rows import Piece
-from replay_service.spec import Columns
+from replay_service.data.rows import Piece
+from replay_service.data.spec import Columns
 
 
 class Ticket(NamedTuple):
@@ -61,16 +60,3 @@ class Weights:
 
     version: int
     arrays: Columns
-
-
-class Handle(Protocol):
-    """A core that may live in another process."""
-
-    def call(self, method: str, *args: Any) -> Future[Any]: ...
-
-
-class Lost(RuntimeError):
-    """A call failed because its core is gone or out of reach, and not through an error in its code.
-
-    The call may have been carried out all the same, and the next one may work.
-    """

@@ -1,93 +1,13 @@
-"""What every config section is made of, and the section that replay owns."""
+"""The config section that replay owns."""
 
-import pkgutil
-import re
-from collections.abc import Callable
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Literal
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    ValidationError,
-    ValidationInfo,
-    WrapValidator,
-    field_validator,
-)
+from pydantic import Field
 
+from apex_plumbing.sections import SIZE_OR_AUTO, Fraction, Section, positive, whole
 
-class ConfigError(ValueError):
-    """A setting, a file or an argument cannot be used. The message says which, and why."""
-
-
-def or_auto(expected: str) -> WrapValidator:
-    """Give a `something | "auto"` key one error message instead of one per alternative."""
-
-    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
-        try:
-            return handler(value)
-        except ValidationError as error:
-            limits = [problem["msg"] for problem in error.errors() if problem["type"] == "less_than_equal"]
-            wanted = limits[0].removeprefix("Input should be ") if limits else expected
-            raise ValueError(f"should be {wanted}, or auto") from None
-
-    return WrapValidator(validate)
-
-
-def whole(most: int, least: int = 1) -> Any:
-    """The limits of a whole number, for `Annotated[int, whole(...)]`."""
-    return Field(gt=0, le=most) if least == 1 else Field(ge=least, le=most)
-
-
-def positive(most: float) -> Any:
-    """The limits of a number above zero."""
-    return Field(gt=0, le=most)
-
-
-def between(least: float, most: float) -> Any:
-    return Field(ge=least, le=most)
-
-
-NEVER = 10**19  # The limit of a count or a time for which a large value only means "never".
-SIZE_OR_AUTO = or_auto("a whole number above 0")
-
-Fraction = Annotated[float, Field(ge=0, le=1)]
 Alpha = Annotated[float, Field(ge=0, le=4)]
 NStep = Annotated[int, Field(ge=1, le=1000)]
-
-
-class Section(BaseModel):
-    """A frozen group of settings that refuses unknown keys.
-
-    The docstring under a field describes it, for `apex config --help KEY` and docs/settings.md.
-    """
-
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, use_attribute_docstrings=True)
-
-    @field_validator("*", mode="before")
-    @classmethod
-    def _refuse_booleans_as_numbers(cls, value: Any, info: ValidationInfo) -> Any:
-        annotation = cls.model_fields[str(info.field_name)].annotation
-        is_switch = annotation is bool or bool in get_args(annotation)
-        values = value if isinstance(value, list | tuple) else [value]
-        if not is_switch and any(isinstance(one, bool) for one in values):
-            raise ValueError("is not a switch: true and false do not apply")
-        return value
-
-    @field_validator("*", mode="wrap")
-    @classmethod
-    def _take_powers_of_ten(cls, value: Any, handler: Callable[[Any], Any]) -> Any:
-        try:
-            return handler(value)
-        except ValidationError:
-            return handler([*map(_as_whole, value)] if isinstance(value, list | tuple) else _as_whole(value))
-
-
-def _as_whole(value: Any) -> Any:
-    """Pydantic takes neither "1e6" for a whole number, nor a float beyond 64 bits."""
-    if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", value):
-        value = float(value)
-    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 class ReplaySettings(Section):
@@ -118,12 +38,3 @@ class ReplaySettings(Section):
     samples_per_insert: Annotated[float, positive(1e6)] | None = 16.0
     """The replay ratio: steps trained on for each step collected after the warm-up. Whichever side is ahead
     waits for the other. `null` lets both run free."""
-
-
-def import_named(path: str, key: str) -> Any:
-    """Return the object at `module:name`. `key` is the setting to blame if there is none."""
-    try:
-        return pkgutil.resolve_name(path)
-    except Exception as error:  # Importing runs the user's module, which can raise anything.
-        cause = f"{type(error).__name__}: {error}"
-        raise ConfigError(f"{key}: cannot import {path!r} as module:name ({cause})") from error

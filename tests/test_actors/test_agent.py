@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import apex
-from replay_service.spec import select
+from replay_service.data.spec import select
 from toys import Counting, Zoo
 
 

@@ -2,9 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from actors.recorder import Recorder
+from actors.recording.recorder import Recorder
 from building import layout, row
-from replay_service.window import Window
+from replay_service.data.window import Window
 
 windows = st.builds(Window, st.just(0.5), st.integers(1, 4)) | st.builds(
     Window,

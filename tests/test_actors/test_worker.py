@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from actors.worker import Permit
-from apex.run import recipes
+from apex.plan import recipes
 from building import cores, holding, planned
-from replay_service.spec import group
-from replay_service.window import NEXT, NOW
+from replay_service.data.spec import group
+from replay_service.data.window import NEXT, NOW
 
 
 class Inbox(list):

@@ -23,10 +23,10 @@ from typer.testing import CliRunner
 
 from apex.cli.main import app
 from apex.cluster import kept_code, launcher, record, shipping, tokens
-from apex.run import machine
+from apex.plan import machine
+from apex_plumbing.sections import ConfigError
 from building import reports, scrape, summary
 from processes import eventually, gone
-from replay_service.settings import ConfigError
 
 BIN = Path(sys.executable).parent
 HEAD, SECOND, ADDRESS = "10.77.0.1", "10.77.0.2", "10.77.0.1:6400"

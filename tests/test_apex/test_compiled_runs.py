@@ -6,7 +6,7 @@ import pytest
 import apex
 from apex.checkpoint.folder import Saved
 from building import ROOT, saved_arrays, summary
-from replay_service.table import Table
+from replay_service.storage.table import Table
 
 # With alpha 0, priorities are written and change no draw, so rounding cannot lead two runs apart.
 REPLAY = {"replay.prioritized": True, "replay.alpha": 0, "replay.samples_per_insert": 2}

@@ -205,9 +205,10 @@ def test_the_check_builds_an_environment_again_after_a_passing_fault(tmp_path, w
 def test_a_deadline_waits_for_progress_and_gives_back_the_callers_timer():
     handler, ticks = signal.getsignal(signal.SIGALRM), iter(range(4))
     with alarm(1000):
+        before, _ = signal.getitimer(signal.ITIMER_REAL)
         with pytest.raises(TimeoutError), alarm(0.01, lambda: next(ticks, None)):
             time.sleep(60)
-        assert 900 < signal.getitimer(signal.ITIMER_REAL)[0] < 1000
+        assert 0.9 * before < signal.getitimer(signal.ITIMER_REAL)[0] < before
     assert (list(ticks), signal.getsignal(signal.SIGALRM)) == ([], handler)
 
 

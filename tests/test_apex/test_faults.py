@@ -14,15 +14,16 @@ import pytest
 import apex
 from actors.worker import Worker
 from apex.checkpoint.folder import Saved
+from apex.folder.run_folder import ask_for_workers
 from apex.metrics.tally import Tally
-from apex.run import fleet, loop
-from apex.run.inline import InlineRuntime
-from apex.run.run_folder import ask_for_workers
+from apex.run import loop
+from apex.runtime import fleet
+from apex.runtime.inline import InlineRuntime
 from apex.status import status
+from apex_plumbing.links import Lost
 from building import reports, saved_arrays, scrape, summary
 from processes import APEX, ENDLESS, eventually, family, gone, started
-from replay_service.messages import Lost
-from replay_service.stats import Series
+from replay_service.stats.series import Series
 
 LENGTH = 50  # Of an episode.
 HASTY = {"faults.deadline_seconds": 0.5}
@@ -261,7 +262,7 @@ def test_a_lost_learner_comes_back_from_the_last_checkpoint_against_the_live_rep
     def compare(learner):
         found["saved"] = saved_arrays(stage.run), saved_arrays(stage.run, "learner")
         found["updates"] = latest(stage.run).manifest.updates
-        (weights, state), *_ = learner.learnt().values()
+        (weights, state), *_ = learner.training_state().values()
         found["restored"] = tuple(
             {f"0/{name}": one.tobytes() for name, one in arrays.items()} for arrays in (weights.arrays, state)
         )

@@ -11,11 +11,11 @@ from pydantic import TypeAdapter
 from typer.testing import CliRunner
 
 import apex
-from actors.envs import EnvFactory
+from actors.envs.factory import EnvFactory
 from apex.cli.main import app
+from apex_plumbing.sections import Section
 from building import ROOT, summary
-from learner.algorithm import BUILT_IN, find_algorithm
-from replay_service.settings import Section
+from learner.registry import BUILT_IN, find_algorithm
 
 
 def holds_numbers(annotation):

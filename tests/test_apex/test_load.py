@@ -1,8 +1,10 @@
 """A run under load, and in the memory and the cores that it is given."""
 
+import copyreg
 import pickle
 import re
 import sys
+import threading
 
 import numpy as np
 import psutil
@@ -10,7 +12,7 @@ import pytest
 
 import apex
 from actors.worker import Permit, Worker
-from apex.run import machine
+from apex.plan import machine
 from building import cores, planned, reports, summary
 from processes import eventually, family, finished, started
 from toy_spaces import Seeded, tiny
@@ -87,7 +89,8 @@ def test_more_workers_than_fit_in_memory_are_refused_at_once(limits, tmp_path):
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
-def test_memory_and_cost_level_off_under_very_many_short_episodes(algo):
+def test_memory_and_cost_level_off_under_very_many_short_episodes(algo, monkeypatch):
+    monkeypatch.setitem(copyreg.dispatch_table, threading.Event, lambda event: (threading.Event, ()))
     settings = strict(algo) | {"env.id": "toys:Steady", "actors.envs": 4}
     settings |= {"env.kwargs": {"truncates": False, "continuous": algo == "sac"}}
     plan = planned(settings | ({"learner.batch_size": 48} if algo == "ppo" else {"replay.capacity": 100}))
@@ -164,7 +167,7 @@ def test_on_ray_an_environment_that_takes_a_second_a_step_is_waited_for_by_name(
 
 SMALL_STORE = """
 import pathlib, apex
-from apex.run.private_ray import private_ray
+from apex.runtime.private_ray import private_ray
 from toy_spaces import tiny
 
 settings = tiny("dqn", "Pictures", None) | {"stop.seconds": 250, "eval.episodes": 0, "actors.envs": 8}

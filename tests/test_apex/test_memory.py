@@ -11,9 +11,9 @@ import torch
 
 import apex
 from actors.worker import Permit
-from apex.cluster.capacity import Capacity
-from apex.run import machine, sizes
-from apex.run.plan import check_config, make_plan
+from apex.plan import machine, sizes
+from apex.plan.machine import Capacity
+from apex.plan.plan import check_config, make_plan
 from building import cores
 
 GIB = 2**30

@@ -16,13 +16,13 @@ import apex
 from apex.checkpoint.folder import Draft, Saved
 from apex.metrics.screen import Screen
 from apex.metrics.tally import Tally
-from apex.run.calls import Calls
-from apex.run.inline import InlineCore, InlineRuntime
-from apex.run.outcome import Interrupted
+from apex.outcome import Interrupted
+from apex.runtime.calls import Calls
+from apex.runtime.inline import InlineCore, InlineRuntime
+from apex_plumbing.links import Lost
 from building import planned, reports, saved_arrays, summary
 from learner.learner import Learner
 from processes import APEX, eventually, started
-from replay_service.messages import Lost
 
 SMALL = {"env.id": "toys:Counting", "algo.hidden": [8], "actors.envs": 4, "learner.batch_size": 32}
 SMALL |= {"eval.episodes": 0, "stop.env_steps": 600, "learner.compile": False}
@@ -104,7 +104,9 @@ def test_a_link_that_stays_down_fails_the_run_with_who_waits_for_what(run, monke
 
 @pytest.mark.parametrize("max_lag", [0, 1])
 def test_ppo_drops_no_steps_once_its_link_is_back(run, monkeypatch, max_lag):
-    monkeypatch.setattr("apex.run.polls.Polls.ask", lambda _: None)  # So the shard's count is out of date.
+    monkeypatch.setattr(
+        "apex.metrics.polls.Polls.ask", lambda _: None
+    )  # So the shard's count is out of date.
     fail_calls(monkeypatch, "sample", range(5, 11))
     train(run, {"algo.max_lag": max_lag, "stop.env_steps": 1280}, "ppo")
     assert reports(run)[-1]["learner_steps_trained"] == 1280

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 import apex
 from actors.worker import Permit
-from apex.run.queue_pacer import QueuePacer
+from apex.flows.queue import QueuePacer
 from building import cores, planned, reports, saved_arrays, scrape
 from learner.algorithms.ppo import PPO
 from learner.learner import Progress

@@ -10,7 +10,7 @@ import apex
 from apex.checkpoint.folder import Saved
 from building import reports
 from learner.algorithms.dqn import DQN, DQNSettings
-from replay_service.window import Window
+from replay_service.data.window import Window
 
 
 @pytest.fixture
@@ -60,6 +60,7 @@ class Plain(DQN):
 
     Settings = ClippedSettings
     capturable = False
+    step_sizes = []
 
     def __init__(self, *args):
         super().__init__(*args)
@@ -70,18 +71,14 @@ class Plain(DQN):
         self.optimizer.zero_grad()
         loss.backward()
         self.optimizer.step()
-        step_size = self.optimizer.param_groups[0]["lr"]
-        return batch.weight, {
-            "loss": loss.item(),
-            "reward": batch.reward.max().item(),
-            "step_size": step_size,
-        }
+        self.step_sizes.append(self.optimizer.param_groups[0]["lr"])
+        return batch.weight, {"loss": loss.item(), "reward": batch.reward.max().item()}
 
 
 def test_its_own_reward_clip_float_metrics_and_a_torch_optimiser_under_a_schedule_all_work(train, named):
     settings = named(Plain) | {"algo.lr": 0.01, "algo.lr_schedule": "linear", "metrics.every_seconds": 99}
     result = train("Steady", 1600, settings | {"learner.prefetch": 2}, truncates=True)
-    last = reports(result.out)[-1]
-    assert last["learner_reward"] == pytest.approx(0.1)
-    assert 0.002 < last["learner_step_size"] < 0.006  # Its mean, on the way from 0.01 to 0.
+    assert reports(result.out)[-1]["learner_reward"] == pytest.approx(0.1)
+    quarters = [Plain.step_sizes[len(Plain.step_sizes) * part // 4] for part in (1, 2, 3)]
+    assert quarters == pytest.approx([0.0075, 0.005, 0.0025], abs=0.001)
     assert "capturable" in result.fallbacks[0]

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from apex.run.pacer import RatioPacer
+from apex.flows.replay import RatioPacer
 from learner.learner import Progress
 
 

@@ -7,7 +7,7 @@ import pytest
 import apex
 from actors.worker import Permit
 from building import cores, planned
-from replay_service.stats import Series
+from replay_service.stats.series import Series
 
 SMALL = {"replay.capacity": 4000, "replay.warmup": 100, "actors.envs": 2, "learner.batch_size": 4}
 
@@ -54,7 +54,7 @@ def test_minatars_booleans_are_stored_as_they_are_and_its_agent_acts(tmp_path):
 
 @pytest.mark.parametrize("preset", ["atari", "atari-r2d2", "pong"])
 def test_a_block_of_atari_holds_several_batches(preset):
-    assert planned({"replay.capacity": 60_000}, preset).feed.batches >= 2
+    assert planned({"replay.capacity": 60_000}, preset).block_batches >= 2
 
 
 def test_atari_environments_can_reset_within_a_step_as_ppo_without_lag_needs(tmp_path):

@@ -33,7 +33,9 @@ def test_cartpole_is_solved_with_two_shards_from_a_folder_that_shadows_our_packa
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     status, errors = finished(["cartpole"], tmp_path)
     assert status == 0, errors
-    assert re.fullmatch(r"dqn on .*\nworkers: .*\n(time .*\n)+finished .*\nsaved in run\n", errors)
+    assert re.fullmatch(
+        r"dqn on .*\nworkers: .*\n(time .*\n|learner: .*\n)+finished .*\nsaved in run\n", errors
+    )
     assert summary(tmp_path / "run")["eval_return"] >= 475
     series = scrape(tmp_path / "run")
     assert min(series["apex_replay_priority_updates_total", "default", shard] for shard in "01") > 0
@@ -94,7 +96,7 @@ def test_prometheus_scrapes_a_run_on_loopback_and_ctrl_c_saves_and_leaves_no_pro
 
 PLACEMENT = """
 import pathlib, gymnasium, ray, apex
-from apex.run.private_ray import private_ray
+from apex.runtime.private_ray import private_ray
 from toys import Bit
 
 class Own(Bit):

@@ -9,8 +9,8 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 import apex
-from apex import ray_internals
-from apex.run.private_ray import private_ray
+from apex.runtime import ray_internals
+from apex.runtime.private_ray import private_ray
 from building import ROOT
 
 PRIVATE = re.compile(

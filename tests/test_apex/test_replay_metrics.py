@@ -21,11 +21,11 @@ from actors.worker import Permit
 from apex.metrics.definitions import DEFINITIONS, LIFETIME_MEANS, MEANS, family_of
 from apex.metrics.prometheus import Exporter
 from apex.metrics.tally import Tally
-from apex.run import recipes
+from apex.plan import recipes
 from building import holding, planned, reports, scrape
 from learner.algorithms.dqn import DQN, QPolicy
-from replay_service import selectors, table
-from replay_service.stats import MOST_AGENTS, OTHERS, Series
+from replay_service.stats.series import MOST_AGENTS, OTHERS, Series
+from replay_service.storage import selectors, table
 from toy_games import Nim, Stage
 
 LIVES = {"a": [[0, 4]], "b": [[0, 1], [2, 4]], "c": [[1, 3]]}
@@ -59,7 +59,7 @@ class Scripted:
         script = iter(draws)
         monkeypatch.setattr(selectors.Uniform, "draw", draw)
         monkeypatch.setattr(selectors.Prioritized, "draw", draw)
-        monkeypatch.setattr("replay_service.shard._compile", lambda layout, rules: None)
+        monkeypatch.setattr("replay_service.storage.shard._compile", lambda layout, rules: None)
         monkeypatch.setattr(table, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
         monkeypatch.setattr(QPolicy, "first_priorities", lambda self, batch: batch["agent"] + 1.0)
         monkeypatch.setattr(DQN, "update", lambda self, batch: (batch.obs["obs"][:, 1] + 1, {}))

@@ -15,10 +15,11 @@ import pytest
 
 import apex
 from actors.worker import Permit
+from apex.checkpoint import checkpoints
 from apex.checkpoint.folder import Saved
-from apex.run import checkpoints, recipes
-from apex.run.outcome import Interrupted
-from apex.run.run_folder import claimed
+from apex.folder.run_folder import claimed
+from apex.outcome import Interrupted
+from apex.plan import recipes
 from apex.status import status
 from building import cores, planned, reports, saved_arrays, scrape, summary
 from learner.learner import Learner
@@ -59,14 +60,14 @@ def items(run):
 
 
 def as_bytes(learner):
-    weights, state = learner.learnt()["default"]
+    weights, state = learner.training_state()["default"]
     return {name: one.tobytes() for name, one in (weights.arrays | state).items()}
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_one_fixed_update_is_the_same_before_and_after_a_reload(train, monkeypatch, algo):
-    learners, learnt = [], Learner.learnt
-    monkeypatch.setattr(Learner, "learnt", lambda self: learners.append(self) or learnt(self))
+    learners, learnt = [], Learner.training_state
+    monkeypatch.setattr(Learner, "training_state", lambda self: learners.append(self) or learnt(self))
     toy, kwargs, settings = ALGORITHMS[algo]
     run = train(toy, 400, {"algo.name": algo, "algo.normalize_obs": True} | settings, **kwargs).out
     original = learners[-1]

@@ -19,11 +19,11 @@ from matplotlib.axes import Axes
 from tensorboard.backend.event_processing import event_accumulator, plugin_event_accumulator
 
 import apex
+from apex.folder import report_file, run_folder, run_lock
+from apex.folder.report_file import ReportFile, history, newest_report
+from apex.folder.run_folder import claimed, folder_for
 from apex.metrics.plot import plot
 from apex.metrics.tensorboard import TensorBoard
-from apex.run import report_file, run_folder, run_lock
-from apex.run.report_file import ReportFile, history, newest_report
-from apex.run.run_folder import claimed, folder_for
 from apex.status import status
 from building import reports, scrape
 from processes import free_port
@@ -58,7 +58,7 @@ def test_a_default_folder_that_cannot_be_made_is_refused(tmp_path, monkeypatch):
 DRIVER = """
 import ctypes, os, pathlib, sys, time
 from apex.metrics.prometheus import Exporter
-from apex.run.run_folder import claimed
+from apex.folder.run_folder import claimed
 
 fork = os.fork if sys.argv[2] == "python" else ctypes.PyDLL(None).fork
 with claimed(pathlib.Path(sys.argv[1]), new=True), Exporter("127.0.0.1", int(sys.argv[3])):
@@ -97,7 +97,7 @@ def test_the_lock_ends_with_the_driver_though_a_forked_child_lives_on(tmp_path, 
 
 def test_a_run_is_live_within_its_own_process_and_looking_or_copying_does_not_unlock_it(tmp_path):
     def is_live_from_outside():
-        script = "import sys, pathlib, apex.run.run_lock as lock; sys.exit(lock.is_live(pathlib.Path()))"
+        script = "import sys, pathlib, apex.folder.run_lock as lock; sys.exit(lock.is_live(pathlib.Path()))"
         return subprocess.run([sys.executable, "-c", script], cwd=run, timeout=60).returncode == 1
 
     with claimed(run := tmp_path / "run", new=True):

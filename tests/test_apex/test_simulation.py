@@ -4,10 +4,10 @@ from collections import Counter
 
 import pytest
 
+from actors.recording import outbox
+from apex.checkpoint.checkpoints import Checkpoints
 from apex.metrics.step_account import StepAccount
-from apex.run.checkpoints import Checkpoints
 from apex.run.watchdog import Watchdog
-from replay_service import outbox
 from simulated_runtime import Hung
 from simulation import ALGORITHMS, KINDS, simulate
 

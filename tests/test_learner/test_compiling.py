@@ -8,13 +8,13 @@ import torch
 from torch import nn
 
 from actors.worker import Permit
+from apex_plumbing.sections import ConfigError
 from building import cores, planned
 from learner.algorithms.dqn import DQN
 from learner.compiling import rule
 from learner.compiling.tracer import trace
 from learner.execution import Outlook
 from learner.optimizer import Adam
-from replay_service.settings import ConfigError
 from synthetic import DISCRETE, fed_learner
 
 
@@ -115,7 +115,7 @@ def test_when_compiling_is_required_the_cause_is_an_error(monkeypatch):
 
 
 def test_a_compiler_that_gets_the_maths_wrong_is_caught_and_leaves_no_trace(monkeypatch):
-    from learner.xla.operations import OPERATIONS
+    from learner.compiling.xla.operations import OPERATIONS
 
     monkeypatch.setitem(OPERATIONS, "threshold_backward", lambda grad, x, threshold: grad)
     execution, found = weights_after(learner_of(DQN, monkeypatch))
@@ -170,14 +170,14 @@ def test_a_users_algorithm_of_torchs_common_operations_compiles(monkeypatch):
         learner.train(8, 0)
         progress, _ = learner.train(8, 0.5)
         assert (progress.execution.compiled, progress.execution.fallbacks) == (switch, ())
-        found[switch] = progress.metrics["default"], learner.learnt()["default"].state
+        found[switch] = progress.metrics["default"], learner.training_state()["default"].state
     assert found[True][0] == pytest.approx(found[False][0], rel=1e-3)
     for name, values in found[False][1].items():
         np.testing.assert_allclose(found[True][1][name], values, atol=1e-4, rtol=1e-3, err_msg=name)
 
 
 def test_a_block_of_updates_is_one_call_of_the_program_unless_a_target_is_copied_in_between(monkeypatch):
-    from learner.xla.program import XlaProgram
+    from learner.compiling.xla.program import XlaProgram
 
     learner, calls, run = learner_of(DQN, monkeypatch, algo={"target_every": 22}), [], XlaProgram.run
     weights_after(learner, 16)

@@ -16,14 +16,14 @@ from torch._subclasses import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from learner.block import Block
+from apex_plumbing.sections import ConfigError
 from learner.compiling import cuda_graph
 from learner.compiling.compilers import CudaGraphs
-from learner.hardware import choose_hardware
+from learner.devices.hardware import choose_hardware
+from learner.devices.transfer import CheckedTransfer, Transfer
+from learner.feeds.block import Block
 from learner.settings import LearnerSettings
 from learner.staging import Staged
-from learner.transfer import CheckedTransfer, Transfer
-from replay_service.settings import ConfigError
 from synthetic import ATARI, CONTINUOUS, DISCRETE, fed_learner
 
 SMALL = {"hidden": [8], "lr_schedule": "linear", "max_grad_norm": 1}
@@ -140,7 +140,7 @@ class Tape(TorchDispatchMode):
 def with_graphs(case, monkeypatch, capture):
     """A learner on the CPU that takes a GPU's way, with `capture` in place of CUDA's."""
     with monkeypatch.context() as patch:
-        patch.setattr("learner.hardware.Xla", lambda *args, **kwargs: CudaGraphs())
+        patch.setattr("learner.devices.hardware.Xla", lambda *args, **kwargs: CudaGraphs())
         graphed = learner(case, compile="auto")
     monkeypatch.setattr(cuda_graph, "capture", capture)
     return graphed
@@ -153,7 +153,7 @@ def test_a_recorded_update_learns_what_the_eager_one_does(case, monkeypatch):
 
     def capture(work, generators):
         trainer = graphed.trainers["default"]
-        before = copy.deepcopy(trainer.learnt())
+        before = copy.deepcopy(trainer.training_state())
         with tape:
             outcome = work()
         trainer.restore(before)  # Recording on CUDA runs nothing.
@@ -175,7 +175,8 @@ def idle_capture(work, generators):
 
 
 @pytest.mark.parametrize(
-    ("capture", "cause"), [(failing_capture, "stream is capturing"), (idle_capture, "gave another metric loss")]
+    ("capture", "cause"),
+    [(failing_capture, "stream is capturing"), (idle_capture, "gave another metric loss")],
 )
 def test_a_graph_that_fails_or_is_wrong_costs_nothing_but_time(monkeypatch, capture, cause):
     graphed = with_graphs("sac", monkeypatch, capture)
@@ -229,7 +230,7 @@ def test_an_overlapped_transfer_fetches_before_a_call_ends_and_so_has_one_more_b
     source._feed.next = lambda *args: blocks.append(fetch(*args)) or blocks[-1]
     for _ in range(5):
         assert source.train(1, 0)[0].updates == 1
-    stats = source._links._shards[0].call("stats").result(10)
+    stats = source._links._links[0].shard.call("stats").result(10)
     updated = [one for series, one in stats.items() if series.name == "replay_priority_updates_total"]
     assert (len(blocks), updated) == (fetched, [4 * 9])
 
@@ -280,6 +281,6 @@ def test_a_pinned_transfer_gives_the_same_batches():
 def test_what_was_learnt_on_cuda_goes_on_without_it(case):
     on_gpu, on_cpu = learner(case, device="cuda", pinned=True, cuda_graph=True, tf32=True), learner(case)
     weights = trained(on_gpu)
-    on_cpu.trainers["default"].restore(on_gpu.learnt()["default"])
+    on_cpu.trainers["default"].restore(on_gpu.training_state()["default"])
     np.testing.assert_equal(on_cpu.train(0, 0)[1]["default"].arrays, weights)
     assert on_cpu.train(1, 0)[0].versions == {"default": 13}

@@ -4,12 +4,11 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from apex_plumbing.links import Links, Lost
 from building import chunk, holding, layout
-from learner.block import merge
-from learner.feed import FeedPlan, ReplayFeed
-from replay_service.links import Links
-from replay_service.messages import Lost
-from replay_service.shard import Shard
+from learner.feeds.block import merge
+from learner.feeds.replay import FeedPlan, ReplayFeed
+from replay_service.storage.shard import Shard
 
 
 def shards(*priorities, rules=(1.0,)):
@@ -83,7 +82,7 @@ def test_every_batch_keeps_its_kinds_of_draw_in_order():
 
 @pytest.mark.parametrize("silent", [False, True], ids=["lost", "silent"])
 def test_the_learner_goes_on_with_the_other_shards(monkeypatch, silent):
-    monkeypatch.setattr("replay_service.links.PATIENCE", 0.01)
+    monkeypatch.setattr("apex_plumbing.links.PATIENCE", 0.01)
     handles = shards([1] * 5, [1] * 5)
     source, answer = feed(handles), Future()
     assert observed(source.next({}, {})[0]).max() >= 1000

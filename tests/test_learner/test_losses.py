@@ -8,14 +8,14 @@ import torch
 from gymnasium import spaces
 from torch import tensor
 
-from actors.spaces import describe
+from actors.envs.spaces import describe
 from building import SCALAR
 from learner.algorithms.dqn import DQN
 from learner.algorithms.r2d2 import R2D2
 from learner.algorithms.sac import SAC
+from learner.algorithms.value_rescaling import squash, unsquash
 from learner.batch import Batch
 from learner.optimizer import Adam
-from learner.value_rescaling import squash, unsquash
 
 CONTINUOUS = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(-1, 1, (1,)))
 
@@ -34,9 +34,9 @@ def fill(module, *values):
 def batch(obs, next_obs, action, reward, discount, weight, prioritized=True):
     obs, next_obs = ({"obs": tensor(values, dtype=torch.float32)[:, None]} for values in (obs, next_obs))
     reward, discount, weight = (tensor(values, dtype=torch.float32) for values in (reward, discount, weight))
-    return Batch(
-        obs, next_obs, tensor(action), reward, discount, torch.ones(len(reward)), weight, prioritized
-    )
+    ones, third = torch.ones(len(reward)), len(reward) // 3
+    thirds = (third, len(reward) - 2 * third, third)
+    return Batch(obs, next_obs, tensor(action), reward, discount, ones, weight, prioritized, parts=thirds)
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,12 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from actors.spaces import describe
+from actors.envs.spaces import describe
+from apex_plumbing.sections import ConfigError
 from learner.algorithms.dqn import DQNSettings, QPolicy
 from learner.algorithms.sac import GaussianPolicy, SACSettings
 from learner.networks.encoder import Torso
 from learner.optimizer import Adam, Target
-from replay_service.settings import ConfigError
 
 
 def q_policy(observation=None, action=None, **settings):

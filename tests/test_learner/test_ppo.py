@@ -11,8 +11,8 @@ from torch import tensor
 
 from building import SCALAR
 from learner.algorithms.ppo import PPO
+from learner.algorithms.vtrace import vtrace
 from learner.batch import Batch
-from learner.vtrace import vtrace
 
 BARE = {"hidden": (), "normalize_obs": False, "normalize_advantages": False, "entropy_weight": 0}
 UNCLIPPED = {"clip": 100, "rho_clip": 100, "c_clip": 100}

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from replay_service.sum_tree import SumTree
+from replay_service.storage.sum_tree import SumTree
 
 
 @given(st.lists(st.integers(0, 9), min_size=1, max_size=600).filter(any))

@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from building import chunk, layout
+from replay_service.data.window import Window
 from replay_service.messages import Feedback
-from replay_service.shard import Shard
-from replay_service.table import Table
-from replay_service.window import Window
+from replay_service.storage.shard import Shard
+from replay_service.storage.table import Table
 
 
 def table(capacity, rules=(1.0,), window=None, priorities=None):

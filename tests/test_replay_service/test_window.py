@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from building import chunk, layout
-from replay_service.window import Window
+from replay_service.data.window import Window
 
 
 def read(window, rewards, end="terminated", views=None):

@@ -9,10 +9,10 @@ from actors.agent import Agent
 from apex.checkpoint.folder import Saved, find
 from apex.checkpoint.manifest import Manifest
 from apex.config.stored import within_limits
-from learner.algorithm import find_algorithm
+from apex_plumbing.sections import ConfigError
 from learner.policy import Policy, acting_policies
+from learner.registry import find_algorithm
 from replay_service.messages import Weights
-from replay_service.settings import ConfigError
 
 
 def load(path: str | os.PathLike[str], which: str = "best") -> tuple[Manifest, dict[str, Policy]]:

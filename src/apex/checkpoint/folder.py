@@ -12,16 +12,19 @@ import safetensors.numpy
 from safetensors import SafetensorError
 
 from apex.checkpoint.manifest import FORMAT, MANIFEST, Manifest
-from apex.files import publish, sync_folder
-from replay_service.settings import ConfigError
-from replay_service.spec import Columns, group
+from apex.folder.files import publish, sync_folder
+from apex.outcome import Result
+from apex_plumbing.sections import ConfigError
+from replay_service.data.spec import Columns, group
 
 
 class Draft:
     """A checkpoint being written. Until `commit` the previous one is whole, and this leaves nothing."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder, self._checksums, self._committed = folder, dict[str, int](), False
+        self._folder = folder
+        self._checksums = dict[str, int]()
+        self._committed = False
         remove_leftovers(folder)
         self._data = next(path for n in itertools.count() if not (path := folder / f"data-{n}").exists())
         self._data.mkdir(parents=True)
@@ -118,3 +121,18 @@ def find(path: Path, which: str) -> Path:
         if (folder / MANIFEST).is_file():
             return folder
     raise ConfigError(f"{path} holds no {which} checkpoint" if path.exists() else f"{path} does not exist")
+
+
+def what_is_on_disk(result: Result) -> str:
+    """This asks the disk, so it cannot claim a save that did not happen."""
+    try:
+        saved = Saved(result.out / "checkpoints" / "latest")
+        saved.check()
+    except ConfigError:
+        return f"{result.out} holds no checkpoint to resume from"
+    steps = saved.manifest.env_steps
+    updates = saved.manifest.updates
+    if (steps, updates) == (result.env_steps, result.updates):
+        return f"saved in {result.out}"
+    work = f"{steps:,} steps and {updates:,} updates"
+    return f"the checkpoint in {result.out} is older: a resume goes on from {work}"

@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from actors.settings import EvalSettings
 from apex.config.stored import within_limits
-from replay_service.roster import Roster
-from replay_service.stats import Series
+from replay_service.data.roster import Roster
+from replay_service.stats.series import Series
 
 FORMAT = 1
 MANIFEST = "manifest.json"

@@ -6,17 +6,20 @@ import numpy as np
 
 from apex.checkpoint.folder import Saved
 from apex.checkpoint.manifest import SavedChunk
+from apex_plumbing.sections import ConfigError
+from replay_service.data.layout import Layout
+from replay_service.data.rows import Piece, packed
+from replay_service.data.spec import Columns, group, select
 from replay_service.messages import Chunk
-from replay_service.rows import Piece, packed
-from replay_service.settings import ConfigError
-from replay_service.spec import Columns, group, select
-from replay_service.window import Layout
+
+_IN_FILES = {"counted_as": "marks"}  # Columns that the checkpoint format knows by another name.
+_IN_MEMORY = {stored: name for name, stored in _IN_FILES.items()}
 
 
 def as_groups(chunk: Chunk) -> dict[str, Columns]:
     groups = {} if chunk.priorities is None else {"items": {"priorities": chunk.priorities}}
     for place, piece in enumerate(chunk.pieces.values()):
-        groups |= {f"{place}/rows": piece.rows, f"{place}/anchors": piece.anchors}
+        groups |= {f"{place}/rows": _renamed(piece.rows, _IN_FILES), f"{place}/anchors": piece.anchors}
     return groups
 
 
@@ -26,7 +29,9 @@ def read_chunk(saved: Saved, entry: SavedChunk, layouts: Mapping[str, Layout]) -
     except ConfigError as error:
         raise ConfigError(f"{error}. Add checkpoint.replay=false to go on without replay") from error
     pieces = {
-        policy: Piece(group(arrays, f"{place}/rows/"), group(arrays, f"{place}/anchors/"))
+        policy: Piece(
+            _renamed(group(arrays, f"{place}/rows/"), _IN_MEMORY), group(arrays, f"{place}/anchors/")
+        )
         for place, policy in enumerate(layouts)
     }
     return Chunk(pieces, entry.items, arrays.get("items/priorities"))
@@ -47,3 +52,7 @@ def dealt(
                 shard,
                 Chunk(pieces, end - start, None if chunk.priorities is None else chunk.priorities[start:end]),
             )
+
+
+def _renamed(columns: Columns, names: Mapping[str, str]) -> Columns:
+    return {names.get(name, name): values for name, values in columns.items()}

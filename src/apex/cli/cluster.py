@@ -71,7 +71,7 @@ def status(
 ) -> None:
     """List a cluster's nodes."""
     from apex.cluster import head, launcher, record
-    from replay_service.settings import ConfigError
+    from apex_plumbing.sections import ConfigError
 
     if file is not None:
         _refuse("with a cluster file", address=address)
@@ -89,7 +89,8 @@ def status(
     print(f"cluster at {found.address}" + (f", jobs at {found.jobs_url}" if found.jobs_url else ""))
     print(f"{'node':<17}{'role':<8}{'state':<7}{'CPUs':>5}{'GPUs':>6}{'memory':>12}")
     for one in found.members:
-        role, state = "head" if one.is_head else "worker", "alive" if one.alive else "dead"
+        role = "head" if one.is_head else "worker"
+        state = "alive" if one.alive else "dead"
         print(f"{one.ip:<17}{role:<8}{state:<7}{one.cpus:>5g}{one.gpus:>6g}{one.memory / 2**30:>8.1f} GiB")
     if here:
         print(f"Ray's logs on this node: {here.temp_dir}/session_latest/logs")
@@ -108,7 +109,7 @@ def down(file: File = None, yes: Yes = False) -> None:
 
 
 def _refuse(when: str, **flags: object) -> None:
-    from replay_service.settings import ConfigError
+    from apex_plumbing.sections import ConfigError
 
     for name, value in flags.items():
         if value is not None and value is not False:

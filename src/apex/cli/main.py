@@ -21,8 +21,8 @@ class _Commands(TyperGroup):
     """Turns what a user can mend into a message and an exit status, with no traceback."""
 
     def invoke(self, ctx: Any) -> Any:
-        from apex.run.outcome import Interrupted, RunError
-        from replay_service.settings import ConfigError
+        from apex.outcome import Interrupted, RunError
+        from apex_plumbing.sections import ConfigError
 
         try:
             return super().invoke(ctx)
@@ -80,7 +80,7 @@ def train(
         from apex.run.train import train
     if detach:
         from apex.cluster.jobs import submit_train
-        from apex.run.run_folder import folder_for
+        from apex.folder.run_folder import folder_for
 
         head = _head(address, local)
         resolved = load_config(*_config_arguments(words))
@@ -124,8 +124,8 @@ def scale(
 ) -> None:
     """Change the number of workers of a live run."""
     from actors.settings import MOST_WORKERS
-    from apex.run.run_folder import ask_for_workers
-    from replay_service.settings import ConfigError
+    from apex.folder.run_folder import ask_for_workers
+    from apex_plumbing.sections import ConfigError
 
     if not (found := re.fullmatch(r"actors\.count=([1-9][0-9_]{0,99})", word)):
         raise ConfigError(
@@ -156,7 +156,7 @@ def config(
 
     from apex.config import yaml_text
     from apex.config.layers import blaming_lines, load_config
-    from apex.run.plan import check_config
+    from apex.plan.plan import check_config
 
     with redirect_stdout(sys.stderr):  # An environment's prints must not break the YAML.
         resolved = load_config(*(arguments := _config_arguments(words)))
@@ -268,7 +268,7 @@ def _long_lived() -> Iterator[None]:
 
 
 def _head(address: str | None, local: bool) -> str:
-    from replay_service.settings import ConfigError
+    from apex_plumbing.sections import ConfigError
 
     if local or address is None:
         raise ConfigError("--detach submits a job to a cluster, so it needs --address, and no --local")
@@ -276,7 +276,7 @@ def _head(address: str | None, local: bool) -> str:
 
 
 def _refuse_over(limit: int, name: str, value: int | None) -> None:
-    from replay_service.settings import ConfigError
+    from apex_plumbing.sections import ConfigError
 
     if value is not None and value > limit:
         raise ConfigError(f"{name}: should be less than or equal to {limit} (got {value})")

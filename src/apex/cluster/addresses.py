@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from replay_service.settings import ConfigError
+from apex_plumbing.sections import ConfigError
 
 DEFAULT_PORT = 6379
 LOOPBACK = "127.0.0.1"
@@ -44,7 +44,8 @@ def outward() -> str:
     with suppress(OSError):
         routes = [line.split() for line in Path("/proc/net/route").read_text().splitlines()]
         default = [name for name, destination, *_ in routes if destination == "00000000"]
-    interfaces, states = psutil.net_if_addrs(), psutil.net_if_stats()
+    interfaces = psutil.net_if_addrs()
+    states = psutil.net_if_stats()
     for name in [*default, *(name for name, state in states.items() if state.isup)]:
         for one in interfaces.get(name, []):
             if one.family == socket.AF_INET and not one.address.startswith(("127.", "169.254.")):

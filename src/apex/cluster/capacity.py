@@ -1,30 +1,17 @@
 """What the Ray that this process is connected to has room for."""
 
 import os
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import psutil
 from ruamel.yaml import YAML
 
-from apex.ray_internals import HEAD_RESOURCE
-from replay_service.settings import ConfigError
+from apex.plan.machine import Capacity
+from apex.runtime.ray_internals import HEAD_RESOURCE
+from apex_plumbing.sections import ConfigError
 
 _SECONDS = 60.0
-
-
-@dataclass(frozen=True)
-class Capacity:
-    """Each tuple has an entry for every living node that has a CPU or a GPU, the driver's first.
-
-    What is in use counts too.
-    """
-
-    cpus: tuple[float, ...]
-    gpus: tuple[float, ...]
-    memory: tuple[int, ...]  # Bytes, besides the object store.
-    autoscaled: bool  # Whether an actor that does not fit makes an autoscaler add a node.
 
 
 def survey() -> Capacity:

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from apex import ray_internals
 from apex.cluster import addresses, head, kept_code, shipping
 from apex.config.schema import Config
-from apex.run.private_ray import sigterm_kept
-from replay_service.settings import ConfigError
+from apex.runtime import ray_internals
+from apex.runtime.private_ray import sigterm_kept
+from apex_plumbing.sections import ConfigError
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",

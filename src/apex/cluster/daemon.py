@@ -2,8 +2,8 @@
 
 import sys
 
-from apex import ray_internals
-from replay_service.settings import ConfigError
+from apex.runtime import ray_internals
+from apex_plumbing.sections import ConfigError
 
 if __name__ == "__main__":
     try:

@@ -4,15 +4,15 @@ import os
 from dataclasses import dataclass
 from typing import Any
 
-from apex import ray_internals
 from apex.cluster import addresses, record, tokens
-from replay_service.settings import ConfigError
+from apex.runtime import ray_internals
+from apex_plumbing.sections import ConfigError
 
 _SECONDS = 5.0
 
 
 @dataclass(frozen=True)
-class Member:
+class ClusterNode:
     """A node, as its head knows it."""
 
     ip: str
@@ -29,7 +29,7 @@ class Head:
 
     address: str
     token: tokens.Token | None
-    members: tuple[Member, ...]  # The head first.
+    members: tuple[ClusterNode, ...]  # The head first.
     jobs_url: str | None
 
     @property
@@ -92,9 +92,9 @@ def _ask(address: str, token: tokens.Token | None) -> tuple[list[Any], str]:
             ) from None
 
 
-def _member(node: Any) -> Member:
+def _member(node: Any) -> ClusterNode:
     has = dict(node.resources_total)
-    return Member(
+    return ClusterNode(
         ip=node.node_manager_address,
         is_head=node.is_head_node,
         alive=node.state == node.ALIVE,

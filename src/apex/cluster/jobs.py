@@ -22,8 +22,8 @@ from apex.cluster import head, shipping, tokens
 from apex.config import yaml_text
 from apex.config.layers import parse_assignments
 from apex.config.schema import Config
-from apex.run.outcome import RunError
-from replay_service.settings import ConfigError
+from apex.outcome import RunError
+from apex_plumbing.sections import ConfigError
 
 STOPPING_SECONDS = 600  # From SIGTERM to SIGKILL. Ray's own 3 s are too few for a checkpoint.
 
@@ -79,13 +79,17 @@ class _Server:
 
     def __init__(self, address: str) -> None:
         if address.startswith(("http://", "https://")):  # It may be a tunnel, so its host says nothing.
-            self._url, self._head, self.is_here = address.rstrip("/"), "auto", False
+            self._url = address.rstrip("/")
+            self._head = "auto"
+            self.is_here = False
             self._token = tokens.find()
         else:
             found = head.reach(address)
             if found.jobs_url is None:
                 raise ConfigError(f"the head at {found.address} runs no dashboard, so it takes no jobs")
-            self._url, self._head, self.is_here = found.jobs_url, found.address, found.is_here
+            self._url = found.jobs_url
+            self._head = found.address
+            self.is_here = found.is_here
             self._token = found.token
         self._call("GET", "/api/version")
 

@@ -12,8 +12,8 @@ from typing import Any
 from unittest import mock
 
 from apex.cluster import shipping
-from apex.files import publish
-from apex.ray_internals import JOB_VARIABLE
+from apex.folder.files import publish
+from apex.runtime.ray_internals import JOB_VARIABLE
 
 FOLDER = "modules"
 

@@ -5,8 +5,8 @@ import sys
 from pathlib import Path
 from typing import Literal, NoReturn
 
-from apex.ray_internals import LAUNCHER
-from replay_service.settings import ConfigError
+from apex.runtime.ray_internals import LAUNCHER
+from apex_plumbing.sections import ConfigError
 
 Action = Literal["up", "status", "down"]
 

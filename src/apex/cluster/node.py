@@ -14,12 +14,12 @@ import psutil
 
 from apex.cluster import addresses, head, record, tokens
 from apex.cluster.record import Record
-from apex.ray_internals import LOOPBACK_ONLY
-from apex.run import machine
-from apex.run.outcome import RunError
-from apex.run.private_ray import short_temp_dir
-from apex.run.signals import deferred_signals
-from replay_service.settings import ConfigError
+from apex.outcome import RunError
+from apex.plan import machine
+from apex.runtime.private_ray import short_temp_dir
+from apex.runtime.ray_internals import LOOPBACK_ONLY
+from apex.runtime.signals import deferred_signals
+from apex_plumbing.sections import ConfigError
 
 _JOBS_PORT = 8265
 _STARTING_SECONDS = 120.0

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from apex.files import publish
-from replay_service.settings import ConfigError
+from apex.folder.files import publish
+from apex_plumbing.sections import ConfigError
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """Packs the user's code that a config needs, for nodes that share no disk with this one.
 
 Only what an import resolves to here is packed. A `learner.py` in the working folder, which our own
-package hides here, therefore never travels to hide it there.
+package hides here, therefore never travels to hide it there. Ray carries the archive, but does not choose
+its files: its `working_dir` takes a whole folder less what git ignores, and `py_modules` follows no imports.
 """
 
 import ast
@@ -18,11 +19,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from replay_service.settings import ConfigError
+from apex_plumbing.sections import ConfigError
 
 MAX_BYTES = 64 * 2**20  # Before compression. Ray's job server takes 100 MiB at once.
 
-_OURS = ("apex", "actors", "learner", "replay_service")
+_OURS = ("apex", "apex_plumbing", "actors", "learner", "replay_service")
 _IMPORT_PATH = re.compile(r"(\w+(?:\.\w+)*):[\w./-]*")
 _DOTTED = re.compile(r"\w+(\.\w+)+")
 _CODE = tuple(importlib.machinery.all_suffixes())
@@ -187,5 +188,6 @@ def _is_installed(path: Path) -> bool:
 
 def _entry(name: str, mode: int) -> zipfile.ZipInfo:
     entry = zipfile.ZipInfo(name)
-    entry.external_attr, entry.compress_type = mode << 16, zipfile.ZIP_DEFLATED
+    entry.external_attr = mode << 16
+    entry.compress_type = zipfile.ZIP_DEFLATED
     return entry

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from apex.cluster import record
-from replay_service.settings import ConfigError
+from apex_plumbing.sections import ConfigError
 
 
 @dataclass(frozen=True)

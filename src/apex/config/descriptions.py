@@ -13,8 +13,8 @@ from pydantic_core import to_jsonable_python
 
 from apex.config.layers import OPEN_KEYS, SECTIONS, suggestion
 from apex.config.schema import Config
-from learner.algorithm import BUILT_IN, find_algorithm
-from replay_service.settings import ConfigError, Section
+from apex_plumbing.sections import ConfigError, Section
+from learner.registry import BUILT_IN, find_algorithm
 
 _WIDTH = 100
 _LIMITS = {

@@ -15,18 +15,16 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from actors.envs import EnvFactory
+from actors.envs.factory import EnvFactory
 from actors.settings import EnvSettings
 from apex import presets
 from apex.config import stored, yaml_text
 from apex.config.schema import Config, StopSettings
 from apex.trial import trial
-from learner.algorithm import BUILT_IN, find_algorithm
-from learner.networks.q_values import action_count
+from apex_plumbing.sections import ConfigError, Section
+from learner.registry import BUILT_IN, default_algorithm, find_algorithm
 from learner.settings import AlgoSettings
-from replay_service.settings import ConfigError, Section
-from replay_service.spec import Spec
-from replay_service.views import check_view
+from replay_service.data.views import check_view
 
 DEFAULT_STEPS = 200_000
 
@@ -38,13 +36,6 @@ SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
     for name, field in Config.model_fields.items()
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
-}
-# What a queue amounts to. Saying so is no error.
-_ON_POLICY = {
-    "replay.prioritized": False,
-    "replay.warmup": 0,
-    "replay.sampling": "independent",
-    "checkpoint.replay": False,
 }
 # Mappings with the user's own keys: set whole, or one key at a time.
 OPEN_KEYS = ("views", "env.kwargs", "agents.policies")
@@ -62,7 +53,8 @@ def load_config(source: Source = None, overrides: Mapping[str, Any] | None = Non
     Raises:
         ConfigError: a key is unknown, has a bad value, or cannot apply.
     """
-    data, later = _read(source), _flatten(overrides or {})
+    data = _read(source)
+    later = _flatten(overrides or {})
     with blaming_lines(source, later):
         return _resolved(_flatten(data), later)
 
@@ -74,7 +66,8 @@ def named_algorithm(source: Source, overrides: Mapping[str, Any]) -> str:
 
 def load_stored_config(path: Path, overrides: Mapping[str, Any] | None = None) -> Config:
     """As `load_config`, for the `config.yaml` of a run that goes on."""
-    data, later = _read(path), _flatten(overrides or {})
+    data = _read(path)
+    later = _flatten(overrides or {})
     with blaming_lines(path, later):
         return stored_config(data, later)
 
@@ -105,7 +98,8 @@ def blaming_lines(source: Source, overrides: Mapping[str, Any]) -> Iterator[None
     except ConfigError as error:
         if not isinstance(source, str | os.PathLike) or source in presets.paths():
             raise
-        lines, overridden = yaml_text.key_lines(Path(source)), _flatten(overrides)
+        lines = yaml_text.key_lines(Path(source))
+        overridden = _flatten(overrides)
 
         def placed(problem: str) -> str:
             key = problem.removeprefix("unknown key ").partition(" ")[0].rstrip(".:").partition("=")[0]
@@ -132,7 +126,7 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     if name == "auto":
         faults = _checked_without_algorithm(_nest([earlier, later])).faults
         with trial(EnvFactory(env), {}, faults) as (stepper, _):
-            suited = set(map(_suited, stepper.roster.specs.values()))
+            suited = set(map(default_algorithm, stepper.roster.specs.values()))
         name = suited.pop() if len(suited) == 1 else "ppo"
     algorithm = find_algorithm(name)
 
@@ -144,7 +138,7 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
 
     layers = [algorithm.defaults(earlier | later), implicit or {}, earlier, later, {"algo.name": name}]
     config = _with_a_stop(layers)
-    implied = _ON_POLICY if config.algo.on_policy() else {}
+    implied = dict(config.flow.implied)
     for key, switch in config.unused().items():
         is_asked = key in later or (key in earlier and switch not in later)
         if is_asked and (key, _nested_value(config, key)) not in implied.items():
@@ -168,16 +162,6 @@ def _checked_views(config: Config) -> Config:
     for name, value in config.views.items():
         check_view(name, value)
     return config
-
-
-def _suited(spec: Spec) -> str:
-    if spec.action.kind == "box":
-        return "sac"
-    try:
-        action_count(spec)
-    except ConfigError:
-        return "ppo"
-    return "dqn"
 
 
 def _with_a_stop(layers: list[Layer]) -> Config:

@@ -5,9 +5,13 @@ from typing import Annotated, Any
 from pydantic import SerializeAsAny, field_validator
 
 from actors.settings import ActorSettings, AgentSettings, EnvSettings, EvalSettings
-from learner.algorithm import find_algorithm
+from apex.flows.flow import Flow
+from apex.flows.queue import QueueFlow
+from apex.flows.replay import ReplayFlow
+from apex_plumbing.sections import NEVER, Section, between, positive, whole
+from learner.registry import find_algorithm
 from learner.settings import CUDA_ONLY, AlgoSettings, LearnerSettings
-from replay_service.settings import NEVER, ReplaySettings, Section, between, positive, whole
+from replay_service.settings import ReplaySettings
 
 LARGEST_SEED = 2**128  # As much entropy as numpy's SeedSequence draws.
 
@@ -88,14 +92,17 @@ class Config(Section):
             return find_algorithm(value["name"]).Settings.model_validate(value)
         return value
 
+    @property
+    def flow(self) -> Flow:
+        """How steps reach the learner. This is the one place that chooses."""
+        sections = (self.algo, self.actors, self.replay, self.learner)
+        if on_policy := self.algo.on_policy():
+            return QueueFlow(*sections, on_policy.rollout, on_policy.max_lag)
+        return ReplayFlow(*sections)
+
     def unused(self) -> dict[str, str]:
         """The keys that cannot apply, each with the key that rules it out."""
-        unused = self.algo.unused(self.replay.prioritized)
-        if not self.replay.prioritized:
-            unused |= dict.fromkeys(["replay.alpha", "replay.beta"], "replay.prioritized")
-        if self.algo.on_policy():
-            replay = [f"replay.{key}" for key in ReplaySettings.model_fields if key != "shards"]
-            unused |= dict.fromkeys([*replay, "learner.prefetch", "checkpoint.replay"], "algo.name")
+        unused = self.algo.unused(self.replay.prioritized) | self.flow.unused()
         if self.stop.env_steps is None and self.algo.lr_schedule != "constant":
             unused["algo.lr_schedule"] = "stop.env_steps"
         if self.learner.device == "cpu":

@@ -11,7 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
-from replay_service.settings import ConfigError
+from apex_plumbing.sections import ConfigError
 
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 20
@@ -65,7 +65,8 @@ def parse(text: str | bytes, source: str) -> Any:
 
 
 def dump(data: Mapping[str, Any]) -> str:
-    yaml, text = YAML(typ="safe", pure=True), io.StringIO()
+    yaml = YAML(typ="safe", pure=True)
+    text = io.StringIO()
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
     yaml.representer.ignore_aliases = lambda _: True
@@ -95,7 +96,8 @@ def _entries(node: Any) -> list[tuple[Any, Any]]:
 
 
 def _check_size(root: Node | None, source: str) -> None:
-    level, values = [root], 0
+    level = [root]
+    values = 0
     for _ in range(MAX_DEPTH + 1):
         holders = [one for one in level if isinstance(one, MappingNode | SequenceNode)]
         values += sum(len(one.value) for one in holders)

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 
 from apex.metrics.tally import Tally
-from apex.run.plan import Plan
+from apex.plan.plan import Plan
 
 
 def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
-    config, rates = plan.config, tally.rates
+    config = plan.config
+    rates = tally.rates
     if tally.waiting_for:
         return tally.waiting_for
     if (stored := tally.shards.stored) < config.replay.warmup and not rates["learner_updates_total"]:
@@ -15,14 +16,15 @@ def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
     if not tally.updates:
         return "waiting for the first updates"
     collecting = rates["actors_busy_seconds_total"] / max(values["actors_alive"], 1)
-    training, waiting = rates["learner_busy_seconds_total"], rates["learner_replay_wait_seconds_total"]
+    training = rates["learner_busy_seconds_total"]
+    waiting = rates["learner_replay_wait_seconds_total"]
     if waiting > 0.3 * training > 0.3 * collecting:
         return f"replay ({waiting / training:.0%} of the learner's time): raise replay.shards"
-    if config.replay.samples_per_insert is None:
+    if not plan.flow.is_paced:
         return "neither side waits for the other, since replay.samples_per_insert is null"
     busy = f"learner {min(training, 1):.0%} busy, workers {min(collecting, 1):.0%}"
-    if plan.on_policy and max(collecting, training) < 0.5:
-        return f"each side waits for the other ({busy}): raise algo.max_lag or learner.batch_size"
+    if plan.flow.advice_when_idle and max(collecting, training) < 0.5:
+        return f"each side waits for the other ({busy}): {plan.flow.advice_when_idle}"
     if collecting > training:
         return f"workers ({busy}): raise actors.count or actors.envs"
-    return f"learner ({busy}): lower {'algo.epochs' if plan.on_policy else 'replay.samples_per_insert'}"
+    return f"learner ({busy}): lower {plan.flow.lighter_learning}"

@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from replay_service.stats import BUCKETS
+from replay_service.stats.series import BUCKETS
 
 # A name that ends in _total is a counter, one in BUCKETS a histogram, and the others are gauges.
 _RUN = {

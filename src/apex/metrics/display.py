@@ -12,13 +12,11 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from apex.checkpoint.folder import Saved
 from apex.metrics.fields import fields
 from apex.metrics.screen import Screen
-from apex.run.outcome import Result
-from apex.run.plan import Plan
+from apex.outcome import Result
+from apex.plan.plan import Plan
 from learner.execution import Execution
-from replay_service.settings import ConfigError
 
 _PLAIN_SECONDS = 5.0
 _MANY_LOST = 0.01  # As a share of all steps.
@@ -26,7 +24,9 @@ _MANY_LOST = 0.01  # As a share of all steps.
 
 class Display:
     def __init__(self, plan: Plan, out: Path, local: bool, quiet: bool) -> None:
-        self._plan, self._out, self._local = plan, out, local
+        self._plan = plan
+        self._out = out
+        self._local = local
         screen = cast(IO[str], Screen(sys.stderr)) if sys.stderr else None
         self._console = Console(
             file=screen, stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
@@ -35,24 +35,19 @@ class Display:
             Text("starting", "dim"), console=self._console, auto_refresh=False, redirect_stdout=False
         )
         self._is_live = self._console.is_interactive and not quiet
-        self._next_line, self._earlier_seconds = 0.0, math.inf  # `stop.seconds` counts this process alone.
+        self._next_line = 0.0
+        self._earlier_seconds = math.inf  # `stop.seconds` counts this process alone.
         self._execution: Execution | None = None
         self._values: dict[str, float] = {}
 
     def __enter__(self) -> Self:
-        plan, config = self._plan, self._plan.config
-        replay = (
-            "queue"
-            if plan.on_policy
-            else "prioritized replay"
-            if config.replay.prioritized
-            else "uniform replay"
-        )
+        plan = self._plan
+        config = self._plan.config
         stops = " or ".join(f"stop.{key}={value:,.10g}" for key, value in config.stop if value is not None)
         where = "in one process" if self._local else "on a cluster" if plan.cluster else "on Ray"
         self.say(f"{config.algo.name} on {config.env.id}, {where}, until {stops}", "bold")
         workers = f"workers: {plan.workers} x {config.actors.envs} environments"
-        self.say(f"{workers}; {replay} shards: {len(plan.capacities)}; run folder: {self._out}")
+        self.say(f"{workers}; {plan.flow} shards: {len(plan.capacities)}; run folder: {self._out}")
         if len(plan.roster.names) > 1:
             teams = (f"{policy!r}: {_some(agents)}" for policy, agents in plan.roster.agents.items())
             self.say(f"policies: {'; '.join(teams)}")
@@ -67,7 +62,8 @@ class Display:
 
     def announce(self, execution: Execution) -> None:
         """Say how the learner runs, whenever that has changed."""
-        before, self._execution = self._execution, execution
+        before = self._execution
+        self._execution = execution
         for line in execution.fallbacks:
             if before is None or line not in before.fallbacks:
                 self.say(line, "yellow")
@@ -85,7 +81,7 @@ class Display:
                 " | ".join(f"{name} {text}" for name, text in (shown | {"bottleneck:": bottleneck}).items())
             )
 
-    def close(self, result: Result) -> None:
+    def close(self, result: Result, on_disk: str) -> None:
         self._live.stop()
         reason = "" if result.status == "failed" else f" ({result.reason})"
         best = "" if result.eval_return is None else f"; best evaluation {result.eval_return:,.5g}"
@@ -100,7 +96,7 @@ class Display:
         if lost > _MANY_LOST * steps:
             share = f"{lost:,.0f} of {steps:,.0f} steps ({lost / steps:.0%})"
             self.say(f"{share} were lost on their way or with a shard", "yellow")
-        self.say(_on_disk(result))
+        self.say(on_disk)
 
     def say(self, line: str, style: str = "") -> None:
         self._console.print(Text(line, style), soft_wrap=True)
@@ -112,7 +108,8 @@ class Display:
             grid.add_row(*cells[row : row + 6])
         parts: list[RenderableType] = [grid, Text.assemble(("bottleneck  ", "dim"), bottleneck)]
         self._earlier_seconds = min(self._earlier_seconds, values["train_seconds"])
-        stop, seconds = self._plan.config.stop, values["train_seconds"] - self._earlier_seconds
+        stop = self._plan.config.stop
+        seconds = values["train_seconds"] - self._earlier_seconds
         limits = [
             used / limit
             for used, limit in ((values["env_steps"], stop.env_steps), (seconds, stop.seconds))
@@ -124,20 +121,6 @@ class Display:
             bar.add_row(ProgressBar(1, done, width=50), Text(f"{done:.0%} of the budget"))
             parts.insert(0, bar)
         return Group(*parts)
-
-
-def _on_disk(result: Result) -> str:
-    """This asks the disk, so it cannot claim a save that did not happen."""
-    try:
-        saved = Saved(result.out / "checkpoints" / "latest")
-        saved.check()
-    except ConfigError:
-        return f"{result.out} holds no checkpoint to resume from"
-    steps, updates = saved.manifest.env_steps, saved.manifest.updates
-    if (steps, updates) == (result.env_steps, result.updates):
-        return f"saved in {result.out}"
-    work = f"{steps:,} steps and {updates:,} updates"
-    return f"the checkpoint in {result.out} is older: a resume goes on from {work}"
 
 
 def _some(agents: tuple[str, ...]) -> str:

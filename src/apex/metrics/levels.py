@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 
 from apex.metrics.definitions import LIFETIME_MEANS, MEANS, Mean
-from replay_service.stats import Series, Stats, add_to
+from replay_service.stats.series import Series, Stats, add_to
 
 Level = tuple[str, ...]  # (), (policy,) or (policy, agent).
 Levels = dict[Level, dict[str, float]]
@@ -14,11 +14,12 @@ _BATCHES = Series("replay_buffer_batches_total")
 _UNADDABLE = ("_bucket", "_mass_share")
 
 
-class Window:
+class RecentStats:
     """What the batch counters grew by over the last `batches` batches, rounded up to whole additions."""
 
     def __init__(self, batches: int) -> None:
-        self._batches, self._held = batches, 0.0
+        self._batches = batches
+        self._held = 0.0
         self._amounts: deque[Stats] = deque()
 
     def add(self, amounts: Stats) -> None:

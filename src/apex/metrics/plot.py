@@ -7,8 +7,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
-from apex.run.report_file import history
-from replay_service.settings import ConfigError
+from apex.folder.report_file import history
+from apex_plumbing.sections import ConfigError
 
 
 def plot(runs: Sequence[Path], out: Path) -> None:

@@ -11,8 +11,8 @@ from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
 from apex.metrics.definitions import DEFINITIONS, family_of
-from replay_service.settings import ConfigError
-from replay_service.stats import Stats
+from apex_plumbing.sections import ConfigError
+from replay_service.stats.series import Stats
 
 _LAST_SCRAPE_SECONDS = 20.0
 
@@ -33,7 +33,8 @@ class Exporter(Collector):
 
     def __init__(self, host: str, port: int | None) -> None:
         self._stats: Stats = {}
-        self._is_watched, self._scraped = False, threading.Event()
+        self._is_watched = False
+        self._scraped = threading.Event()
         self._server = None
         if port is not None:
             registry = CollectorRegistry()
@@ -67,7 +68,8 @@ class Exporter(Collector):
         return generate_latest(_Snapshot(self._stats))
 
     def collect(self) -> Iterator[Metric]:
-        self._is_watched, stats = True, self._stats
+        self._is_watched = True
+        stats = self._stats
         yield from _Snapshot(stats).collect()
         if stats is self._stats:  # One that began before the last report has not seen it.
             self._scraped.set()

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Container, Mapping
 
-from replay_service.stats import Series, Stats, add_to
+from replay_service.stats.series import Series, Stats, add_to
 
 _STORED = "replay_steps_stored"
 
@@ -43,7 +43,8 @@ class ShardTotals:
 
     def lose(self, shard: int) -> None:
         """The shard is taken to have held what it last reported."""
-        live, self._live[shard] = self._live[shard], dict.fromkeys(self._live[shard], 0)
+        live = self._live[shard]
+        self._live[shard] = dict.fromkeys(self._live[shard], 0)
         add_to(self._past[shard], _all_evicted(live))
         self.count_lost(shard, {str(one.policy): n for one, n in live.items() if one.name == _STORED})
 

@@ -7,14 +7,14 @@ import numpy as np
 from actors.collect_stats import CollectStats
 from actors.worker import Receipt
 from apex.metrics.definitions import series_name
-from apex.metrics.levels import Window, flatten
+from apex.metrics.levels import RecentStats, flatten
 from apex.metrics.shard_totals import ShardTotals
 from apex.metrics.step_account import StepAccount
-from apex.run.plan import Plan
+from apex.plan.plan import Plan
+from apex_plumbing import clock
 from learner.execution import Execution
 from learner.learner import Progress
-from replay_service import clock
-from replay_service.stats import MOST_AGENTS, Series, Stats, add_to
+from replay_service.stats.series import MOST_AGENTS, Series, Stats, add_to
 
 ROLES = ("worker", "shard", "learner", "evaluator")
 _EPISODES = 100
@@ -42,18 +42,20 @@ class Tally:
     """
 
     def __init__(self, plan: Plan, started: float) -> None:
-        self._plan, self._started = plan, started
+        self._plan = plan
+        self._started = started
         self._first_step: float | None = None
         self._earlier_train_seconds = 0.0
         self.waiting_for: str | None = "starting"
         self.execution: Execution | None = None  # The learner's, once it has answered.
-        self.shards, self._window = ShardTotals(len(plan.capacities)), Window(plan.config.metrics.window)
+        self.shards = ShardTotals(len(plan.capacities))
+        self._window = RecentStats(plan.config.metrics.window)
         self.account = StepAccount(self.shards, plan.roster.acting_at_once)
         self._stats: Stats = dict.fromkeys(map(Series, (*_COUNTERS, "actors_alive")), 0)
         self._stats |= {Series("restarts_total", role=role): 0 for role in ROLES}
         self._returns: deque[float] = deque(maxlen=_EPISODES)
         self._lengths: deque[float] = deque(maxlen=_EPISODES)
-        self._marks: deque[np.ndarray] = deque(maxlen=1000)
+        self._readings: deque[np.ndarray] = deque(maxlen=1000)
         self.rates = dict.fromkeys(_RATES, 0.0)
 
     @property
@@ -133,8 +135,8 @@ class Tally:
             self._stats |= {
                 Series(series_name("learner_", name), policy): one for name, one in metrics.items()
             }
-            if self._plan.on_policy:
-                add_to(self._stats, {Series("learner_steps_dropped_total", policy): progress.dropped[policy]})
+        for policy, steps in progress.dropped.items():
+            add_to(self._stats, {Series("learner_steps_dropped_total", policy): steps})
 
     def evaluated(self, stats: CollectStats, env_steps: int) -> None:
         best = self.best_return
@@ -157,7 +159,7 @@ class Tally:
             self.set("episode_length", float(np.mean(self._lengths)))
         if due := self._stats[Series("learner_steps_due_total")]:
             self.set("learner_samples_per_insert", self._stats[Series("learner_steps_trained_total")] / due)
-        if not self._plan.on_policy and (target := self._plan.config.replay.samples_per_insert):
+        if target := self._plan.flow.ratio:
             self.set("learner_samples_per_insert_target", target)
         capacities = enumerate(self._plan.capacities)
         held = {Series("replay_capacity_steps", shard=str(shard)): sum(one) for shard, one in capacities}
@@ -170,9 +172,9 @@ class Tally:
         if self._first_step is None:
             return
         now = np.array([self.train_seconds, *(self._stats[Series(name)] for name in _RATES)])
-        while len(self._marks) > 1 and now[0] - self._marks[1][0] >= _RATE_SECONDS:
-            self._marks.popleft()
-        self._marks.append(now)
-        seconds, *grown = (now - self._marks[0]).tolist()
+        while len(self._readings) > 1 and now[0] - self._readings[1][0] >= _RATE_SECONDS:
+            self._readings.popleft()
+        self._readings.append(now)
+        seconds, *grown = (now - self._readings[0]).tolist()
         if seconds > 0:
             self.rates = {name: amount / seconds for name, amount in zip(_RATES, grown, strict=True)}

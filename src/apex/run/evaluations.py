@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from actors.collect_stats import CollectStats
+from apex.checkpoint.checkpoints import Checkpoints
 from apex.metrics.tally import Tally
-from apex.run.checkpoints import Checkpoints
-from apex.run.fleet import Fleet
-from apex.run.plan import Plan
-from apex.run.runtime import Runtime
+from apex.plan.plan import Plan
 from apex.run.watchdog import Watchdog
-from replay_service import clock
+from apex.runtime.fleet import Fleet
+from apex.runtime.interface import Runtime
+from apex_plumbing import clock
 
 _TIE = 1e-9  # Zero-sum self-play scores zero, give or take rounding, and its latest agent is its best.
 
@@ -28,8 +28,11 @@ class Evaluations:
         checkpoints: Checkpoints,
         watchdog: Watchdog,
     ) -> None:
-        self._plan, self._runtime, self._fleet = plan, runtime, fleet
-        self._tally, self._checkpoints = tally, checkpoints
+        self._plan = plan
+        self._runtime = runtime
+        self._fleet = fleet
+        self._tally = tally
+        self._checkpoints = checkpoints
         self._watchdog = watchdog
         self.busy = self.is_new = False
         self._keep_best: Callable[[], None] | None = None  # While a new best agent is on its way here.
@@ -50,7 +53,8 @@ class Evaluations:
     def start(self, weights: Any) -> None:
         if self.busy or weights is None or not (evaluators := self._fleet.ready("evaluator")):
             return
-        steps, updates = self._tally.env_steps, self._tally.updates
+        steps = self._tally.env_steps
+        updates = self._tally.updates
 
         def evaluated(stats: CollectStats | None) -> None:
             if stats is None:

@@ -4,22 +4,22 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 
+from apex.checkpoint.checkpoints import Checkpoints
+from apex.checkpoint.held_state import HeldState
+from apex.checkpoint.resumption import Resumption
+from apex.folder.run_folder import take_request
+from apex.metrics.polls import Polls
+from apex.metrics.records import Records
 from apex.metrics.tally import Tally
-from apex.run.calls import Member
-from apex.run.checkpoints import Checkpoints
+from apex.plan.plan import Plan
 from apex.run.evaluations import Evaluations
-from apex.run.fleet import Fleet
-from apex.run.held_state import HeldState
-from apex.run.plan import Plan
-from apex.run.polls import Polls
-from apex.run.records import Records
-from apex.run.resumption import Resumption
-from apex.run.run_folder import take_request
-from apex.run.runtime import Runtime
 from apex.run.watchdog import Watchdog
 from apex.run.work import Work
-from learner.trainer import Learnt
-from replay_service import clock
+from apex.runtime.calls import Process
+from apex.runtime.fleet import Fleet
+from apex.runtime.interface import Runtime
+from apex_plumbing import clock
+from learner.trainer import TrainingState
 
 _LAST_BLOCKS = 4
 _LOOK_SECONDS = 0.5  # Between looks at the run folder and at what waits to be placed.
@@ -40,11 +40,16 @@ class Loop:
         check: Callable[[], None],
         resumption: Resumption | None,
     ) -> None:
-        self._plan, self._runtime, self._config, self._check = plan, runtime, plan.config, check
-        self._tally, self._records, self._resumption = tally, records, resumption
+        self._plan = plan
+        self._runtime = runtime
+        self._config = plan.config
+        self._check = check
+        self._tally = tally
+        self._records = records
+        self._resumption = resumption
         self._fleet = Fleet(plan, runtime, self, resumption.training.processes if resumption else {})
         self._watchdog = Watchdog(plan.deadlines.stall)
-        self._held = HeldState(runtime, resumption.learnt if resumption else None)
+        self._held = HeldState(runtime, resumption.learner_state if resumption else None)
         self._work = Work(plan, self._fleet, tally, self._held, self._watchdog)
         self._polls = Polls(self._fleet, tally, self._work.polled)
         self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held)
@@ -52,7 +57,8 @@ class Loop:
         if resumption:
             self._checkpoints.evaluated_updates = resumption.training.evaluated_updates
         self._phase: str | None = "starting"
-        self._next_report, self._next_look = math.inf, 0.0
+        self._next_report = math.inf
+        self._next_look = 0.0
         self._report_by: float | None = None  # For a report that waits for the shards' counts.
 
     def run(self) -> str:
@@ -93,21 +99,23 @@ class Loop:
     def close(self) -> None:
         self._checkpoints.cancel()
 
-    def ready(self, member: Member) -> None:
-        self._work.ready(member)
+    def ready(self, process: Process) -> None:
+        self._work.ready(process)
 
-    def lost(self, member: Member, notice: str | None) -> None:
-        self._work.lost(member)
+    def lost(self, process: Process, notice: str | None) -> None:
+        self._work.lost(process)
         if notice:
-            self._tally.count("restarts_total", role=member.role)
+            self._tally.count("restarts_total", role=process.role)
             self._records.display.say(notice, "yellow")
 
-    def learnt(self) -> dict[str, Learnt] | None:
+    def training_state(self) -> dict[str, TrainingState] | None:
         """A new learner's versions go on from the lost one's, so that no step's lag is below zero."""
         if (newest := self._held.newest()) is None:
             return None
         return {
-            name: Learnt(replace(weights, version=self._work.versions.get(name, weights.version)), state)
+            name: TrainingState(
+                replace(weights, version=self._work.versions.get(name, weights.version)), state
+            )
             for name, (weights, state) in newest.items()
         }
 
@@ -125,7 +133,8 @@ class Loop:
             while self._held.saved is None:  # From then on the run can be resumed, and its learner replaced.
                 self._wait(lambda: bool(fleet.ready("learner")))
                 self._save()
-        self._phase, self._next_report = None, 0.0
+        self._phase = None
+        self._next_report = 0.0
 
     def _finish(self, reason: str) -> None:
         """Store every step, make the updates owed for them, evaluate, and save."""
@@ -161,7 +170,7 @@ class Loop:
                 )
                 break
             is_wanted = not self._is_hurried(reason) or self._tally.updates < most
-            if self._config.replay.samples_per_insert and is_wanted:
+            if self._plan.flow.is_paced and is_wanted:
                 work.grant_training()
             if not work.training and work.weights is not None:
                 break
@@ -198,7 +207,8 @@ class Loop:
         self._wait(lambda: not self._checkpoints.busy)
 
     def _stop_reason(self) -> str | None:
-        stop, best = self._config.stop, self._tally.best_return
+        stop = self._config.stop
+        best = self._tally.best_return
         if stop.eval_return is not None and best is not None and best >= stop.eval_return:
             return "stop.eval_return"
         if stop.env_steps is not None and self._tally.env_steps >= stop.env_steps:

@@ -8,26 +8,26 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from apex.checkpoint.folder import remove_leftovers
+from apex.checkpoint.folder import remove_leftovers, what_is_on_disk
+from apex.checkpoint.resumption import read_config, read_resumption
 from apex.cluster import kept_code
 from apex.cluster.capacity import survey
 from apex.config.layers import Source, blaming_lines, load_config
 from apex.config.schema import Config
+from apex.folder.run_folder import check_resumable, claimed, folder_for
 from apex.metrics.display import Display
 from apex.metrics.prometheus import Exporter
+from apex.metrics.records import Records
 from apex.metrics.tally import Tally
-from apex.run.inline import inline_runtime
+from apex.outcome import Interrupted, Result, RunError
+from apex.plan.plan import check_config, make_plan
 from apex.run.loop import Loop
-from apex.run.outcome import Interrupted, Result, RunError
-from apex.run.plan import check_config, make_plan
-from apex.run.ray_runtime import ray_runtime
-from apex.run.records import Records
-from apex.run.resumption import read_config, read_resumption
-from apex.run.run_folder import check_resumable, claimed, folder_for
-from apex.run.runtime import Runtime
-from apex.run.signals import deferred_signals
-from replay_service import clock
-from replay_service.settings import ConfigError
+from apex.runtime.inline import inline_runtime
+from apex.runtime.interface import Runtime
+from apex.runtime.ray_runtime import ray_runtime
+from apex.runtime.signals import deferred_signals
+from apex_plumbing import clock
+from apex_plumbing.sections import ConfigError
 
 
 def train(
@@ -55,7 +55,8 @@ def train(
         RunError: the run failed, and its last good checkpoint is kept.
         KeyboardInterrupt: SIGINT or SIGTERM stopped the run, after a checkpoint.
     """
-    started, resolved = clock.now(), load_config(config, overrides)
+    started = clock.now()
+    resolved = load_config(config, overrides)
     with folder_for(out, resolved.env.id) as folder, blaming_lines(config, overrides or {}):
         return _run(resolved, folder, started, resuming=False, local=local, address=address, quiet=quiet)
 
@@ -72,7 +73,8 @@ def resume(
 
     `overrides` may change the stop, the sizes and the rates, but not the networks or the spaces.
     """
-    started, folder = clock.now(), Path(run)
+    started = clock.now()
+    folder = Path(run)
     check_resumable(folder)
     with kept_code.importable(folder):
         config = read_config(folder, overrides)
@@ -106,7 +108,8 @@ def _run(
         on_cluster = not local and "ray" in sys.modules and sys.modules["ray"].is_initialized()
         plan = make_plan(checked, local, survey() if on_cluster else None)
         exporter = closing.enter_context(Exporter(config.metrics.host, config.metrics.port))
-        tally, display = Tally(plan, started), Display(plan, folder, local, quiet)
+        tally = Tally(plan, started)
+        display = Display(plan, folder, local, quiet)
         closing.callback((records := Records(plan, folder, tally, display, exporter)).close)
         if resumption:
             tally.resume(
@@ -132,7 +135,7 @@ def _run(
             if isinstance(error, RunError | ConfigError | Interrupted):
                 raise
             raise RunError(f"{type(error).__name__}: {error}") from error
-        display.close(result)
+        display.close(result, what_is_on_disk(result))
         return result
 
 
@@ -147,6 +150,7 @@ def _wind_up(error: BaseException, loop: Loop | None, records: Records) -> None:
         records.report()
     with suppress(OSError):
         if isinstance(error, Interrupted):
-            records.display.close(records.summarize("interrupted", signal.Signals(error.signal).name))
+            result = records.summarize("interrupted", signal.Signals(error.signal).name)
         else:
-            records.display.close(records.summarize("failed", str(error)))
+            result = records.summarize("failed", str(error))
+        records.display.close(result, what_is_on_disk(result))

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from apex.run.outcome import RunError
-from replay_service import clock
+from apex.outcome import RunError
+from apex_plumbing import clock
 
 _IDLE = "nobody"
 

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 
 from actors.worker import Permit, Receipt
+from apex.checkpoint.held_state import HeldState
+from apex.flows.flow import CallSizes
 from apex.metrics.tally import Tally
-from apex.run.calls import Member
-from apex.run.fleet import Fleet
-from apex.run.held_state import HeldState
-from apex.run.pacer import Pacer, RatioPacer
-from apex.run.plan import Plan
-from apex.run.queue_pacer import QueuePacer
+from apex.plan.plan import Plan
 from apex.run.watchdog import Watchdog
+from apex.runtime.calls import Process
+from apex.runtime.fleet import Fleet
+from apex_plumbing import clock
 from learner.learner import Progress
-from replay_service import clock
 
 _IN_FLIGHT = 2  # Calls a core: one runs while the next waits, so it never idles for the loop.
 
@@ -31,16 +30,21 @@ class Work:
     """
 
     def __init__(self, plan: Plan, fleet: Fleet, tally: Tally, held: HeldState, watchdog: Watchdog) -> None:
-        self._plan, self._fleet, self._tally = plan, fleet, tally
+        self._plan = plan
+        self._fleet = fleet
+        self._tally = tally
         self._held = held
         self._watchdog = watchdog
-        self.pacer = _make_pacer(plan, tally.env_steps)
+        calls = CallSizes(plan.largest_permit, plan.call_updates)
+        self.pacer = plan.flow.pacer(
+            plan.config.stop.env_steps, tally.env_steps, plan.roster, plan.tables, calls
+        )
         self.weights: Any = None
         self.versions: dict[str, int] = {}
         self.collecting = self.training = 0
         self._generation = 0  # Counts the weights that have come, which a new learner's may not advance.
-        self._free: deque[Member] = deque()  # A worker is here once for each call it can take.
-        self._ladders: dict[bool, dict[Member, np.ndarray]] = {}
+        self._free: deque[Process] = deque()  # A worker is here once for each call it can take.
+        self._ladders: dict[bool, dict[Process, np.ndarray]] = {}
         self._has_trained = False
         self._may_compile = False
         self._is_starved = False  # Whether the learner's last call found no batch.
@@ -48,23 +52,23 @@ class Work:
         self._sent_at_poll = Counter[str]()
         self._is_closed = False
 
-    def ready(self, member: Member) -> None:
-        if member.role == "worker":
-            self._free += [member] * _IN_FLIGHT
+    def ready(self, process: Process) -> None:
+        if process.role == "worker":
+            self._free += [process] * _IN_FLIGHT
             self.workers_changed()
-        elif member.role == "learner":
+        elif process.role == "learner":
             self._has_trained = False
-            self._train(member, 0)  # For its weights.
+            self._train(process, 0)  # For its weights.
 
-    def lost(self, member: Member) -> None:
-        if member.role == "worker":
-            self.pacer.unconfirmed(self._tally.account.give_up(member))
+    def lost(self, process: Process) -> None:
+        if process.role == "worker":
+            self.pacer.unconfirmed(self._tally.account.give_up(process))
             self.workers_changed()
-        elif member.role == "learner":
+        elif process.role == "learner":
             self.weights = None
             self._held.copy_now()
-        elif member.role == "shard":
-            self._tally.shards.lose(member.index)
+        elif process.role == "shard":
+            self._tally.shards.lose(process.index)
             self.pacer.restart(self._tally.shards.stored)
             self._watchdog.start_anew()
 
@@ -72,9 +76,9 @@ class Work:
         """Every shard has reported, since workers had `sent` these steps."""
         self._sent_at_poll = sent
         self._tally.account.check(sent)
-        if self._plan.on_policy:
+        if (queued := self.pacer.queued) is not None:
             expected = self._used.copy()
-            expected.update(self.pacer.queued)
+            expected.update(queued)
             self._tally.account.check_queue(sent, expected)
         if self._is_starved and not self._tally.shards.stored:  # The last receipts were for a lost shard.
             self._is_starved = False
@@ -93,7 +97,8 @@ class Work:
         return f"the workers wait for updates, and the learner for steps, of which the shards hold {stored:,}"
 
     def workers_changed(self) -> None:
-        self._ladders, alive = {}, len(self._fleet.ready("worker"))
+        self._ladders = {}
+        alive = len(self._fleet.ready("worker"))
         self.pacer.workers = max(alive, 1)
         self._tally.set("actors_alive", alive)
         self._tally.set("actors_wanted", len(self._fleet.all("worker")))
@@ -117,7 +122,7 @@ class Work:
             while self.training < _IN_FLIGHT and (updates := self.pacer.grant_updates()):
                 self._train(learner, updates)
 
-    def flush(self, worker: Member) -> None:
+    def flush(self, worker: Process) -> None:
         """Have a worker send all that it holds, or give that up. One that is retiring then ends."""
         if worker.version is not None:
             permit = Permit(0, np.zeros(self._plan.config.actors.envs), flush=True)
@@ -125,15 +130,16 @@ class Work:
         elif worker.state == "retiring":
             self._fleet.retire(worker)
 
-    def _epsilons(self, worker: Member, at_random: bool) -> np.ndarray:
+    def _epsilons(self, worker: Process, at_random: bool) -> np.ndarray:
         """The ladder over all running workers is dealt in turn, so that each of them spans it."""
         if at_random not in self._ladders:
-            workers, config = self._fleet.ready("worker"), self._plan.config
+            workers = self._fleet.ready("worker")
+            config = self._plan.config
             ladder = config.algo.epsilons(len(workers) * config.actors.envs, at_random)
             self._ladders[at_random] = {one: ladder[rank :: len(workers)] for rank, one in enumerate(workers)}
         return self._ladders[at_random][worker]
 
-    def _collect(self, worker: Member, permit: Permit, flush_until: float = 0.0) -> None:
+    def _collect(self, worker: Process, permit: Permit, flush_until: float = 0.0) -> None:
         weights = None if worker.version == self._generation or permit.flush else self.weights
         if not permit.flush:
             worker.version = self._generation
@@ -168,7 +174,7 @@ class Work:
         self.collecting += 1
         self._fleet.calls.watch(worker, worker.core.call("collect", permit, weights), collected)
 
-    def _flushed(self, worker: Member, permit: Permit, receipt: Receipt, until: float) -> None:
+    def _flushed(self, worker: Process, permit: Permit, receipt: Receipt, until: float) -> None:
         if not receipt.unanswered:
             self._tally.account.emptied(worker)
         elif clock.awake() < until:
@@ -179,14 +185,14 @@ class Work:
         if worker.state == "retiring":
             self._fleet.retire(worker)
 
-    def _train(self, learner: Member, updates: int) -> None:
+    def _train(self, learner: Process, updates: int) -> None:
         budget_used = self._tally.env_steps / (self._plan.config.stop.env_steps or math.inf)
         asked = clock.awake()
         call, weights = learner.core.call_and_keep("train", updates, budget_used)
 
         def trained(progress: Progress | None) -> None:
             self.training -= 1
-            stored = self._most_stored() if self._plan.on_policy else {}
+            stored = self._most_stored()
             self.pacer.made_updates(updates, progress or Progress(), stored)
             if progress is None:
                 return
@@ -214,24 +220,3 @@ class Work:
         """By policy, what the shards last said they hold, and what they have taken since."""
         since = self._tally.account.sent - self._sent_at_poll
         return self._tally.shards.by_policy(["replay_steps_stored"]) + since
-
-
-def _make_pacer(plan: Plan, collected: int) -> Pacer:
-    config, budget, agents = plan.config, plan.config.stop.env_steps, plan.roster.acting_at_once
-    batch, permit = config.learner.batch_size, plan.largest_permit
-    if plan.on_policy:
-        return QueuePacer(
-            budget, collected, batch=batch, max_lag=plan.on_policy.max_lag, permit=permit, agents=agents
-        )
-    layouts = [layout for table in plan.tables for layout in table.values()]
-    return RatioPacer(
-        budget,
-        collected,
-        ratio=config.replay.samples_per_insert,
-        warmup=config.replay.warmup,
-        envs=config.actors.envs,
-        agents=1 if plan.roster.turn_based else sum(agents.values()),
-        largest_permit=permit,
-        block=plan.call_updates,
-        update_steps=batch * sum(layout.slots * layout.window.steps for layout in layouts),
-    )

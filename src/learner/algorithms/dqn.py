@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
+from apex_plumbing.sections import Fraction, between, whole
 from learner.algorithm import Algorithm
 from learner.batch import Batch, Features
 from learner.networks.q_values import QNetwork, action_count, greedy, noted_values, pick
 from learner.optimizer import Adam, Target
 from learner.policy import Policy
 from learner.settings import AlgoSettings
-from replay_service.settings import Fraction, between, whole
-from replay_service.spec import Columns, Spec
-from replay_service.window import NEXT, NOW
+from replay_service.data.spec import Columns, Spec
+from replay_service.data.window import NEXT, NOW
 
 
 class DQNSettings(AlgoSettings):
@@ -56,7 +56,8 @@ class QPolicy(Policy):
         return greedy(q, obs), state, {"q": q}
 
     def first_priorities(self, batch: Columns) -> np.ndarray:
-        (q, _), (_, next_value) = noted_values(batch, NOW), noted_values(batch, NEXT)
+        (q, _) = noted_values(batch, NOW)
+        (_, next_value) = noted_values(batch, NEXT)
         return np.asarray(np.abs(batch["reward"] + batch["discount"] * next_value - pick(q, batch["action"])))
 
 
@@ -67,7 +68,8 @@ class QLearning(Algorithm):
 
     def __init__(self, policy: Any, settings: DQNSettings, rng: torch.Generator) -> None:
         super().__init__(policy, settings, rng)
-        self.online, self.target = policy.network, Target(policy.network)
+        self.online = policy.network
+        self.target = Target(policy.network)
         self.optimizer = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
         self.updates = 0
 

@@ -13,7 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from apex_plumbing.sections import ConfigError, Fraction, between, whole
 from learner.algorithm import Algorithm
+from learner.algorithms.vtrace import vtrace
 from learner.batch import Batch, Features
 from learner.compiling.loops import for_each
 from learner.networks.distributions import Categorical, Gaussian
@@ -21,10 +23,8 @@ from learner.networks.encoder import Torso
 from learner.optimizer import Adam
 from learner.policy import Policy
 from learner.settings import AlgoSettings, Layers, OnPolicy, Positive, Steps, Width
-from learner.vtrace import vtrace
-from replay_service.settings import ConfigError, Fraction, between, whole
-from replay_service.spec import Spec
-from replay_service.window import Window
+from replay_service.data.spec import Spec
+from replay_service.data.window import Window
 
 _LARGEST_LOG = 20.0  # Of a ratio, which a narrow Gaussian could otherwise make infinite.
 _SCALE_BATCHES = 20  # The critic's units follow the targets of about this many batches.
@@ -88,7 +88,8 @@ class StochasticPolicy(Policy):
         super().__init__(spec, settings)
         self.torso = Torso(self.preprocess.shapes, settings)
         self.lstm = nn.LSTMCell(self.torso.size, settings.lstm) if settings.lstm else None
-        self.state_size, size = 2 * (settings.lstm or 0), settings.lstm or self.torso.size
+        self.state_size = 2 * (settings.lstm or 0)
+        size = settings.lstm or self.torso.size
         self.head: Gaussian | Categorical
         if spec.action.kind == "box":
             self.head = Gaussian(size, self.action_size, settings.initial_std or 0.6)
@@ -149,7 +150,8 @@ class PPO(Algorithm):
         return {"learner.batch_size": 2048, "eval.every_steps": 10_000}
 
     def update(self, batch: Batch) -> tuple[None, dict[str, Tensor]]:
-        size, device = len(batch.reward), batch.reward.device
+        size = len(batch.reward)
+        device = batch.reward.device
         # [sequences, length]. The last one is filled up with the batch's first steps.
         rows = (torch.arange(size + -size % self.length, device=device) % size).view(-1, self.length)
         with torch.no_grad():
@@ -184,9 +186,12 @@ class PPO(Algorithm):
     def targets(self, batch: Batch, rows: Tensor) -> tuple[Targets, dict[str, Tensor]]:
         """Judge a batch once, by the policy and the critic as they are before training on it."""
         assert batch.continues is not None
-        settings, size = self.settings, len(batch.reward)
+        settings = self.settings
+        size = len(batch.reward)
         log_prob, _, value, state = self._evaluate(batch, rows)
-        log_prob, value, state = log_prob[:size], value[:size], state[:size]
+        log_prob = log_prob[:size]
+        value = value[:size]
+        state = state[:size]
         memory = self.policy.remember(self.policy.torso(batch.next_obs), state)[0] if settings.lstm else state
         _, offset, variance = self.scale
         value, next_value = (
@@ -227,7 +232,8 @@ class PPO(Algorithm):
         log_prob, entropy, value, _ = self._evaluate(batch, rows)
         before, advantage, bound, target = (values.index_select(0, rows.flatten()) for values in targets)
         log_ratio = (log_prob - before).clamp(max=_LARGEST_LOG)
-        gain, most = log_ratio.exp() * advantage, bound * advantage
+        gain = log_ratio.exp() * advantage
+        most = bound * advantage
         loss = settings.value_weight * nn.functional.mse_loss(value, target) - torch.min(gain, most).mean()
         return loss - settings.entropy_weight * entropy, entropy.detach(), log_ratio.detach(), gain > most
 
@@ -246,8 +252,10 @@ class PPO(Algorithm):
     def _unroll(self, x: Tensor, batch: Batch, rows: Tensor) -> tuple[Tensor, Tensor]:
         """Wherever a sequence starts or its stream breaks, it takes up the state that the worker had."""
         assert batch.state is not None and batch.continues is not None
-        stored, continues = batch.state[rows], batch.continues[rows]
-        state, steps = stored[:, 0], []
+        stored = batch.state[rows]
+        continues = batch.continues[rows]
+        state = stored[:, 0]
+        steps = []
         for t in range(rows.shape[1]):
             if t:
                 state = torch.where(continues[:, t - 1, None], state, stored[:, t])

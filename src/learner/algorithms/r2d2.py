@@ -8,16 +8,17 @@ import torch
 from pydantic import model_validator
 from torch import Tensor, nn
 
+from apex_plumbing.sections import Fraction, whole
 from learner.algorithms.dqn import DQNSettings, QLearning
+from learner.algorithms.value_rescaling import squash, unsquash
 from learner.batch import Batch, Features
 from learner.networks.encoder import Shapes, Torso
 from learner.networks.q_values import QHead, action_count, greedy, noted_values, pick
 from learner.policy import Policy
 from learner.settings import Layers, Positive, Steps, Width
-from learner.value_rescaling import squash, unsquash
-from replay_service.settings import Fraction, NStep, whole
-from replay_service.spec import Columns, Spec
-from replay_service.window import NOW, Window
+from replay_service.data.spec import Columns, Spec
+from replay_service.data.window import NOW, Window
+from replay_service.settings import NStep
 
 
 class R2D2Settings(DQNSettings):
@@ -62,7 +63,8 @@ class R2D2Settings(DQNSettings):
 
     def priority(self, td_error: Tensor, valid: Tensor) -> Tensor:
         """[B, length] to [B]: a mix of each sequence's largest and mean error."""
-        error, share = td_error.abs() * valid, self.priority_max_share
+        error = td_error.abs() * valid
+        share = self.priority_max_share
         return share * error.amax(dim=1) + (1 - share) * error.sum(dim=1) / valid.sum(dim=1)
 
 
@@ -131,7 +133,8 @@ class R2D2(QLearning):
         }
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
-        settings, valid = self.settings, batch.n_step > 0
+        settings = self.settings
+        valid = batch.n_step > 0
         obs = {name: values[:, settings.burn_in :] for name, values in batch.obs.items()}
         all_q = self._unroll(self.online, batch, obs)
         with torch.no_grad():
@@ -151,7 +154,8 @@ class R2D2(QLearning):
     def _unroll(self, network: nn.Module, batch: Batch, obs: Features) -> Tensor:
         """Warm the stored state on the burn-in, without a gradient, and give the values of `obs`."""
         assert batch.present is not None
-        burn_in, state = self.settings.burn_in, batch.state
+        burn_in = self.settings.burn_in
+        state = batch.state
         if burn_in:
             with torch.no_grad():
                 early = {name: values[:, :burn_in] for name, values in batch.obs.items()}

@@ -9,6 +9,7 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from apex_plumbing.sections import between, or_auto
 from learner.algorithm import Algorithm
 from learner.batch import Batch, Features
 from learner.networks.encoder import Torso
@@ -16,8 +17,8 @@ from learner.networks.twin_critics import TwinCritics
 from learner.optimizer import Adam, Target
 from learner.policy import Policy
 from learner.settings import AlgoSettings, Layers, Positive
-from replay_service.settings import NStep, between, or_auto
-from replay_service.spec import Spec
+from replay_service.data.spec import Spec
+from replay_service.settings import NStep
 
 _FLOOR_STEP = 0.01  # The floor follows the errors of about the last hundred batches.
 
@@ -125,11 +126,7 @@ class SAC(Algorithm):
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         mode = self.settings.priority if batch.prioritized else "td"
-        size = len(batch.reward)
-        # LA3P's thirds: by priority for the critics, evenly for both, against priority for the actor.
-        critic_rows, actor_rows = (
-            (slice(size - size // 3), slice(size // 3, size)) if mode == "la3p" else (slice(size),) * 2
-        )
+        critic_rows, actor_rows = _la3p_rows(*batch.parts) if mode == "la3p" else (slice(None),) * 2
         temperature = self.log_temperature.detach().exp()
         noise = torch.randn((2, *batch.action.shape), generator=self.rng, device=batch.action.device)
 
@@ -177,6 +174,16 @@ class SAC(Algorithm):
         known = self.typical_error > 0
         self.typical_error.copy_(torch.where(known, self.typical_error.lerp(mean, _FLOOR_STEP), mean))
         return self.settings.priority_floor * self.typical_error
+
+
+def _la3p_rows(by_priority: int, even: int, against_priority: int) -> tuple[slice, slice]:
+    """The critics' rows and the actor's. Both have the even part.
+
+    In a game, agents may be absent from all of one side's rows. That side then takes the whole batch.
+    """
+    critic_rows = slice(by_priority + even) if by_priority + even else slice(None)
+    actor_rows = slice(by_priority, None) if even + against_priority else slice(None)
+    return critic_rows, actor_rows
 
 
 def _huber(error: Tensor, threshold: Tensor) -> Tensor:

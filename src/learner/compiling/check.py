@@ -12,7 +12,8 @@ Results = dict[str, Tensor]
 
 # Each is a share of the eager value's size, or for state of its change. Rounding leaves about 1e-5, and
 # more under Adam, which makes a full step out of a gradient that is nothing but rounding.
-_RESULTS, _STATE = 0.01, 0.05
+_RESULTS = 0.01
+_STATE = 0.05
 _ROUNDING = 1e-5
 
 
@@ -42,7 +43,8 @@ def _agree(
     """Tensors are judged together, each in the units of its own change, and weighted by its length."""
     squares = elements = 0.0
     for storage, values in expected.items():
-        now, then = values.double().nan_to_num(0, 0, 0), before[storage].double().nan_to_num(0, 0, 0)
+        now = values.double().nan_to_num(0, 0, 0)
+        then = before[storage].double().nan_to_num(0, 0, 0)
         error = _size(found[storage].double().nan_to_num(torch.inf, 0, 0) - now)
         change = _size(now - then)
         if error > _ROUNDING * _size(now):

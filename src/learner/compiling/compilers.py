@@ -51,14 +51,14 @@ class Xla:
         collects = gc.isenabled()
         gc.disable()  # Imports make much that lives for ever, and scanning it would double their time.
         try:
-            from learner.xla.operations import OPERATIONS
+            from learner.compiling.xla.operations import OPERATIONS
         finally:
             if collects:
                 gc.enable()
         return OPERATIONS
 
     def program(self, tape: Tape, update: Update, block: Sequence[Tensor]) -> Program:
-        from learner.xla.program import XlaProgram
+        from learner.compiling.xla.program import XlaProgram
 
         cost = rule.cost_of(tape)
         if cost.steps > _MOST_STEPS:

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from learner.torch_private import Operation, OperationMode, definition
 
-_LEAST_WORK, _LEAST_SIDE = 2**22, 64  # Multiplications in a product; the shortest of its three sides.
+_LEAST_WORK = 2**22  # Multiplications in a product.
+_LEAST_SIDE = 64  # The shortest of its three sides.
 LARGE = f"at least {_LEAST_WORK:,} multiplications, and no side under {_LEAST_SIDE}"
 AUTO_WORK = 2**24  # From here on, it has measured faster.
 

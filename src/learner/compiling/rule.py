@@ -70,7 +70,7 @@ def expected_seconds(cost: Cost) -> tuple[float, float, float]:
 def timing(cost: Cost, outlook: Outlook) -> Timing | None:
     """None if the run is better off eager."""
     eager, compiled, price = expected_seconds(cost)
-    if eager < _LEAST_GAIN * compiled:
+    if eager <= _LEAST_GAIN * compiled:
         return None
     break_even = price / (eager - compiled)
     # A run that may end at any evaluation first shows that it is no short one.

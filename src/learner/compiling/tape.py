@@ -39,12 +39,12 @@ class Step:
 
 
 @dataclass(frozen=True)
-class Loop:
+class ForEach:
     """`body` runs with each row of `items` in `item`. Its `results` are gathered into `stacked`."""
 
     items: Place
     item: Place
-    body: "list[Step | Loop]"
+    body: "list[Step | ForEach]"
     results: tuple[Place, ...]
     stacked: tuple[Place, ...]
 
@@ -69,7 +69,7 @@ class Tape:
     """
 
     inputs: list[Place] = field(default_factory=list)
-    steps: list[Step | Loop] = field(default_factory=list)
+    steps: list[Step | ForEach] = field(default_factory=list)
     draws: list[Draw] = field(default_factory=list)
     outputs: dict[str, Place] = field(default_factory=dict)
     state: dict[int, Tensor] = field(default_factory=dict, compare=False)
@@ -78,16 +78,16 @@ class Tape:
     problem: str | None = None
 
 
-def flattened(steps: Sequence[Step | Loop], repeats: int = 1) -> Iterator[tuple[Step, int]]:
+def flattened(steps: Sequence[Step | ForEach], repeats: int = 1) -> Iterator[tuple[Step, int]]:
     """Each step, with how often it runs."""
     for step in steps:
-        if isinstance(step, Loop):
+        if isinstance(step, ForEach):
             yield from flattened(step.body, repeats * step.items.shape[0])
         else:
             yield step, repeats
 
 
-def written(steps: Sequence[Step | Loop]) -> set[int]:
+def written(steps: Sequence[Step | ForEach]) -> set[int]:
     """The storages that some step writes."""
     return {place.storage for step, _ in flattened(steps) for place in step.results if place}
 

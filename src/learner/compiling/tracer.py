@@ -13,7 +13,7 @@ from torch import Tensor
 
 from learner.compiling import loops
 from learner.compiling.rewrites import rewrite_of
-from learner.compiling.tape import CannotCompile, Draw, Loop, Place, Step, Tape, leaves, mapped
+from learner.compiling.tape import CannotCompile, Draw, ForEach, Place, Step, Tape, leaves, mapped
 from learner.torch_private import (
     Operation,
     OperationMode,
@@ -175,13 +175,16 @@ class _Tracer(OperationMode):
 
     def _loop(self, body: loops.Body, items: Tensor) -> tuple[Tensor, ...]:
         """Every turn runs, and the first stands for all. Turns that draw random numbers stay apart."""
-        tape, draws = self._tape, len(self._tape.draws)
-        outer, tape.steps = tape.steps, []
+        tape = self._tape
+        draws = len(self._tape.draws)
+        outer = tape.steps
+        tape.steps = []
         with self._paused():
             item = items[0].clone()
             item_place = self._place(item, is_new=True)
         turns = [body(item)]
-        first, tape.steps = tape.steps, outer
+        first = tape.steps
+        tape.steps = outer
         if len(tape.draws) > draws:
             with self._paused():
                 outer += [Step("clone.", (self._place(items[0]),), {}, (item_place,)), *first]
@@ -192,7 +195,7 @@ class _Tracer(OperationMode):
             stacked = tuple(torch.stack(values) for values in zip(*turns, strict=True))
             places = tuple(self._place(values, is_new=True) for values in stacked)
             results = tuple(map(self._place, turns[0]))
-            outer.append(Loop(self._place(items), item_place, first, results, places))
+            outer.append(ForEach(self._place(items), item_place, first, results, places))
         return stacked
 
     @contextmanager

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.compiling import check, precision
 from learner.compiling.compilers import Compiler, Program
@@ -14,7 +15,6 @@ from learner.compiling.python_state import Watch, attributes_read
 from learner.compiling.tape import CannotCompile, Tape
 from learner.compiling.tracer import Update, rehearse, trace
 from learner.execution import Outlook
-from replay_service.settings import ConfigError
 
 Results = dict[str, Tensor]  # Each has a row for each update.
 
@@ -133,7 +133,8 @@ class Updater:
             for _ in range(_TRIES):
                 results, difference = self._check(program, tape, turn)
                 if difference is None:
-                    self._program, self._watch = program, watch
+                    self._program = program
+                    self._watch = watch
                 turn = yield results
             raise CannotCompile(f"the compiled update gave another {difference} than the eager one")
         except CannotCompile as error:

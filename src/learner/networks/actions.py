@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from replay_service.settings import ConfigError
-from replay_service.spec import ACTION_MASK, Spec, strides
+from apex_plumbing.sections import ConfigError
+from replay_service.data.spec import ACTION_MASK, Spec, strides
 
 MAX_COMBINATIONS = 2**53  # An index is exact up to here, also as a bound in float64.
 _UNBOUNDED = 1e18  # People write the largest value of a dtype for infinity.
@@ -27,11 +27,13 @@ class ActionDecoder(nn.Module):
     def __init__(self, spec: Spec) -> None:
         super().__init__()
         leaf = spec.action
-        self._shape, self._discrete = leaf.shape, leaf.kind == "discrete"
+        self._shape = leaf.shape
+        self._discrete = leaf.kind == "discrete"
         self._whole = np.dtype(leaf.dtype).kind != "f"
         low, high = self._bounds = leaf.bounds()
         if self._discrete:
-            choices, mask = leaf.choices(), spec.leaves.get(ACTION_MASK)
+            choices = leaf.choices()
+            mask = spec.leaves.get(ACTION_MASK)
             if (count := math.prod(choices)) > MAX_COMBINATIONS:
                 raise ConfigError(
                     f"the action space has 2**{math.log2(count):.0f} combinations; the limit is 2**53. "

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from learner.batch import Features
-from replay_service.spec import ACTION_MASK, strides
+from replay_service.data.spec import ACTION_MASK, strides
 
 _NEVER = -1e9  # A logit. It is finite, so that a mask of all zeros gives no NaN.
 
@@ -30,8 +30,10 @@ class Categorical(nn.Module):
 
     def __init__(self, size: int, factors: tuple[int, ...]) -> None:
         super().__init__()
-        self.linear, self._single = _output_layer(size, sum(factors)), len(factors) == 1
-        sizes, choice = torch.tensor(factors), torch.arange(max(factors))
+        self.linear = _output_layer(size, sum(factors))
+        self._single = len(factors) == 1
+        sizes = torch.tensor(factors)
+        choice = torch.arange(max(factors))
         # Each factor's logits, in a row. Shorter rows are filled with one more logit, which is _NEVER.
         places = torch.where(
             choice < sizes[:, None], (sizes.cumsum(0) - sizes)[:, None] + choice, sum(factors)

@@ -6,9 +6,9 @@ from itertools import pairwise, zip_longest
 import torch
 from torch import Tensor, nn
 
+from apex_plumbing.sections import ConfigError, import_named
 from learner.batch import Features
 from learner.settings import AlgoSettings
-from replay_service.settings import ConfigError, import_named
 
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -35,7 +35,8 @@ class Encoder(nn.Module):
 
 def _convolutions(shape: tuple[int, ...]) -> nn.Module:
     large = min(shape[1:]) >= _NATURE_SIDE
-    channels, layers = shape[0], list[nn.Module]()
+    channels = shape[0]
+    layers = list[nn.Module]()
     for width, kernel, stride in (
         [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, min(3, *shape[1:]), 1)]
     ):

@@ -7,14 +7,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from apex_plumbing.sections import ConfigError
 from learner.batch import Features
-from replay_service.settings import ConfigError
-from replay_service.spec import ACTION_MASK, Leaf
-from replay_service.views import Views
+from replay_service.data.spec import ACTION_MASK, Leaf
+from replay_service.data.views import Views
 
 WIDEST_BOUND = 1e9  # Wider bounds, such as float32's largest value, mean "unbounded".
 _WIDEST_ONE_HOT = 2**17
-_SMALLEST_IMAGE, _SMALLEST_PLANE = 5, 36  # A smaller plane, unless of bytes, is likelier a table.
+_SMALLEST_IMAGE = 5
+_SMALLEST_PLANE = 36  # A smaller plane, unless of bytes, is likelier a table.
 _CLIP = 10.0  # Standard deviations.
 _ROUNDING = 1e-13  # What float64 leaves of a constant's deviation, as a share of it.
 
@@ -90,7 +91,8 @@ class _OneHot(nn.Module):
     def __init__(self, leaf: Leaf, rows: int) -> None:
         super().__init__()
         self._size = rows * leaf.size
-        choices, low = leaf.choices() * rows, np.tile(leaf.bounds()[0], rows)
+        choices = leaf.choices() * rows
+        low = np.tile(leaf.bounds()[0], rows)
         values = np.concatenate(
             [int(first) + np.arange(count) for first, count in zip(low, choices, strict=True)]
         )
@@ -110,7 +112,8 @@ class _Image(nn.Module):
         super().__init__()
         self._shape = (rows * math.prod(leaf.shape[:-3]), *(1, *leaf.shape)[-3:])
         self._channels_last = len(leaf.shape) > 2 and _channels_last(*leaf.shape[-3:])
-        low, width = min(leaf.low), max(leaf.high) - min(leaf.low)
+        low = min(leaf.low)
+        width = max(leaf.high) - min(leaf.low)
         self._low, self._width = (low, width) if scale and 0 < width < WIDEST_BOUND else (0.0, 1.0)
         self.normalize = normalize and width >= WIDEST_BOUND
         if self.normalize:
@@ -143,10 +146,12 @@ class _Vector(nn.Module):
 
     def __init__(self, leaf: Leaf, rows: int, scale: bool, normalize: bool) -> None:
         super().__init__()
-        self.normalize, self._size = normalize, rows * math.prod(leaf.shape)
+        self.normalize = normalize
+        self._size = rows * math.prod(leaf.shape)
         low, high = (np.tile(bound, rows) for bound in leaf.bounds())
         bounded = (low < high) & (high < low + WIDEST_BOUND) & scale
-        low, high = np.where(bounded, low, -1), np.where(bounded, high, 1)
+        low = np.where(bounded, low, -1)
+        high = np.where(bounded, high, 1)
         self._shifts = normalize or bool(((low != -1) | (high != 1)).any())
         # Far from zero, float32 would lose what wider values differ by.
         exact = torch.float32 if np.can_cast(leaf.dtype, np.float32) or not self._shifts else torch.float64
@@ -168,7 +173,8 @@ class _Vector(nn.Module):
         return x if x.dtype is torch.float32 else x.float()
 
     def observe(self, x: Tensor, weight: Tensor) -> None:
-        x, weight = x.reshape(-1, self._size).double(), weight.double()[:, None]
+        x = x.reshape(-1, self._size).double()
+        weight = weight.double()[:, None]
         count, mean, variance = self.moments
         total = (count + weight.sum()).clamp_min(1e-12)  # A block may hold no step of this policy.
         new_mean = mean + (weight * (x - mean)).sum(0) / total

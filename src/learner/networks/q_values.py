@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.encoder import Shapes, Torso
 from learner.settings import AlgoSettings
-from replay_service.settings import ConfigError
-from replay_service.spec import ACTION_MASK, Columns, Spec
+from replay_service.data.spec import ACTION_MASK, Columns, Spec
 
 MAX_ACTIONS = 2**16
 
@@ -66,7 +66,8 @@ def greedy(q: Tensor, obs: Features) -> Tensor:
 
 def noted_values(batch: Columns, prefix: str) -> tuple[np.ndarray, np.ndarray]:
     """All action values that a worker noted at some rows, and the best legal one of each row."""
-    q, mask = batch[f"{prefix}note:q"], batch.get(prefix + ACTION_MASK)
+    q = batch[f"{prefix}note:q"]
+    mask = batch.get(prefix + ACTION_MASK)
     best = (q if mask is None else np.where(mask > 0, q, -np.inf)).argmax(axis=-1)
     return q, pick(q, best)
 

@@ -1,0 +1,1 @@
+"""Makes, checks and steps Gymnasium environments and PettingZoo games."""

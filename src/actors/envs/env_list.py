@@ -1,0 +1,85 @@
+"""Single Gymnasium environments as one vector environment."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from actors.envs.spaces import describe, one_number
+
+
+class EnvList(VectorEnv[Any, Any, Any]):
+    """Steps them in turn, and checks each result, so that an error can say where it came from.
+
+    Gymnasium's `SyncVectorEnv` does the same at several times the cost, most of it to merge the infos,
+    which are dropped here. The arrays of an observation are written again by the next call.
+    """
+
+    def __init__(self, envs: Sequence[gym.Env[Any, Any]], mode: AutoresetMode) -> None:
+        self._envs = envs
+        self.num_envs = len(envs)
+        self.autoreset_mode = mode
+        self.metadata = dict(envs[0].metadata)
+        self.single_observation_space = envs[0].observation_space
+        self.single_action_space = envs[0].action_space
+        for env in envs:
+            if (env.observation_space, env.action_space) != (envs[0].observation_space, envs[0].action_space):
+                raise ValueError("the instances of the environment differ in their spaces")
+        self._spec = describe(self.single_observation_space, self.single_action_space)
+        self._columns = {
+            name: np.zeros((len(envs), *leaf.shape), leaf.dtype) for name, leaf in self._spec.leaves.items()
+        }
+        self._observation = self._spec.nest(self._columns)
+        self._steps = [0] * len(envs)
+        self._is_over = [False] * len(envs)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        for index in range(self.num_envs):
+            self._reset(index, None if seed is None else seed + index)
+        return self._observation, {}
+
+    def step(self, actions: Any) -> Any:
+        rewards = [0.0] * self.num_envs
+        terminated = [False] * self.num_envs
+        truncated = [False] * self.num_envs
+        info: dict[str, Any] = {}
+        for index, env in enumerate(self._envs):
+            if self._is_over[index]:
+                self._reset(index, None)
+                continue
+            obs, reward, ends, is_cut, _ = env.step(self._spec.action_at(actions, index))
+            self._steps[index] += 1
+            rewards[index] = self._take(index, obs, reward)
+            if ends or is_cut:
+                terminated[index] = bool(ends)
+                truncated[index] = bool(is_cut)
+                self._is_over[index] = True
+                if self.autoreset_mode is AutoresetMode.SAME_STEP:
+                    info.setdefault("final_obs", np.empty(self.num_envs, object))[index] = (
+                        self._spec.conformed(obs)
+                    )
+                    self._reset(index, None)
+        return self._observation, rewards, terminated, truncated, info
+
+    def render(self) -> Any:
+        return (self._envs[0].render(),)
+
+    def close_extras(self, **kwargs: Any) -> None:
+        for env in self._envs:
+            env.close()
+
+    def _reset(self, index: int, seed: int | None) -> None:
+        self._steps[index] = 0
+        self._is_over[index] = False
+        obs, _ = self._envs[index].reset(seed=seed, options=None)
+        self._take(index, obs, 0)
+
+    def _take(self, index: int, obs: Any, reward: Any) -> float:
+        try:
+            self._spec.write(obs, self._columns, index)
+            return one_number(reward)
+        except ValueError as error:
+            where = f"environment {index} at step {self._steps[index]} of its episode"
+            raise ValueError(f"{error} in {where}") from None

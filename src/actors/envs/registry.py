@@ -1,0 +1,71 @@
+"""Finds the environment that an id names, and the extra that it needs."""
+
+import difflib
+import importlib
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import EnvSpec
+
+from apex_plumbing.sections import ConfigError, import_named
+
+# By a package's import name, or a word of Gymnasium's message.
+_EXTRAS = {
+    "Box2D": "box2d",
+    "MuJoCo": "mujoco",
+    "mujoco": "mujoco",
+    "ale_py": "atari",
+    "minatar": "minatar",
+    "mpe2": "multi-agent",
+    "pygame": "multi-agent",
+}
+
+
+def find(env_id: str) -> EnvSpec | Callable[..., Any]:
+    """A Gymnasium id, `module:Id` (importing registers it) or `module:callable`."""
+    module_name, _, name = env_id.rpartition(":")
+    if module_name.endswith(".py"):
+        meant = f"{Path(module_name).stem}:{name}"
+        raise ConfigError(f"env.id: name a module in the working folder, not its file. Did you mean {meant}?")
+    module = None
+    try:
+        if module_name:
+            module = import_named(f"{module_name}:", "env.id")
+            if callable(maker := getattr(module, name, None)) and name not in gym.registry:
+                return maker
+        _register(name)
+        return gym.spec(name)
+    except (ConfigError, ImportError) as error:
+        raise ConfigError(f"env.id: {str(error).removeprefix('env.id: ')}{extra_for(error)}") from error
+    except gym.error.Error as error:
+        near = "".join(f". Did you mean {one}?" for one in _near(name, module)[-1:])
+        raise ConfigError(f"env.id: {str(error).rstrip('.') if near else error}{near}") from None
+
+
+def _near(name: str, module: ModuleType | None) -> list[str]:
+    """What Gymnasium does not suggest itself, the likeliest last."""
+    if versions := [known for known in gym.registry if known.rpartition("-v")[0] == name]:
+        return versions
+    if module is not None:
+        makers = [known for known, one in vars(module).items() if callable(one)]
+        return [f"{module.__name__}:{one}" for one in difflib.get_close_matches(name, makers, 1)]
+    return [":".join(name.rsplit(".", 1))] if "." in name and "-" not in name else []
+
+
+def extra_for(error: Exception) -> str:
+    """A sentence on the extra that brings the package which `error` misses, if there is one."""
+    is_missing = isinstance(error, ImportError | gym.error.DependencyNotInstalled) or isinstance(
+        error.__cause__, ImportError
+    )
+    found = [extra for word, extra in _EXTRAS.items() if is_missing and word in str(error)]
+    return f". Install the extra: pip install '.[{found[0]}]' in the project's folder" if found else ""
+
+
+def _register(name: str) -> None:
+    if name.startswith("ALE/") or "NoFrameskip-" in name:
+        importlib.import_module("ale_py")
+    elif name.startswith("MinAtar/") and not any(known.startswith("MinAtar/") for known in gym.registry):
+        importlib.import_module("minatar.gym").register_envs()

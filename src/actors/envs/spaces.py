@@ -1,0 +1,131 @@
+"""Gymnasium spaces as a `Spec`, and the values that lie in them."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from apex_plumbing.sections import ConfigError
+from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, random_legal
+
+_ARRAYS = "Box, Discrete, MultiDiscrete or MultiBinary"
+
+
+def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Spec:
+    """Describe one environment's spaces, or say which part cannot be stored."""
+    parts = tuple(_leaves(action_space, "action", ()))
+    observation = tuple(_leaves(observation_space, "obs", ()))
+    is_nested = bool(parts[0].path)
+    spec = Spec(
+        observation=observation,
+        action=_joined(parts) if is_nested else parts[0],
+        action_parts=parts if is_nested else (),
+    )
+    if ACTION_MASK in spec.leaves and len({part.kind for part in parts}) > 1:
+        raise ConfigError(f"{ACTION_MASK} cannot apply to actions that mix Box and discrete parts")
+    if any(name.startswith(f"{ACTION_MASK}/") for name in spec.leaves):
+        raise ConfigError(f"{ACTION_MASK} should be one flat array, not a Dict or Tuple: join its parts")
+    if not spec.observation or len(spec.leaves) < len(spec.observation):
+        raise ConfigError(
+            f"the observation space {observation_space} needs one or more distinctly named arrays"
+        )
+    return spec
+
+
+def random_action(spec: Spec, obs: Columns, rng: np.random.Generator) -> np.ndarray:
+    """A legal action of the environment's own for each of N observations, chosen uniformly."""
+    leaf = spec.action
+    count = len(next(iter(obs.values())))
+    (low, high) = leaf.bounds()
+    shape = (count, leaf.size)
+    if leaf.kind == "discrete" and ACTION_MASK in obs:
+        index = random_legal(obs[ACTION_MASK], spec.factors, rng)
+        values = np.stack(np.unravel_index(index, leaf.choices()), axis=1) + low
+    elif np.dtype(leaf.dtype).kind != "f":
+        values = rng.integers(low.astype(np.int64), high.astype(np.int64), shape, endpoint=True)
+    else:
+        bounded = np.isfinite(high - low)
+        uniform = rng.uniform(np.where(bounded, low, 0), np.where(bounded, high, 0), shape)
+        values = np.where(bounded, uniform, rng.standard_normal(shape).clip(low, high))
+    return values.astype(leaf.dtype).reshape(count, *leaf.shape)
+
+
+def one_number(reward: Any) -> float:
+    try:
+        return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+    except (TypeError, ValueError):
+        raise ValueError(f"a reward is one number, and the environment gave {reward!r:.80}") from None
+
+
+def _leaves(space: spaces.Space[Any], root: str, path: tuple[str | int, ...]) -> list[Leaf]:
+    name = "/".join([root, *map(str, path)])
+    kind = type(space)
+    found = list[Leaf]()
+    if isinstance(space, spaces.Tuple):
+        for place, part in enumerate(space.spaces):
+            found += _leaves(part, root, (*path, place))
+    elif isinstance(space, spaces.Dict):
+        for key, part in space.spaces.items():
+            if not isinstance(key, str | Integral):
+                raise ConfigError(f"{name} has the key {key!r}; a Dict's keys are text or whole numbers")
+            depth = () if isinstance(key, str) else (len(path),)
+            for one in _leaves(part, root, (*path, int(key) if depth else key)):
+                found.append(one.model_copy(update={"numbered": depth + one.numbered}))
+    elif leaf := _leaf(space, path, binary="box" if root == "obs" else "discrete"):
+        found += [leaf] if leaf.size else []
+    elif isinstance(space, spaces.Space):
+        raise ConfigError(
+            f"{name} is a {kind.__name__} space; wrap it into a {_ARRAYS}, or a Dict or Tuple of them"
+        )
+    else:
+        raise ConfigError(f"{name} is a {kind.__module__}.{kind.__name__}; use gymnasium.spaces")
+    if root == "action" and not found:
+        raise ConfigError(f"{name} is {space}, which leaves nothing to choose; remove it")
+    return found
+
+
+def _joined(parts: tuple[Leaf, ...]) -> Leaf:
+    """Beside a Box, whole numbers become ranges that round to them, each as wide as the next."""
+    is_discrete = all(part.kind == "discrete" for part in parts)
+    lows = []
+    highs = []
+    for part in parts:
+        (low, high) = part.bounds()
+        margin = 0 if is_discrete or np.dtype(part.dtype).kind == "f" else 0.499
+        lows += (low - margin).tolist()
+        highs += (high + margin).tolist()
+    shape = (len(lows),)
+    low_and_high = {"low": _compact(lows), "high": _compact(highs)}
+    kind = {"kind": "discrete", "dtype": "int64"} if is_discrete else {"kind": "box", "dtype": "float64"}
+    return Leaf.model_validate(kind | low_and_high | {"shape": shape})
+
+
+def _leaf(space: spaces.Space[Any], path: tuple[str | int, ...], binary: Any) -> Leaf | None:
+    low: Any
+    high: Any
+    if isinstance(space, spaces.Box):
+        kind = "box"
+        low = space.low
+        high = space.high
+    elif isinstance(space, spaces.Discrete):
+        kind = "discrete"
+        low = space.start
+        high = int(space.start) + int(space.n) - 1
+    elif isinstance(space, spaces.MultiDiscrete):
+        kind = "discrete"
+        low = space.start
+        high = space.start.astype(np.int64) + space.nvec - 1
+    elif isinstance(space, spaces.MultiBinary):
+        kind = binary
+        low = 0
+        high = 1
+    else:
+        return None
+    fields = {"kind": kind, "shape": space.shape, "dtype": str(space.dtype), "path": path}
+    return Leaf.model_validate(fields | {"low": _compact(low), "high": _compact(high)})
+
+
+def _compact(bound: Any) -> tuple[float, ...]:
+    flat = np.asarray(bound, np.float64).ravel()
+    return tuple(flat[:1] if (flat == flat[:1]).all() else flat)

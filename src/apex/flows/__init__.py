@@ -1,0 +1,1 @@
+"""How steps reach the learner: from replay, or through a queue."""

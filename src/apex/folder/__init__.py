@@ -1,0 +1,1 @@
+"""The run folder: its name, its lock, and writing to it safely."""

@@ -1,0 +1,94 @@
+"""The run folder's reports, and everyone else who is told how the run goes. Only the driver writes here."""
+
+import json
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from apex.cluster import kept_code
+from apex.config import yaml_text
+from apex.folder import run_lock
+from apex.folder.files import publish
+from apex.folder.report_file import ReportFile
+from apex.folder.run_folder import FORMAT
+from apex.metrics.bottleneck import bottleneck
+from apex.metrics.display import Display
+from apex.metrics.prometheus import Exporter
+from apex.metrics.tally import Tally
+from apex.metrics.tensorboard import TensorBoard
+from apex.outcome import Result
+from apex.plan.plan import Plan
+from apex_plumbing.sections import ConfigError
+
+
+class Records:
+    """Nothing is written before `open`, so a resume that is refused leaves the folder as it was."""
+
+    def __init__(self, plan: Plan, out: Path, tally: Tally, display: Display, exporter: Exporter) -> None:
+        self.out = out
+        self.config = plan.config
+        self.display = display
+        self.is_open = False
+        self._plan = plan
+        self._tally = tally
+        self._exporter = exporter
+        self._closing = ExitStack()
+
+    def open(self) -> None:
+        self._write_config()
+        self._keep_code()
+        board = self._closing.enter_context(TensorBoard(self.out / "tensorboard", self._tally.env_steps))
+        self._reports = ReportFile(self.out, self._tally.train_seconds, board.write)
+        self._closing.callback(self._reports.close)
+        self._exporter.show(self._tally.stats())
+        self.is_open = True
+        self.summarize("running", None)
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def scaled(self, workers: int) -> None:
+        self.config = self.config.model_copy(
+            update={"actors": self.config.actors.model_copy(update={"count": workers})}
+        )
+        self._write_config()
+
+    def report(self) -> None:
+        run_lock.renew()
+        stats = self._tally.stats()
+        values = self._tally.values(stats)
+        if self._tally.execution:
+            self.display.announce(self._tally.execution)
+        self.display.show(values, bottleneck(self._plan, self._tally, values))
+        if self.is_open:
+            self._exporter.show(stats)
+            self._reports.add({"time": round(time.time(), 3)} | values)
+            publish(self.out / "metrics.prom", self._exporter.text())
+            self.summarize("running", None)
+
+    def summarize(self, status: str, reason: str | None) -> Result:
+        tally = self._tally
+        seconds = (tally.seconds, tally.train_seconds)
+        result = Result(self.out, status, reason, tally.env_steps, tally.updates, *seconds, tally.best_return)
+        if tally.execution:
+            result = replace(result, **asdict(tally.execution))
+        summary = {"format": FORMAT} | {
+            name: value for name, value in asdict(result).items() if name != "out"
+        }
+        if self.is_open:
+            if status != "running":
+                with suppress(OSError):  # On a full disk, the summary matters more.
+                    self._reports.catch_up()
+            publish(self.out / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
+        return result
+
+    def _write_config(self) -> None:
+        publish(self.out / "config.yaml", yaml_text.dump(self.config.to_dict()).encode(), durable=True)
+
+    def _keep_code(self) -> None:
+        if self._plan.cluster or (self.out / kept_code.FOLDER).is_dir():
+            try:
+                kept_code.keep(self.out, self.config.to_dict())
+            except ConfigError as error:  # Code that reached the nodes another way may be of any size.
+                self.display.say(f"the run's modules are not kept with it: {error}", "yellow")

@@ -1,0 +1,47 @@
+"""How a run can end."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Result:
+    """A finished run: the fields of its `summary.json`, and its folder.
+
+    Attributes:
+        status: `finished`, `interrupted` or `failed`; `running` in the summary of a live run.
+        reason: the stop condition that was met, the signal's name, or the error.
+        seconds: since `train` was called, summed over resumes.
+        train_seconds: since the first environment step, summed likewise.
+        eval_return: the mean return of the best evaluation, whose agent `load_agent` gives.
+        device: the learner's: `cpu`, or the GPU's name. None until it has started.
+        compiled: whether its updates ran compiled at the end.
+        precision: that of its large matrix products.
+        fallbacks: each faster way that it could not take, with the cause.
+    """
+
+    out: Path
+    status: str
+    reason: str | None
+    env_steps: int
+    updates: int
+    seconds: float
+    train_seconds: float
+    eval_return: float | None
+    device: str | None = None
+    compiled: bool = False
+    precision: str = "float32"
+    fallbacks: tuple[str, ...] = ()
+
+
+class RunError(RuntimeError):
+    """A run failed. Its folder holds the last good checkpoint, and the message holds the cause."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal stopped a run, after a checkpoint unless it was `repeated`."""
+
+    def __init__(self, signal: int, repeated: bool = False) -> None:
+        super().__init__(signal)
+        self.signal = signal
+        self.repeated = repeated

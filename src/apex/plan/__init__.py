@@ -1,0 +1,1 @@
+"""Turns a config into sizes, seeds and deadlines, before any process starts."""

@@ -1,0 +1,66 @@
+"""How a plan's cores are made. A recipe is pickled to the process that follows it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from actors.evaluator import Evaluator
+from actors.worker import Worker
+from apex.plan.plan import Plan
+from apex_plumbing.links import Handle
+from learner.learner import Learner
+from learner.trainer import TrainingState
+from replay_service.storage.shard import Shard
+
+# `serial` counts all the processes of a role that the run has started, so no two share a seed.
+
+
+def shard(plan: Plan, index: int, serial: int) -> Callable[[], Shard]:
+    return partial(
+        Shard, plan.tables, plan.capacities[index], plan.flow.selectors(), plan.seed("shard", serial), serial
+    )
+
+
+def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Worker]:
+    return partial(
+        Worker,
+        serial=serial,
+        stepper=partial(plan.envs.stepper, plan.config.actors.envs, plan.roster, plan.flow.resets_at_once),
+        policies=plan.policies,
+        tables=plan.tables,
+        chunk_steps=plan.chunk_steps,
+        prioritized=plan.config.replay.prioritized,
+        shards=shards,
+        deadline=plan.deadlines.link,
+        seed=plan.seed("worker", serial),
+    )
+
+
+def learner(
+    plan: Plan,
+    serial: int,
+    shards: Sequence[Handle],
+    learner_state: Mapping[str, TrainingState] | None = None,
+    has_gpu: bool = False,
+) -> Callable[[], Learner]:
+    config = plan.config
+    seed = plan.seed("learner", serial)
+    return partial(
+        Learner,
+        algorithm=plan.algorithm,
+        roster=plan.roster,
+        settings=config.algo,
+        synchronized=config.replay.sampling == "synchronized",
+        shards=shards,
+        deadline=plan.deadlines.link,
+        feed=plan.flow.feed(plan.tables, plan.block_batches, seed),
+        options=config.learner,
+        threads=plan.threads,
+        seed=seed,
+        learner_state=learner_state,
+        outlook=plan.outlook,
+        gpu_reserved=has_gpu,
+    )
+
+
+def evaluator(plan: Plan) -> Callable[[], Evaluator]:
+    return partial(Evaluator, partial(plan.envs.stepper, roster=plan.roster), plan.policies, plan.config.eval)

@@ -1,0 +1,1 @@
+"""Starts, calls and replaces the processes of a run, on Ray or in this process."""

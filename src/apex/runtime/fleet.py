@@ -1,0 +1,233 @@
+"""Keeps a run's processes running: starts them, replaces those that fail, and changes their number."""
+
+import math
+import traceback
+from collections import Counter
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Protocol
+
+from apex.outcome import RunError
+from apex.plan import recipes
+from apex.plan.plan import Plan
+from apex.runtime.calls import Calls, Process
+from apex.runtime.interface import Core, Runtime
+from apex_plumbing import clock
+from apex_plumbing.links import Lost
+from apex_plumbing.sections import ConfigError
+from learner.trainer import TrainingState
+
+_RECOVERY_SECONDS = 15.0  # A replacement that works for this long ends its row of failures.
+_ROOM_SECONDS = 5.0  # A process that has not started by then is taken to have no room.
+
+
+class Listener(Protocol):
+    def ready(self, process: Process) -> None: ...
+
+    def lost(self, process: Process, notice: str | None) -> None:
+        """`notice` is for the user, if there is a new fault and the process is being replaced."""
+
+    def training_state(self) -> Mapping[str, TrainingState] | None:
+        """What a new learner starts from."""
+
+
+class Fleet:
+    """Every role's processes, by index.
+
+    Attributes:
+        started: by role, how many processes the run has started.
+        replacing: set this false when the run is ending, so that a fault only removes its process.
+        is_learner_broken: its own code raised, so the weights that it last gave are not to be trusted.
+    """
+
+    def __init__(self, plan: Plan, runtime: Runtime, listener: Listener, started: Mapping[str, int]) -> None:
+        self._plan = plan
+        self._runtime = runtime
+        self._listener = listener
+        self.calls = Calls(plan.deadlines, self._failed)
+        self.started = Counter(started)
+        self.replacing = True
+        self.is_learner_broken = False
+        self._processes: dict[str, dict[int, Process]] = {
+            role: {} for role in ("shard", "learner", "worker", "evaluator")
+        }
+        self._retiring: list[Process] = []
+        self._handles: list[Core] = []  # A new shard's is handed out only once it is built.
+
+    def start(self) -> None:
+        counts = (
+            len(self._plan.capacities),
+            1,
+            self._plan.workers,
+            int(bool(self._plan.config.eval.episodes)),
+        )
+        for role, count in zip(self._processes, counts, strict=True):
+            for index in range(count):
+                self._spawn(role, index)
+        self._handles = [process.core for process in self.all("shard")]
+
+    def all(self, role: str) -> list[Process]:
+        return [process for _, process in sorted(self._processes[role].items())]
+
+    def ready(self, role: str) -> list[Process]:
+        return [process for process in self.all(role) if process.state == "ready"]
+
+    def scale(self, count: int) -> list[Process]:
+        """Start workers until there are `count`, or return those that are too many, to be retired."""
+        workers = self._processes["worker"]
+        for index in range(len(workers), count):
+            self._spawn("worker", index)
+        leaving = [workers.pop(index) for index in range(count, len(workers))]
+        for process in leaving:
+            if process.state == "ready":
+                _become(process, "retiring")
+                self._retiring.append(process)
+            else:
+                self.retire(process)
+        return leaving
+
+    def retire(self, process: Process) -> None:
+        if process.state != "gone":
+            self._runtime.end(process.core, gently=process.state == "retiring")
+            _become(process, "gone")
+            self.calls.abandon(process)
+
+    def is_anyone_coming(self) -> bool:
+        """Whether the run awaits a process, which then has a deadline."""
+        return any(
+            self.waited_for_room(role) is not None
+            or any(process.state == "building" for process in processes.values())
+            for role, processes in self._processes.items()
+        )
+
+    def waited_for_room(self, role: str) -> float | None:
+        """For how long a process of this role has had no place. One worker is all that a run needs."""
+        processes = self._processes[role].values()
+        waits = [clock.awake() - process.since for process in processes if process.state == "placing"]
+        if role == "worker":
+            return min(waits) if waits and len(waits) == len(processes) else None
+        return max(waits, default=None)
+
+    def look_for_room(self) -> str | None:
+        """Say what Ray has no room for. The run fails if it cannot go on without that for too long."""
+        cluster = self._plan.cluster
+        is_autoscaled = bool(cluster and cluster.autoscaled)
+        limit = self._plan.deadlines.room(is_autoscaled)
+        found = []
+        for role in self._processes:
+            gpu = " with a GPU" if role == "learner" and self._runtime.reserves_gpu else ""
+            if (self.waited_for_room(role) or 0) > limit:
+                advice = ": every GPU is taken; end the run that has one, or set learner.device=cpu"
+                raise RunError(
+                    f"Ray found no room for {'an' if role == 'evaluator' else 'a'} {role}{gpu} "
+                    f"in {limit:.3g} s (faults.deadline_seconds){advice if gpu else ''}"
+                )
+            late = [
+                process
+                for process in self.all(role)
+                if process.state == "placing"
+                and clock.awake() - process.since > min(_ROOM_SECONDS, limit / 2)
+            ]
+            for process in late:
+                if self._runtime.is_misplaced(process.core):
+                    self._place_again(process)
+            if cluster and late:
+                found.append(f"{len(late)} {role}{'s' * (len(late) > 1)}{gpu}")
+        who = "the autoscaler to make" if is_autoscaled else "a node with"
+        return f"waiting for {who} room for {' and '.join(found)}" if found else None
+
+    def _place_again(self, process: Process) -> None:
+        since = process.since
+        self.retire(process)
+        self._spawn(process.role, process.index, process.failures)
+        self._processes[process.role][process.index].since = since
+
+    def _spawn(self, role: str, index: int, failures: int = 0) -> None:
+        process = Process(role, index, self._runtime.spawn(role, index), failures, since=clock.awake())
+        self._processes[role][index] = process
+        serial = self.started[role]
+        self.started[role] = self.started[role] + 1
+
+        def placed(_: None) -> None:
+            if process.state == "placing":
+                _become(process, "building")
+                building = process.core.build(self._recipe(process, serial))
+                self.calls.watch(process, building, built, self._plan.deadlines.build(role))
+
+        def built(_: None) -> None:
+            if process.state == "building":
+                _become(process, "ready")
+                process.born = clock.now()
+                if role == "shard" and process.core is not self._handles[index]:
+                    self._introduce(process)
+                self._listener.ready(process)
+
+        self.calls.watch(process, process.core.placed(), placed, math.inf)  # See `look_for_room`.
+
+    def _recipe(self, process: Process, serial: int) -> Callable[[], Any]:
+        if process.role == "shard":
+            return recipes.shard(self._plan, process.index, serial)
+        if process.role == "evaluator":
+            return recipes.evaluator(self._plan)
+        if process.role == "worker":
+            return recipes.worker(self._plan, serial, self._handles)
+        return recipes.learner(
+            self._plan, serial, self._handles, self._listener.training_state(), self._runtime.reserves_gpu
+        )
+
+    def _introduce(self, shard: Process) -> None:
+        self._handles = [
+            shard.core if index == shard.index else one for index, one in enumerate(self._handles)
+        ]
+        self._retiring = [process for process in self._retiring if process.state == "retiring"]
+        for process in self.all("learner") + self.all("worker") + self._retiring:
+            if process.state in ("building", "ready", "retiring"):
+                self.calls.watch(
+                    process, process.core.call("connect", shard.index, shard.core), lambda _: None
+                )
+
+    def _failed(self, process: Process, error: BaseException) -> None:
+        """An error in a shard's or the learner's own code would only come again, so it ends the run."""
+        recovered = process.state == "ready" and process.worked >= _RECOVERY_SECONDS
+        failures = 1 + process.failures * (not recovered)
+        is_wanted = self.replacing and process.state != "retiring"
+        # Ray can send a replacement to the node that has just died. That is no second fault.
+        misplaced = process.state == "placing" and process.failures > 0
+        self._runtime.end(process.core, gently=False)
+        _become(process, "gone")
+        own = getattr(error, "cause", error)  # Ray wraps what an actor raised.
+        is_passing = isinstance(error, Lost) or process.role in ("worker", "evaluator")
+        self.is_learner_broken |= process.role == "learner" and not is_passing
+        if is_wanted and isinstance(error, Lost):
+            try:
+                self._runtime.check()  # If Ray itself has ended, that is the cause.
+            except RunError:
+                self._listener.lost(process, None)
+                raise
+        if is_wanted and is_passing and failures <= self._plan.config.faults.restarts:
+            cause = f"{type(own).__name__}: {own}".removeprefix("Lost: ").partition("\n")[0]
+            notice = f"{process} failed, and is being replaced: {cause:.300}"
+            self._listener.lost(process, None if misplaced else notice)
+            self._spawn(process.role, process.index, failures)
+            return
+        self._listener.lost(process, None)
+        if is_wanted and isinstance(own, ConfigError) and process.role == "learner":
+            raise ConfigError(str(own)) from None
+        if is_wanted:
+            times = f" {failures} times in a row (faults.restarts)" if failures > 1 and is_passing else ""
+            where = f" in {self._plan.config.env.id}" if process.role in ("worker", "evaluator") else ""
+            logs = self._runtime.logs if isinstance(error, Lost) else None
+            advice = f"; what it printed is in {logs}" if logs else ""
+            raise RunError(f"{process} failed{times}{where}:{_described(error)}{advice}") from own
+
+
+def _become(process: Process, state: Literal["building", "ready", "retiring", "gone"]) -> None:
+    process.state = state
+    process.since = clock.awake()
+
+
+def _described(error: BaseException) -> str:
+    """A loss stays on the message's line, and a traceback comes below it."""
+    if isinstance(error, Lost):
+        return f" {error}"
+    trace = getattr(error, "traceback_str", None) or "".join(traceback.format_exception(error))
+    return f"\n{trace.strip()}"

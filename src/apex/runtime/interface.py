@@ -1,0 +1,43 @@
+"""What the loop needs from the place where its cores live."""
+
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, Protocol
+
+from apex_plumbing.links import Handle
+
+
+class Core(Handle, Protocol):
+    """A worker's, a shard's, the learner's or the evaluator's process. Its calls run in order."""
+
+    def placed(self) -> Future[Any]:
+        """Done once the process runs, which takes room on some machine."""
+
+    def build(self, make: Callable[[], Any]) -> Future[None]:
+        """Make the object whose methods `call` calls."""
+
+    def call_and_keep(self, method: str, *args: Any) -> tuple[Future[Any], Any]:
+        """Call a method that returns a pair, and leave the second value where it is.
+
+        That value comes as a reference, to pass to other calls or to `Runtime.fetch`.
+        """
+
+
+class Runtime(Protocol):
+    permit_seconds: float  # When a worker returns early, so that a slow one still reports.
+    reserves_gpu: bool  # For the learner.
+    logs: str | None  # Where to find what a process printed before it died.
+
+    def spawn(self, role: str, index: int) -> Core: ...
+
+    def end(self, core: Core, gently: bool) -> None:
+        """`gently` lets it close its environments first."""
+
+    def fetch(self, kept: Any) -> Future[Any]:
+        """A copy of the value, in this process. It fails with `Lost` if the value went with its machine."""
+
+    def check(self) -> None:
+        """Raise `RunError` if what runs the cores has itself ended."""
+
+    def is_misplaced(self, core: Core) -> bool:
+        """Whether a core that has no process yet was given its place on grounds that no longer hold."""

@@ -1,0 +1,120 @@
+"""A Ray for one run on one machine. It listens on loopback alone and tries no other address."""
+
+import itertools
+import logging
+import os
+import secrets
+import shutil
+import signal
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import psutil
+
+from apex.plan import machine
+from apex.runtime import ray_internals
+from apex_plumbing.sections import ConfigError
+
+_TOKEN = secrets.token_hex(32)  # One a process, since Ray caches it. Ray's own would go to ~/.ray.
+_ENVIRONMENT = {
+    **dict([ray_internals.LOOPBACK_ONLY]),
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or under `uv run` each actor builds a fresh venv.
+    **ray_internals.NO_NICENESS,
+    **ray_internals.NO_REPORTING,
+}
+_LONGEST_TEMP_DIR = 20  # Ray's socket paths must fit in 107 bytes.
+
+
+@contextmanager
+def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
+    """Start Ray with `cpus` logical CPUs; it prestarts as many processes. Its chatter goes to `log`."""
+    with ExitStack() as closing:
+        closing.enter_context(
+            mock.patch.dict(os.environ, {"RAY_AUTH_TOKEN": _TOKEN, **os.environ, **_ENVIRONMENT})
+        )
+        import ray
+
+        closing.enter_context(ray_internals.as_driver(None))
+        handler = logging.FileHandler(log, encoding="utf-8")
+        closing.callback(handler.close)
+        closing.enter_context(mock.patch.object(logging.getLogger("ray"), "handlers", [handler]))
+        folder = short_temp_dir()
+        closing.callback(shutil.rmtree, folder, ignore_errors=True)
+        closing.callback(_gather_logs, folder, log)
+
+        others = set(psutil.Process().children())
+        started = set[psutil.Process]()
+        closing.callback(_shut_down, ray, started)
+        # `timeout` and a closing terminal signal our whole group, and Ray must outlive the last save.
+        # Only on Linux does the kernel end Ray's processes all the same if this one is killed.
+        closing.enter_context(ray_internals.bare_head(own_sessions=sys.platform == "linux"))
+        options.setdefault("object_store_memory", machine.object_store_bytes())
+        with sigterm_kept():
+            try:
+                ray_internals.init(
+                    "local",
+                    num_cpus=cpus,
+                    include_dashboard=False,
+                    log_to_driver=False,
+                    configure_logging=False,
+                    temp_dir=str(folder),
+                    **options,
+                )
+            except ConfigError:
+                raise
+            except Exception as error:
+                raise RuntimeError(f"Ray did not start ({error}); see {log}") from error
+            finally:
+                started |= set(psutil.Process().children()) - others
+        yield
+
+
+def short_temp_dir() -> Path:
+    """A new folder for Ray's sockets and logs."""
+    short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR
+    return Path(tempfile.mkdtemp(prefix="apex", dir=None if short else "/tmp"))
+
+
+@contextmanager
+def sigterm_kept() -> Iterator[None]:
+    """`ray.init` installs a handler of its own."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)
+
+
+def _shut_down(ray: Any, started: set[psutil.Process]) -> None:
+    """End Ray, and then whatever it leaves: its agents, and processes that environments started."""
+    processes = set(started)
+    for process in started:
+        with suppress(psutil.NoSuchProcess):
+            processes.update(process.children(recursive=True))
+    try:
+        ray.shutdown()
+    finally:
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def _gather_logs(folder: Path, log: Path) -> None:
+    """Keep what actors printed, and Ray's errors, before Ray's folder is removed."""
+    logs = folder / "session_latest" / "logs"
+    with suppress(OSError), log.open("ab") as out:  # A full disk must not hide the run's own error.
+        for path in sorted({*logs.glob("*.err"), *logs.glob("worker-*.out")}):
+            with path.open("rb") as file:
+                # Ray marks each file with lines such as ":job_id:01".
+                lines = (line for line in file if not line.startswith((b":job_id:", b":actor_name:")))
+                if first := next(lines, None):
+                    out.writelines(itertools.chain([f"--- {path.name}\n".encode(), first], lines))

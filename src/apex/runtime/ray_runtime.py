@@ -1,0 +1,131 @@
+"""Runs each core in a Ray actor of its own."""
+
+import sys
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+from apex.outcome import RunError
+from apex.plan.plan import Plan
+from apex.runtime import ray_internals
+from apex.runtime.private_ray import private_ray
+from apex.runtime.ray_core import RayCore, copied
+from apex.runtime.ray_host import HOSTS
+from apex.runtime.ray_nodes import Nodes
+from apex_plumbing import clock
+from apex_plumbing.sections import ConfigError
+
+# On a crowded machine, the learner and whatever feeds it come first.
+_NICENESS = {"learner": 0, "shard": 0, "worker": 2, "evaluator": 4}
+# On a cluster, workers that wait for room must never keep a shard or the learner from its place.
+_WORKER_CPUS = 0.99
+_OTHER_CPUS = 0.001
+_CLOSING_SECONDS = 3.0
+_PERMIT_SECONDS = 2.0
+_CHECK_SECONDS = 2.0  # Between two looks at the head.
+_HEAD_SECONDS = 30.0  # That it may be silent. After 60, Ray ends this process with nothing saved.
+_SIGNAL_SECONDS = 1.0  # A signal to every process of a job may reach the driver last.
+
+
+class RayRuntime:
+    def __init__(self, plan: Plan, log: Path) -> None:
+        import ray
+
+        self._ray: Any = ray
+        self._cluster = plan.cluster
+        self._run = log.parent
+        self.permit_seconds = min(_PERMIT_SECONDS, plan.deadlines.base / 4)
+        self.logs: str | None = "Ray's logs on its node" if plan.cluster else str(log)
+        self._nodes = Nodes(ray, _HEAD_SECONDS)
+        self._next_check = 0.0
+        remote: Any = ray.remote(max_restarts=0, max_task_retries=0)
+        self._hosts = {role: remote(host) for role, host in HOSTS.items()}
+        self._cores: dict[RayCore, frozenset[str]] = {}  # With the nodes that each was kept from.
+        # Where the working folder was shipped, a stale copy at the same path on a node must not win.
+        shipped = Path.cwd() if ray.get_runtime_context().runtime_env.get("working_dir") else None
+        self._path = [str(path) for entry in sys.path if (path := Path(entry).absolute()) != shipped]
+        device = plan.config.learner.device
+        has_gpu = ray.cluster_resources().get("GPU", 0) >= 1
+        self.reserves_gpu = device == "cuda" or (device == "auto" and has_gpu)
+        if self.reserves_gpu and not (has_gpu or self._cluster):
+            raise ConfigError("learner.device=cuda, but Ray has no GPU to reserve")
+
+    def spawn(self, role: str, index: int) -> RayCore:
+        gpus = int(self.reserves_gpu and role == "learner")
+        options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus}  # A private Ray takes as many as asked.
+        silent = self._nodes.silent() if self._cluster else frozenset()
+        if self._cluster:
+            if not gpus:  # A node with a GPU may offer no CPU.
+                options["num_cpus"] = _WORKER_CPUS if role == "worker" else _OTHER_CPUS
+            place = index if role == "shard" else 0
+            options["scheduling_strategy"] = "SPREAD" if role == "worker" or gpus else self._node_at(place)
+        if silent:
+            options["label_selector"] = {"ray.io/node-id": f"!in({','.join(sorted(silent))})"}
+        core = RayCore(self._hosts[role].options(**options).remote(self._path, _NICENESS[role]))
+        self._cores[core] = silent
+        return core
+
+    def end(self, core: Any, gently: bool) -> None:
+        if gently:  # It stays listed, in case its environments never close.
+            core.actor.close.remote()
+            ray_internals.end_after_its_calls(core.actor)
+            return
+        self._nodes.forget()
+        self._next_check = 0.0
+        if self._nodes.what_ended() is None:
+            del self._cores[core]
+            self._ray.kill(core.actor)
+
+    def fetch(self, kept: Any) -> Future[Any]:
+        return copied(kept)
+
+    def check(self) -> None:
+        if clock.now() < self._next_check:
+            return
+        ended = self._nodes.what_ended()
+        self._next_check = clock.now() + _CHECK_SECONDS
+        if ended is None:
+            return
+        time.sleep(_SIGNAL_SECONDS)
+        resume = f"`apex resume {self._run}"
+        if not self._cluster:
+            raise RunError(
+                f"Ray's own processes have ended (see {self.logs}); {resume}` goes on with the run"
+            )
+        host, port = self._nodes.head
+        what = f"the cluster's head at {host}:{port}" if ended == "head" else "this machine's node"
+        raise RunError(f"{what} is gone; start it with `apex cluster up`, then {resume} --address ...`")
+
+    def is_misplaced(self, core: Any) -> bool:
+        return bool(self._cluster) and self._cores[core] != self._nodes.silent()
+
+    def close(self) -> None:
+        """Give environments a moment to close, then end the actors."""
+        if self._nodes.what_ended():
+            return  # They end with this process's connection, if they have not yet.
+        try:
+            if closing := [core.actor.close.remote() for core in self._cores]:
+                self._ray.wait(closing, num_returns=len(closing), timeout=_CLOSING_SECONDS)
+        finally:
+            for core in self._cores:
+                self._ray.kill(core.actor)
+
+    def _node_at(self, place: int) -> Any:
+        """Shards take the nodes in turn. The others stay by the driver, without which the run ends anyway."""
+        nodes = self._nodes.with_cpus() or [self._nodes.here]
+        return ray_internals.prefer_node(nodes[place % len(nodes)])
+
+
+@contextmanager
+def ray_runtime(plan: Plan, log: Path) -> Iterator[RayRuntime]:
+    """Use the cluster that the plan was made for, or else a private Ray."""
+    with ExitStack() as closing:
+        if plan.cluster is None:
+            actors = plan.workers + len(plan.capacities) + 1 + bool(plan.config.eval.episodes)
+            closing.enter_context(private_ray(actors, log))
+        runtime = RayRuntime(plan, log)
+        closing.callback(runtime.close)
+        yield runtime

@@ -1,0 +1,1 @@
+"""What all the other packages stand on: config sections, calls between processes, and the clock."""

@@ -1,0 +1,110 @@
+"""Calls to the shards, any of which may be lost or silent at any time, and may then work again."""
+
+import math
+import threading
+from collections.abc import Callable, Collection, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from apex_plumbing import clock
+
+PATIENCE = 2.0  # Seconds that a shard is waited for, at least, while another one could serve.
+
+
+class Handle(Protocol):
+    """A core that may live in another process."""
+
+    def call(self, method: str, *args: Any) -> Future[Any]: ...
+
+
+class Lost(RuntimeError):
+    """A call failed because its core is gone or out of reach, and not through an error in its code.
+
+    The call may have been carried out all the same, and the next one may work.
+    """
+
+
+@dataclass
+class _Link:
+    shard: Handle
+    call: Future[Any] | None = None
+    until: float = 0.0  # When the open call is given up; without one, when the link has rested.
+    rest: float = 0.0  # Seconds, after its next failure.
+
+    @property
+    def is_idle(self) -> bool:
+        return self.call is None and clock.awake() >= self.until
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether there is nothing more to wait for on this link."""
+        return (self.call is not None and self.call.done()) or clock.awake() >= self.until
+
+
+class Links:
+    """At most one call is open to a shard. One that is late is passed over, until its `deadline`.
+
+    A link whose call failed is tried again at once, and then after ever longer rests. If the shard is
+    dead, the loop replaces it and hands its successor to `connect`.
+    """
+
+    def __init__(self, shards: Sequence[Handle], deadline: float) -> None:
+        self._links = [_Link(shard) for shard in shards]
+        self._deadline = deadline
+        self._seconds_left = deadline
+        self._answered = threading.Event()
+
+    def __len__(self) -> int:
+        return len(self._links)
+
+    @property
+    def idle(self) -> list[int]:
+        return [index for index, link in enumerate(self._links) if link.is_idle]
+
+    def connect(self, index: int, shard: Handle) -> None:
+        self._links[index] = _Link(shard)
+
+    def renew(self, seconds: float = math.inf) -> None:
+        """From now on, wait for `seconds` in all, or a deadline. So a core never seems silent itself."""
+        self._seconds_left = min(seconds, self._deadline)
+
+    def send(self, index: int, method: str, *args: Any) -> None:
+        link = self._links[index]
+        link.call = link.shard.call(method, *args)
+        link.until = clock.awake() + self._deadline
+        link.call.add_done_callback(lambda _: self._answered.set())
+
+    def receive(self, wanted: Collection[int] = ()) -> dict[int, Any]:
+        """Wait until some shard is idle, then a little for the `wanted`. Return every reply that has come."""
+        waited = self._wait(lambda: any(link.is_settled for link in self._links))
+        patience = max(min(PATIENCE, self._deadline / 2), 4 * waited)
+        self._wait(lambda: all(self._links[index].is_settled for index in wanted), patience)
+        return self.replies()
+
+    def replies(self) -> dict[int, Any]:
+        """Those that have come, by shard."""
+        replies = {}
+        for index, link in enumerate(self._links):
+            if link.call is None or not link.is_settled:
+                continue
+            if link.call.done() and not isinstance(link.call.exception(), Lost):
+                replies[index] = link.call.result()
+                link.until = link.rest = 0.0
+            else:
+                link.until = clock.awake() + link.rest
+                link.rest = min(max(2 * link.rest, clock.TICK), PATIENCE, self._deadline / 4)
+            link.call = None
+        return replies
+
+    def _wait(self, holds: Callable[[], bool], seconds: float = math.inf) -> float:
+        """Return how long it took."""
+        start = clock.awake()
+        end = start + min(seconds, self._seconds_left)
+        self._answered.clear()
+        while not holds() and clock.awake() < end:
+            clock.wait(self._answered, clock.TICK)
+            self._answered.clear()
+        waited = clock.awake() - start
+        self._seconds_left -= waited
+        return waited

@@ -1,0 +1,1 @@
+"""The CPU or GPU that the learner runs on, and copies to it."""

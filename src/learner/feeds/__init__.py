@@ -1,0 +1,1 @@
+"""Brings the learner its batches: one feed for each flow."""

@@ -1,0 +1,92 @@
+"""Several batches from one table, merged from what the shards sent."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from replay_service.data.spec import Columns
+from replay_service.messages import Feedback, Sample
+from replay_service.storage.importance import importance_weights
+
+Allocate = Callable[[tuple[int, ...], Any], np.ndarray]  # As `np.empty(shape, dtype)`.
+
+
+@dataclass(frozen=True)
+class Block:
+    """Each batch has the same number of items.
+
+    Attributes:
+        columns: by policy, [batches, items * slots, ...].
+        weight: [batches, items], the importance weights.
+        origins: by shard, where its items went in `weight`, flattened; their keys; its incarnation.
+        parts: how many items of a batch, in order, come from each kind of draw.
+    """
+
+    table: int
+    columns: dict[str, Columns]
+    weight: np.ndarray
+    prioritized: bool = False
+    origins: dict[int, tuple[np.ndarray, np.ndarray, int]] = field(default_factory=dict)
+    parts: tuple[int, ...] = ()
+
+    def feedback(self, priorities: np.ndarray) -> dict[int, Feedback]:
+        """By shard, its part of the `priorities` [batches, items]."""
+        flat = priorities.ravel()
+        return {
+            shard: Feedback(keys, flat[places], incarnation)
+            for shard, (places, keys, incarnation) in self.origins.items()
+        }
+
+
+def merge(
+    table: int,
+    samples: Mapping[int, Sample],
+    parts: tuple[int, ...],
+    beta: float,
+    rng: np.random.Generator,
+    allocate: Allocate = np.empty,
+) -> Block:
+    """Shuffle the shards' samples into batches. This is also the copy out of shared memory.
+
+    Args:
+        parts: how many items of a batch come from each kind of draw.
+        allocate: gives the block's memory, which a GPU's learner wants pinned.
+    """
+    counts = np.array([sample.counts for sample in samples.values()])
+    totals = np.array([sample.totals for sample in samples.values()])
+    items = int(counts.sum())
+    cuts = np.cumsum(parts)[:-1]
+    shape = (items // sum(parts), sum(parts))
+    dealt = [
+        np.split(rng.permutation(part.ravel()), np.cumsum(count)[:-1])
+        for part, count in zip(np.split(np.arange(items).reshape(shape), cuts, axis=1), counts.T, strict=True)
+    ]
+    skews = (totals / totals.sum(axis=0)) / (np.maximum(counts, 1) / counts.sum(axis=0))
+
+    columns: dict[str, Columns] = {}
+    origins = {}
+    mass = np.empty(items)
+    skew = np.empty(items)
+    for index, (shard, sample) in enumerate(samples.items()):
+        places = np.concatenate([part[index] for part in dealt])
+        if sample.masses is not None:
+            origins[shard] = (places, sample.keys, sample.incarnation)
+            mass[places] = sample.masses
+            skew[places] = np.repeat(skews[index], counts[index])
+        for policy, batch in sample.batches.items():
+            merged = columns.setdefault(policy, {})
+            for name, values in batch.items():
+                by_item = values.reshape(len(places), -1, *values.shape[1:])
+                if name not in merged:
+                    merged[name] = allocate((items, *by_item.shape[1:]), values.dtype)
+                merged[name][places] = by_item
+    for merged in columns.values():
+        merged |= {name: values.reshape(shape[0], -1, *values.shape[2:]) for name, values in merged.items()}
+
+    weight = np.ones(shape, np.float32)
+    if origins:
+        kinds = zip(*(np.split(one.reshape(shape), cuts, axis=1) for one in (mass, skew)), strict=True)
+        weight = np.hstack([importance_weights(masses, beta, skewed) for masses, skewed in kinds])
+    return Block(table, columns, weight, bool(origins), origins, parts)

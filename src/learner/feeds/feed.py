@@ -1,0 +1,31 @@
+"""What the learner needs from whatever brings its batches."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from learner.feeds.block import Block
+from replay_service.messages import Feedback
+
+
+class Feed:
+    """Each flow has one.
+
+    Attributes:
+        is_fresh: a batch is trained on before the policy changes in any way, so it cannot be fetched early.
+        queued: by policy, the steps that wait for a full batch.
+    """
+
+    is_fresh = False
+
+    def __init__(self) -> None:
+        self.queued = Counter[str]()
+
+    def next(
+        self, versions: Mapping[str, int], feedback: Mapping[int, Mapping[int, Feedback]]
+    ) -> list[Block]:
+        """A block from each table that can give one. `feedback` is by table, then by shard."""
+        raise NotImplementedError
+
+    def take_dropped(self) -> Counter[str]:
+        """By policy, the steps given up since this was last asked."""
+        return Counter()

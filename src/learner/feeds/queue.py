@@ -1,0 +1,86 @@
+"""Brings an on-policy algorithm each step once, oldest first."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from apex_plumbing.links import Links
+from learner.feeds.block import Allocate, Block
+from learner.feeds.feed import Feed
+from replay_service.data.spec import Columns, select
+from replay_service.messages import Feedback, Sample
+
+_ALL = 2**40
+
+
+class QueueFeed(Feed):
+    """Empties the shards' queues into a pool for each policy, whose size the pacer bounds.
+
+    A batch is a stream of single steps, so no episode's end and no chunk's costs any padding.
+    """
+
+    is_fresh = True
+
+    def __init__(
+        self, links: Links, policies: Sequence[str], batch: int, max_lag: int, allocate: Allocate = np.empty
+    ) -> None:
+        super().__init__()
+        self._allocate = allocate
+        self._links = links
+        self._batch = batch
+        self._max_lag = max_lag
+        self._pools: dict[str, list[Columns]] = {policy: [] for policy in policies}
+        self._asked: list[int] = []
+        self._dropped = Counter[str]()
+
+    def next(
+        self, versions: Mapping[str, int], feedback: Mapping[int, Mapping[int, Feedback]]
+    ) -> list[Block]:
+        self._links.renew()
+        self._receive(versions)
+        if min(self.queued.values()) < self._batch:
+            self._request()
+            self._receive(versions)
+        self._request()
+        full = [
+            (table, policy) for table, policy in enumerate(self._pools) if self.queued[policy] >= self._batch
+        ]
+        weight = np.ones((1, self._batch), np.float32)
+        return [Block(table, {policy: self._oldest(policy)}, weight) for table, policy in full]
+
+    def take_dropped(self) -> Counter[str]:
+        return Counter({policy: self._dropped.pop(policy, 0) for policy in self._pools})
+
+    def _oldest(self, policy: str) -> Columns:
+        parts = self._pools[policy]
+        pool = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        order = np.argsort(pool["version"], kind="stable")  # A rollout has one version, so it stays whole.
+        oldest = order[: self._batch]
+        self._pools[policy] = [select(pool, order[self._batch :])]
+        # A slow environment's rollout comes in pieces. This joins them, so that their traces go on.
+        batch = select(pool, oldest[np.lexsort([pool[name][oldest] for name in ("tick", "lane", "episode")])])
+        self.queued[policy] -= self._batch
+        same_life = (np.diff(batch["episode"]) == 0) & (np.diff(batch["lane"]) == 0)
+        goes_on = (np.diff(batch["step"]) == 1) & ~(batch["terminated"] | batch["truncated"])[:-1]
+        batch["continues"] = np.append(same_life & goes_on, False)
+        return {
+            name: np.stack([values], out=self._allocate((1, *values.shape), values.dtype))
+            for name, values in batch.items()
+        }
+
+    def _request(self) -> None:
+        self._asked = self._links.idle
+        for shard in self._asked:
+            self._links.send(shard, "sample", [(_ALL,)] * len(self._pools), {})
+
+    def _receive(self, versions: Mapping[str, int]) -> None:
+        replies: dict[int, list[Sample]] = self._links.receive(self._asked)
+        for table, (policy, pool) in enumerate(self._pools.items()):
+            pool += [samples[table].batches[policy] for samples in replies.values() if samples[table].batches]
+            for place, part in enumerate(pool):
+                if (stale := part["version"] < versions[policy] - self._max_lag).any():
+                    pool[place] = select(part, ~stale)
+                    self._dropped[policy] += int(stale.sum())
+            pool[:] = [part for part in pool if len(part["step"])]
+            self.queued[policy] = sum(len(part["step"]) for part in pool)

@@ -1,0 +1,33 @@
+"""Finds an algorithm by its name. Nothing else outside `algorithms` knows the built-in ones."""
+
+from apex_plumbing.sections import ConfigError, import_named
+from learner.algorithm import Algorithm
+from learner.networks.q_values import action_count
+from replay_service.data.spec import Spec
+
+BUILT_IN = {
+    "dqn": "learner.algorithms.dqn:DQN",
+    "ppo": "learner.algorithms.ppo:PPO",
+    "r2d2": "learner.algorithms.r2d2:R2D2",
+    "sac": "learner.algorithms.sac:SAC",
+}
+
+
+def find_algorithm(name: object) -> type[Algorithm]:
+    if not isinstance(name, str) or (name not in BUILT_IN and ":" not in name):
+        raise ConfigError(f"algo.name: should be {', '.join(BUILT_IN)} or module:Class, not {name!r}")
+    found = import_named(BUILT_IN.get(name, name), "algo.name")
+    if not (isinstance(found, type) and issubclass(found, Algorithm) and hasattr(found, "Policy")):
+        raise ConfigError(f"algo.name: {name} should be a subclass of apex.Algorithm that sets Policy")
+    return found
+
+
+def default_algorithm(spec: Spec) -> str:
+    """The built-in algorithm that suits these spaces."""
+    if spec.action.kind == "box":
+        return "sac"
+    try:
+        action_count(spec)
+    except ConfigError:
+        return "ppo"
+    return "dqn"

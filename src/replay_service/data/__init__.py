@@ -1,0 +1,1 @@
+"""What a step looks like: spaces, rows, views, and the windows that a sample reads."""

@@ -1,0 +1,96 @@
+"""Reads windows out of rows. Shards, `ReplayBuffer` and first priorities all use this one gather."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from replay_service.data.n_step import n_step_returns
+from replay_service.data.spec import Columns, take
+from replay_service.data.views import View
+from replay_service.data.window import NEXT, NOTE, NOW, Window
+
+_PER_STEP = ("action", "env", "episode", "step", "tick", "lane", "agent", "version")
+
+
+def gather(
+    window: Window, views: Mapping[str, View], rows: Mapping[str, np.ndarray], anchors: Columns
+) -> Columns:
+    """The windows of B anchors. What lies outside an episode is zero, or masked.
+
+    Args:
+        rows: columns, read as rings.
+        anchors: as in a `Piece`. An anchor may lie up to one lap past the rings' end.
+
+    Returns:
+        For transitions, [B, ...]: the inputs at the anchor (`now:`) and where its return
+        bootstraps (`next:`); no row between them is copied. For sequences, the inputs (`now:`) of
+        all burn_in + length + n_step rows, which `present` masks, and the rest as [B, length, ...].
+    """
+    anchor = anchors["anchor"]
+    after = anchors["after"]
+    gamma = float(window.gamma)
+    clip = float(window.reward_clip or np.inf)
+    start, end, terminated, steps, reward, discount = n_step_returns(
+        rows["reward"], rows["terminated"], anchor, after, window.steps, window.n_step, gamma, clip
+    )
+    batch = {name: take(rows[name], start) for name in _PER_STEP}
+    batch.update(
+        reward=reward,
+        discount=discount,
+        n_step=steps,
+        terminated=terminated,
+        truncated=rows["truncated"][end],
+    )
+    notes = [name for name in rows if name.startswith(NOTE)]
+    if window.length is None:
+        batch |= _inputs(views, rows, notes, start, batch["step"], NOW)
+        batch |= _inputs(views, rows, notes, end, batch["step"] + steps, NEXT)
+    else:
+        batch = _by_anchor(batch, window.length)
+        offset = np.arange(-window.burn_in, window.ahead + 1)
+        step = batch["step"][:, :1]
+        inside = np.clip(offset, -step, after[:, None])
+        at = (anchor[:, None] + inside) % len(rows["step"])
+        sequence = _by_anchor(
+            _inputs(views, rows, notes, at.ravel(), (step + inside).ravel(), NOW), len(offset)
+        )
+        for values in sequence.values():
+            values[inside != offset] = 0
+        batch |= sequence | {"present": inside == offset}
+    if "state" in anchors:
+        batch["state"] = anchors["state"]
+    return batch
+
+
+def _inputs(
+    views: Mapping[str, View],
+    rows: Mapping[str, np.ndarray],
+    notes: list[str],
+    at: np.ndarray,
+    step: np.ndarray,
+    prefix: str,
+) -> Columns:
+    past = partial(_past, rows, at, step)
+    found = {prefix + name: view(past, step) for name, view in views.items()}
+    for name in notes:
+        found[prefix + name] = take(rows[name], at)
+    return found
+
+
+def _past(
+    rows: Mapping[str, np.ndarray], at: np.ndarray, step: np.ndarray, name: str, depth: int
+) -> np.ndarray:
+    newest = int(name == "action")  # A row's own action is not known yet when it is acted on.
+    if depth + newest == 1:
+        return take(rows[name], at[:, None])
+    back = np.arange(depth - 1 + newest, newest - 1, -1)
+    values = take(rows[name], (at[:, None] - back) % len(rows[name]))
+    values[back > step[:, None]] = 0
+    return values
+
+
+def _by_anchor(columns: Columns, rows: int) -> Columns:
+    return {
+        name: values.reshape(len(values) // rows, rows, *values.shape[1:]) for name, values in columns.items()
+    }

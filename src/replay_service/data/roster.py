@@ -1,0 +1,42 @@
+"""An environment's agents, and the policy that each one follows, as plain data."""
+
+from functools import cached_property
+
+from pydantic import BaseModel, ConfigDict
+
+from replay_service.data.spec import Spec
+
+# Their names in a single-agent run.
+DEFAULT_POLICY = "default"
+DEFAULT_AGENT = "agent"
+
+
+class Roster(BaseModel):
+    """A Gymnasium environment has a roster too, of one agent.
+
+    Attributes:
+        specs: each policy's spaces.
+        agents: each policy's agents, as far as they are known at the start.
+        patterns: `agents.policies`, for agents that only turn up later.
+    """
+
+    model_config = ConfigDict(frozen=True)
+
+    specs: dict[str, Spec]
+    agents: dict[str, tuple[str, ...]] = {DEFAULT_POLICY: (DEFAULT_AGENT,)}
+    patterns: dict[str, str] = {}
+    turn_based: bool = False
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        return tuple(name for names in self.agents.values() for name in names)
+
+    @property
+    def acting_at_once(self) -> dict[str, int]:
+        """By policy, the most of its known agents that act in one environment step."""
+        return {policy: 1 if self.turn_based else len(names) for policy, names in self.agents.items()}
+
+    def with_inputs(self, views: dict[str, int | str], connectors: tuple[str, ...]) -> "Roster":
+        update = {"views": views, "connectors": connectors}
+        specs = {policy: spec.model_copy(update=update) for policy, spec in self.specs.items()}
+        return self.model_copy(update={"specs": specs})

@@ -1,0 +1,73 @@
+"""The columns that every row has, and rows packed with the anchors that read them.
+
+A row is one observation arriving at one agent, with the reward and flags that came with it, and
+then the action chosen. L steps make L + 1 rows.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from replay_service.data.spec import Columns, take
+from replay_service.data.views import Views
+
+LABELS = {
+    "terminated": np.bool_,
+    "truncated": np.bool_,
+    "step": np.int32,  # Actions that the agent has taken in this life.
+    "tick": np.int32,  # Steps that its environment has taken in this episode.
+    "episode": np.int64,  # The environment's episode; unique over all collectors.
+    "env": np.int32,
+    "lane": np.int32,  # Of a policy's lanes, each holds one life at a time.
+    "agent": np.int16,  # Its place in `Layout.agents`; one past them if it is not among them.
+    "counted_as": np.uint8,
+    "version": np.int32,  # Of the weights that chose the action.
+}
+# The bits of `counted_as`. A step or an episode that agents share is counted with one of their rows.
+POLICY_STEP = 1
+POLICY_EPISODE = 2
+BUFFER_STEP = 4
+BUFFER_EPISODE = 8
+COUNTED_AS_ALL = 15
+
+
+class Piece(NamedTuple):
+    """One policy's rows, packed end to end, and `Layout.slots` anchors for each item.
+
+    An anchor has `anchor` (an index into `rows`), `after` (rows that follow it in its life), `steps`
+    (those that count as its alone; zero in an empty slot) and, for a recurrent policy, `state`.
+    """
+
+    rows: Columns
+    anchors: Columns
+
+    @property
+    def steps(self) -> int:
+        return int(self.anchors["steps"].sum())
+
+
+def blank_rows(views: Views, count: int) -> Columns:
+    found = {name: views.zeros(count, name, 1)[:, 0] for name in views.sources}
+    return found | {name: np.zeros(count, dtype) for name, dtype in LABELS.items()}
+
+
+def packed(rows: Mapping[str, np.ndarray], anchors: Columns, behind: int) -> Piece:
+    """Copy out only those `rows`, which may be rings, that the anchors' windows read."""
+    filled = anchors["steps"] > 0
+    size = max(len(rows["step"]), 1)
+    at = anchors["anchor"][filled]
+    first = at - np.minimum(rows["step"][at % size], behind)
+    last = at + anchors["after"][filled]
+    low, high = (first.min(), last.max() + 1) if len(at) else (0, 0)
+    needed = covered(first - low, last - low, high - low)
+    anchor = np.zeros(len(filled), np.int64)
+    anchor[filled] = (np.cumsum(needed) - 1)[at - low]
+    places = (np.flatnonzero(needed) + low) % size
+    return Piece({name: take(column, places) for name, column in rows.items()}, anchors | {"anchor": anchor})
+
+
+def covered(first: np.ndarray, last: np.ndarray, count: int) -> np.ndarray:
+    """Which of `count` rows lie in any of the ranges first[i] to last[i], inclusive."""
+    depth = np.bincount(first, minlength=count + 1) - np.bincount(last + 1, minlength=count + 1)
+    return np.cumsum(depth)[:-1] > 0

@@ -1,0 +1,1 @@
+"""Counts of what replay holds and serves."""

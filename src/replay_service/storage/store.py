@@ -1,0 +1,88 @@
+"""One policy's part of a table: its rows, and the anchors of each item."""
+
+import numpy as np
+
+from replay_service.data.layout import Layout
+from replay_service.data.rows import Piece, packed
+from replay_service.data.spec import Columns, take
+from replay_service.stats.ledger import Ledger
+from replay_service.storage.ring import Ring
+
+_READ = ("anchor", "after", "state")
+
+
+class Store:
+    """The anchors of the item with key k are the entries from k * slots on."""
+
+    def __init__(self, policy: str, layout: Layout, capacity: int) -> None:
+        self.layout = layout
+        self.ledger = Ledger(policy, layout.agents)
+        self._rows = Ring(int(capacity * layout.rows_per_step) + layout.seam)
+        self._anchors = Ring(-(-capacity // layout.window.stride))
+
+    @property
+    def live_bytes(self) -> int:
+        return self._rows.live_bytes + self._anchors.live_bytes
+
+    def append(self, piece: Piece) -> None:
+        anchor = piece.anchors["anchor"]
+        steps = piece.anchors["steps"]
+        # Agents' rows lie lane by lane and items in the order of time, so a later item may read earlier rows.
+        needed = np.minimum.accumulate(np.where(steps > 0, anchor, len(piece.rows["step"]))[::-1])[::-1]
+        anchors = {"draws": np.zeros(len(anchor), np.int32)} | piece.anchors
+        anchors |= {"anchor": anchor + self._rows.end, "back": (anchor - needed).astype(np.int32)}
+        self._anchors.append(anchors)
+        self._rows.append(piece.rows)
+        self.ledger.count(self.ledger.added, self._rows.take, anchors)
+
+    def steps(self, keys: np.ndarray) -> np.ndarray:
+        return self._anchors.take("steps", self._entries(keys)).reshape(len(keys), -1).sum(axis=1)
+
+    def drop(self, oldest: np.ndarray) -> None:
+        entries = self._entries(oldest)
+        anchors = {name: self._anchors.take(name, entries) for name in ("anchor", "steps", "draws")}
+        self.ledger.count(self.ledger.evicted, self._rows.take, anchors)
+        self._anchors.first += len(entries)
+        if len(self._anchors):
+            anchor, back = (
+                self._anchors.take(name, np.array(self._anchors.first)) for name in ("anchor", "back")
+            )
+            self._rows.first = max(self._rows.first, int(anchor - back) - self.layout.behind)
+        else:
+            self._rows.first = self._rows.end
+
+    def draw(self, keys: np.ndarray, age: np.ndarray) -> Columns:
+        """Read windows, [keys * slots, ...], and count them as sampled. An empty slot reads as zeros."""
+        places = self._anchors.places(self._entries(keys))
+        batch = self._read(self.layout, self._anchors_at(places))
+        batch["draws"] = self.ledger.drawn(self._anchors.columns["draws"], places, batch)
+        batch["age"] = age.repeat(self.layout.slots) if self.layout.synchronized else age
+        return batch
+
+    def episode(self, episode: int, single: Layout) -> tuple[np.ndarray, Columns]:
+        """The entries of an episode's anchors, and what `single` reads of each one's first step."""
+        entries = np.arange(self._anchors.first, self._anchors.end)
+        if len(entries):
+            entries = entries[self._rows.take("episode", self._anchors.take("anchor", entries)) == episode]
+        if not len(entries):
+            raise KeyError(f"no step of episode {episode} is stored")
+        anchors = self._anchors_at(self._anchors.places(entries))
+        return entries, self._read(single, anchors | {"after": np.ones_like(anchors["after"])})
+
+    def piece(self, keys: np.ndarray) -> Piece:
+        entries = self._entries(keys)
+        anchors = {
+            name: self._anchors.take(name, entries) for name in self._anchors.columns if name != "back"
+        }
+        return packed(self._rows.columns, anchors, self.layout.behind)
+
+    def _entries(self, keys: np.ndarray) -> np.ndarray:
+        slots = self.layout.slots
+        return keys if slots == 1 else (keys[:, None] * slots + np.arange(slots)).ravel()
+
+    def _anchors_at(self, places: np.ndarray) -> Columns:
+        return {name: take(column, places) for name, column in self._anchors.columns.items() if name in _READ}
+
+    def _read(self, layout: Layout, anchors: Columns) -> Columns:
+        anchors["anchor"] -= self._rows.lap
+        return layout.read(self._rows.columns, anchors)
