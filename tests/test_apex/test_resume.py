@@ -78,19 +78,20 @@ def test_one_fixed_update_is_the_same_before_and_after_a_reload(train, monkeypat
     plan, batches = planned({}, run / "config.yaml"), []
     _, worker, third = cores(plan)
     worker.collect(Permit(64, np.ones(4), flush=True), third.train(0, 0)[1])
-    third.trainers["default"].update = batches.append
+    third.trainers["default"].algorithm.update = lambda batch: batches.append(batch) or (batch.weight, {})
     third.train(1, 0)
 
     def updated(learner):
-        priorities = [
-            learner.trainers["default"].update(batches[0]) for _ in range(6)
-        ]  # Past a target's copy.
+        algorithm, priorities = learner.trainers["default"].algorithm, []
+        for _ in range(6):  # Past a target's copy.
+            priorities.append(algorithm.update(batches[0])[0])
+            algorithm.after_update()
         return as_bytes(learner), [one if one is None else one.tolist() for one in priorities]
 
     before, after = as_bytes(original), updated(original)
     assert updated(reloaded) == after
     assert after[0] != before
-    assert reloaded.trainers["default"].version == summary(run)["updates"] + 6 > 6
+    assert reloaded.trainers["default"].version == summary(run)["updates"] > 0
 
 
 def test_counters_and_the_schedule_go_on_and_the_run_says_what_came_back(train, capsys):
