@@ -46,7 +46,7 @@ def report():
     print("| `env.id` | Algorithm | Random play | Best agent | Last agent |\n|---|---|---|---|---|")
     for env in filter(lambda env: path(env).exists(), ENVS):
         name, *scores = json.loads(path(env).read_text()).values()
-        cells = (f"{one:,.2f}" if abs(one) < 10 else f"{one:,.0f}" for one in scores)
+        cells = (f"{score:,.2f}" if abs(score) < 10 else f"{score:,.0f}" for score in scores)
         print(f"| {env} | {name.upper()} | {' | '.join(cells)} |")
 
 

@@ -36,7 +36,7 @@ WORK = {
 }
 
 
-class Watch:
+class ReportReader:
     """Reads every report, and remembers the counters that fell."""
 
     def __init__(self, run):
@@ -104,7 +104,7 @@ def main():
         live_run(options.preset, f"seed={options.seed}", *SETTINGS, start=head.start) as run,
     ):
         run.wait_until(lambda report: report["updates"] and report["actors_alive"] == WORKERS)
-        watch, start = Watch(run), time.monotonic()
+        watch, start = ReportReader(run), time.monotonic()
         for fault in itertools.cycle(FAULTS):
             began, before = time.monotonic(), watch.restarts()
             if began - start >= options.minutes * 60:
@@ -121,12 +121,12 @@ def main():
     for name, found in sorted(seconds.items()):
         print(f"| {name} | {len(found)} | {replaced[name]:.0f} | {median(found):.1f} | {max(found):.1f} |")
     returns = list(
-        {one["eval_env_steps"]: one["eval_return"] for one in reports if "eval_return" in one}.values()
+        {row["eval_env_steps"]: row["eval_return"] for row in reports if "eval_return" in row}.values()
     )
     best, late = max(returns, default=math.nan), median(returns[-LAST_EVALUATIONS:] or [math.nan])
     print(f"\n{last['env_steps']:,.0f} steps, of which replay lost {last['replay_steps_lost']:,.0f}")
     print(f"counters that fell, of {len(watch.counters)}: {', '.join(sorted(watch.fallen)) or 'none'}")
-    print(f"evaluations at or above {goal:g}: {sum(one >= goal for one in returns)} of {len(returns)}")
+    print(f"evaluations at or above {goal:g}: {sum(score >= goal for score in returns)} of {len(returns)}")
     print(f"solved by the best agent: {'yes' if best >= goal else 'no'} ({best:.5g})")
     print(
         f"solved at the end: {'yes' if late >= goal else 'no'} ({late:.5g}, median of the last evaluations)"

@@ -62,7 +62,7 @@ def main():
                 fed_learner(spec, algo, 20_000, prefetch, batch_size=batch, **options) for _ in range(2)
             )
             sides |= {f"{label}, from replay": fed, f"{label}, on the device": Resident(alone)}
-        turns = [{side: batch * rate(one, updates) for side, one in sides.items()} for _ in range(TURNS)]
+        turns = [{side: batch * rate(work, updates) for side, work in sides.items()} for _ in range(TURNS)]
         found = {side: [turn[side] for turn in turns] for side in sides}
         print(f"\n{name}, batch {batch}")
         for side, rates in found.items():

@@ -26,7 +26,7 @@ class LiveRun:
         values, counters = {}, set()
         with suppress(FileNotFoundError):
             for family in text_string_to_metric_families((self.folder / "metrics.prom").read_text()):
-                found = {(one.name, tuple(sorted(one.labels.items()))): one.value for one in family.samples}
+                found = {(s.name, tuple(sorted(s.labels.items()))): s.value for s in family.samples}
                 values |= found
                 counters |= found.keys() if family.type in ("counter", "histogram") else set()
         return values, counters

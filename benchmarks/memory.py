@@ -55,9 +55,9 @@ def main():
             run.sleep(max(start + 60 * minutes - time.monotonic(), 0))
             found, steps = mebibytes(run), run.newest()["env_steps"]
             totals.append(found.total())
-            cells = " | ".join(f"{one:,.0f}" for one in (steps, *(found[part] for part in PARTS), totals[-1]))
+            cells = " | ".join(f"{n:,.0f}" for n in (steps, *(found[part] for part in PARTS), totals[-1]))
             print(f"| {minutes:.3g} | {cells} | {totals[-1] / totals[0] - 1:+.1%} |", flush=True)
-    last, highest = (one / totals[0] - 1 for one in (totals[-1], max(totals)))
+    last, highest = (total / totals[0] - 1 for total in (totals[-1], max(totals)))
     print(f"\ngrowth with a full replay: {last:+.1%} at the end, {highest:+.1%} at the most")
 
 

@@ -70,7 +70,7 @@ def report():
     figure = Figure(figsize=(11, 7), layout="constrained")
     panels = figure.subplots(len(TASKS), len(LAGS), sharey="row").flat
     for axes, (task, lag) in zip(panels, itertools.product(TASKS, LAGS), strict=True):
-        seeds = [seed for seed in SEEDS if all(path(seed, task, lag, one).exists() for one in VARIANTS)]
+        seeds = [seed for seed in SEEDS if all(path(seed, task, lag, name).exists() for name in VARIANTS)]
         if len(seeds) < 2:
             continue
         print(f"\n{task}, max_lag {lag}, {len(seeds)} seeds\n")

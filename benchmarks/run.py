@@ -135,15 +135,15 @@ def ppo_steps(seed):
 
 
 def _labelled(found):
-    return {f"{label}, {name}": value for label, one in found.items() for name, value in one.items()}
+    return {f"{label}, {name}": value for label, figures in found.items() for name, value in figures.items()}
 
 
 def worker(seed):
     """Steps per second."""
     return _labelled(
         {
-            label: side("ours_cores", "worker", one, [*words, f"seed={seed}"], 1.5)
-            for label, (one, *words) in WORKERS.items()
+            label: side("ours_cores", "worker", preset, [*words, f"seed={seed}"], 1.5)
+            for label, (preset, *words) in WORKERS.items()
         }
     )
 

@@ -57,12 +57,12 @@ def report():
         if not runs:
             continue
         last, best, seconds, peer = (
-            ", ".join(format(one[name], form) for one in runs if name in one)
+            ", ".join(format(run[name], form) for run in runs if name in run)
             for name, form in (("latest", ".1f"), ("best", ".1f"), ("seconds", ".0f"), ("peer", ".0%"))
         )
         print(f"| `{task}` | {runs[0]['steps'][-1]:,} | {last} | {best} | {aim} | {seconds} | {peer} |")
-        for seed, one in enumerate(runs):
-            axes.plot(one["steps"], one["returns"], label=f"seed {seed}")
+        for seed, figures in enumerate(runs):
+            axes.plot(figures["steps"], figures["returns"], label=f"seed {seed}")
         axes.axhline(aim, color="grey", linestyle="--", label="aim")
         axes.set(title=task, xlabel="environment steps", ylabel="greedy return")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -42,7 +42,7 @@ def read(paths, grid):
 def spreads(curves):
     """Two table cells: the mean over training and the last return, each with its deviation over seeds."""
     return " | ".join(
-        f"{one.mean():.0f} ± {one.std(ddof=1):.0f}" for one in (curves.mean(axis=1), curves[:, -1])
+        f"{scores.mean():.0f} ± {scores.std(ddof=1):.0f}" for scores in (curves.mean(axis=1), curves[:, -1])
     )
 
 

@@ -90,4 +90,4 @@ def scrape(run):
     from prometheus_client.parser import text_string_to_metric_families
 
     families = text_string_to_metric_families((Path(run) / "metrics.prom").read_text())
-    return {(one.name, *one.labels.values()): one.value for family in families for one in family.samples}
+    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}

@@ -31,9 +31,9 @@ def started(command, cwd, **options):
     try:
         yield process
     finally:
-        for one in family(process):
+        for member in family(process):
             with suppress(psutil.NoSuchProcess):
-                one.kill()
+                member.kill()
         process.wait(30)
 
 

@@ -160,7 +160,7 @@ def settings_of(rng):
     return given | {"checkpoint.replay": rng.random() < 0.3, "replay.prioritized": rng.random() < 0.5}
 
 
-class Process:
+class DriverProcess:
     """One driver's life, from `start()` to however it ends, as seen from outside.
 
     Attributes:
@@ -336,7 +336,7 @@ def simulate(seed, folder):
         return apex.resume(run, {"stop.env_steps": given["stop.env_steps"]}, local=True)
 
     for attempt in range(3):
-        process = Process(
+        process = DriverProcess(
             Schedule(rng, is_calm=attempt == 2 or (attempt == 1 and rng.random() < 0.5)), run, start
         )
         try:

@@ -52,7 +52,7 @@ def test_compose_accepts_its_file_and_publishes_ports_on_loopback_only():
     services = json.loads(done.stdout)["services"]
     assert set(services) == {"head", "worker", "prometheus", "grafana"}
     assert services["worker"]["deploy"]["replicas"] == 5
-    assert {port["host_ip"] for one in services.values() for port in one.get("ports", [])} == {"127.0.0.1"}
+    assert {port["host_ip"] for spec in services.values() for port in spec.get("ports", [])} == {"127.0.0.1"}
     assert parsed(services["head"]["command"])["block"]
     assert parsed(services["worker"]["command"])["join"] == "head:6379"
 
@@ -78,7 +78,7 @@ def test_compose_starts_no_cluster_without_a_token():
 
 def test_every_folder_that_compose_mounts_exists():
     mounts = [
-        one for service in read("compose.yaml")["services"].values() for one in service.get("volumes", [])
+        path for service in read("compose.yaml")["services"].values() for path in service.get("volumes", [])
     ]
     folders = [mount.partition(":")[0] for mount in mounts if mount.startswith("./")]
     assert folders

@@ -127,10 +127,10 @@ def test_every_query_of_the_dashboard_has_data_from_a_real_run_and_its_divergenc
 
     def has_data(query):
         found = ask("query", query=filled(query))["result"]
-        return bool(found) and all(math.isfinite(float(one["value"][1])) for one in found)
+        return bool(found) and all(math.isfinite(float(series["value"][1])) for series in found)
 
     def firing():
-        return [one["labels"]["alertname"] for one in ask("alerts")["alerts"] if one["state"] == "firing"]
+        return [a["labels"]["alertname"] for a in ask("alerts")["alerts"] if a["state"] == "firing"]
 
     with (
         started([*prometheus, f"--web.listen-address=127.0.0.1:{theirs}"], tmp_path),
@@ -138,7 +138,7 @@ def test_every_query_of_the_dashboard_has_data_from_a_real_run_and_its_divergenc
     ):
         eventually(lambda: has_data("rate(apex_replay_steps_evicted_total[1m]) > 0"))
         empty, deadline = QUERIES, time.monotonic() + 30
-        while (empty := [one for one in empty if not has_data(one)]) and time.monotonic() < deadline:
+        while (empty := [query for query in empty if not has_data(query)]) and time.monotonic() < deadline:
             time.sleep(0.5)
         assert empty == []
 

@@ -96,7 +96,7 @@ def worker(preset, words, seconds):
     more = {"num_threads": 1} if config.env.id.startswith("ALE/") else {}
     envs = gym.make_vec(config.env.id, config.actors.envs, **config.env.kwargs, **more)
     envs.reset(seed=0)
-    inputs = {name: torch.from_numpy(one) for name, one in policy.views.blank(envs.num_envs).items()}
+    inputs = {name: torch.from_numpy(blank) for name, blank in policy.views.blank(envs.num_envs).items()}
     encoded, actions = (
         policy.preprocess(inputs),
         itertools.cycle([envs.action_space.sample() for _ in range(999)]),

@@ -48,7 +48,7 @@ def shard(kind, seconds):
             calls.append(core.call("sample", [(count,)], {0: Feedback(sample.keys, rng.random(count), 0)}))
 
         served, chunk = count * rate(turn, seconds), episode(layout, rng)
-        size = sum(one.nbytes for one in calls.pop().result(60)[0].batches["default"].values())
+        size = sum(column.nbytes for column in calls.pop().result(60)[0].batches["default"].values())
         added = EPISODE * rate(lambda: core.call("add", 0, chunk).result(60), seconds / 2)
     sources, target = itertools.cycle(np.ones((2**29 // size, size), np.uint8)), np.ones(size, np.uint8)
     copied = count * rate(lambda: np.copyto(target, next(sources)), seconds / 2)
@@ -80,11 +80,11 @@ def _watch(run, counts, seconds, calls):
 
     until_alive(counts[0])
     driver, found = psutil.Process(), {}
-    hosts = [one for one in driver.children(recursive=True) if "ray::Host" in " ".join(one.cmdline())]
-    (shard,) = [one for one in hosts if not any("libtorch" in part.path for part in one.memory_maps())]
+    hosts = [child for child in driver.children(recursive=True) if "ray::Host" in " ".join(child.cmdline())]
+    (shard,) = [host for host in hosts if not any("libtorch" in part.path for part in host.memory_maps())]
 
     def spent():
-        return np.array([next(calls), *(1000 * sum(one.cpu_times()[:2]) for one in (driver, shard))])
+        return np.array([next(calls), *(1000 * sum(proc.cpu_times()[:2]) for proc in (driver, shard))])
 
     for count in counts:
         ask_for_workers(run, count)

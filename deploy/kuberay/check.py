@@ -17,7 +17,7 @@ from ruamel.yaml import YAML
 
 def documents(path: Path) -> list[dict[str, Any]]:
     content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    return [one for one in YAML(typ="safe").load_all(content) if isinstance(one, dict)]
+    return [document for document in YAML(typ="safe").load_all(content) if isinstance(document, dict)]
 
 
 def closed(schema: dict[str, Any]) -> dict[str, Any]:
@@ -36,9 +36,9 @@ def read_schemas(folder: Path) -> dict[tuple[str, str], dict[str, Any]]:
     """Each schema, under its apiVersion and kind."""
     schemas = {}
     for path in [*folder.glob("*.yaml"), *folder.glob("*.yaml.gz")]:
-        for one in documents(path):
-            if one.get("kind") == "CustomResourceDefinition":
-                spec = one["spec"]
+        for document in documents(path):
+            if document.get("kind") == "CustomResourceDefinition":
+                spec = document["spec"]
                 for version in spec["versions"]:
                     name = f"{spec['group']}/{version['name']}", spec["names"]["kind"]
                     schemas[name] = closed(version["schema"]["openAPIV3Schema"])

@@ -151,20 +151,21 @@ class Agent:
         if not self._remembers:
             return self.decide(rows, explore, epsilon)
         lanes = rows["lane"]
-        whole = {"step": self._step, "state": self._state, **self._history}
+        memory = {"step": self._step, "state": self._state, **self._history}
         if np.array_equal(lanes, np.arange(len(self._step))):  # All of them, so no memory need move.
             self.reset(rows["step"] == 0)
             return self.decide(rows, explore, epsilon)
         if (more := lanes.max() + 1 - len(self._step)) > 0:
-            whole = {
-                name: np.pad(one, [(0, more), *[(0, 0)] * (one.ndim - 1)]) for name, one in whole.items()
+            memory = {
+                name: np.pad(values, [(0, more), *[(0, 0)] * (values.ndim - 1)])
+                for name, values in memory.items()
             }
-        self._recall(select(whole, lanes))
+        self._recall(select(memory, lanes))
         self.reset(rows["step"] == 0)
         decision = self.decide(rows, explore, epsilon)
         for name, values in {"step": self._step, "state": self._state, **self._history}.items():
-            whole[name][lanes] = values
-        self._recall(whole)
+            memory[name][lanes] = values
+        self._recall(memory)
         return decision
 
     def memory(self) -> Columns:

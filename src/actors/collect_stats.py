@@ -45,8 +45,8 @@ class CollectStats:
     @property
     def agent_return_means(self) -> dict[str, float]:
         """Each agent's mean over the episodes that it took part in. One with none is left out."""
-        taking_part = {agent: one[~np.isnan(one)] for agent, one in self.agent_returns.items()}
-        return {agent: float(one.mean()) for agent, one in taking_part.items() if len(one)}
+        taking_part = {agent: returns[~np.isnan(returns)] for agent, returns in self.agent_returns.items()}
+        return {agent: float(returns.mean()) for agent, returns in taking_part.items() if len(returns)}
 
     @property
     def length_mean(self) -> float:

@@ -30,8 +30,8 @@ class Evaluator:
         return self._rollout.turns
 
     def evaluate(self, seed: int, weights: Mapping[str, Weights] | None = None) -> CollectStats:
-        for policy, one in (weights or {}).items():
-            self._policies[policy].load(one)
+        for policy, newest in (weights or {}).items():
+            self._policies[policy].load(newest)
         self._rollout.reset(seed)
         greedy = dict.fromkeys(self._policies, GREEDY)
         return self._rollout.episodes(self._settings.episodes, greedy, self._settings.max_steps)

@@ -50,7 +50,7 @@ class Rollout:
         self.versions = dict.fromkeys(policies, 0)
         self.turns = 0
         at_once = stepper.count * max(stepper.roster.acting_at_once.values())
-        self._cut_every = max(min((one.chunk_steps for one in recorders), default=2**62) // at_once, 1)
+        self._cut_every = max(min((rec.chunk_steps for rec in recorders), default=2**62) // at_once, 1)
         self._latest: list[Rows] = []  # The final and the acting rows that have arrived, and are not logged.
         self._actions: dict[str, Any] | None = None  # The choice on them, once made.
         self._held = np.zeros(stepper.count, np.int64)  # Agents' steps in each environment's held step.
@@ -192,7 +192,8 @@ class Rollout:
         if envs is None:
             return self._latest
         return [
-            {policy: select(one, envs[one["env"]]) for policy, one in rows.items()} for rows in self._latest
+            {policy: select(rows, envs[rows["env"]]) for policy, rows in by_policy.items()}
+            for by_policy in self._latest
         ]
 
     def _cut(self, exploration: Exploration | None, flush: bool = False) -> None:
@@ -218,12 +219,13 @@ class Rollout:
 
     def _stats(self, steps: int, finished: list[Columns], start: float) -> CollectStats:
         names = self._stepper.roster.names
-        whole = np.zeros(0, np.int64)
-        none = {"returns": np.zeros(0), "lengths": whole, "envs": whole, "episodes": whole}
+        no_ints = np.zeros(0, np.int64)
+        no_episodes = {"returns": np.zeros(0), "lengths": no_ints, "envs": no_ints, "episodes": no_ints}
         episodes = {
-            name: np.concatenate([empty, *(one[name] for one in finished)]) for name, empty in none.items()
+            name: np.concatenate([empty, *(end[name] for end in finished)])
+            for name, empty in no_episodes.items()
         }
-        by_agent = np.concatenate([np.zeros((0, len(names))), *(one["agent_returns"] for one in finished)])
+        by_agent = np.concatenate([np.zeros((0, len(names))), *(end["agent_returns"] for end in finished)])
         agent_steps = self._agent_steps
         self._agent_steps = 0
         return CollectStats(

@@ -95,9 +95,9 @@ class Worker:
         if not self._started:
             self._started = True
             self._rollout.reset(self._seed)
-        for policy, one in (weights or {}).items():
-            self._policies[policy].load(one)
-            self._rollout.versions[policy] = one.version
+        for policy, newest in (weights or {}).items():
+            self._policies[policy].load(newest)
+            self._rollout.versions[policy] = newest.version
         self._outbox.open()
         steps = 0 if self._outbox.is_full else permit.steps
         exploration = dict.fromkeys(self._policies, (True, permit.epsilons))

@@ -91,8 +91,8 @@ class Collector:
         if random and explore is not False:
             raise ValueError("explore has no effect with random=True")
         if explore is True and any(
-            isinstance(one, FunctionPolicy)
-            for name, one in self._policies.items()
+            isinstance(policy, FunctionPolicy)
+            for name, policy in self._policies.items()
             if name not in self._random
         ):
             raise ValueError("a function has no exploration of its own: give explore a chance, such as 0.1")

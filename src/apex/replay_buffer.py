@@ -207,7 +207,8 @@ class ReplayBuffer:
                 layout = Layout(Views(spec), self._window, agents=agents[policy])
                 self._tables[policy] = Table({policy: layout}, capacity, (self._rule,), rng)
         layouts = {policy: table.stores[policy].layout for policy, table in self._tables.items()}
-        if (specs, agents) != ({policy: one.views.spec for policy, one in layouts.items()}, self._agents):
+        held_specs = {policy: layout.views.spec for policy, layout in layouts.items()}
+        if (specs, agents) != (held_specs, self._agents):
             raise ValueError("this buffer already holds steps from other spaces, or another kind of action")
         recorders = [
             Recorder({policy: layouts[policy]}, table.add, chunk_steps(table.capacity))

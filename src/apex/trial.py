@@ -83,8 +83,12 @@ def try_a_step(stepper: Stepper, policies: Mapping[str, ActingPolicy]) -> None:
 def _place(error: Exception) -> str:
     """The last line that ran outside installed packages and our own, which is where a user can mend it."""
     installed = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
-    own = [one for one in traceback.extract_tb(error.__traceback__) if not one.filename.startswith(installed)]
-    return "".join(f" ({one.filename}, line {one.lineno})" for one in own[-1:])
+    own = [
+        frame
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith(installed)
+    ]
+    return "".join(f" ({frame.filename}, line {frame.lineno})" for frame in own[-1:])
 
 
 def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Faults) -> Trial:

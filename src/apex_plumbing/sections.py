@@ -68,7 +68,7 @@ class Section(BaseModel):
         annotation = cls.model_fields[str(info.field_name)].annotation
         is_switch = annotation is bool or bool in get_args(annotation)
         values = value if isinstance(value, list | tuple) else [value]
-        if not is_switch and any(isinstance(one, bool) for one in values):
+        if not is_switch and any(isinstance(item, bool) for item in values):
             raise ValueError("is not a switch: true and false do not apply")
         return value
 

@@ -69,7 +69,7 @@ def mapped(batch: Batch, change: Callable[..., Tensor]) -> Batch:
 
     def changed(value: Any) -> Any:
         if isinstance(value, dict):
-            return {name: change(one) for name, one in value.items()}
+            return {name: change(values) for name, values in value.items()}
         return change(value) if isinstance(value, Tensor) else value
 
-    return Batch(**{one.name: changed(getattr(batch, one.name)) for one in fields(batch)})
+    return Batch(**{field.name: changed(getattr(batch, field.name)) for field in fields(batch)})

@@ -80,7 +80,7 @@ class Learner:
         feed: Callable[..., Feed],
         threads: int,
         seed: int,
-        learner_state: Mapping[str, TrainingState] | None = None,
+        training_state: Mapping[str, TrainingState] | None = None,
         outlook: Outlook | None = None,
         gpu_reserved: bool = False,
     ) -> None:
@@ -99,8 +99,8 @@ class Learner:
                 )
                 for place, (policy, spec) in enumerate(roster.specs.items(), 1)
             }
-        for policy, one in (learner_state or {}).items():
-            self.trainers[policy].restore(one)
+        for policy, state in (training_state or {}).items():
+            self.trainers[policy].restore(state)
         self._agents = roster.agents
         self._synchronized = synchronized
         self._links = Links(shards, deadline)

@@ -42,7 +42,7 @@ class Adam:
     def state_dict(self) -> dict[str, Tensor]:
         """The tensors themselves, not copies."""
         moments = {"mean": self._means, "square": self._squares}
-        found = {f"{name}.{index}": one for name, some in moments.items() for index, one in enumerate(some)}
+        found = {f"{name}.{index}": t for name, kept in moments.items() for index, t in enumerate(kept)}
         return found | {"step": self._step}
 
     def minimize(self, loss: Tensor) -> None:

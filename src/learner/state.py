@@ -21,7 +21,7 @@ class State:
     def __init__(self, algorithm: Algorithm) -> None:
         self._algorithm = algorithm
         # A number that never changed came from the settings, and a resumed run may have others.
-        self._first = {name: one for name, one in vars(algorithm).items() if isinstance(one, int | float)}
+        self._first = {name: part for name, part in vars(algorithm).items() if isinstance(part, int | float)}
         self._late: Columns = {}  # Saved parts that the algorithm makes only once it trains.
 
     def parts(self) -> dict[str, Any]:
@@ -33,7 +33,7 @@ class State:
         for name, part in self.parts().items():
             if not isinstance(part, int | float):
                 tensors = _tensors(part).items()
-                arrays |= {f"{name}/{key}": one.detach().to("cpu", copy=True).numpy() for key, one in tensors}
+                arrays |= {f"{name}/{key}": t.detach().to("cpu", copy=True).numpy() for key, t in tensors}
             elif name in vars(self._algorithm) and part != self._first.get(name):
                 arrays[name] = np.array(part)
         return arrays
@@ -125,16 +125,16 @@ def _tensors(part: Any) -> Mapping[str, Tensor]:
     if isinstance(part, torch.optim.Optimizer):
         state = part.state_dict()["state"].items()
         return {
-            f"{index}/{key}": one
+            f"{index}/{key}": tensor
             for index, kept in state
-            for key, one in kept.items()
-            if torch.is_tensor(one)
+            for key, tensor in kept.items()
+            if torch.is_tensor(tensor)
         }
     return part.state_dict()
 
 
 def _copy(name: str, saved: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> None:
-    if {key: one.shape for key, one in saved.items()} != {key: one.shape for key, one in tensors.items()}:
+    if {key: t.shape for key, t in saved.items()} != {key: t.shape for key, t in tensors.items()}:
         raise ConfigError(f"the checkpoint's {name} does not fit the algorithm's; has its code changed?")
     with torch.no_grad():
         for key, tensor in tensors.items():

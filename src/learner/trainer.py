@@ -94,13 +94,13 @@ class Trainer:
 
     def training_state(self) -> TrainingState:
         state = self._state.capture()
-        self.refuse_non_finite({name: np.where(np.isinf(one), 0, one) for name, one in state.items()})
+        self.refuse_non_finite({name: np.where(np.isinf(part), 0, part) for name, part in state.items()})
         return TrainingState(self.weights(), state)
 
-    def restore(self, learner_state: TrainingState) -> None:
-        self.policy.load(learner_state.weights)
-        self._state.restore(learner_state.state)
-        self.version = learner_state.weights.version
+    def restore(self, saved: TrainingState) -> None:
+        self.policy.load(saved.weights)
+        self._state.restore(saved.state)
+        self.version = saved.weights.version
 
     def refuse_non_finite(self, values: Mapping[str, float | np.ndarray]) -> None:
         for name, value in values.items():

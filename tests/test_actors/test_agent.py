@@ -48,13 +48,13 @@ def test_a_checkpoint_acts_from_observations_alone_as_the_collector_does(train, 
 
 def test_each_of_many_environments_has_its_own_memory_and_reset(train):
     run = train("Counting", 100, {"algo.name": "r2d2", "views.frames": 2}).out
-    many, one = apex.load_agent(run), apex.load_agent(run)
-    together, alone = spied(many), spied(one)
+    many, single = apex.load_agent(run), apex.load_agent(run)
+    together, alone = spied(many), spied(single)
     for step, obs in enumerate(np.random.default_rng(0).normal(size=(6, 3, 3))):
         if step == 3:
             many.reset(np.array([0, 1, 0]))
-            one.reset()
-        assert many.act(obs)[1] == one.act(obs[1])
+            single.reset()
+        assert many.act(obs)[1] == single.act(obs[1])
         for name, values in select(together[-1], slice(1, 2)).items():
             assert values == pytest.approx(alone[-1][name], abs=1e-5)
     assert together[3]["state"].any(axis=1).tolist() == [True, False, True]
@@ -68,7 +68,7 @@ def test_a_missing_reward_counts_as_zero_with_one_warning(train):
     with warnings.catch_warnings(record=True, action="always") as caught:
         for reward in (None, 5, None, None):
             agent.act([0, 0, 0], reward)
-    assert [one["last_rewards"][0].tolist() for one in seen] == [[0, 0], [0, 5], [5, 0], [0, 0]]
+    assert [inputs["last_rewards"][0].tolist() for inputs in seen] == [[0, 0], [0, 5], [5, 0], [0, 0]]
     assert ["count as zero" in str(warning.message) for warning in caught] == [True]
 
 
@@ -107,6 +107,6 @@ def test_acting_keeps_nothing_of_earlier_steps_alive(train, algo):
         for _ in range(steps):
             agent.act(obs)
         gc.collect()
-        return sum(type(one) is torch.Tensor for one in gc.get_objects())
+        return sum(type(obj) is torch.Tensor for obj in gc.get_objects())
 
     assert tensors_after(5) == tensors_after(50)

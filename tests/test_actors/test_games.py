@@ -100,9 +100,9 @@ def test_counts_are_exact_over_games_of_unequal_lengths():
     games = [Stage({"a": [[0, length]], "b": [[1, 2]]}) for length in (3, 5)]
     collector = apex.Collector(games, None, buffer := apex.ReplayBuffer())
     calls = [collector.collect(n_step=count) for count in (5, 1, 24)]
-    assert [one.n_steps for one in calls] == [5, 1, 24]
-    assert sorted(np.concatenate([one.lengths for one in calls])) == [3] * 5 + [5] * 3
-    assert sum(one.n_agent_steps for one in calls) == len(buffer) == 30 + 8
+    assert [call.n_steps for call in calls] == [5, 1, 24]
+    assert sorted(np.concatenate([call.lengths for call in calls])) == [3] * 5 + [5] * 3
+    assert sum(call.n_agent_steps for call in calls) == len(buffer) == 30 + 8
 
 
 @pytest.mark.parametrize("mask", ["obs", "info", "mover"])

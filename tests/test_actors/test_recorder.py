@@ -38,9 +38,9 @@ def record(how, lengths, rng, cut_chance):
     chunks, seen = [], 0
     recorder = Recorder({"default": how}, chunks.append, 10**6)
     while any(waiting):
-        one = waiting[rng.choice([env for env, rows in enumerate(waiting) if rows])].pop(0)
-        recorder.add({"default": one})
-        seen += one["step"][0] > 0
+        arrived = waiting[rng.choice([env for env, rows in enumerate(waiting) if rows])].pop(0)
+        recorder.add({"default": arrived})
+        seen += arrived["step"][0] > 0
         if rng.random() < cut_chance:
             recorder.cut()
             sent = sum(chunk.steps for chunk in chunks)

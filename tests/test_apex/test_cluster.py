@@ -315,7 +315,7 @@ def cluster(tmp_path_factory):
         second.run(re.search(r"apex cluster up .*", said)[0] + " --cpus 4", RAY_AUTH_TOKEN=token.read_text())
         yield head, second
         processes = head.node()
-    assert [one for one in processes if one.is_running() and one.status() != psutil.STATUS_ZOMBIE] == []
+    assert [p for p in processes if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
     assert [str(path.relative_to(home)) for path in home.glob("**/*ray*/*")] == [".ray/auth_token"]
     assert not (home / "ray_bootstrap_config.yaml").exists()
     assert list(home.glob(".apex/nodes/*")) == []
@@ -328,11 +328,11 @@ def own_run(seen):
 
 SURVEY = """
 import apex
-from apex.cluster.capacity import survey
+from apex.cluster.capacity import read_capacity
 from apex.cluster.connection import connected
 
 with connected("auto", apex.load_config("cartpole")):
-    capacity = survey()
+    capacity = read_capacity()
 print(capacity.cpus, capacity.gpus, min(capacity.memory) > 2**20, capacity.autoscaled)
 """
 

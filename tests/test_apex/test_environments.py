@@ -77,7 +77,7 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_spares_the_checkpoint(tmp_pa
     settings = tiny(algo, "Strict", 2000, action="unit" if algo == "sac" else "bit")
     with pytest.raises(apex.RunError, match=r"try a lower algo\.lr"):
         run(settings | {"algo.lr": 1e30, "algo.layer_norm": False}, tmp_path)
-    assert all(one.isfinite().all() for one in apex.load_agent(tmp_path, "latest").policy.parameters())
+    assert all(p.isfinite().all() for p in apex.load_agent(tmp_path, "latest").policy.parameters())
 
 
 def test_environments_that_share_one_array_each_leave_their_own_values_in_replay():

@@ -25,9 +25,9 @@ def test_the_onnx_file_acts_as_the_agent_with_its_memory_as_inputs_and_outputs(t
     assert ("state" in names) == (algo in ("r2d2", "ppo"))
     dtypes = {"tensor(float)": "f4", "tensor(double)": "f8", "tensor(int64)": "i8", "tensor(uint8)": "u1"}
     memory = {
-        one.name: np.zeros([5, *one.shape[1:]], dtypes[one.type])
-        for one in session.get_inputs()
-        if one.name in names
+        port.name: np.zeros([5, *port.shape[1:]], dtypes[port.type])
+        for port in session.get_inputs()
+        if port.name in names
     }
     envs = gym.vector.SyncVectorEnv([lambda: Zoo(algo == "sac")] * 5)
     (obs, _), reward = envs.reset(seed=0), np.zeros(5)
@@ -52,7 +52,7 @@ def test_a_nested_action_has_an_output_for_each_leaf(tmp_path, algo, action, out
     apex.train(None, tiny(algo, "Strict", action=action), out=tmp_path, local=True, quiet=True)
     export(load_policy(tmp_path, "best", None), tmp_path / "agent.onnx")
     session, env = onnxruntime.InferenceSession(tmp_path / "agent.onnx"), Strict(action=action)
-    assert sorted(one.name for one in session.get_outputs()) == outputs
+    assert sorted(output.name for output in session.get_outputs()) == outputs
     obs, _ = env.reset()
     expected = leaves(env.action_space, apex.load_agent(tmp_path).act(obs))
     for found, (space, part) in zip(session.run(None, {"obs": obs[None]}), expected, strict=True):

@@ -34,7 +34,7 @@ class Dead:
         raise Lost("its process died")
 
 
-class Stage:
+class StagedRun:
     """A run in local mode, to which things are done as it reaches given numbers of steps.
 
     Attributes:
@@ -100,7 +100,7 @@ class Stage:
 
 @pytest.fixture
 def stage(tmp_path, monkeypatch):
-    return Stage(tmp_path, monkeypatch)
+    return StagedRun(tmp_path, monkeypatch)
 
 
 def fallen(history, is_counter):
@@ -118,7 +118,7 @@ def latest(run):
 
 def saved_rows(run, name):
     files = latest(run).manifest.training.replay
-    return np.concatenate([latest(run).read(one.file)[f"0/rows/{name}"] for one in files])
+    return np.concatenate([latest(run).read(entry.file)[f"0/rows/{name}"] for entry in files])
 
 
 @pytest.mark.parametrize(("order", "settings", "said"), [
@@ -177,7 +177,7 @@ def test_an_environment_that_never_builds_fails_with_its_own_traceback_and_leave
         pytest.raises(apex.RunError, match=r"toy_faults.py\", line \d+, in __init__(?s:.*)simulator broke"),
     ):
         stage.train(1000, {"faults.restarts": 2})
-    assert sum("built again" in str(one.message) for one in tries) == 2
+    assert sum("built again" in str(warning.message) for warning in tries) == 2
     assert not stage.run.exists()
 
 
@@ -212,7 +212,7 @@ def test_a_lost_shard_is_replaced_and_its_steps_are_counted(stage, shards):
     assert last["replay_steps_added"] - last["replay_steps_evicted"] == last["replay_steps_stored"]
     assert last["replay_steps_stored"] + last["replay_steps_lost"] == pytest.approx(2000, abs=150)
     assert last["learner_samples_per_insert"] == pytest.approx(2, rel=0.1)  # No burst, and no stall.
-    successor = {one.name: n for one, n in stage.cores["shard", 0][1].core.stats().items()}
+    successor = {series.name: n for series, n in stage.cores["shard", 0][1].core.stats().items()}
     assert min(successor["replay_steps_sampled_total"], successor["replay_priority_updates_total"]) > 0
 
 
@@ -264,7 +264,8 @@ def test_a_lost_learner_comes_back_from_the_last_checkpoint_against_the_live_rep
         found["updates"] = latest(stage.run).manifest.updates
         (weights, state), *_ = learner.training_state().values()
         found["restored"] = tuple(
-            {f"0/{name}": one.tobytes() for name, one in arrays.items()} for arrays in (weights.arrays, state)
+            {f"0/{name}": array.tobytes() for name, array in arrays.items()}
+            for arrays in (weights.arrays, state)
         )
         return learner
 
@@ -378,7 +379,7 @@ def test_scaling_deals_the_ladder_again_keeps_the_ratio_and_loses_no_step(stage,
         return collect(worker, permit, weights)
 
     def look():
-        ladder = sorted(np.concatenate([one for one in rates.values() if one is not None]), reverse=True)
+        ladder = sorted(np.concatenate([rate for rate in rates.values() if rate is not None]), reverse=True)
         seen.append(
             (ladder, *map(stage.now, ["actors_alive", "actors_wanted", "learner_samples_per_insert"]))
         )

@@ -181,8 +181,8 @@ with private_ray(3, pathlib.Path("ray.log"), object_store_memory=80 * 2**20):
 def test_memory_levels_off_with_images_a_small_object_store_and_a_slow_learner(tmp_path):
     def held_at(steps):
         eventually(lambda: reports(tmp_path / "run")[-1]["env_steps"] >= steps)
-        hosts = [one for one in family(process) if "ray::Hosted" in " ".join(one.cmdline())]
-        return np.array([one.memory_full_info().uss for one in [psutil.Process(process.pid), *hosts]])
+        hosts = [child for child in family(process) if "ray::Hosted" in " ".join(child.cmdline())]
+        return np.array([proc.memory_full_info().uss for proc in [psutil.Process(process.pid), *hosts]])
 
     with started([sys.executable, "-c", SMALL_STORE], tmp_path) as process:
         eventually(lambda: reports(tmp_path / "run")[-1]["updates"] > 2)

@@ -64,7 +64,7 @@ def test_sigterm_to_the_driver_while_the_learner_is_replaced_saves_the_newest_we
         at_work(run)
         earlier = reports(run)[-1]
         eventually(lambda: reports(run)[-1]["time"] > earlier["time"] + 1)
-        [learner] = [one for one in family(job) if " ".join(one.cmdline()).startswith("ray::HostedLearner")]
+        [learner] = [p for p in family(job) if " ".join(p.cmdline()).startswith("ray::HostedLearner")]
         learner.kill()
         eventually(lambda: "the learner failed, and is being replaced" in errors.read_text())
         job.terminate()

@@ -188,7 +188,7 @@ def expected_return(number, time, n_step):
     """What `Stage` pays an agent from `time` on, discounted by a half; and the steps that this spans."""
     ends = [last for first, last in list(LIVES.values())[number] if first <= time < last]
     times = range(time + 1, min(time + n_step, *ends) + 1) if ends else ()
-    return sum((one + 100 * number) / 2**power for power, one in enumerate(times)), len(times)
+    return sum((time + 100 * number) / 2**power for power, time in enumerate(times)), len(times)
 
 
 @pytest.mark.parametrize("prioritized", [True, False])
@@ -208,7 +208,7 @@ def test_a_synchronized_item_holds_every_agent_at_one_step_each_with_its_own_n_s
         )
         times = obs[:, 0, 1].int().tolist()
         times_seen |= set(times)
-        expected = torch.tensor([[expected_return(one, time, 3) for one in range(5)] for time in times])
+        expected = torch.tensor([[expected_return(number, time, 3) for number in range(5)] for time in times])
         assert torch.equal(reward, expected[..., 0])
         assert torch.equal(n_step.float(), expected[..., 1])
         assert torch.equal(weight, weight[:, :1] * (n_step > 0))

@@ -24,7 +24,7 @@ def named(monkeypatch):
     return named
 
 
-class Counting(DQN):
+class CountingDQN(DQN):
     """Counts its updates in a tensor, and in a module, that both start as None."""
 
     def __init__(self, *args):
@@ -42,7 +42,7 @@ class Counting(DQN):
 
 
 def test_parts_that_start_as_none_are_restored(train, named):
-    first = train("Bit", 200, named(Counting))
+    first = train("Bit", 200, named(CountingDQN))
     last = apex.resume(first.out, {"stop.env_steps": 400}, local=True, quiet=True)
     state = Saved(last.out / "checkpoints/latest").by_policy("learner")["default"]
     assert 0 < first.updates < last.updates == state["count/value"]

@@ -29,7 +29,7 @@ def test_a_step_of_atari_takes_at_most_7700_bytes(invaders):
 
 def test_rewards_are_clipped_for_learning_and_returns_are_the_games_own(invaders):
     shard, receipts = invaders
-    returns = np.concatenate([one.collected.returns for one in receipts])
+    returns = np.concatenate([receipt.collected.returns for receipt in receipts])
     assert returns.min() >= 5
     assert not (returns % 5).any()
     assert 0 < shard.sample([(200,)], {})[0].batches["default"]["reward"].max() < 3

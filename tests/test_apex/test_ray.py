@@ -62,8 +62,8 @@ def test_prometheus_scrapes_a_run_on_loopback_and_ctrl_c_saves_and_leaves_no_pro
 
     def query(expression):
         return [
-            float(one["value"][1])
-            for one in json.loads(get(theirs, f"/api/v1/query?query={expression}"))["data"]["result"]
+            float(series["value"][1])
+            for series in json.loads(get(theirs, f"/api/v1/query?query={expression}"))["data"]["result"]
         ]
 
     with started(prometheus, tmp_path), started(command, tmp_path) as run:
@@ -80,7 +80,7 @@ def test_prometheus_scrapes_a_run_on_loopback_and_ctrl_c_saves_and_leaves_no_pro
         listening, with_torch = [], []
         for process in processes:
             with suppress(psutil.NoSuchProcess):  # Ray ends spare processes as it likes.
-                listening += [one.laddr.ip for one in process.net_connections() if one.status == "LISTEN"]
+                listening += [conn.laddr.ip for conn in process.net_connections() if conn.status == "LISTEN"]
                 if "ray::Host" in " ".join(process.cmdline()):
                     with_torch.append(any("libtorch" in part.path for part in process.memory_maps()))
         assert len(listening) > 5

@@ -86,7 +86,7 @@ class Scripted:
 
     def values(self):
         found = self.tally.values(self.stats()).items()
-        return {name.removeprefix("replay_"): one for name, one in found if name.startswith("replay_")}
+        return {name.removeprefix("replay_"): value for name, value in found if name.startswith("replay_")}
 
 
 def by_level(rows):
@@ -194,7 +194,7 @@ def test_every_replay_metric_has_its_value_for_the_buffer_each_policy_and_each_a
     assert run.values() == pytest.approx(by_level(BY_HAND))
 
     defined = {name for name in DEFINITIONS if name.startswith("replay_")}
-    assert {family_of(one.name)[0] for one in run.stats() if one.name.startswith("replay_")} == defined
+    assert {family_of(key.name)[0] for key in run.stats() if key.name.startswith("replay_")} == defined
     assert {name.removeprefix("replay_") for name in MEANS | LIFETIME_MEANS} <= set(BY_HAND)
 
 
@@ -349,11 +349,11 @@ def test_counters_never_fall_and_stocks_add_up_through_eviction_and_a_resume(tra
 
     assert len(shown) > 6
     for before, after in itertools.pairwise(shown):
-        assert not [one for one, value in before.items() if one.is_counter and after.get(one, -1) < value]
-        for one, stored in after.items():
-            if one.name.endswith("_stored"):
+        assert not [key for key, value in before.items() if key.is_counter and after.get(key, -1) < value]
+        for series, stored in after.items():
+            if series.name.endswith("_stored"):
                 added, evicted = (
-                    after[one._replace(name=one.name.replace("stored", f"{state}_total"))]
+                    after[series._replace(name=series.name.replace("stored", f"{state}_total"))]
                     for state in ("added", "evicted")
                 )
                 assert added - evicted == stored >= 0

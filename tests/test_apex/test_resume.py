@@ -61,13 +61,13 @@ def items(run):
 
 def as_bytes(learner):
     weights, state = learner.training_state()["default"]
-    return {name: one.tobytes() for name, one in (weights.arrays | state).items()}
+    return {name: array.tobytes() for name, array in (weights.arrays | state).items()}
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_one_fixed_update_is_the_same_before_and_after_a_reload(train, monkeypatch, algo):
-    learners, learnt = [], Learner.training_state
-    monkeypatch.setattr(Learner, "training_state", lambda self: learners.append(self) or learnt(self))
+    learners, unpatched = [], Learner.training_state
+    monkeypatch.setattr(Learner, "training_state", lambda self: learners.append(self) or unpatched(self))
     toy, kwargs, settings = ALGORITHMS[algo]
     run = train(toy, 400, {"algo.name": algo, "algo.normalize_obs": True} | settings, **kwargs).out
     original = learners[-1]
@@ -86,7 +86,7 @@ def test_one_fixed_update_is_the_same_before_and_after_a_reload(train, monkeypat
         for _ in range(6):  # Past a target's copy.
             priorities.append(algorithm.update(batches[0])[0])
             algorithm.after_update()
-        return as_bytes(learner), [one if one is None else one.tolist() for one in priorities]
+        return as_bytes(learner), [part if part is None else part.tolist() for part in priorities]
 
     before, after = as_bytes(original), updated(original)
     assert updated(reloaded) == after
@@ -109,7 +109,7 @@ def test_counters_and_the_schedule_go_on_and_the_run_says_what_came_back(train, 
     after = scrape(first.out)
     assert [key for key in before if key[0].endswith("_total") and after[key] < before[key]] == []
     assert reports(first.out)[: len(earlier)] == earlier
-    rates = [one["learner_lr"] for one in later if "learner_lr" in one]
+    rates = [report["learner_lr"] for report in later if "learner_lr" in report]
     assert (rates[0], rates[-1]) == pytest.approx((0.005, 0), abs=0.001)
     last = later[-1]
     assert last["replay_steps_stored"] == second.env_steps - first.env_steps
@@ -166,7 +166,7 @@ def test_replay_comes_back_when_prioritization_is_switched(train, capsys, priori
     first = train("Counting", 200, WITH_REPLAY | {"replay.prioritized": not prioritized})
     second = resume(first.out, {"replay.prioritized": prioritized, "stop.env_steps": 300})
     assert f"of replay's {first.env_steps} steps\n" in capsys.readouterr().err
-    assert [one is not None for one in items(first.out).values()] == [prioritized] * second.env_steps
+    assert [p is not None for p in items(first.out).values()] == [prioritized] * second.env_steps
 
 
 def test_saving_replay_holds_no_second_copy_of_it(train, monkeypatch):
@@ -281,7 +281,7 @@ def test_a_checkpoint_written_on_a_gpu_resumes_without_one_and_acts_the_same(tra
     state["0/rng/cuda"] = state.pop("0/rng/cpu")[:16]
     with checkpoints.Draft(saved.folder) as draft:
         for name, arrays in ("agent", agent), ("learner", state):
-            draft.write(name, {"0": {key.removeprefix("0/"): one for key, one in arrays.items()}})
+            draft.write(name, {"0": {key.removeprefix("0/"): array for key, array in arrays.items()}})
         draft.commit(saved.manifest)
     config = run / "config.yaml"
     config.write_text(config.read_text().replace("device: auto", "device: cuda"))

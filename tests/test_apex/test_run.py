@@ -147,7 +147,7 @@ def test_the_best_agent_is_the_one_that_the_summary_scores(train):
         },
     )
     scores = {
-        one["eval_env_steps"]: one["eval_return"] for one in reports(result.out) if "eval_return" in one
+        row["eval_env_steps"]: row["eval_return"] for row in reports(result.out) if "eval_return" in row
     }
     assert [steps // 100 for steps in scores][:5] == [1, 2, 3, 4, 5]
     best, latest = (load(result.out, which)[0] for which in ("best", "latest"))

@@ -87,7 +87,7 @@ def test_images_of_any_size_and_layout_are_convolved(tmp_path, algo, obs, planes
     assert_trains_and_acts_legally(tiny(algo, "Strict", 32, obs=obs, action=simplest_action(algo)), tmp_path)
     policy = apex.load_agent(tmp_path).policy
     assert policy.preprocess.shapes["obs"] == planes
-    assert next(one.shape[1] for one in policy.parameters() if one.ndim == 4) == planes[0]
+    assert next(weight.shape[1] for weight in policy.parameters() if weight.ndim == 4) == planes[0]
 
 
 @pytest.mark.parametrize(("env", "pixels"), [

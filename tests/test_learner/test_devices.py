@@ -62,7 +62,7 @@ class NoHostSync(TorchDispatchMode):
     """Fails on an operation that reads values, or mixes devices. Meta tensors stand in for a GPU's."""
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        assert all(one.is_meta for one in tree_leaves((args, kwargs)) if torch.is_tensor(one)), operation
+        assert all(arg.is_meta for arg in tree_leaves((args, kwargs)) if torch.is_tensor(arg)), operation
         return operation(*args, **(kwargs or {}))
 
 
@@ -113,7 +113,7 @@ def test_frames_reach_the_device_as_bytes_and_become_floats_there():
     assert sum(values.nbytes for values in moved) < 9 * (2 * 4 * 84 * 84 + 100)
 
 
-class Tape(TorchDispatchMode):
+class FakeGraph(TorchDispatchMode):
     """A graph for the CPU. Like CUDA's, it repeats operations on the same tensors, and none of the Python."""
 
     def __init__(self):
@@ -132,9 +132,9 @@ class Tape(TorchDispatchMode):
             for operation, args, kwargs, result in self.steps:
                 with torch.no_grad():
                     new = operation(*args, **kwargs)
-                for old, one in zip(tree_leaves(result), tree_leaves(new), strict=True):
-                    if torch.is_tensor(old) and old.data_ptr() != one.data_ptr():
-                        old.data.copy_(one)
+                for old, fresh in zip(tree_leaves(result), tree_leaves(new), strict=True):
+                    if torch.is_tensor(old) and old.data_ptr() != fresh.data_ptr():
+                        old.data.copy_(fresh)
 
 
 def with_graphs(case, monkeypatch, capture):
@@ -149,7 +149,7 @@ def with_graphs(case, monkeypatch, capture):
 @every_case
 def test_a_recorded_update_learns_what_the_eager_one_does(case, monkeypatch):
     monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)  # Its LSTM keeps state of its own.
-    tape = Tape()
+    tape = FakeGraph()
 
     def capture(work, generators):
         trainer = graphed.trainers["default"]
@@ -231,7 +231,7 @@ def test_an_overlapped_transfer_fetches_before_a_call_ends_and_so_has_one_more_b
     for _ in range(5):
         assert source.train(1, 0)[0].updates == 1
     stats = source._links._links[0].shard.call("stats").result(10)
-    updated = [one for series, one in stats.items() if series.name == "replay_priority_updates_total"]
+    updated = [n for series, n in stats.items() if series.name == "replay_priority_updates_total"]
     assert (len(blocks), updated) == (fetched, [4 * 9])
 
 

@@ -30,12 +30,12 @@ def first_block(*args, **kwargs):
     return feed(*args, **kwargs).next({}, {})[0]
 
 
-def observed(block):
+def first_obs(block):
     return block.columns["default"]["now:obs"][..., 0]
 
 
 def second_shards_share(block):
-    return block.weight[observed(block) >= 1000].sum() / block.weight.sum()
+    return block.weight[first_obs(block) >= 1000].sum() / block.weight.sum()
 
 
 def test_of_shards_with_masses_one_to_four_the_heavy_one_has_0_697_of_the_loss():
@@ -67,14 +67,14 @@ def test_priorities_return_to_the_steps_they_were_computed_for():
     handles = shards([1] * 5, [1] * 5)
     source = feed(handles)
     (block,) = source.next({}, {})
-    source.next({}, {0: block.feedback(observed(block) + 1)})
+    source.next({}, {0: block.feedback(first_obs(block) + 1)})
     for handle in handles:
         (sample,) = handle.core.sample([(50,)], {})
         assert (sample.masses == sample.batches["default"]["now:obs"][:, 0] + 1).all()
 
 
 def test_every_batch_keeps_its_kinds_of_draw_in_order():
-    obs = observed(first_block(shards([1e6], [1], rules=(1.0, "uniform", -1.0)), parts=(3, 20, 3)))
+    obs = first_obs(first_block(shards([1e6], [1], rules=(1.0, "uniform", -1.0)), parts=(3, 20, 3)))
     assert (obs[:, :3] == 0).all()
     assert obs[:, 3:-3].mean() == 500
     assert (obs[:, -3:] == 1000).all()
@@ -85,9 +85,9 @@ def test_the_learner_goes_on_with_the_other_shards(monkeypatch, silent):
     monkeypatch.setattr("apex_plumbing.links.PATIENCE", 0.01)
     handles = shards([1] * 5, [1] * 5)
     source, answer = feed(handles), Future()
-    assert observed(source.next({}, {})[0]).max() >= 1000
+    assert first_obs(source.next({}, {})[0]).max() >= 1000
     if not silent:
         answer.set_exception(Lost())
     handles[1].call = lambda *_: answer
     blocks = [source.next({}, {})[0] for _ in range(3)]
-    assert (observed(blocks[-1]).shape, observed(blocks[-1]).max()) == ((40, 256), 4)
+    assert (first_obs(blocks[-1]).shape, first_obs(blocks[-1]).max()) == ((40, 256), 4)

@@ -178,7 +178,7 @@ def test_the_temperature_rises_only_while_the_entropy_is_below_its_target(target
 def test_a_fixed_temperature_stays_and_the_targets_trail_by_tau():
     sac = steady_sac(tau=0.25)
     metrics = [sac.update(batch(**STEPS, weight=[1, 1, 1]))[1] for _ in range(2)]
-    assert [one["temperature"].item() for one in metrics] == [0.5, 0.5]
+    assert [update["temperature"].item() for update in metrics] == [0.5, 0.5]
     assert sac.target.network.weight0[0, 0, 0].item() == pytest.approx(1 + (3 - 1) * 0.75**2)
 
 

@@ -139,4 +139,4 @@ def test_a_batch_is_judged_once_and_every_epoch_trains_on_that_result(monkeypatc
     monkeypatch.setattr(ppo, "loss", lambda *args: (used.append(args[2]), loss(*args))[1])
     ppo.update(steps([0, 1, 0, 1], [1.0, 0, 1, 0], [0.5] * 4))
     assert (len(made), len(used)) == (1, 6)
-    assert all(one is made[0][0] for one in used)
+    assert all(tensor is made[0][0] for tensor in used)

@@ -22,7 +22,7 @@ def table(capacity, rules=(1.0,), window=None, priorities=None):
 
 def counts(table):
     table.report(stats := {})
-    return {series.name.removeprefix("replay_").removesuffix("_total"): one for series, one in stats.items()}
+    return {series.name.removeprefix("replay_").removesuffix("_total"): n for series, n in stats.items()}
 
 
 def frequencies(keys, count):

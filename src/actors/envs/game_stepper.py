@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from actors.envs.games import Game, Observed
+from actors.envs.games import AgentStep, Game
 from actors.envs.policy_mapping import policy_of_newcomer
 from actors.envs.spaces import describe, one_number
 from actors.envs.stepper import Arrival
@@ -92,7 +92,7 @@ class GameStepper:
             if not self._take(env, game.step(moves[env], last=episode.tick >= (max_steps or math.inf))):
                 ended.append((env, episode))
                 self._start(env, None)
-        return self._arrival(np.array([len(one) for one in moves]), ended)
+        return self._arrival(np.array([len(actions) for actions in moves]), ended)
 
     def render(self) -> Any:
         return self._games[0].env.render()
@@ -107,12 +107,12 @@ class GameStepper:
         if not self._take(env, self._games[env].reset(seed)):
             raise ValueError(f"environment {env} has no agent to act after reset")
 
-    def _take(self, env: int, observations: Iterable[Observed]) -> bool:
+    def _take(self, env: int, observations: Iterable[AgentStep]) -> bool:
         """Make rows of what agents see, and say whether any of them goes on."""
         episode = self._episodes[env]
         acting = set[str]()
-        for observed in observations:
-            agent, obs, _, reward, terminated, truncated = observed
+        for agent_step in observations:
+            agent, obs, _, reward, terminated, truncated = agent_step
             ends = terminated or truncated
             life = episode.lives.get(agent)
             try:
@@ -122,7 +122,7 @@ class GameStepper:
                 if life is None and not ends:
                     life = episode.lives[agent] = self._new_life(env, agent)
                 if life is not None and (obs is not None or not ends):  # One that leaves may see nothing new.
-                    life.obs = observed.columns(self.roster.specs[life.policy])
+                    life.obs = agent_step.columns(self.roster.specs[life.policy])
             except ValueError as error:
                 raise ValueError(f"{error} {_where(agent, env, episode.tick)}") from None
             if life is not None or reward:
@@ -151,7 +151,7 @@ class GameStepper:
             policy = policy_of_newcomer(self.roster, str(agent), describe(*self._games[env].spaces(agent)))
             place = len(self.roster.agents[policy])
         taken = {life.lane for life in self._episodes[env].lives.values() if life.policy == policy}
-        return _Life(policy, place, next(one for one in itertools.count(env, self.count) if one not in taken))
+        return _Life(policy, place, next(n for n in itertools.count(env, self.count) if n not in taken))
 
     def _arrival(self, acted: np.ndarray, ended: list[tuple[int, _Episode]]) -> Arrival:
         final, acting = (
@@ -161,13 +161,13 @@ class GameStepper:
             return Arrival(final, acting, acted, None)
         envs, episodes = zip(*ended, strict=True)
         found = {
-            "returns": [math.fsum(one.returns.values()) / len(one.returns) for one in episodes],
+            "returns": [math.fsum(episode.returns.values()) / len(episode.returns) for episode in episodes],
             "agent_returns": [
-                [one.returns.get(name, np.nan) for name in self.roster.names] for one in episodes
+                [episode.returns.get(name, np.nan) for name in self.roster.names] for episode in episodes
             ],
-            "lengths": [one.tick for one in episodes],
+            "lengths": [episode.tick for episode in episodes],
             "envs": envs,
-            "episodes": [one.id for one in episodes],
+            "episodes": [episode.id for episode in episodes],
         }
         return Arrival(final, acting, acted, {name: np.array(values) for name, values in found.items()})
 
@@ -175,7 +175,7 @@ class GameStepper:
 def _stacked(rows: list[_Row]) -> Columns:
     observations, labels, agents = zip(*rows, strict=True)
     records = np.array(list(labels), _RECORD)
-    columns = {name: np.concatenate([one[name] for one in observations]) for name in observations[0]}
+    columns = {name: np.concatenate([obs[name] for obs in observations]) for name in observations[0]}
     if bad := not_finite(columns):
         name, row, value = bad
         raise ValueError(

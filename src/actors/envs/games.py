@@ -13,7 +13,7 @@ from replay_service.data.spec import ACTION_MASK, Columns, Spec
 _MASK = "action_mask"
 
 
-class Observed(NamedTuple):
+class AgentStep(NamedTuple):
     """An observation reaching an agent, with its reward since the last one. Unless it ends, it must act."""
 
     agent: Any
@@ -48,10 +48,10 @@ class Game:
         self.env = env
         self._masked = False
 
-    def reset(self, seed: int | None) -> Iterator[Observed]:
+    def reset(self, seed: int | None) -> Iterator[AgentStep]:
         raise NotImplementedError
 
-    def step(self, actions: dict[Any, Any], last: bool) -> Iterator[Observed]:
+    def step(self, actions: dict[Any, Any], last: bool) -> Iterator[AgentStep]:
         """If this is the `last` step, every life that goes on is truncated."""
         raise NotImplementedError
 
@@ -79,49 +79,49 @@ def _mask_in(info: Any) -> Any:
 class _Parallel(Game):
     turn_based = False
 
-    def reset(self, seed: int | None) -> Iterator[Observed]:
+    def reset(self, seed: int | None) -> Iterator[AgentStep]:
         obs, info = self.env.reset(seed=seed)
         self._note_masks(info)
         for agent in self.env.agents:
-            yield Observed(agent, obs[agent], info.get(agent), 0.0, False, False)
+            yield AgentStep(agent, obs[agent], info.get(agent), 0.0, False, False)
 
-    def step(self, actions: dict[Any, Any], last: bool) -> Iterator[Observed]:
+    def step(self, actions: dict[Any, Any], last: bool) -> Iterator[AgentStep]:
         obs, reward, terminated, truncated, info = self.env.step(actions)
         staying = dict.fromkeys(self.env.agents)
         for agent in actions | staying | reward:  # One that finishes is in these dicts, but not in `agents`.
             is_cut = bool(truncated.get(agent)) or agent not in staying or last
             ends = bool(terminated.get(agent))
-            yield Observed(agent, obs.get(agent), info.get(agent), reward.get(agent, 0.0), ends, is_cut)
+            yield AgentStep(agent, obs.get(agent), info.get(agent), reward.get(agent, 0.0), ends, is_cut)
 
 
 class _TurnBased(Game):
     turn_based = True
 
-    def reset(self, seed: int | None) -> Iterator[Observed]:
+    def reset(self, seed: int | None) -> Iterator[AgentStep]:
         self.env.reset(seed=seed)
         self._note_masks(self.env.infos)
         return self._until_a_turn()
 
-    def step(self, actions: dict[Any, Any], last: bool) -> Iterator[Observed]:
+    def step(self, actions: dict[Any, Any], last: bool) -> Iterator[AgentStep]:
         self.env.step(*actions.values())
         return self._everyone() if last else self._until_a_turn()
 
-    def _until_a_turn(self) -> Iterator[Observed]:
+    def _until_a_turn(self) -> Iterator[AgentStep]:
         for agent in self.env.agent_iter(2 * len(self.env.agents) + 100):
             obs, reward, terminated, truncated, info = self.env.last()
-            yield Observed(agent, obs, info, reward, terminated, truncated)
+            yield AgentStep(agent, obs, info, reward, terminated, truncated)
             if not (terminated or truncated):
                 return
             self.env.step(None)
         if self.env.agents:
             raise RuntimeError(f"{self.env.agents} have finished, and step(None) does not remove them")
 
-    def _everyone(self) -> Iterator[Observed]:
+    def _everyone(self) -> Iterator[AgentStep]:
         env = self.env.unwrapped
         for agent in env.agents:
             obs = self.env.observe(agent)
             reward = env._cumulative_rewards[agent]
-            yield Observed(agent, obs, env.infos.get(agent), reward, env.terminations[agent], True)
+            yield AgentStep(agent, obs, env.infos.get(agent), reward, env.terminations[agent], True)
 
 
 def as_game(env: Any) -> Game | None:

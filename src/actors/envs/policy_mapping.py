@@ -59,7 +59,7 @@ def policy_of_newcomer(roster: Roster, agent: str, spec: Spec) -> str:
 
 
 def _pattern_for(agent: str, patterns: Mapping[str, str]) -> str | None:
-    return agent if agent in patterns else next((one for one in patterns if fnmatchcase(agent, one)), None)
+    return agent if agent in patterns else next((key for key in patterns if fnmatchcase(agent, key)), None)
 
 
 def _stem(agents: list[str]) -> str:
@@ -78,11 +78,11 @@ def _scout(game: Game) -> list[Any]:
     for _ in range(_SCOUTED_STEPS):
         met |= dict.fromkeys(game.env.agents)
         actions = {}
-        for observed in observations:
-            if not (observed.terminated or observed.truncated):
-                spec = describe(*game.spaces(observed.agent))
-                action = random_action(spec, observed.columns(spec), rng)
-                actions[observed.agent] = spec.action_at(spec.nest_action(action), 0)
+        for agent_step in observations:
+            if not (agent_step.terminated or agent_step.truncated):
+                spec = describe(*game.spaces(agent_step.agent))
+                action = random_action(spec, agent_step.columns(spec), rng)
+                actions[agent_step.agent] = spec.action_at(spec.nest_action(action), 0)
         if not actions:
             break
         observations = list(game.step(actions, last=False))

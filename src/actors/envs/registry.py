@@ -41,7 +41,7 @@ def find(env_id: str) -> EnvSpec | Callable[..., Any]:
     except (ConfigError, ImportError) as error:
         raise ConfigError(f"env.id: {str(error).removeprefix('env.id: ')}{extra_for(error)}") from error
     except gym.error.Error as error:
-        near = "".join(f". Did you mean {one}?" for one in _near(name, module)[-1:])
+        near = "".join(f". Did you mean {match}?" for match in _near(name, module)[-1:])
         raise ConfigError(f"env.id: {str(error).rstrip('.') if near else error}{near}") from None
 
 
@@ -50,8 +50,8 @@ def _near(name: str, module: ModuleType | None) -> list[str]:
     if versions := [known for known in gym.registry if known.rpartition("-v")[0] == name]:
         return versions
     if module is not None:
-        makers = [known for known, one in vars(module).items() if callable(one)]
-        return [f"{module.__name__}:{one}" for one in difflib.get_close_matches(name, makers, 1)]
+        makers = [known for known, value in vars(module).items() if callable(value)]
+        return [f"{module.__name__}:{match}" for match in difflib.get_close_matches(name, makers, 1)]
     return [":".join(name.rsplit(".", 1))] if "." in name and "-" not in name else []
 
 

@@ -70,8 +70,8 @@ def _leaves(space: spaces.Space[Any], root: str, path: tuple[str | int, ...]) ->
             if not isinstance(key, str | Integral):
                 raise ConfigError(f"{name} has the key {key!r}; a Dict's keys are text or whole numbers")
             depth = () if isinstance(key, str) else (len(path),)
-            for one in _leaves(part, root, (*path, int(key) if depth else key)):
-                found.append(one.model_copy(update={"numbered": depth + one.numbered}))
+            for inner in _leaves(part, root, (*path, int(key) if depth else key)):
+                found.append(inner.model_copy(update={"numbered": depth + inner.numbered}))
     elif leaf := _leaf(space, path, binary="box" if root == "obs" else "discrete"):
         found += [leaf] if leaf.size else []
     elif isinstance(space, spaces.Space):

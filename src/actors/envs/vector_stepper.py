@@ -93,8 +93,8 @@ class VectorStepper:
         """Return the final rows, and put the next episodes' first ones in their place."""
         final = select(rows, over)
         if self._mode is AutoresetMode.SAME_STEP:
-            last = [self._spec.flatten(one, single=True) for one in info["final_obs"][over]]
-            final |= {name: np.concatenate([one[name] for one in last]) for name in self._spec.leaves}
+            last = [self._spec.flatten(obs, single=True) for obs in info["final_obs"][over]]
+            final |= {name: np.concatenate([obs[name] for obs in last]) for name in self._spec.leaves}
         else:
             rows |= self._spec.flatten(self._envs.reset(options={"reset_mask": over})[0])
         for name in ("terminated", "truncated", "step"):

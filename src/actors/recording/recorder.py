@@ -34,7 +34,7 @@ class Recorder:
         self.waiting = 0
 
     def add(self, rows: Rows) -> None:
-        """RowBuffer rows for good. A final row needs no action."""
+        """Keep rows for good. A final row needs no action."""
         for policy, buffer in self._buffers.items():
             if policy in rows:
                 buffer.entries.append(rows[policy])
@@ -49,34 +49,34 @@ class Recorder:
         if not any(buffer.entries for buffer in self._buffers.values()):
             return
         buffers = list(self._buffers.values())
-        all_lanes = [
+        all_held = [
             buffer.sorted_rows([rows[policy] for rows in latest if policy in rows], flush)
             for policy, buffer in self._buffers.items()
         ]
-        names = [_item_names(buffer.layout, lanes) for buffer, lanes in zip(buffers, all_lanes, strict=True)]
-        pairs = list(zip(names, all_lanes, strict=True))
+        names = [_item_names(buffer.layout, held) for buffer, held in zip(buffers, all_held, strict=True)]
+        pairs = list(zip(names, all_held, strict=True))
         items = np.setdiff1d(
-            np.concatenate([name[lanes.ready] for name, lanes in pairs]),
-            np.concatenate([name[(lanes.steps > 0) & ~lanes.ready] for name, lanes in pairs]),
+            np.concatenate([name[held.ready] for name, held in pairs]),
+            np.concatenate([name[(held.steps > 0) & ~held.ready] for name, held in pairs]),
         )
         pieces = {}
         self.waiting = 0
-        for (policy, buffer), (name, lanes) in zip(self._buffers.items(), pairs, strict=True):
-            sending = lanes.ready & np.isin(name, items)
+        for (policy, buffer), (name, held) in zip(self._buffers.items(), pairs, strict=True):
+            sending = held.ready & np.isin(name, items)
             places = np.searchsorted(items, name[sending]) * buffer.layout.slots
             if buffer.layout.synchronized:
-                places += _slots(buffer.layout, lanes.rows["agent"][sending])
-            pieces[policy] = buffer.cut(lanes, sending, places, len(items) * buffer.layout.slots)
-            self.waiting += int(lanes.steps[~sending].sum())
+                places += _slots(buffer.layout, held.rows["agent"][sending])
+            pieces[policy] = buffer.cut(held, sending, places, len(items) * buffer.layout.slots)
+            self.waiting += int(held.steps[~sending].sum())
         if len(items):
             self._send(Chunk(pieces, len(items)))
 
 
-def _item_names(layout: Layout, lanes: SortedRows) -> np.ndarray:
+def _item_names(layout: Layout, held: SortedRows) -> np.ndarray:
     """Anchors of one name make one item: each is alone, or they are all at one environment step."""
     if layout.synchronized:
-        return (lanes.rows["episode"] & 0x7FFFFFFF) << 32 | lanes.rows["tick"]
-    return np.arange(len(lanes.ready))
+        return (held.rows["episode"] & 0x7FFFFFFF) << 32 | held.rows["tick"]
+    return np.arange(len(held.ready))
 
 
 def _slots(layout: Layout, agents: np.ndarray) -> np.ndarray:

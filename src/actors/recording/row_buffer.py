@@ -57,24 +57,24 @@ class RowBuffer:
             rows, logged, sent, after, due * np.minimum(after, window.stride - phase), ready, ~closed
         )
 
-    def cut(self, lanes: SortedRows, sending: np.ndarray, places: np.ndarray, count: int) -> Piece:
+    def cut(self, held: SortedRows, sending: np.ndarray, places: np.ndarray, count: int) -> Piece:
         """Pack the anchors that are `sending` into `places` of `count` slots. Keep what the others need."""
-        rows = lanes.rows
+        rows = held.rows
         window = self.layout.window
         behind = self.layout.behind
         index = np.arange(len(sending))
-        unsent = ((lanes.steps > 0) & ~sending) | (lanes.open & (lanes.after == 0))
+        unsent = ((held.steps > 0) & ~sending) | (held.open & (held.after == 0))
         first = index - np.minimum(rows["step"], behind)
-        last = index + lanes.after
-        keep = covered(first[unsent], last[unsent], len(index)) & lanes.logged
+        last = index + held.after
+        keep = covered(first[unsent], last[unsent], len(index)) & held.logged
         self.entries = [select(rows, keep)] if keep.any() else []
-        self._sent = (lanes.sent | sending)[keep]
+        self._sent = (held.sent | sending)[keep]
 
         anchor = index[sending]
         found = {
             "anchor": anchor,
-            "after": np.minimum(lanes.after[sending], window.ahead).astype(np.int32),
-            "steps": lanes.steps[sending].astype(np.int32),
+            "after": np.minimum(held.after[sending], window.ahead).astype(np.int32),
+            "steps": held.steps[sending].astype(np.int32),
         }
         if "state" in rows:
             found["state"] = rows.pop("state")[anchor - np.minimum(rows["step"][anchor], window.burn_in)]

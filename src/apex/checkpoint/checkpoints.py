@@ -65,8 +65,8 @@ class Checkpoints:
 
     def save_alone(self) -> None:
         """Write what the driver holds, at once and with no call, since nobody may be left to answer."""
-        if (learner_state := self._held_instead()) is not None:
-            for _ in self._write(learner_state, shards=[]):
+        if (training_state := self._held_instead()) is not None:
+            for _ in self._write(training_state, shards=[]):
                 raise AssertionError("it has no shard to call")
 
     def restore(self, resumption: Resumption) -> None:
@@ -78,7 +78,7 @@ class Checkpoints:
 
     def save_best(self, weights: Mapping[str, Weights], env_steps: int, updates: int, score: float) -> None:
         with self._draft("best") as draft:
-            draft.write("agent", _by_place({name: one.arrays for name, one in weights.items()}))
+            draft.write("agent", _by_place({name: part.arrays for name, part in weights.items()}))
             draft.commit(self._manifest(weights, env_steps=env_steps, updates=updates, eval_return=score))
 
     @contextmanager
@@ -103,27 +103,27 @@ class Checkpoints:
 
     def _save(self) -> CallSequence:
         learners = self._fleet.ready("learner")
-        learner_state = (yield learners[0], "training_state") if learners else None
-        if learner_state is not None:
-            self._held.saved = learner_state
-        elif (learner_state := self._held_instead()) is None:
+        training_state = (yield learners[0], "training_state") if learners else None
+        if training_state is not None:
+            self._held.saved = training_state
+        elif (training_state := self._held_instead()) is None:
             return
         self.is_writing = True
-        yield from self._write(learner_state, self._fleet.ready("shard"))
+        yield from self._write(training_state, self._fleet.ready("shard"))
 
     def _held_instead(self) -> dict[str, TrainingState] | None:
         return None if self._fleet.is_learner_broken else self._held.newest()
 
-    def _write(self, learner_state: dict[str, TrainingState], shards: list[Process]) -> CallSequence:
+    def _write(self, training_state: dict[str, TrainingState], shards: list[Process]) -> CallSequence:
         tally = self._tally
-        weights = {name: part.weights for name, part in learner_state.items()}
+        weights = {name: part.weights for name, part in training_state.items()}
         counts = {"env_steps": tally.env_steps, "updates": tally.updates}
         stats = tally.stats()
         replay: list[SavedChunk] | None = [] if self._plan.config.checkpoint.replay else None
         shard_count = len(self._plan.capacities)
         with self._draft("latest") as draft:
             draft.write("agent", _by_place({name: part.arrays for name, part in weights.items()}))
-            draft.write("learner", _by_place({name: part.state for name, part in learner_state.items()}))
+            draft.write("learner", _by_place({name: part.state for name, part in training_state.items()}))
             if replay is not None:
                 yield from self._save_replay(draft, shards, replay)
                 if self._has_replay and sum(shard.state == "ready" for shard in shards) < shard_count:
@@ -141,10 +141,10 @@ class Checkpoints:
             draft.commit(self._manifest(weights, training=training, **counts))
         self._has_replay = replay is not None
         tally.count("checkpoints_total")
-        if (saved := self._held.saved) is not None and learner_state is not saved:
+        if (saved := self._held.saved) is not None and training_state is not saved:
             self._say_once(
                 "the learner gave no answer, so this checkpoint has the weights of update "
-                f"{_updates(learner_state):,}, and the optimiser and the other state "
+                f"{_updates(training_state):,}, and the optimiser and the other state "
                 f"of update {_updates(saved):,}"
             )
 
@@ -170,7 +170,9 @@ class Checkpoints:
         for shard in shards:
             for table, keys in enumerate((yield shard, "keys") or ()):
                 layouts = self._plan.tables[table].values()
-                item_bytes = sum(row_bytes(one) * one.slots * 2 * one.window.stride for one in layouts)
+                item_bytes = sum(
+                    row_bytes(layout) * layout.slots * 2 * layout.window.stride for layout in layouts
+                )
                 count = max(min(2 * MESSAGE_BYTES // item_bytes, max(len(keys) // 8, 1000)), 1)
                 for turn, start in enumerate(range(0, len(keys), count)):
                     if chunk := (yield shard, "export", table, keys[start : start + count]):
@@ -192,7 +194,7 @@ class Checkpoints:
         items = Counter[int]()
         steps = 0
         prioritized = False
-        for entry in sorted(files, key=lambda one: one.turn):
+        for entry in sorted(files, key=lambda file: file.turn):
             layouts = self._plan.tables[entry.table]
             chunk = read_chunk(resumption.saved, entry, layouts)
             is_alike = training.shards == len(shards)
@@ -216,7 +218,7 @@ class Checkpoints:
         say = self._records.display.say
         say(f"resumed at {manifest.env_steps:,} steps and {manifest.updates:,} updates")
         parts = dict.fromkeys(
-            name.partition("/")[0] for one in resumption.learner_state.values() for name in one.state
+            name.partition("/")[0] for part in resumption.training_state.values() for name in part.state
         )
         back = f"weights, normalisers, counters and schedules; the algorithm's {', '.join(parts)}"
         if resumption.replay_problem is None:
@@ -235,13 +237,13 @@ class Checkpoints:
             env=yaml_text.dump(config.env.model_dump()),
             eval=config.eval,
             seed=config.seed,
-            versions={name: one.version for name, one in weights.items()},
+            versions={name: part.version for name, part in weights.items()},
             **more,
         )
 
 
-def _updates(learner_state: Mapping[str, TrainingState]) -> int:
-    return max(part.weights.version for part in learner_state.values())
+def _updates(training_state: Mapping[str, TrainingState]) -> int:
+    return max(part.weights.version for part in training_state.values())
 
 
 def _by_place(policies: Mapping[str, Columns]) -> dict[str, Columns]:

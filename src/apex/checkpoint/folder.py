@@ -37,8 +37,8 @@ class Draft:
             shutil.rmtree(self._data, ignore_errors=True)
 
     def write(self, name: str, groups: Mapping[str, Columns]) -> None:
-        arrays = {f"{prefix}/{key}": values for prefix, one in groups.items() for key, values in one.items()}
-        self.put(name, safetensors.numpy.save({key: one.copy(order="C") for key, one in arrays.items()}))
+        arrays = {f"{prefix}/{key}": array for prefix, part in groups.items() for key, array in part.items()}
+        self.put(name, safetensors.numpy.save({key: array.copy(order="C") for key, array in arrays.items()}))
 
     def put(self, name: str, content: bytes) -> None:
         publish(self._data / f"{name}.safetensors", content, durable=True)

@@ -73,6 +73,6 @@ class Manifest(_Part):
     def _agrees_with_itself(self) -> Self:
         if self.versions.keys() != self.roster.specs.keys():
             raise ValueError("its versions are not those of its policies")
-        if self.training and any(one.shard >= self.training.shards for one in self.training.replay or ()):
+        if self.training and any(file.shard >= self.training.shards for file in self.training.replay or ()):
             raise ValueError("its replay names a shard that it does not have")
         return self

@@ -44,10 +44,10 @@ def dealt(
     ends = np.cumsum(np.bincount(np.arange(before, before + chunk.items) % shards, minlength=shards)).tolist()
     for shard, (start, end) in enumerate(zip([0, *ends], ends, strict=False)):
         if end > start:
-            pieces = {
-                policy: packed(rows, select(anchors, slice(start * one.slots, end * one.slots)), one.behind)
-                for (policy, (rows, anchors)), one in zip(chunk.pieces.items(), layouts.values(), strict=True)
-            }
+            pieces = {}
+            for (policy, (rows, anchors)), layout in zip(chunk.pieces.items(), layouts.values(), strict=True):
+                share = select(anchors, slice(start * layout.slots, end * layout.slots))
+                pieces[policy] = packed(rows, share, layout.behind)
             yield (
                 shard,
                 Chunk(pieces, end - start, None if chunk.priorities is None else chunk.priorities[start:end]),

@@ -24,7 +24,7 @@ class Resumption:
 
     saved: Saved
     training: Training
-    learner_state: dict[str, TrainingState]
+    training_state: dict[str, TrainingState]
     best_return: float | None
     best_problem: str | None
     replay_problem: str | None
@@ -78,10 +78,10 @@ def read_resumption(run: Path, checked: Checked) -> Resumption:
 
     agents = saved.by_policy("agent")
     states = saved.by_policy("learner")
-    learner_state = {
+    training_state = {
         name: TrainingState(Weights(manifest.versions[name], agents[name]), states[name]) for name in agents
     }
-    return Resumption(saved, training, learner_state, *_best(run / "checkpoints" / "best", config), problem)
+    return Resumption(saved, training, training_state, *_best(run / "checkpoints" / "best", config), problem)
 
 
 def _training(saved: Saved) -> Training:

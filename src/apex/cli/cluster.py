@@ -88,10 +88,12 @@ def status(
     found = head.reach(address)
     print(f"cluster at {found.address}" + (f", jobs at {found.jobs_url}" if found.jobs_url else ""))
     print(f"{'node':<17}{'role':<8}{'state':<7}{'CPUs':>5}{'GPUs':>6}{'memory':>12}")
-    for one in found.members:
-        role = "head" if one.is_head else "worker"
-        state = "alive" if one.alive else "dead"
-        print(f"{one.ip:<17}{role:<8}{state:<7}{one.cpus:>5g}{one.gpus:>6g}{one.memory / 2**30:>8.1f} GiB")
+    for node in found.members:
+        role = "head" if node.is_head else "worker"
+        state = "alive" if node.alive else "dead"
+        print(
+            f"{node.ip:<17}{role:<8}{state:<7}{node.cpus:>5g}{node.gpus:>6g}{node.memory / 2**30:>8.1f} GiB"
+        )
     if here:
         print(f"Ray's logs on this node: {here.temp_dir}/session_latest/logs")
 

@@ -28,7 +28,7 @@ def resolve(host: str) -> str:
 
 
 def is_local(ip: str) -> bool:
-    return any(one.address == ip for addresses in psutil.net_if_addrs().values() for one in addresses)
+    return any(entry.address == ip for addresses in psutil.net_if_addrs().values() for entry in addresses)
 
 
 def towards(ip: str) -> str:
@@ -47,9 +47,9 @@ def outward() -> str:
     interfaces = psutil.net_if_addrs()
     states = psutil.net_if_stats()
     for name in [*default, *(name for name, state in states.items() if state.isup)]:
-        for one in interfaces.get(name, []):
-            if one.family == socket.AF_INET and not one.address.startswith(("127.", "169.254.")):
-                return one.address
+        for entry in interfaces.get(name, []):
+            if entry.family == socket.AF_INET and not entry.address.startswith(("127.", "169.254.")):
+                return entry.address
     return LOOPBACK
 
 

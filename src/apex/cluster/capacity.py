@@ -14,7 +14,7 @@ from apex_plumbing.sections import ConfigError
 _SECONDS = 60.0
 
 
-def survey() -> Capacity:
+def read_capacity() -> Capacity:
     import ray
 
     context = ray.get_runtime_context()

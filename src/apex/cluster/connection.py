@@ -35,7 +35,7 @@ def connected(address: str, config: Config) -> Iterator[None]:
     if "://" in address:
         raise ConfigError(f"{address} should be the head's HOST:PORT; only --detach takes an http:// URL")
     found = head.reach(address)
-    here = next((one.ip for one in found.members if one.alive and addresses.is_local(one.ip)), None)
+    here = next((node.ip for node in found.members if node.alive and addresses.is_local(node.ip)), None)
     if here is None:
         raise ConfigError(
             f"this machine is no node of the cluster at {found.address}. Add --detach to run on the head, "

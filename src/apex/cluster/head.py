@@ -53,7 +53,7 @@ def reach(address: str) -> Head:
         raise ConfigError(
             f"the cluster at {address} lets anyone in; to use it all the same, set RAY_AUTH_MODE=disabled"
         )
-    members = sorted(map(_member, nodes), key=lambda one: (not one.is_head, not one.alive, one.ip))
+    members = sorted(map(_member, nodes), key=lambda node: (not node.is_head, not node.alive, node.ip))
     if not (members and members[0].is_head and members[0].alive):
         raise ConfigError(f"the head at {address} is still starting, or has lost its own node")
     if ip == addresses.LOOPBACK and addresses.is_local(members[0].ip):

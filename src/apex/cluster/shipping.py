@@ -142,15 +142,15 @@ class _Search:
         for node in ast.walk(tree):
             match node:
                 case ast.Import(names):
-                    for one in names:
-                        self.module(one.name)
+                    for alias in names:
+                        self.module(alias.name)
                 case ast.ImportFrom(module, names, level):
                     with suppress(ImportError):
                         base = importlib.util.resolve_name(
                             "." * level + (module or ""), ".".join(shipped.parts)
                         )
-                        for one in names:
-                            self.module(f"{base}.{one.name}")
+                        for alias in names:
+                            self.module(f"{base}.{alias.name}")
                 case ast.Call(
                     ast.Name("import_module") | ast.Attribute(attr="import_module"),
                     [ast.Constant(str(name)), *_],
@@ -171,7 +171,7 @@ def _strings(data: Any) -> Iterator[str]:
 def _walk(package: Path) -> Iterator[Path]:
     """A package's files, without caches and hidden ones. Links are followed, but not in circles."""
     for folder, folders, names in os.walk(package, followlinks=True):
-        above = {one.resolve() for one in (Path(folder), *Path(folder).parents)}
+        above = {parent.resolve() for parent in (Path(folder), *Path(folder).parents)}
         folders[:] = [
             name
             for name in folders

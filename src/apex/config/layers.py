@@ -131,7 +131,7 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     algorithm = find_algorithm(name)
 
     if "algo.name" in later:  # A later switch of algorithm drops the keys of the one before.
-        others = {f"algo.{key}" for one in _earlier_settings(earlier) for key in one.model_fields}
+        others = {f"algo.{key}" for settings in _earlier_settings(earlier) for key in settings.model_fields}
         others -= {f"algo.{key}" for key in algorithm.Settings.model_fields}
         earlier = {key: value for key, value in earlier.items() if key not in others}
     _refuse_unknown(earlier | later, algorithm.Settings)
@@ -211,7 +211,7 @@ def _flatten(data: Mapping[str, Any]) -> Layer:
             if key not in SECTIONS:
                 yield str(key), value
             elif isinstance(value, Mapping | None):
-                yield from ((f"{key}.{name}", one) for name, one in (value or {}).items())
+                yield from ((f"{key}.{name}", item) for name, item in (value or {}).items())
             else:
                 example = next(iter(SECTIONS[key].model_fields))
                 raise ConfigError(
@@ -256,7 +256,7 @@ def _nested_value(config: Config, key: str) -> Any:
 
 def _earlier_settings(earlier: Layer) -> list[type[AlgoSettings]]:
     name = earlier.get("algo.name", "auto")
-    return [find_algorithm(one).Settings for one in (BUILT_IN if name == "auto" else [name])]
+    return [find_algorithm(algo).Settings for algo in (BUILT_IN if name == "auto" else [name])]
 
 
 def _refuse_unknown(keys: Iterable[str], algo: type[AlgoSettings]) -> None:
@@ -267,23 +267,25 @@ def _refuse_unknown(keys: Iterable[str], algo: type[AlgoSettings]) -> None:
         for key in section.model_fields
     ]
     for key in keys:
-        if key in known or key.startswith(tuple(f"{one}." for one in OPEN_KEYS)):
+        if key in known or key.startswith(tuple(f"{prefix}." for prefix in OPEN_KEYS)):
             continue
         section, _, name = key.rpartition(".")
         owners = [
-            one for one in BUILT_IN if section == "algo" and name in find_algorithm(one).Settings.model_fields
+            owner
+            for owner in BUILT_IN
+            if section == "algo" and name in find_algorithm(owner).Settings.model_fields
         ]
         if owners:
             raise ConfigError(
                 f"{key} has no effect with this algo.name; it belongs to {' and '.join(owners)}"
             )
-        if key in SECTIONS or not (moved := [one for one in known if one.endswith(f".{name}")]):
+        if key in SECTIONS or not (moved := [path for path in known if path.endswith(f".{name}")]):
             raise ConfigError(f"unknown key {key}.{suggestion(key, [*known, *SECTIONS])}")
         raise ConfigError(f"unknown key {key}.{suggestion(key, moved, cutoff=0)}")
 
 
 def suggestion(word: str, known: Iterable[str], cutoff: float = 0.6) -> str:
-    return "".join(f" Did you mean {one}?" for one in difflib.get_close_matches(word, list(known), 1, cutoff))
+    return "".join(f" Did you mean {hit}?" for hit in difflib.get_close_matches(word, list(known), 1, cutoff))
 
 
 def _validated(model: type[Model], data: Any, prefix: str = "") -> Model:

@@ -80,7 +80,7 @@ def dump(data: Mapping[str, Any]) -> str:
 
 
 def _represent_sequence(out: Any, items: Sequence[Any]) -> Any:
-    is_flat = not any(isinstance(one, Mapping | list | tuple) for one in items)
+    is_flat = not any(isinstance(item, Mapping | list | tuple) for item in items)
     return out.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_flat)
 
 
@@ -99,14 +99,14 @@ def _check_size(root: Node | None, source: str) -> None:
     level = [root]
     values = 0
     for _ in range(MAX_DEPTH + 1):
-        holders = [one for one in level if isinstance(one, MappingNode | SequenceNode)]
-        values += sum(len(one.value) for one in holders)
+        holders = [node for node in level if isinstance(node, MappingNode | SequenceNode)]
+        values += sum(len(node.value) for node in holders)
         if values > MAX_VALUES:
             raise ConfigError(f"{source} is over the limit of {MAX_VALUES:,} values, aliases included")
         level = [
             part
-            for one in holders
-            for part in (chain(*one.value) if isinstance(one, MappingNode) else one.value)
+            for node in holders
+            for part in (chain(*node.value) if isinstance(node, MappingNode) else node.value)
         ]
     if level:
         raise ConfigError(f"{source} is nested over the limit of {MAX_DEPTH} levels")

@@ -19,28 +19,28 @@ def plot(runs: Sequence[Path], out: Path) -> None:
     for index, run in enumerate(runs):
         reports = history(run, ("episode_return", "eval_env_steps", "eval_return"))
         colour = f"C{index % 10}"
-        training = [one for one in reports if "episode_return" in one]
+        training = [report for report in reports if "episode_return" in report]
         # Later reports repeat an evaluation until the next one; the first has its time.
         evaluations = {
-            (one["eval_env_steps"], one["eval_return"]): one
-            for one in reversed(reports)
-            if "eval_return" in one
+            (report["eval_env_steps"], report["eval_return"]): report
+            for report in reversed(reports)
+            if "eval_return" in report
         }
-        ordered = sorted(evaluations.values(), key=lambda one: one["train_seconds"])
+        ordered = sorted(evaluations.values(), key=lambda report: report["train_seconds"])
         for axes, x, eval_x in (
             (by_steps, "env_steps", "eval_env_steps"),
             (by_time, "train_seconds", "train_seconds"),
         ):
             axes.plot(
-                [one[x] for one in training],
-                [one["episode_return"] for one in training],
+                [report[x] for report in training],
+                [report["episode_return"] for report in training],
                 color=colour,
                 alpha=0.35,
                 linestyle="--",
             )
             axes.plot(
-                [one[eval_x] for one in ordered],
-                [one["eval_return"] for one in ordered],
+                [report[eval_x] for report in ordered],
+                [report["eval_return"] for report in ordered],
                 color=colour,
                 marker="o",
                 markersize=3,

@@ -87,7 +87,9 @@ class _Snapshot(Collector):
                 text = DEFINITIONS.get(family, "Reported by the algorithm.")
                 families[family] = Metric(f"apex_{family.removesuffix('_total')}", text, kind)
             labels = {
-                name: one for name, one in series._asdict().items() if one is not None and name != "name"
+                name: label
+                for name, label in series._asdict().items()
+                if label is not None and name != "name"
             }
             families[family].add_sample(f"apex_{series.name}", labels, value)
         for family in sorted(families):

@@ -46,7 +46,7 @@ class ShardTotals:
         live = self._live[shard]
         self._live[shard] = dict.fromkeys(self._live[shard], 0)
         add_to(self._past[shard], _all_evicted(live))
-        self.count_lost(shard, {str(one.policy): n for one, n in live.items() if one.name == _STORED})
+        self.count_lost(shard, {str(key.policy): n for key, n in live.items() if key.name == _STORED})
 
     def resume(self, saved: Stats) -> None:
         """Take up a checkpoint's series, once the shards have reported what came back of its replay."""
@@ -58,17 +58,17 @@ class ShardTotals:
             past = self._past[shard if len(before) == len(self._live) else 0]
             for series, value in live.items():
                 if series.name.endswith("_added_total"):
-                    for one in series, _evicted(series):
-                        past[one] = max(past.get(one, 0) - value, 0)
+                    for counter in series, _evicted(series):
+                        past[counter] = max(past.get(counter, 0) - value, 0)
 
     def stats(self) -> Stats:
         stats: Stats = {}
         masses: Stats = {}
         for shard, (live, past) in enumerate(zip(self._live, self._past, strict=True)):
-            lost = {Series("replay_steps_lost_total", one.policy): 0 for one in live if one.name == _STORED}
+            lost = {Series("replay_steps_lost_total", key.policy): 0 for key in live if key.name == _STORED}
             for part in live, lost, past:
                 add_to(stats, {series._replace(shard=str(shard)): value for series, value in part.items()})
-            add_to(masses, {one: value for one, value in live.items() if one.name == "replay_priority_mass"})
+            add_to(masses, {key: value for key, value in live.items() if key.name == "replay_priority_mass"})
         for series, value in list(stats.items()):
             if (total := masses.get(series._replace(shard=None))) is not None:
                 stats[series._replace(name="replay_priority_mass_share")] = value / total if total else 0
@@ -78,7 +78,7 @@ class ShardTotals:
 def _all_evicted(stats: Stats) -> Stats:
     counters = {series: value for series, value in stats.items() if series.is_counter}
     return counters | {
-        _evicted(one): value for one, value in counters.items() if one.name.endswith("_added_total")
+        _evicted(series): value for series, value in counters.items() if series.name.endswith("_added_total")
     }
 
 

@@ -133,7 +133,7 @@ class Tally:
         self._window.add(progress.stats)
         for policy, metrics in progress.metrics.items():
             self._stats |= {
-                Series(series_name("learner_", name), policy): one for name, one in metrics.items()
+                Series(series_name("learner_", name), policy): value for name, value in metrics.items()
             }
         for policy, steps in progress.dropped.items():
             add_to(self._stats, {Series("learner_steps_dropped_total", policy): steps})
@@ -162,7 +162,7 @@ class Tally:
         if target := self._plan.flow.ratio:
             self.set("learner_samples_per_insert_target", target)
         capacities = enumerate(self._plan.capacities)
-        held = {Series("replay_capacity_steps", shard=str(shard)): sum(one) for shard, one in capacities}
+        held = {Series("replay_capacity_steps", shard=str(shard)): sum(sizes) for shard, sizes in capacities}
         return self._stats | held | self.shards.stats()
 
     def values(self, stats: Stats) -> dict[str, float]:

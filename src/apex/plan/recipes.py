@@ -39,7 +39,7 @@ def learner(
     plan: Plan,
     serial: int,
     shards: Sequence[Handle],
-    learner_state: Mapping[str, TrainingState] | None = None,
+    training_state: Mapping[str, TrainingState] | None = None,
     has_gpu: bool = False,
 ) -> Callable[[], Learner]:
     config = plan.config
@@ -56,7 +56,7 @@ def learner(
         options=config.learner,
         threads=plan.threads,
         seed=seed,
-        learner_state=learner_state,
+        training_state=training_state,
         outlook=plan.outlook,
         gpu_reserved=has_gpu,
     )

@@ -49,7 +49,7 @@ class Loop:
         self._resumption = resumption
         self._fleet = Fleet(plan, runtime, self, resumption.training.processes if resumption else {})
         self._watchdog = Watchdog(plan.deadlines.stall)
-        self._held = HeldState(runtime, resumption.learner_state if resumption else None)
+        self._held = HeldState(runtime, resumption.training_state if resumption else None)
         self._work = Work(plan, self._fleet, tally, self._held, self._watchdog)
         self._polls = Polls(self._fleet, tally, self._work.polled)
         self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held)

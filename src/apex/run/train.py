@@ -11,7 +11,7 @@ from typing import Any
 from apex.checkpoint.folder import remove_leftovers, what_is_on_disk
 from apex.checkpoint.resumption import read_config, read_resumption
 from apex.cluster import kept_code
-from apex.cluster.capacity import survey
+from apex.cluster.capacity import read_capacity
 from apex.config.layers import Source, blaming_lines, load_config
 from apex.config.schema import Config
 from apex.folder.run_folder import check_resumable, claimed, folder_for
@@ -106,7 +106,7 @@ def _run(
 
             closing.enter_context(connected(address, config))
         on_cluster = not local and "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        plan = make_plan(checked, local, survey() if on_cluster else None)
+        plan = make_plan(checked, local, read_capacity() if on_cluster else None)
         exporter = closing.enter_context(Exporter(config.metrics.host, config.metrics.port))
         tally = Tally(plan, started)
         display = Display(plan, folder, local, quiet)

@@ -136,7 +136,9 @@ class Work:
             workers = self._fleet.ready("worker")
             config = self._plan.config
             ladder = config.algo.epsilons(len(workers) * config.actors.envs, at_random)
-            self._ladders[at_random] = {one: ladder[rank :: len(workers)] for rank, one in enumerate(workers)}
+            self._ladders[at_random] = {
+                worker: ladder[rank :: len(workers)] for rank, worker in enumerate(workers)
+            }
         return self._ladders[at_random][worker]
 
     def _collect(self, worker: Process, permit: Permit, flush_until: float = 0.0) -> None:

@@ -176,7 +176,7 @@ class Fleet:
 
     def _introduce(self, shard: Process) -> None:
         self._handles = [
-            shard.core if index == shard.index else one for index, one in enumerate(self._handles)
+            shard.core if index == shard.index else handle for index, handle in enumerate(self._handles)
         ]
         self._retiring = [process for process in self._retiring if process.state == "retiring"]
         for process in self.all("learner") + self.all("worker") + self._retiring:

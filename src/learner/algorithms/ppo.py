@@ -195,7 +195,8 @@ class PPO(Algorithm):
         memory = self.policy.remember(self.policy.torso(batch.next_obs), state)[0] if settings.lstm else state
         _, offset, variance = self.scale
         value, next_value = (
-            offset + variance.sqrt() * one for one in (value, self._value(batch.next_obs, memory))
+            offset + variance.sqrt() * normalized
+            for normalized in (value, self._value(batch.next_obs, memory))
         )
 
         ratio = self.ratio(log_prob, batch)

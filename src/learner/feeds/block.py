@@ -87,6 +87,6 @@ def merge(
 
     weight = np.ones(shape, np.float32)
     if origins:
-        kinds = zip(*(np.split(one.reshape(shape), cuts, axis=1) for one in (mass, skew)), strict=True)
+        kinds = zip(*(np.split(values.reshape(shape), cuts, axis=1) for values in (mass, skew)), strict=True)
         weight = np.hstack([importance_weights(masses, beta, skewed) for masses, skewed in kinds])
     return Block(table, columns, weight, bool(origins), origins, parts)

@@ -52,8 +52,8 @@ def n_step_returns(
         paid = 0.0
         factor = 1.0
         for k in range(steps[i]):
-            one = total[i] if k + 1 == steps[i] else reward[_wrapped(start[i] + k + 1, size)]
-            paid += factor * min(max(one, -clip), clip)
+            step_reward = total[i] if k + 1 == steps[i] else reward[_wrapped(start[i] + k + 1, size)]
+            paid += factor * min(max(step_reward, -clip), clip)
             factor *= gamma
         total[i] = paid
         discount[i] = 0.0 if terminal[i] else factor

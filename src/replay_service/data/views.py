@@ -72,9 +72,9 @@ class Views:
             elif name != "frames":
                 self._add_own(name, str(value))
         self.depths: dict[str, int] = {}  # How many past values of each column are read.
-        for one in self.views.values():
-            for column in one.columns:
-                self.depths[column] = max(self.depths.get(column, 0), one.rows)
+        for view in self.views.values():
+            for column in view.columns:
+                self.depths[column] = max(self.depths.get(column, 0), view.rows)
 
     def __reduce__(self) -> tuple[type["Views"], tuple[Spec]]:
         return Views, (self.spec,)  # A decorated function cannot be pickled by its name.
@@ -86,7 +86,7 @@ class Views:
 
     def evaluate(self, past: Past, step: np.ndarray) -> Columns:
         """The inputs at N rows, where `step` [N] is each row's place in its episode."""
-        return {name: one(past, step) for name, one in self.views.items()}
+        return {name: view(past, step) for name, view in self.views.items()}
 
     def blank(self, count: int) -> Columns:
         """Inputs of the right shapes and dtypes."""
@@ -135,7 +135,7 @@ def check_view(name: str, value: int | str) -> None:
     if name in BUILT_IN:
         _check_rows(f"views.{name}", value)
     elif not isinstance(value, str):
-        near = "".join(f" Did you mean views.{one}?" for one in difflib.get_close_matches(name, BUILT_IN, 1))
+        near = "".join(f" Did you mean views.{hit}?" for hit in difflib.get_close_matches(name, BUILT_IN, 1))
         raise ConfigError(
             f"views.{name} is none of {', '.join(BUILT_IN)}, and names no module:function.{near}"
         )

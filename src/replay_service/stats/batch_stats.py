@@ -60,7 +60,7 @@ def measure(drawn: Mapping[str, Columns], agents: Mapping[str, tuple[str, ...]])
         stats[Series("replay_batches_total", policy)] = int(filled.any(axis=1).sum())
         for name, values in of_agents.items():
             stats |= by_agent(f"batch_{name}_total", policy, labels, values, bool(of_agents["steps"][-1]))
-        stats |= {Series(f"replay_batch_{name}_total", policy): float(one) for name, one in of_policy.items()}
+        stats |= {Series(f"replay_batch_{name}_total", policy): float(n) for name, n in of_policy.items()}
         stats |= histogram("replay_sample_age", policy, columns["age"][filled])
         stats |= histogram("replay_sample_draws", policy, columns["draws"][filled])
         if "lag" in columns:

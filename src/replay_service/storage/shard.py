@@ -26,7 +26,7 @@ class Shard:
         incarnation: int = 0,
     ) -> None:
         rng = np.random.default_rng(seed)
-        self._tables = [Table(*one, rules, rng) for one in zip(tables, capacities, strict=True)]
+        self._tables = [Table(*args, rules, rng) for args in zip(tables, capacities, strict=True)]
         self._incarnation = incarnation
         self._last_numbers: dict[int, int] = {}  # By sender.
         keep_freed_memory()
@@ -41,8 +41,10 @@ class Shard:
 
     def sample(self, counts: Sequence[tuple[int, ...]], feedback: Mapping[int, Feedback]) -> list[Sample]:
         """Apply the priorities that ride on the request, then draw from each table."""
-        for table, one in feedback.items():
-            self._tables[table].update(one.keys, one.priorities, ours=one.incarnation == self._incarnation)
+        for table, update in feedback.items():
+            self._tables[table].update(
+                update.keys, update.priorities, ours=update.incarnation == self._incarnation
+            )
         return [
             replace(table.sample(count), incarnation=self._incarnation)
             for table, count in zip(self._tables, counts, strict=True)
@@ -64,8 +66,10 @@ class Shard:
 def _compile(layout: Layout, rules: tuple[Rule, ...]) -> None:
     """Use a table of one step, so that compiling overlaps other processes' start and delays no call."""
     layout = replace(layout, synchronized=False)
-    one = np.ones(1, np.int32)
-    piece = Piece(blank_rows(layout.views, 2), {"anchor": np.zeros(1, np.int64), "after": one, "steps": one})
+    ones = np.ones(1, np.int32)
+    piece = Piece(
+        blank_rows(layout.views, 2), {"anchor": np.zeros(1, np.int64), "after": ones, "steps": ones}
+    )
     table = Table({"": layout}, 64, rules, np.random.default_rng(0))
     table.add(Chunk({"": piece}, 1))
     keys = table.sample((2,) * len(rules)).keys

@@ -103,7 +103,9 @@ class Table:
         """Policies that share items each report the items' figures, and an equal part of the time."""
         for policy, store in self.stores.items():
             store.ledger.report(stats)
-            found = {f"{name}_seconds_total": one / len(self.stores) for name, one in self._seconds.items()}
+            found = {
+                f"{name}_seconds_total": spent / len(self.stores) for name, spent in self._seconds.items()
+            }
             found["bytes"] = store.live_bytes
             if self._trees:
                 found["priority_updates_total"] = self._updates
