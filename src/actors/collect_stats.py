@@ -1,7 +1,7 @@
 """What one call of `Collector.collect` did."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,6 +19,9 @@ class CollectStats:
         envs: the index of the environment that ran each episode.
         episodes: each episode's id, as `ReplayBuffer.episode` takes it.
         seconds: how long the call took.
+        info: by key, the value in each episode's last `info`; NaN where it had none. `is_success` and
+            `success` are always looked for. A key that no episode had is left out.
+        not_numbers: by key, a value that was no finite number, as text.
     """
 
     n_steps: int
@@ -29,6 +32,8 @@ class CollectStats:
     envs: np.ndarray
     episodes: np.ndarray
     seconds: float
+    info: dict[str, np.ndarray] = field(default_factory=dict)
+    not_numbers: dict[str, str] = field(default_factory=dict)
 
     @property
     def n_episodes(self) -> int:
@@ -47,6 +52,11 @@ class CollectStats:
         """Each agent's mean over the episodes that it took part in. One with none is left out."""
         taking_part = {agent: returns[~np.isnan(returns)] for agent, returns in self.agent_returns.items()}
         return {agent: float(returns.mean()) for agent, returns in taking_part.items() if len(returns)}
+
+    @property
+    def info_means(self) -> dict[str, float]:
+        """Each key's mean over the episodes that had it."""
+        return {key: float(np.nanmean(values)) for key, values in self.info.items()}
 
     @property
     def length_mean(self) -> float:

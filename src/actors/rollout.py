@@ -9,6 +9,7 @@ import numpy as np
 
 from actors.agent import ActingPolicy, Agent
 from actors.collect_stats import CollectStats
+from actors.envs.info_values import joined_values
 from actors.envs.stepper import Arrival, Stepper
 from actors.recording.recorder import Recorder, Rows
 from replay_service.data.spec import Columns, select
@@ -226,6 +227,7 @@ class Rollout:
             for name, empty in no_episodes.items()
         }
         by_agent = np.concatenate([np.zeros((0, len(names))), *(end["agent_returns"] for end in finished)])
+        info, not_numbers = joined_values(finished)
         agent_steps = self._agent_steps
         self._agent_steps = 0
         return CollectStats(
@@ -233,5 +235,7 @@ class Rollout:
             n_agent_steps=agent_steps,
             agent_returns=dict(zip(names, by_agent.T, strict=True)),
             seconds=time.perf_counter() - start,
+            info=info,
+            not_numbers=not_numbers,
             **episodes,
         )

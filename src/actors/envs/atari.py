@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 # ALE would clip the rewards that returns are summed from, and start a thread for each core in each worker.
 _DEFAULTS = {"reward_clipping": False, "num_threads": 1}
@@ -17,9 +17,15 @@ def is_atari(spec: EnvSpec) -> bool:
 
 
 def make_atari(
-    spec: EnvSpec, count: int, kwargs: Mapping[str, Any], filmed: bool
+    spec: EnvSpec, count: int, kwargs: Mapping[str, Any], filmed: bool, reads_info: bool
 ) -> VectorEnv[Any, Any, Any]:
-    envs = gym.make_vec(spec, count, **{**_DEFAULTS, **kwargs})
+    kwargs = {**_DEFAULTS, **kwargs}
+    if reads_info and AutoresetMode(kwargs["autoreset_mode"]) is AutoresetMode.SAME_STEP:
+        # ALE would give the next episode's info and no `final_info`, so the stepper makes the resets.
+        envs = gym.make_vec(spec, count, **{**kwargs, "autoreset_mode": AutoresetMode.NEXT_STEP})
+        envs.unwrapped.autoreset_mode = AutoresetMode.DISABLED  # type: ignore[attr-defined]
+    else:
+        envs = gym.make_vec(spec, count, **kwargs)
     return _Filmed(envs) if filmed else envs
 
 

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from actors.envs.info_values import Values, read_values
 from actors.envs.spaces import describe, one_number
 
 
@@ -14,11 +15,16 @@ class EnvList(VectorEnv[Any, Any, Any]):
     """Steps them in turn, and checks each result, so that an error can say where it came from.
 
     Gymnasium's `SyncVectorEnv` does the same at several times the cost, most of it to merge the infos,
-    which are dropped here. The arrays of an observation are written again by the next call.
+    which are kept apart here. The arrays of an observation are written again by the next call.
     """
 
-    def __init__(self, envs: Sequence[gym.Env[Any, Any]], mode: AutoresetMode) -> None:
-        self._envs = envs
+    def __init__(
+        self, envs: Sequence[gym.Env[Any, Any]], mode: AutoresetMode, info_keys: Sequence[str] = ()
+    ) -> None:
+        self.envs = envs
+        self._info_keys = info_keys
+        self._infos: list[Any] = [None] * len(envs)
+        self._final_values: dict[int, Values] = {}
         self.num_envs = len(envs)
         self.autoreset_mode = mode
         self.metadata = dict(envs[0].metadata)
@@ -45,17 +51,19 @@ class EnvList(VectorEnv[Any, Any, Any]):
         terminated = [False] * self.num_envs
         truncated = [False] * self.num_envs
         info: dict[str, Any] = {}
-        for index, env in enumerate(self._envs):
+        for index, env in enumerate(self.envs):
             if self._is_over[index]:
                 self._reset(index, None)
                 continue
-            obs, reward, ends, is_cut, _ = env.step(self._spec.action_at(actions, index))
+            obs, reward, ends, is_cut, self._infos[index] = env.step(self._spec.action_at(actions, index))
             self._steps[index] += 1
             rewards[index] = self._take(index, obs, reward)
             if ends or is_cut:
                 terminated[index] = bool(ends)
                 truncated[index] = bool(is_cut)
                 self._is_over[index] = True
+                # Now, since a reset may empty the dict.
+                self._final_values[index] = read_values(self._infos[index], self._info_keys)
                 if self.autoreset_mode is AutoresetMode.SAME_STEP:
                     info.setdefault("final_obs", np.empty(self.num_envs, object))[index] = (
                         self._spec.conformed(obs)
@@ -63,17 +71,21 @@ class EnvList(VectorEnv[Any, Any, Any]):
                     self._reset(index, None)
         return self._observation, rewards, terminated, truncated, info
 
+    def values(self, index: int, is_over: bool) -> Values:
+        """Those in the `info` of an environment's last step."""
+        return self._final_values[index] if is_over else read_values(self._infos[index], self._info_keys)
+
     def render(self) -> Any:
-        return (self._envs[0].render(),)
+        return (self.envs[0].render(),)
 
     def close_extras(self, **kwargs: Any) -> None:
-        for env in self._envs:
+        for env in self.envs:
             env.close()
 
     def _reset(self, index: int, seed: int | None) -> None:
         self._steps[index] = 0
         self._is_over[index] = False
-        obs, _ = self._envs[index].reset(seed=seed, options=None)
+        obs, _ = self.envs[index].reset(seed=seed, options=None)
         self._take(index, obs, 0)
 
     def _take(self, index: int, obs: Any, reward: Any) -> float:

@@ -22,10 +22,15 @@ from replay_service.data.roster import Roster
 
 
 class EnvFactory:
-    """Resolves names once, where the run starts, so that `gym.register` there reaches workers."""
+    """Resolves names once, where the run starts, so that `gym.register` there reaches workers.
 
-    def __init__(self, settings: EnvSettings) -> None:
+    Args:
+        info_keys: what its steppers read from each episode's last `info`, beside its success.
+    """
+
+    def __init__(self, settings: EnvSettings, info_keys: Sequence[str] = ()) -> None:
         self.id = settings.id
+        self._info_keys = tuple(info_keys)
         self._source = find(settings.id)
         self._kwargs = settings.kwargs
         self.is_atari = isinstance(self._source, EnvSpec) and is_atari(self._source)
@@ -57,19 +62,19 @@ class EnvFactory:
             resets_at_once: no call is spent on a reset, so each makes exactly `count` steps.
             extra: more arguments for each environment.
         """
+        return stepper_for(self._make(count, resets_at_once, extra), roster, self._info_keys, self.id)
+
+    def _make(self, count: int, resets_at_once: bool, extra: dict[str, Any]) -> Any:
         source = self._source
         mode = AutoresetMode.SAME_STEP if resets_at_once else AutoresetMode.NEXT_STEP
         if isinstance(source, EnvSpec) and source.vector_entry_point and not self._wrappers:
             if self.is_atari:
-                return VectorStepper(
-                    make_atari(source, count, {"autoreset_mode": mode} | self._kwargs, filmed=bool(extra))
-                )
+                kwargs = {"autoreset_mode": mode} | self._kwargs
+                return make_atari(source, count, kwargs, filmed=bool(extra), reads_info=bool(self._info_keys))
             if not (extra or resets_at_once or source.additional_wrappers):
-                return VectorStepper(gym.make_vec(source, count, **deepcopy(self._kwargs)))
+                return gym.make_vec(source, count, **deepcopy(self._kwargs))
         envs = [self._single(extra) for _ in range(count)]
-        if isinstance(envs[0], gym.Env):
-            return VectorStepper(EnvList(envs, mode))
-        return stepper_for(envs, roster)
+        return EnvList(envs, mode, self._info_keys) if isinstance(envs[0], gym.Env) else envs
 
     def diagnose(self) -> str | None:
         """After a failure: how a Gymnasium environment breaks its interface, if it does."""
@@ -96,10 +101,12 @@ def _is_env(env: Any) -> bool:
     return isinstance(env, gym.Env) or hasattr(type(env), "num_agents")
 
 
-def stepper_for(envs: Any, roster: Roster | Mapping[str, str]) -> Stepper:
+def stepper_for(
+    envs: Any, roster: Roster | Mapping[str, str], info_keys: Sequence[str] = (), name: str = ""
+) -> Stepper:
     """For a Gymnasium vector environment, or for one or more PettingZoo environments."""
     if isinstance(envs, VectorEnv):
-        return VectorStepper(envs)
+        return VectorStepper(envs, info_keys, name)
     from actors.envs.game_stepper import GameStepper
     from actors.envs.games import as_game
     from actors.envs.policy_mapping import (
@@ -113,4 +120,5 @@ def stepper_for(envs: Any, roster: Roster | Mapping[str, str]) -> Stepper:
             "expected a vector environment, as gymnasium.make_vec(...) gives, or PettingZoo environments, "
             f"not {envs!r:.80}"
         )
-    return GameStepper(games, roster if isinstance(roster, Roster) else map_policies(games[0], roster))
+    known = roster if isinstance(roster, Roster) else map_policies(games[0], roster)
+    return GameStepper(games, known, info_keys, name)

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 
 from actors.envs.games import AgentStep, Game
+from actors.envs.info_values import Values, as_columns, mean_values, read_values
+from actors.envs.methods import method_of
 from actors.envs.policy_mapping import policy_of_newcomer
 from actors.envs.spaces import describe, one_number
 from actors.envs.stepper import Arrival
@@ -49,14 +51,19 @@ class _Episode:
     tick: int = 0
     lives: dict[Any, _Life] = field(default_factory=dict)
     returns: dict[str, float] = field(default_factory=dict)
+    values: dict[Any, Values] = field(default_factory=dict)  # From each agent's last `info`.
     policies: set[str] = field(default_factory=set)  # Those that have acted.
 
 
 class GameStepper:
     """Rows follow each agent's own clock. One that returns starts a new life, in the same episode."""
 
-    def __init__(self, games: Sequence[Game], roster: Roster) -> None:
+    def __init__(
+        self, games: Sequence[Game], roster: Roster, info_keys: Sequence[str] = (), name: str = ""
+    ) -> None:
         self._games = games
+        self._info_keys = info_keys
+        self._name = name or str(games[0].env)
         self.roster = roster
         self.count = len(games)
         self.next_episode = 0
@@ -94,6 +101,10 @@ class GameStepper:
                 self._start(env, None)
         return self._arrival(np.array([len(actions) for actions in moves]), ended)
 
+    def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
+        for game in self._games:
+            method_of(game.env, method, self._name)(*args, **kwargs)
+
     def render(self) -> Any:
         return self._games[0].env.render()
 
@@ -112,7 +123,7 @@ class GameStepper:
         episode = self._episodes[env]
         acting = set[str]()
         for agent_step in observations:
-            agent, obs, _, reward, terminated, truncated = agent_step
+            agent, obs, info, reward, terminated, truncated = agent_step
             ends = terminated or truncated
             life = episode.lives.get(agent)
             try:
@@ -125,6 +136,8 @@ class GameStepper:
                     life.obs = agent_step.columns(self.roster.specs[life.policy])
             except ValueError as error:
                 raise ValueError(f"{error} {_where(agent, env, episode.tick)}") from None
+            if ends and (life is not None or info):
+                episode.values[agent] = read_values(info, self._info_keys)
             if life is not None or reward:
                 episode.returns[str(agent)] = episode.returns.get(str(agent), 0.0) + reward
             if life is None:  # It joined already finished, and has no step.
@@ -169,7 +182,9 @@ class GameStepper:
             "envs": envs,
             "episodes": [episode.id for episode in episodes],
         }
-        return Arrival(final, acting, acted, {name: np.array(values) for name, values in found.items()})
+        columns = {name: np.array(values) for name, values in found.items()}
+        columns |= as_columns([mean_values(episode.values.values()) for episode in episodes])
+        return Arrival(final, acting, acted, columns)
 
 
 def _stacked(rows: list[_Row]) -> Columns:

@@ -16,7 +16,7 @@ class Arrival(NamedTuple):
         final: by policy, the last rows of lives, which need no action.
         acting: by policy, the rows to act on. A policy with none is left out.
         acted: for each environment, how many agents' actions it took; zero if it only reset.
-        ended: the episodes that finished, as the arrays of `CollectStats`.
+        ended: the episodes that finished, as the arrays of `CollectStats`, and their values from `info`.
     """
 
     final: dict[str, Columns]
@@ -40,6 +40,9 @@ class Stepper(Protocol):
 
     def step(self, actions: Mapping[str, Any], max_steps: int | None = None) -> Arrival:
         """Take each policy's actions for its `acting` rows. An episode is truncated at `max_steps`."""
+
+    def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
+        """Call a method of every environment. If they have none of that name, raise `ConfigError`."""
 
     def render(self) -> Any:
         """A picture of the first environment."""

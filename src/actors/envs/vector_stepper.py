@@ -1,11 +1,14 @@
 """A Gymnasium vector environment, in any autoreset mode, as a source of checked rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from actors.envs.env_list import EnvList
+from actors.envs.info_values import Values, as_columns, info_of, read_values
+from actors.envs.methods import method_of
 from actors.envs.spaces import describe
 from actors.envs.stepper import Arrival
 from replay_service.data.roster import DEFAULT_POLICY, Roster
@@ -19,8 +22,10 @@ class VectorStepper:
     Under NEXT_STEP an episode's final row is one of those, and the action on it is ignored.
     """
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any]) -> None:
+    def __init__(self, envs: VectorEnv[Any, Any, Any], info_keys: Sequence[str] = (), name: str = "") -> None:
         self._envs = envs
+        self._info_keys = info_keys
+        self._name = name or str(envs)
         self.count = envs.num_envs
         self.next_episode = 0
         self.metadata: Mapping[str, Any] = envs.metadata
@@ -75,6 +80,9 @@ class VectorStepper:
             "envs": rows["env"][ended],
             "episodes": self._episodes[ended],
         }
+        episodes |= as_columns(
+            [self._values(info, index, over[index]) for index in episodes["envs"].tolist()]
+        )
         final = {}
         if self._mode is AutoresetMode.NEXT_STEP:
             self._next_step[over] = 0
@@ -83,11 +91,21 @@ class VectorStepper:
             final[DEFAULT_POLICY] = self._restart(rows, over, info)
         return Arrival(final, {DEFAULT_POLICY: rows}, acted, episodes)
 
+    def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
+        for env in self._envs.envs if isinstance(self._envs, EnvList) else [self._envs]:
+            method_of(env, method, self._name)(*args, **kwargs)
+
     def render(self) -> Any:
         return (self._envs.render() or [None])[0]
 
     def close(self) -> None:
         self._envs.close()
+
+    def _values(self, info: dict[str, Any], index: int, is_over: bool) -> Values:
+        if isinstance(self._envs, EnvList):
+            return self._envs.values(index, is_over)
+        has_restarted = is_over and self._mode is AutoresetMode.SAME_STEP
+        return read_values(info_of(info.get("final_info") if has_restarted else info, index), self._info_keys)
 
     def _restart(self, rows: Columns, over: np.ndarray, info: dict[str, Any]) -> Columns:
         """Return the final rows, and put the next episodes' first ones in their place."""

@@ -1,0 +1,47 @@
+"""Calls a method of an environment by its name, through whatever wraps it."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from gymnasium.vector import VectorEnv
+
+from apex_plumbing.sections import ConfigError
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """An environment's wrappers from the outside in, and then the environment itself."""
+    while env is not None:
+        yield env
+        if getattr(env, "unwrapped", env) is env:
+            return
+        inner = getattr(env, "__dict__", {})
+        env = inner.get("env", inner.get("aec_env", env.unwrapped))
+
+
+def find_method(env: Any, method: str) -> Callable[..., Any] | None:
+    """That of the outermost layer which has it."""
+    found = (getattr(layer, method, None) for layer in layers(env))
+    return next(filter(callable, found), None)
+
+
+def method_of(env: Any, method: str, env_name: str) -> Callable[..., Any]:
+    """For a vector environment: its own method, or else that of each environment in it."""
+    if own := find_method(env, method):
+        return own
+    if isinstance(env, VectorEnv) and (call := find_method(env, "call")):
+        return partial(_call_each, call, method, env_name)
+    raise _missing(method, env_name)
+
+
+def _call_each(call: Callable[..., Any], method: str, env_name: str, /, *args: Any, **kwargs: Any) -> None:
+    try:
+        call(method, *args, **kwargs)
+    except AttributeError as error:
+        if repr(method) in str(error):
+            raise _missing(method, env_name) from error
+        raise
+
+
+def _missing(method: str, env_name: str) -> ConfigError:
+    return ConfigError(f"the environment {env_name} has no method {method!r}, and nor have its wrappers")
