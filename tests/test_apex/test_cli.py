@@ -40,6 +40,16 @@ def test_config_prints_yaml_alone():
     )
 
 
+def test_an_environment_may_take_the_place_of_a_preset_unless_a_file_has_its_name(tmp_path, monkeypatch):
+    def env_of(word):
+        return yaml_text.parse(apex("config", word, "seed=1").stdout, "stdout")["env"]["id"]
+
+    monkeypatch.chdir(tmp_path)
+    assert [env_of("CartPole-v1"), env_of("toys:Counting")] == ["CartPole-v1", "toys:Counting"]
+    (tmp_path / "CartPole-v1").write_text("env: {id: Acrobot-v1}")
+    assert env_of("CartPole-v1") == "Acrobot-v1"
+
+
 def test_presets_are_listed_with_what_they_do():
     assert "cartpole                DQN on CartPole-v1" in apex("presets").stdout
 
@@ -86,6 +96,10 @@ def test_a_finished_run_cannot_be_scaled_but_resumed(run, tmp_path):
 
 @pytest.mark.parametrize(("words", "message"), [
     ("train cartpol", "Did you mean cartpole?"),
+    ("train CartPol-v1", "Did you mean: `CartPole`?"),
+    ("train Taxi", "Did you mean Taxi-v"),
+    ("train absent.yaml", "no preset and no file"),
+    ("compare .", "not a run folder"),
     ("train", "env.id is missing"),
     ("train cartpole replay.alpa=1", "replay.alpha"),
     ("config cartpole views.frames=x", "views.frames"),

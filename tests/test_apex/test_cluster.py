@@ -378,6 +378,15 @@ class TestTwoMachines:
         log = head.run("env " + re.search(r"follow it: +(.*)", said)[1])
         assert re.search(r"resumed at 1,00\d steps(?s:.*)finished \(stop.env_steps\): 1,50\d steps", log), log
 
+    def test_a_sweep_uses_both_nodes_and_its_runs_land_where_it_was_started(self, cluster, tmp_path):
+        head, second = cluster
+        sweep = own_run(tmp_path).replace("apex train", "apex sweep")
+        said = head.run(f"{sweep} stop.env_steps=1000 --over seed=[0,1] --out grid")
+        assert "its folder comes here when it ends" in said
+        assert (second.processes_in(tmp_path) > 0, second.run("ls -A")) == (True, "")
+        for run in head.folder / "grid/seed=0", head.folder / "grid/seed=1":
+            assert (summary(run)["status"], any(run.glob("modules/own*"))) == ("finished", True)
+
     def test_no_node_tried_an_address_outside(self, cluster):
         """There is no route out, and the kernel counts each time that a program asks for one.
 

@@ -1,20 +1,20 @@
 """The commands. Each imports what it needs when it runs, so that `apex --help` is instant."""
 
-import gc
 import json
 import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
-from apex.cli import cluster
+from apex.cli import cluster, sweeps
+from apex.cli.arguments import Address, Local, Words, config_arguments, has_env_form
+from apex.cli.imports import long_lived
 
 
 class _Commands(TyperGroup):
@@ -42,25 +42,14 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
+app.add_typer(sweeps.app)
 app.add_typer(cluster.app, name="cluster")
 
-Words = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[PRESET | FILE.yaml] [KEY=VALUE ...]",
-        help="Later values override earlier ones.",
-        show_default=False,
-    ),
-]
 Run = Annotated[
     Path, typer.Argument(metavar="RUN", help="A run folder, or one checkpoint in it.", show_default=False)
 ]
 Which = Annotated[str, typer.Option(metavar="best|latest", help="The agent to take from a run folder.")]
 Folder = Annotated[Path, typer.Argument(metavar="RUN", help="A run folder.", show_default=False)]
-Local = Annotated[bool, typer.Option("--local", help="Run in one process, without Ray, repeatably.")]
-Address = Annotated[
-    str | None, typer.Option(metavar="HOST:PORT", help="Use this running cluster, or `auto`.")
-]
 Detach = Annotated[bool, typer.Option("--detach", help="Run on the cluster's head, outliving the terminal.")]
 
 
@@ -75,7 +64,7 @@ def train(
     detach: Detach = False,
 ) -> None:
     """Train an agent: on a private Ray on this machine, or on a cluster."""
-    with _long_lived():
+    with long_lived():
         from apex.config.layers import load_config
         from apex.run.train import train
     if detach:
@@ -83,11 +72,11 @@ def train(
         from apex.folder.run_folder import folder_for
 
         head = _head(address, local)
-        resolved = load_config(*_config_arguments(words))
+        resolved = load_config(*config_arguments(words))
         with folder_for(out, resolved.env.id) as folder:
             print(submit_train(head, resolved, folder))
     else:
-        train(*_config_arguments(words), out=out, local=local, address=address)
+        train(*config_arguments(words), out=out, local=local, address=address)
 
 
 @app.command()
@@ -99,7 +88,7 @@ def resume(
     detach: Detach = False,
 ) -> None:
     """Go on with a run from its latest checkpoint."""
-    with _long_lived():
+    with long_lived():
         from apex.config.layers import parse_assignments
         from apex.run.train import resume
     if detach:
@@ -159,7 +148,7 @@ def config(
     from apex.plan.plan import check_config
 
     with redirect_stdout(sys.stderr):  # An environment's prints must not break the YAML.
-        resolved = load_config(*(arguments := _config_arguments(words)))
+        resolved = load_config(*(arguments := config_arguments(words)))
         with blaming_lines(*arguments):
             check_config(resolved)
     sys.stdout.write(yaml_text.dump(resolved.to_dict()))
@@ -219,18 +208,6 @@ def evaluate(
 
 
 @app.command()
-def plot(
-    runs: Annotated[list[Path], typer.Argument(metavar="RUN ...", help="Run folders.", show_default=False)],
-    out: Annotated[Path, typer.Option(metavar="FILE.png", help="The picture to write.", show_default=False)],
-) -> None:
-    """Draw the learning curves of one or more runs."""
-    from apex.metrics.plot import plot
-
-    plot(runs, out)
-    print(f"wrote {out}")
-
-
-@app.command()
 def export(
     run: Run,
     out: Annotated[Path, typer.Option(metavar="FILE.onnx", help="The model to write.", show_default=False)],
@@ -256,17 +233,6 @@ def main() -> None:
     app(prog_name="apex")
 
 
-@contextmanager
-def _long_lived() -> Iterator[None]:
-    """Imports make much that lives for ever, and scanning it for garbage is a fifth of their time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
-
-
 def _head(address: str | None, local: bool) -> str:
     from apex_plumbing.sections import ConfigError
 
@@ -286,18 +252,11 @@ def _help_on_keys(words: list[str]) -> str:
     """The words that are no keys give a config, whose algorithm may have keys of its own."""
     from apex.presets import paths
 
-    keys = [word for word in words if not ("=" in word or word in paths() or os.path.isfile(word))]
+    others = [word for word in words if not ("=" in word or word in paths() or os.path.isfile(word))]
+    keys = [word for word in others if not has_env_form(word)]
     if not keys:
         return ""
     from apex.config.descriptions import describe
     from apex.config.layers import named_algorithm
 
-    return describe(keys, named_algorithm(*_config_arguments([word for word in words if word not in keys])))
-
-
-def _config_arguments(words: list[str] | None) -> tuple[str | None, dict[str, Any]]:
-    from apex.config.layers import parse_assignments
-
-    words = list(words or [])
-    is_source = bool(words) and ("=" not in words[0] or os.path.isfile(words[0]))
-    return words.pop(0) if is_source else None, parse_assignments(words)
+    return describe(keys, named_algorithm(*config_arguments([word for word in words if word not in keys])))

@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
@@ -23,8 +23,8 @@ _ENVIRONMENT = {
 
 
 @contextmanager
-def connected(address: str, config: Config) -> Iterator[None]:
-    """Connect to the head at `HOST:PORT` or `auto`, and ship the user's modules that `config` names.
+def connected(address: str, *configs: Config) -> Iterator[None]:
+    """Connect to the head at `HOST:PORT` or `auto`, and ship the user's modules that `configs` name.
 
     Raises:
         ConfigError: no head answers, it refuses the token, this machine is none of its nodes, or
@@ -55,7 +55,7 @@ def connected(address: str, config: Config) -> Iterator[None]:
         logging.getLogger("ray").setLevel(logging.CRITICAL)
 
         with tempfile.TemporaryDirectory() as folder, sigterm_kept():
-            runtime_env = _runtime_env(config, Path(folder))
+            runtime_env = _runtime_env(configs, Path(folder))
             closing.callback(ray.shutdown)
             try:
                 ray_internals.init(
@@ -71,11 +71,11 @@ def connected(address: str, config: Config) -> Iterator[None]:
         yield
 
 
-def _runtime_env(config: Config, folder: Path) -> dict[str, Any]:
+def _runtime_env(configs: Sequence[Config], folder: Path) -> dict[str, Any]:
     runtime_env: dict[str, Any] = {"env_vars": dict(ray_internals.NO_NICENESS)}
     if not kept_code.job_has_folder():
         # Even when empty: without one, Ray puts this process's folder first on every actor's path.
         archive = folder / "modules.zip"
-        archive.write_bytes(shipping.pack(config.to_dict()))
+        archive.write_bytes(shipping.pack([config.to_dict() for config in configs]))
         runtime_env["working_dir"] = str(archive)
     return runtime_env

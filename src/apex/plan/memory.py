@@ -106,6 +106,11 @@ class Memory:
         room = self._room(0, 0, shards, capacity)
         return max(int(room // (room - self._room(0, 1, shards, capacity))), 0)
 
+    def total(self, workers: int, shards: int, capacity: int) -> int:
+        """Bytes, over all machines."""
+        places = range(len(self._memory))
+        return int(sum(self._parts(place, workers, shards, capacity).total() for place in places))
+
     def check(self, workers: int, shards: int, capacity: int) -> None:
         """Refuse a run that does not fit, and name what to lower."""
         for place, memory in enumerate(self._memory):

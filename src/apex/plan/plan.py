@@ -60,6 +60,7 @@ class Plan:
     largest_permit: int
     chunk_steps: int
     threads: int
+    memory: int  # Bytes, as estimated.
     deadlines: Deadlines
 
     def seed(self, role: str, index: int = 0) -> int:
@@ -111,6 +112,7 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
         largest_permit=sizes.largest_permit(),
         chunk_steps=sizes.chunk_steps(),
         threads=learner_sizes.threads(config, policies, sizes.workers, local, cluster),
+        memory=sizes.memory(),
         deadlines=Deadlines(config, pace),
     )
 

@@ -81,6 +81,9 @@ class Sizes:
         self._memory.check(self.workers, self._shards, self._capacity)
         self.most_workers = self._most_workers(self._shards, self._capacity)
 
+    def memory(self) -> int:
+        return self._memory.total(self.workers, self._shards, self._capacity)
+
     def largest_permit(self) -> int:
         affordable = max(1, min(256, MESSAGE_BYTES // self._turn_bytes))
         return self._config.actors.envs * self._flow.permit_turns(affordable)

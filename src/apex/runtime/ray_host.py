@@ -4,7 +4,17 @@ import gc
 import os
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
+
+
+def import_path() -> list[str]:
+    """This process's, for a host to take."""
+    import ray
+
+    # Where the working folder was shipped, a stale copy at the same path on a node must not win.
+    shipped = Path.cwd() if ray.get_runtime_context().runtime_env.get("working_dir") else None
+    return [str(path) for entry in sys.path if (path := Path(entry).absolute()) != shipped]
 
 
 class Host:
@@ -45,6 +55,10 @@ class HostedLearner(Host): ...
 
 
 class HostedEvaluator(Host): ...
+
+
+class HostedRun(Host):
+    """Holds the whole runs of a sweep, one after another."""
 
 
 HOSTS = {"worker": HostedWorker, "shard": HostedShard, "learner": HostedLearner, "evaluator": HostedEvaluator}

@@ -1,6 +1,5 @@
 """Runs each core in a Ray actor of its own."""
 
-import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -13,7 +12,7 @@ from apex.plan.plan import Plan
 from apex.runtime import ray_internals
 from apex.runtime.private_ray import private_ray
 from apex.runtime.ray_core import RayCore, copied
-from apex.runtime.ray_host import HOSTS
+from apex.runtime.ray_host import HOSTS, import_path
 from apex.runtime.ray_nodes import Nodes
 from apex_plumbing import clock
 from apex_plumbing.sections import ConfigError
@@ -44,9 +43,7 @@ class RayRuntime:
         remote: Any = ray.remote(max_restarts=0, max_task_retries=0)
         self._hosts = {role: remote(host) for role, host in HOSTS.items()}
         self._cores: dict[RayCore, frozenset[str]] = {}  # With the nodes that each was kept from.
-        # Where the working folder was shipped, a stale copy at the same path on a node must not win.
-        shipped = Path.cwd() if ray.get_runtime_context().runtime_env.get("working_dir") else None
-        self._path = [str(path) for entry in sys.path if (path := Path(entry).absolute()) != shipped]
+        self._path = import_path()
         device = plan.config.learner.device
         has_gpu = ray.cluster_resources().get("GPU", 0) >= 1
         self.reserves_gpu = device == "cuda" or (device == "auto" and has_gpu)

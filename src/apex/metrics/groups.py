@@ -1,0 +1,100 @@
+"""Finds runs, and groups those that differ in nothing but their seed."""
+
+import json
+import re
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from apex.config import yaml_text
+from apex_plumbing.sections import ConfigError
+
+_USERS_KEYS = re.compile(r"views\.|[^.]+\.[^.]+\.")  # The entries of a mapping such as `env.kwargs`.
+
+
+@dataclass(frozen=True)
+class Group:
+    """`settings` are those that tell it from the other groups, by dotted key."""
+
+    settings: dict[str, Any]
+    runs: tuple[Path, ...]
+
+
+def find_runs(paths: Sequence[Path]) -> list[Path]:
+    """Each path is a run folder, or a folder of them. A run that is named twice counts once."""
+    runs: dict[Path, Path] = {}
+    for path in paths:
+        inside = [path] if _is_run(path) else sorted(filter(_is_run, path.glob("[!.]*")), key=_natural)
+        if not inside:
+            raise ConfigError(f"{path} is not a run folder, and holds none: there is no metrics.jsonl")
+        for run in inside:
+            runs.setdefault(run.resolve(), run)
+    return list(runs.values())
+
+
+def group_runs(runs: Sequence[Path]) -> list[Group]:
+    configs: dict[str, dict[str, Any]] = {}  # By their text, as are the members.
+    members: dict[str, list[Path]] = {}
+    seen: dict[tuple[str, str], Path] = {}
+    for run in runs:
+        path = run / "config.yaml"
+        settings = dotted(yaml_text.read_file(path)) if path.exists() else {"run": str(run)}
+        seed = settings.pop("seed", None)
+        text = repr(sorted(settings.items()))
+        configs[text] = settings
+        members.setdefault(text, []).append(run)
+        if (twin := seen.setdefault((text, repr(seed)), run)) != run:
+            warnings.warn(f"{twin} and {run} have the same settings and seed, and count as two", stacklevel=2)
+    keys = _telling_keys(list(configs.values()))
+    return [
+        Group({key: settings[key] for key in keys if key in settings}, tuple(members[text]))
+        for text, settings in configs.items()
+    ]
+
+
+def dotted(config: Mapping[str, Any], whole: bool = False) -> dict[str, Any]:
+    """Plain config data by dotted key. With `whole`, a mapping with the user's own keys stays one value."""
+    flat: dict[str, Any] = {}
+    for key, value in config.items():
+        if isinstance(value, Mapping) and not (whole and key == "views"):
+            inner = value if whole else dotted(value)
+            flat |= {f"{key}.{name}": item for name, item in inner.items()}
+        else:
+            flat[str(key)] = value
+    return flat
+
+
+def label(settings: Mapping[str, Any], separator: str = " ") -> str:
+    """As the settings would be typed."""
+    return separator.join(f"{key}={_typed(value)}" for key, value in settings.items())
+
+
+def _typed(value: Any) -> str:
+    if isinstance(value, str):
+        return value
+    return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
+
+
+def _telling_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A key that only some have, such as one algorithm's own, is left out if the others tell enough."""
+    keys = list(dict.fromkeys(key for config in configs for key in config))
+    differing = [key for key in keys if len({repr(config.get(key, ...)) for config in configs}) > 1]
+    telling = [
+        key
+        for key in differing
+        if _USERS_KEYS.match(key) or len({repr(config[key]) for config in configs if key in config}) > 1
+    ]
+    told = {repr([config.get(key) for key in telling]) for config in configs}
+    return telling if len(told) == len(configs) else differing
+
+
+def _is_run(path: Path) -> bool:
+    return (path / "metrics.jsonl").is_file()
+
+
+def _natural(path: Path) -> list[Any]:
+    """A sort key that puts 32 before 128."""
+    parts = re.split(r"([0-9]+(?:\.[0-9]+)?)", path.name)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]

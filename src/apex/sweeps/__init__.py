@@ -1,0 +1,1 @@
+"""Sweeps: a grid of runs, and the table that compares them."""

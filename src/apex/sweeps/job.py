@@ -1,0 +1,61 @@
+"""One run of a sweep: what it needs, and taking it to its end in this process."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from apex.checkpoint.manifest import MANIFEST
+from apex.config.schema import Config
+from apex.folder.run_lock import is_live
+from apex.outcome import RunError
+from apex.plan.deadlines import Deadlines
+from apex.run.train import resume, train
+from apex_plumbing.sections import ConfigError
+
+_LEAVING_SECONDS = 15.0  # That the process of a killed sweep may go on holding a run folder.
+
+
+@dataclass(frozen=True)
+class Job:
+    """`workers` are processes of their own: with none, the run is in local mode. `memory` is in bytes."""
+
+    name: str
+    config: Config
+    workers: int
+    cpus: int
+    memory: int
+    deadlines: Deadlines
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How an attempt ended. `lost` is for one that something outside the run cut short."""
+
+    status: Literal["finished", "failed", "lost"]
+    text: str
+
+
+def attempt(job: Job, folder: Path) -> Ending:
+    """Go on from the folder's checkpoint, or start anew if it has none."""
+    local = not job.workers
+    try:
+        _wait_until_free(folder)
+        if (folder / "checkpoints" / "latest" / MANIFEST).exists():
+            result = resume(folder, local=local, quiet=True)
+        else:
+            if folder.exists():
+                shutil.rmtree(folder)
+            result = train(job.config, out=folder, local=local, quiet=True)
+    except (ConfigError, RunError, OSError) as error:
+        return Ending("failed", str(error))
+    return Ending("finished", f"{result.reason}, {result.env_steps:,} steps in {result.seconds:.1f} s")
+
+
+def _wait_until_free(folder: Path) -> None:
+    deadline = time.monotonic() + _LEAVING_SECONDS
+    while is_live(folder):
+        if time.monotonic() > deadline:
+            raise ConfigError(f"another process is writing {folder}")
+        time.sleep(0.2)

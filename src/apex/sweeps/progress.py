@@ -1,0 +1,30 @@
+"""Tells the user, on standard error, of each run of a sweep that starts or ends."""
+
+import sys
+from pathlib import Path
+
+from apex.sweeps.job import Ending, Job
+
+
+class Progress:
+    """`failures` has the last line of each failed run's error, by its name."""
+
+    def __init__(self, out: Path, total: int, finished: int) -> None:
+        self._out = out
+        self._total = total
+        self._ended = finished
+        self.failures: dict[str, str] = {}
+
+    def say(self, line: str) -> None:
+        print(line, file=sys.stderr, flush=True)
+
+    def started(self, job: Job, is_apart: bool = False) -> None:
+        verb = "going on with" if (self._out / job.name).exists() else "starting"
+        where = f", on a node without {self._out}; its folder comes here when it ends" if is_apart else ""
+        self.say(f"{verb} {job.name}{where}")
+
+    def ended(self, job: Job, ending: Ending) -> None:
+        self._ended += 1
+        self.say(f"[{self._ended}/{self._total}] {job.name} {ending.status}: {ending.text}")
+        if ending.status == "failed":
+            self.failures[job.name] = ending.text.strip().rpartition("\n")[2]
