@@ -1,14 +1,14 @@
 """The one Agent: it acts in the workers, in evaluation, and in users' programs."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
 from apex_plumbing.sections import ConfigError, import_named
-from replay_service.data.spec import Columns, not_finite, select
+from replay_service.data.spec import ACTION_MASK, Columns, as_array, is_forbidden, not_finite, select
 from replay_service.data.views import Views
 from replay_service.messages import Weights
 
@@ -62,6 +62,16 @@ def exploration(policy: ActingPolicy, explore: bool | float) -> tuple[bool, floa
     return True, float(explore)
 
 
+def _mask_rows(mask: Any, count: int, size: int) -> np.ndarray:
+    if mask is None:
+        return np.ones((count, size), np.int8)
+    parts = mask if isinstance(mask, list | tuple) and np.ndim(mask[0]) else [mask]
+    flat = np.concatenate([as_array(part).ravel() for part in parts])
+    if flat.size != count * size:
+        raise ValueError(f"mask has {flat.size} entries; expected {size} for each of {count} observations")
+    return (flat.reshape(count, size) > 0).astype(np.int8)
+
+
 class Agent:
     """A policy with its memory: the history that its views read, and its recurrent state.
 
@@ -81,6 +91,8 @@ class Agent:
         self._reads_rewards = "reward" in self._views.depths
         self._remembers = bool(policy.state_size or self._views.lookback or self.spec.views)
         self._warned = False
+        is_masked = ACTION_MASK in self.spec.leaves and self.spec.action.kind == "discrete"
+        self._guards_mask = is_masked and self.spec.guards_mask
         self._allocate(0)
 
     def reset(self, done: Any = None) -> None:
@@ -96,7 +108,7 @@ class Agent:
                 for memory in (self._step, self._state, *self._history.values()):
                     memory[mask] = 0
 
-    def act(self, obs: Any, reward: Any = None, explore: bool | float = False) -> Any:
+    def act(self, obs: Any, reward: Any = None, explore: bool | float = False, *, mask: Any = None) -> Any:
         """Return the action for an observation, or the actions for a batch of them.
 
         Args:
@@ -104,12 +116,15 @@ class Agent:
             reward: the one that came with `obs`. Only a view of rewards reads it.
             explore: False is greedy, and True explores in the policy's own way. A number also
                 sets the chance of a random action.
+            mask: the legal actions, for an environment that gives them beside `obs`. Without it, all are.
         """
-        rows = self.spec.flatten(obs)
+        rows = self.spec.flatten(obs if mask is None or self.spec.mask else self._with_mask(obs, mask))
         single = self._is_single(rows)
         if single:
             rows = {name: values[None] for name, values in rows.items()}
         count = len(next(iter(rows.values())))
+        if self.spec.mask:
+            rows[ACTION_MASK] = _mask_rows(mask, count, self.spec.mask.size)
         if self._reads_rewards:
             rows["reward"] = self._reward(reward, count)
         if bad := not_finite(rows):
@@ -135,6 +150,8 @@ class Agent:
             action, self._state, notes = self.policy.act(inputs, state, self._rng if explore else None)
             if explore and np.count_nonzero(random := self._rng.random(count) < epsilon):
                 np.copyto(action.T, self.policy.random_action(inputs, self._rng).T, where=random)
+            if self._guards_mask:
+                self._make_legal(action, inputs, explore)
         if "action" in self._history:
             self._remember("action", action)
         self._step += 1
@@ -172,6 +189,24 @@ class Agent:
         """The inputs as they stand after the last decision, and the state."""
         return self._views.evaluate(self._past, self._step) | {"state": self._state}
 
+    def _with_mask(self, obs: Any, mask: Any) -> Any:
+        """A game's mask from `info` is a part of the observation that its policy takes."""
+        if ACTION_MASK not in self.spec.leaves:
+            raise ValueError("this agent was trained without action masks, so it takes none")
+        is_whole = isinstance(obs, Mapping) and ("action_mask" in obs or "observation" in obs)
+        is_nested = all(leaf.path[0] in ("action_mask", "observation") for leaf in self.spec.observation)
+        return {**(obs if is_whole or not is_nested else {"observation": obs}), "action_mask": mask}
+
+    def _make_legal(self, action: np.ndarray, inputs: Columns, explore: bool) -> None:
+        if (forbidden := is_forbidden(inputs[ACTION_MASK], self.spec.factors, action)).any():
+            warnings.warn(
+                f"the policy {type(self.policy).__name__} chooses actions that the action mask forbids, so "
+                f'random legal ones take their place. Apply obs["{ACTION_MASK}"] in its decide and its loss',
+                stacklevel=1,
+            )
+            rng = self._rng if explore else np.random.default_rng(0)  # Greedy play stays repeatable.
+            action[forbidden] = self.policy.random_action(inputs, rng)[forbidden]
+
     def _inputs(self, rows: Columns) -> Columns:
         for name in self._history:
             if name != "action":
@@ -202,10 +237,10 @@ class Agent:
         return self._history[name][:, -rows:].copy()
 
     def _is_single(self, rows: Columns) -> bool:
-        first = next(iter(self.spec.leaves))
+        first = next(iter(self.spec.observed))
         extra = rows[first].ndim - len(self.spec.leaves[first].shape)
         batch = rows[first].shape[:1] if extra == 1 else ()
-        for name, leaf in self.spec.leaves.items():
+        for name, leaf in self.spec.observed.items():
             if rows[name].shape != batch + leaf.shape:
                 batched = str(("N", *leaf.shape)).replace("'", "")
                 raise ValueError(

@@ -71,11 +71,24 @@ class Rollout:
         self, count: int, exploration: Exploration, *, seconds: float = math.inf, flush: bool = False
     ) -> CollectStats:
         """Take exactly `count` steps, or fewer if `seconds` run out. `flush` then cuts all episodes."""
+        with self._stepper.in_use():
+            return self._steps(count, exploration, seconds, flush)
+
+    def episodes(self, count: int, exploration: Exploration, max_steps: int | None = None) -> CollectStats:
+        """Finish exactly `count` episodes, of at most `max_steps` steps each.
+
+        Each environment has a fixed share of them; taking the first to end would favour short ones.
+        What an environment does beyond its share is discarded, and the next call then resets.
+        """
+        with self._stepper.in_use():
+            return self._episodes(count, exploration, max_steps)
+
+    def _steps(self, count: int, exploration: Exploration, seconds: float, flush: bool) -> CollectStats:
         start = time.perf_counter()
         taken = 0
         turns = 0
         finished: list[Columns] = []
-        if not self._latest:
+        if not self._latest or self._stepper.is_closed:
             self.reset()
         while True:
             taken += self._release(finished, count - taken)
@@ -87,12 +100,7 @@ class Rollout:
         self._cut(exploration, flush)
         return self._stats(taken, finished, start)
 
-    def episodes(self, count: int, exploration: Exploration, max_steps: int | None = None) -> CollectStats:
-        """Finish exactly `count` episodes, of at most `max_steps` steps each.
-
-        Each environment has a fixed share of them; taking the first to end would favour short ones.
-        What an environment does beyond its share is discarded, and the next call then resets.
-        """
+    def _episodes(self, count: int, exploration: Exploration, max_steps: int | None) -> CollectStats:
         start = time.perf_counter()
         taken = 0
         turns = 0
@@ -101,7 +109,7 @@ class Rollout:
         cap = max_steps or math.inf
         owed = (count - np.arange(envs) + envs - 1) // envs
         while owed.any():
-            if not self._latest:
+            if not self._latest or self._stepper.is_closed:
                 self.reset()
             running = owed > 0
             discarded = bool(self._held[~running].any())

@@ -21,6 +21,15 @@ class EnvSettings(Section):
     with a warning."""
     wrappers: tuple[str | dict[str, dict[str, Any]], ...] = ()
     """Wrappers, applied in order. Each is `module:Wrapper`, or `{module:Wrapper: {argument: value}}`."""
+    leave_out: tuple[str, ...] = ()
+    """Parts of a Dict or Tuple observation that the agent does not get, such as `[mission]`. A part inside
+    another is `outer/inner`."""
+    action_masks: bool = True
+    """Obey a mask from a Gymnasium environment's `action_masks()` or `info["action_mask"]`, and replace any
+    action that a mask forbids. See docs/environments.md#action-masks."""
+    true_scores: bool = True
+    """Report returns from beneath `NormalizeReward` and `ClipReward`, and refuse what would make scores
+    misleading: `NormalizeObservation`, and ALE's episodes by life."""
 
 
 class ActorSettings(Section):

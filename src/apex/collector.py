@@ -10,6 +10,7 @@ from actors.envs.factory import stepper_for
 from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from apex.replay_buffer import ReplayBuffer
+from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.data.spec import Spec
 
 Player = Agent | Callable[[Any], Any] | None
@@ -30,9 +31,10 @@ class Collector:
     def __init__(
         self, envs: Any, agent: Player | Mapping[str, Player] = None, buffer: ReplayBuffer | None = None
     ) -> None:
-        stepper = stepper_for(
-            envs, {pattern: pattern for pattern in agent} if isinstance(agent, Mapping) else {}
-        )
+        if isinstance(agent, Agent) and agent.spec.mask:  # It gets masks as it did in its run.
+            stepper = stepper_for(envs, Roster(specs={DEFAULT_POLICY: agent.spec}))
+        else:
+            stepper = stepper_for(envs, {name: name for name in agent} if isinstance(agent, Mapping) else {})
         roster = stepper.roster
         players = agent if isinstance(agent, Mapping) else dict.fromkeys(roster.specs, agent)
         self._policies: dict[str, ActingPolicy] = {}

@@ -138,7 +138,8 @@ def _check(step: _OneStep, model: bytes, rng: np.random.Generator) -> None:
         action = np.hstack([part.reshape(_CHECKED_ENVS, -1) for part in outputs[:parts]])
         memory = dict(zip(memory, outputs[parts:], strict=True))
         obs = spec.nest({name: given[name.replace("/", ".")] for name in spec.leaves})
-        expected = spec.flatten_action(agent.act(obs, given.get("reward"))).reshape(action.shape)
+        mask = given["obs.action_mask"] if spec.mask else None
+        expected = spec.flatten_action(agent.act(obs, given.get("reward"), mask=mask)).reshape(action.shape)
         if (np.abs(action.astype(float) - expected) > tolerance).any():
             raise ConfigError(
                 f"the ONNX model chose {action} and the agent {expected}, so it was not written"

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import gymnasium as gym
+import numpy as np
 
-from actors.agent import ActingPolicy
+from actors.agent import ActingPolicy, Agent
 from actors.envs.factory import EnvFactory
 from actors.envs.registry import extra_for
 from actors.envs.stepper import Stepper
@@ -19,8 +20,10 @@ from actors.evaluator import GREEDY
 from actors.rollout import Rollout
 from apex.alarm import alarm
 from apex.outcome import RunError
+from apex_plumbing.process_lock import process_lock
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
+from replay_service.data.spec import ACTION_MASK
 
 SLOW = 5.0  # Deadlines that a start, an evaluation or the learner's first update may take.
 
@@ -52,14 +55,22 @@ class Trial(NamedTuple):
 
 
 @contextmanager
-def trial(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Faults) -> Iterator[Trial]:
-    """Yield a stepper that has been reset. Faults on the way there have a worker's budget of restarts."""
+def trial(
+    envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Faults, *, twice: bool = True
+) -> Iterator[Trial]:
+    """Yield a stepper that has been reset. Faults on the way there have a worker's budget of restarts.
+
+    Args:
+        twice: afterwards, find out whether a process can hold a second instance, and tell `envs`.
+    """
     try:
-        with ExitStack() as closing:
+        with process_lock(), ExitStack() as closing:
             started = _started(envs, roster, faults)
             closing.callback(_close, started.stepper, faults)
             with alarm(SLOW * faults.deadline_seconds):
                 yield started
+            if twice and not envs.one_per_process:
+                _try_a_second(envs, started.stepper.roster, faults)
     except ConfigError:
         raise
     except _MISUSE as error:
@@ -78,6 +89,29 @@ def try_a_step(stepper: Stepper, policies: Mapping[str, ActingPolicy]) -> None:
     rollout = Rollout(stepper, policies)
     rollout.reset(0)
     rollout.steps(1, dict.fromkeys(policies, GREEDY))
+
+
+def try_masks(policies: Mapping[str, ActingPolicy]) -> None:
+    """Leave each policy one legal action, so that one which ignores masks is warned of in the driver."""
+    for policy in policies.values():
+        spec = policy.views.spec
+        if spec.guards_mask and ACTION_MASK in spec.leaves and spec.action.kind == "discrete":
+            rows = {name: policy.views.zeros(2, name, 1)[:, 0] for name in (*spec.leaves, "reward")}
+            ends = np.cumsum(spec.factors)
+            rows[ACTION_MASK][0, ends - spec.factors] = 1  # Only the first action; and only the last.
+            rows[ACTION_MASK][1, ends - 1] = 1
+            Agent(policy).decide(rows, *GREEDY)
+
+
+def _try_a_second(envs: EnvFactory, roster: Roster, faults: Faults) -> None:
+    try:
+        _close(_reset(envs, roster, faults).stepper, faults)
+    except (Exception, SystemExit) as error:
+        envs.one_per_process = True
+        warnings.warn(
+            f"a second instance of {envs.id} failed ({error!r:.200}), so each process holds one at a time",
+            stacklevel=2,
+        )
 
 
 def _place(error: Exception) -> str:

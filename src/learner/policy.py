@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from apex_plumbing.process_lock import process_lock
 from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.actions import ActionDecoder
@@ -90,7 +91,7 @@ class Policy(nn.Module):
 
 def acting_policies(policy: type[Policy], roster: Roster, settings: AlgoSettings) -> dict[str, Policy]:
     """Policies that await their weights. Making them leaves torch's global generator as it was."""
-    with torch.random.fork_rng(devices=[]):
+    with process_lock(), torch.random.fork_rng(devices=[]):
         return {
             name: policy(spec, settings).eval().requires_grad_(False) for name, spec in roster.specs.items()
         }

@@ -8,6 +8,7 @@ from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import apex
 from actors.envs.factory import EnvFactory, stepper_for
+from actors.envs.stepper import Reading
 from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from actors.settings import EnvSettings
@@ -44,7 +45,7 @@ def test_a_vector_environment_gives_each_episode_its_own_values(mode):
             return *rest, dict(info)
 
     envs = SyncVectorEnv([make(2), make(2, {"fuel": {"left": 7}}), make(9)], autoreset_mode=mode)
-    stats = played(stepper_for(envs, {}, ["cost", "fuel.left"]), 3, max_steps=4)
+    stats = played(stepper_for(envs, {}, Reading(info_keys=["cost", "fuel.left"])), 3, max_steps=4)
     expected = {"is_success": [1, 1, 0], "cost": [20, 20, 40], "fuel.left": [np.nan, 7, np.nan]}
     np.testing.assert_equal(stats.info, {key: np.array(values) for key, values in expected.items()})
     assert stats.info_means["fuel.left"] == 7
@@ -75,7 +76,7 @@ def test_a_games_value_is_the_mean_over_the_agents_that_have_it():
 @pytest.mark.parametrize("make", [
     lambda: built("toy_info:Reporting", wrappers=["gymnasium.wrappers:RecordEpisodeStatistics"]),
     lambda: built("toy_info:ReportingGame", wrappers=["pettingzoo.utils:parallel_to_aec"]),
-    lambda: stepper_for(SyncVectorEnv([Reporting] * 2), {}, name="toy_info:Reporting"),
+    lambda: stepper_for(SyncVectorEnv([Reporting] * 2), {}, Reading("toy_info:Reporting")),
 ])  # fmt: skip
 def test_a_method_is_called_on_every_environment_and_a_missing_one_is_named(make):
     stepper = make()

@@ -121,7 +121,6 @@ def test_a_constructor_may_take_apart_a_config_dict_and_reset_may_ignore_its_see
     ("toy_spaces.Strict", "Did you mean toy_spaces:Strict?"),
     ("toy_spaces.py:Strict", "Did you mean toy_spaces:Strict?"),
     ("toy_spaces:nothing", "got a NoneType, not a gymnasium.Env"),
-    ("toy_spaces:vector", "name one environment, not a vector"),
     ("toy_spaces:NoSpaces", "sets no observation_space and no action_space"),
     *((f"toy_spaces:{name}", OLD_API) for name in ("FourValues", "NoInfo", "NoSeed", "NoSubclass")),
     *((f"toy_spaces:Toy{name}-v0", OLD_API) for name in ("FourValues", "NoInfo", "NoSeed")),

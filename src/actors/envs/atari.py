@@ -8,12 +8,23 @@ import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
+from apex_plumbing.sections import ConfigError
+
 # ALE would clip the rewards that returns are summed from, and start a thread for each core in each worker.
 _DEFAULTS = {"reward_clipping": False, "num_threads": 1}
 
 
 def is_atari(spec: EnvSpec) -> bool:
     return str(spec.vector_entry_point).startswith("ale_py.")
+
+
+def refuse_episodes_by_life(kwargs: Mapping[str, Any]) -> None:
+    for key in "episodic_life", "life_loss_info":
+        if kwargs.get(key):
+            raise ConfigError(
+                f"env.kwargs.{key} ends an episode at each lost life, so returns would not be the game's "
+                "score. Remove it. (env.true_scores=false allows it.)"
+            )
 
 
 def make_atari(

@@ -1,6 +1,6 @@
 """Single Gymnasium environments as one vector environment."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,7 +8,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from actors.envs.info_values import Values, read_values
-from actors.envs.spaces import describe, one_number
+from actors.envs.masks import MASK, MASK_METHOD, flat_mask
+from actors.envs.methods import find_method
+from actors.envs.spaces import describe, one_number, without
+from actors.envs.stepper import Reading
+from actors.envs.tensors import skip_checker
 
 
 class EnvList(VectorEnv[Any, Any, Any]):
@@ -16,24 +20,33 @@ class EnvList(VectorEnv[Any, Any, Any]):
 
     Gymnasium's `SyncVectorEnv` does the same at several times the cost, most of it to merge the infos,
     which are kept apart here. The arrays of an observation are written again by the next call.
+
+    Attributes:
+        reads_masks: fill `masks`, and `final_masks` for episodes that end.
+        first_obs: of the latest episode, as the environment gave it.
     """
 
-    def __init__(
-        self, envs: Sequence[gym.Env[Any, Any]], mode: AutoresetMode, info_keys: Sequence[str] = ()
-    ) -> None:
+    def __init__(self, envs: Sequence[gym.Env[Any, Any]], mode: AutoresetMode, reading: Reading) -> None:
         self.envs = envs
-        self._info_keys = info_keys
+        self._info_keys = reading.info_keys
         self._infos: list[Any] = [None] * len(envs)
         self._final_values: dict[int, Values] = {}
+        self.reads_masks = False
+        self.masks: list[np.ndarray | None] = [None] * len(envs)
+        self.final_masks = list(self.masks)
+        self.first_obs: Any = None
+        self._mask_methods = [find_method(env, MASK_METHOD) for env in envs]
         self.num_envs = len(envs)
         self.autoreset_mode = mode
         self.metadata = dict(envs[0].metadata)
         self.single_observation_space = envs[0].observation_space
         self.single_action_space = envs[0].action_space
+        observed = without(self.single_observation_space, reading.leave_out)
         for env in envs:
-            if (env.observation_space, env.action_space) != (envs[0].observation_space, envs[0].action_space):
+            spaces = (without(env.observation_space, reading.leave_out), env.action_space)
+            if spaces != (observed, self.single_action_space):
                 raise ValueError("the instances of the environment differ in their spaces")
-        self._spec = describe(self.single_observation_space, self.single_action_space)
+        self._spec = describe(observed, self.single_action_space)
         self._columns = {
             name: np.zeros((len(envs), *leaf.shape), leaf.dtype) for name, leaf in self._spec.leaves.items()
         }
@@ -58,7 +71,10 @@ class EnvList(VectorEnv[Any, Any, Any]):
             obs, reward, ends, is_cut, self._infos[index] = env.step(self._spec.action_at(actions, index))
             self._steps[index] += 1
             rewards[index] = self._take(index, obs, reward)
+            if self.reads_masks:  # After a termination, no action is left to ask about.
+                self.masks[index] = None if ends else self._mask(index)
             if ends or is_cut:
+                self.final_masks[index] = self.masks[index]
                 terminated[index] = bool(ends)
                 truncated[index] = bool(is_cut)
                 self._is_over[index] = True
@@ -85,8 +101,21 @@ class EnvList(VectorEnv[Any, Any, Any]):
     def _reset(self, index: int, seed: int | None) -> None:
         self._steps[index] = 0
         self._is_over[index] = False
-        obs, _ = self.envs[index].reset(seed=seed, options=None)
-        self._take(index, obs, 0)
+        env = self.envs[index]
+        try:
+            self.first_obs, self._infos[index] = env.reset(seed=seed, options=None)
+        except RuntimeError as error:
+            if not ("requires grad" in str(error) and skip_checker(env)):
+                raise
+            self.first_obs, self._infos[index] = env.reset(seed=seed, options=None)
+        self._take(index, self.first_obs, 0)
+        if self.reads_masks:
+            self.masks[index] = self._mask(index)
+
+    def _mask(self, index: int) -> np.ndarray | None:
+        if method := self._mask_methods[index]:
+            return flat_mask(method())
+        return flat_mask(self._infos[index].get(MASK)) if isinstance(self._infos[index], Mapping) else None
 
     def _take(self, index: int, obs: Any, reward: Any) -> float:
         try:

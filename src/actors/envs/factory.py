@@ -1,24 +1,33 @@
 """Builds environments from the `env` section."""
 
 import importlib
+import inspect
 from collections.abc import Mapping, Sequence
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from actors.envs.atari import is_atari, make_atari
+from actors.envs.atari import is_atari, make_atari, refuse_episodes_by_life
+from actors.envs.contained_stepper import ContainedStepper
 from actors.envs.diagnosis import OLD_API, diagnose
 from actors.envs.env_list import EnvList
+from actors.envs.own_globals import OwnGlobals, return_to, undo_imports, working_folder
 from actors.envs.registry import find
-from actors.envs.stepper import Stepper
+from actors.envs.stepper import Reading, Stepper
 from actors.envs.vector_stepper import VectorStepper
 from actors.settings import EnvSettings
 from apex_plumbing.sections import ConfigError, import_named
 from replay_service.data.roster import Roster
+
+_AS_GIVEN = Reading()
+_ONE_INSTANCE = (
+    "One instance was built, and a later one failed. If a process can hold only one, set actors.envs=1"
+)
 
 
 class EnvFactory:
@@ -26,12 +35,21 @@ class EnvFactory:
 
     Args:
         info_keys: what its steppers read from each episode's last `info`, beside its success.
+
+    Attributes:
+        one_per_process: each stepper has one environment, and those in one process take turns.
+        fixed_count: the size of a vector environment that cannot be given one, once it has been built.
     """
 
     def __init__(self, settings: EnvSettings, info_keys: Sequence[str] = ()) -> None:
         self.id = settings.id
-        self._info_keys = tuple(info_keys)
-        self._source = find(settings.id)
+        self.one_per_process = False
+        self.fixed_count: int | None = None
+        self._reading = Reading(
+            settings.id, tuple(info_keys), settings.leave_out, settings.action_masks, settings.true_scores
+        )
+        imports = OwnGlobals(0)
+        self._source = imports.run(find, settings.id)
         self._kwargs = settings.kwargs
         self.is_atari = isinstance(self._source, EnvSpec) and is_atari(self._source)
         if self.is_atari and settings.wrappers:
@@ -39,10 +57,12 @@ class EnvFactory:
                 f"env.wrappers cannot apply to {self.id}, which runs and is preprocessed in ale-py's vector "
                 "environment. Set env.kwargs, or name a function that builds the wrapped game as env.id"
             )
+        if self.is_atari and settings.true_scores:
+            refuse_episodes_by_life(settings.kwargs)
         self._wrappers = []
         for entry in settings.wrappers:
             for path, kwargs in ({entry: {}} if isinstance(entry, str) else entry).items():
-                if not callable(wrapper := import_named(path, "env.wrappers")):
+                if not callable(wrapper := imports.run(import_named, path, "env.wrappers")):
                     raise ConfigError(f"env.wrappers: {path} is not a wrapper; name one as module:Class")
                 self._wrappers.append((wrapper, kwargs))
 
@@ -51,33 +71,70 @@ class EnvFactory:
         vars(self).update(state)
         if module := self.id.rpartition(":")[0]:
             importlib.import_module(module)
+        undo_imports()
 
     def stepper(
-        self, count: int, roster: Roster | Mapping[str, str], resets_at_once: bool = False, **extra: Any
+        self,
+        count: int,
+        roster: Roster | Mapping[str, str],
+        resets_at_once: bool = False,
+        seed: int = 0,
+        **extra: Any,
     ) -> Stepper:
         """`count` environments: the native vector environment, if there is one and it can serve.
 
         Args:
             roster: or, to find it, the patterns of `agents.policies`.
             resets_at_once: no call is spent on a reset, so each makes exactly `count` steps.
+            seed: for constructors that draw from a global generator.
             extra: more arguments for each environment.
         """
-        return stepper_for(self._make(count, resets_at_once, extra), roster, self._info_keys, self.id)
+        build = partial(self._build, 1 if self.one_per_process else count, roster, resets_at_once, extra)
+        return ContainedStepper(build, seed, self.one_per_process)
 
-    def _make(self, count: int, resets_at_once: bool, extra: dict[str, Any]) -> Any:
+    def diagnose(self) -> str | None:
+        """After a failure: how a Gymnasium environment breaks its interface, if it does."""
+        return OwnGlobals(0).run(self._diagnose)
+
+    def _build(
+        self, count: int, roster: Roster | Mapping[str, str], resets_at_once: bool, extra: dict[str, Any]
+    ) -> Stepper:
+        with ExitStack() as on_failure:
+            envs = self._make(count, resets_at_once, extra, on_failure)
+            stepper = stepper_for(envs, roster, self._reading)
+            on_failure.pop_all()
+        return stepper
+
+    def _make(self, count: int, resets_at_once: bool, extra: dict[str, Any], on_failure: ExitStack) -> Any:
         source = self._source
         mode = AutoresetMode.SAME_STEP if resets_at_once else AutoresetMode.NEXT_STEP
         if isinstance(source, EnvSpec) and source.vector_entry_point and not self._wrappers:
             if self.is_atari:
                 kwargs = {"autoreset_mode": mode} | self._kwargs
-                return make_atari(source, count, kwargs, filmed=bool(extra), reads_info=bool(self._info_keys))
+                return make_atari(
+                    source, count, kwargs, filmed=bool(extra), reads_info=bool(self._reading.info_keys)
+                )
             if not (extra or resets_at_once or source.additional_wrappers):
                 return gym.make_vec(source, count, **deepcopy(self._kwargs))
-        envs = [self._single(extra) for _ in range(count)]
-        return EnvList(envs, mode, self._info_keys) if isinstance(envs[0], gym.Env) else envs
+        is_sized = "num_envs" not in self._kwargs and _takes_num_envs(source)
+        folder = working_folder()
+        envs = list[Any]()
+        while len(envs) < count:
+            return_to(folder)  # A constructor may enter a folder by a relative path.
+            try:
+                env = self._single(extra | {"num_envs": count} if is_sized else extra)
+            except Exception as error:
+                if envs:
+                    error.add_note(_ONE_INSTANCE)
+                raise
+            on_failure.callback(_close, env)
+            if isinstance(env, VectorEnv):
+                self.fixed_count = None if is_sized and env.num_envs == count else env.num_envs
+                return env
+            envs.append(env)
+        return EnvList(envs, mode, self._reading) if isinstance(envs[0], gym.Env) else envs
 
-    def diagnose(self) -> str | None:
-        """After a failure: how a Gymnasium environment breaks its interface, if it does."""
+    def _diagnose(self) -> str | None:
         with suppress(Exception), closing(self._single({})) as env:
             return diagnose(env) if isinstance(env, gym.Env) else None
         return None
@@ -95,18 +152,27 @@ class EnvFactory:
         return env
 
 
+def _takes_num_envs(source: Any) -> bool:
+    if isinstance(source, EnvSpec) or (isinstance(source, type) and issubclass(source, gym.Env)):
+        return False
+    with suppress(ValueError):  # Native code may have no signature.
+        return "num_envs" in inspect.signature(source).parameters
+    return False
+
+
+def _close(env: Any) -> None:
+    with suppress(Exception):  # The failure that led here says more.
+        env.close()
+
+
 def _is_env(env: Any) -> bool:
-    if isinstance(env, VectorEnv):
-        raise ConfigError("env.id: name one environment, not a vector of them; actors.envs sets their number")
-    return isinstance(env, gym.Env) or hasattr(type(env), "num_agents")
+    return isinstance(env, gym.Env | VectorEnv) or hasattr(type(env), "num_agents")
 
 
-def stepper_for(
-    envs: Any, roster: Roster | Mapping[str, str], info_keys: Sequence[str] = (), name: str = ""
-) -> Stepper:
+def stepper_for(envs: Any, roster: Roster | Mapping[str, str], reading: Reading = _AS_GIVEN) -> Stepper:
     """For a Gymnasium vector environment, or for one or more PettingZoo environments."""
     if isinstance(envs, VectorEnv):
-        return VectorStepper(envs, info_keys, name)
+        return VectorStepper(envs, reading, roster if isinstance(roster, Roster) else None)
     from actors.envs.game_stepper import GameStepper
     from actors.envs.games import as_game
     from actors.envs.policy_mapping import (
@@ -114,11 +180,11 @@ def stepper_for(
     )
 
     given = envs if isinstance(envs, Sequence) else [envs]
-    games = [game for game in map(as_game, given) if game is not None]
+    games = [game for env in given if (game := as_game(env, reading.leave_out)) is not None]
     if not given or len(games) < len(given):
         raise TypeError(
             "expected a vector environment, as gymnasium.make_vec(...) gives, or PettingZoo environments, "
             f"not {envs!r:.80}"
         )
     known = roster if isinstance(roster, Roster) else map_policies(games[0], roster)
-    return GameStepper(games, known, info_keys, name)
+    return GameStepper(games, known, reading)

@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +15,7 @@ from actors.envs.info_values import Values, as_columns, mean_values, read_values
 from actors.envs.methods import method_of
 from actors.envs.policy_mapping import policy_of_newcomer
 from actors.envs.spaces import describe, one_number
-from actors.envs.stepper import Arrival
+from actors.envs.stepper import Arrival, Reading
 from replay_service.data.roster import Roster
 from replay_service.data.rows import BUFFER_EPISODE, BUFFER_STEP, LABELS, POLICY_EPISODE, POLICY_STEP
 from replay_service.data.spec import Columns, not_finite
@@ -58,12 +59,12 @@ class _Episode:
 class GameStepper:
     """Rows follow each agent's own clock. One that returns starts a new life, in the same episode."""
 
-    def __init__(
-        self, games: Sequence[Game], roster: Roster, info_keys: Sequence[str] = (), name: str = ""
-    ) -> None:
+    is_closed = False
+
+    def __init__(self, games: Sequence[Game], roster: Roster, reading: Reading) -> None:
         self._games = games
-        self._info_keys = info_keys
-        self._name = name or str(games[0].env)
+        self._info_keys = reading.info_keys
+        self._name = reading.id or str(games[0].env)
         self.roster = roster
         self.count = len(games)
         self.next_episode = 0
@@ -76,6 +77,9 @@ class GameStepper:
         self._episodes: dict[int, _Episode] = {}
         self._acting: dict[str, list[_Row]] = {}
         self._final: dict[str, list[_Row]] = {}
+
+    def in_use(self) -> AbstractContextManager[None]:
+        return nullcontext()
 
     def reset(self, seed: int | None) -> Arrival:
         self._acting = defaultdict(list)

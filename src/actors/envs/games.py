@@ -1,13 +1,14 @@
 """PettingZoo's two interfaces, as one: agents' actions in, what agents see out."""
 
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
+from actors.envs.spaces import without
 from replay_service.data.spec import ACTION_MASK, Columns, Spec
 
 _MASK = "action_mask"
@@ -44,8 +45,9 @@ class Game:
 
     turn_based: bool
 
-    def __init__(self, env: Any) -> None:
+    def __init__(self, env: Any, leave_out: Sequence[str]) -> None:
         self.env = env
+        self._leave_out = leave_out
         self._masked = False
 
     def reset(self, seed: int | None) -> Iterator[AgentStep]:
@@ -57,7 +59,7 @@ class Game:
 
     def spaces(self, agent: Any) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
         """If any `info` held an action mask at a reset, masks join observations, as in the classic games."""
-        observation = self.env.observation_space(agent)
+        observation = without(self.env.observation_space(agent), self._leave_out)
         action = self.env.action_space(agent)
         if self._masked and isinstance(action, spaces.Discrete) and not _holds_mask(observation):
             observation = spaces.Dict({_MASK: spaces.MultiBinary(int(action.n)), "observation": observation})
@@ -124,9 +126,9 @@ class _TurnBased(Game):
             yield AgentStep(agent, obs, env.infos.get(agent), reward, env.terminations[agent], True)
 
 
-def as_game(env: Any) -> Game | None:
+def as_game(env: Any, leave_out: Sequence[str] = ()) -> Game | None:
     """An AEC environment that says its agents act at once is stepped in parallel."""
     if isinstance(env, AECEnv):
         is_parallel = getattr(env, "metadata", {}).get("is_parallelizable")
-        return _Parallel(aec_to_parallel(env)) if is_parallel else _TurnBased(env)
-    return _Parallel(env) if isinstance(env, ParallelEnv) else None
+        return _Parallel(aec_to_parallel(env), leave_out) if is_parallel else _TurnBased(env, leave_out)
+    return _Parallel(env, leave_out) if isinstance(env, ParallelEnv) else None

@@ -66,7 +66,7 @@ def as_columns(episodes: Sequence[Values]) -> Columns:
 def joined_values(finished: Sequence[Columns]) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     """`CollectStats.info` and `CollectStats.not_numbers`, from several of `Arrival.ended`."""
     numbers = {}
-    not_numbers = {}
+    not_numbers = dict[str, str]()
     for name in dict.fromkeys(name for ended in finished for name in ended):
         if name.startswith(INFO):
             parts = [ended.get(name, np.full(len(ended["envs"]), np.nan)) for ended in finished]

@@ -1,9 +1,10 @@
 """Calls a method of an environment by its name, through whatever wraps it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from gymnasium import Env
 from gymnasium.vector import VectorEnv
 
 from apex_plumbing.sections import ConfigError
@@ -17,6 +18,12 @@ def layers(env: Any) -> Iterator[Any]:
             return
         inner = getattr(env, "__dict__", {})
         env = inner.get("env", inner.get("aec_env", env.unwrapped))
+
+
+def instances(envs: VectorEnv[Any, Any, Any]) -> Sequence[Any]:
+    """The single environments of a vector environment that steps them in this process."""
+    found = getattr(envs.unwrapped, "envs", ())
+    return found if isinstance(found, Sequence) and all(isinstance(env, Env) for env in found) else ()
 
 
 def find_method(env: Any, method: str) -> Callable[..., Any] | None:

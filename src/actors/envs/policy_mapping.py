@@ -13,7 +13,7 @@ from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.data.spec import Spec
 
 _SCOUTED_STEPS = 200
-_INPUTS = {"views", "connectors"}  # The part of a `Spec` that is not the environment's.
+_INPUTS = {"views", "connectors", "guards_mask"}  # The part of a `Spec` that is not the environment's.
 
 
 def map_policies(game: Game, patterns: Mapping[str, str]) -> Roster:

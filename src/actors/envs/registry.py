@@ -22,6 +22,11 @@ _EXTRAS = {
     "mpe2": "multi-agent",
     "pygame": "multi-agent",
 }
+_OF_VERSIONS = (gym.error.VersionNotFound, gym.error.DeprecatedEnv)
+_HOW_TO_NAME = (
+    ". If an import registers it, name that module too: env.id=MODULE:{0}, or eval.env.id=MODULE:{0} for "
+    "`apex eval`. If your script registers it, move that into a module"
+)
 
 
 def find(env_id: str) -> EnvSpec | Callable[..., Any]:
@@ -42,7 +47,10 @@ def find(env_id: str) -> EnvSpec | Callable[..., Any]:
         raise ConfigError(f"env.id: {str(error).removeprefix('env.id: ')}{extra_for(error)}") from error
     except gym.error.Error as error:
         near = "".join(f". Did you mean {match}?" for match in _near(name, module)[-1:])
-        raise ConfigError(f"env.id: {str(error).rstrip('.') if near else error}{near}") from None
+        advice = near or ("" if module or isinstance(error, _OF_VERSIONS) else _HOW_TO_NAME.format(name))
+        raise ConfigError(
+            f"env.id: {str(error).rstrip('. ') if advice else error}{advice}".replace("?.", "?")
+        ) from None
 
 
 def _near(name: str, module: ModuleType | None) -> list[str]:

@@ -1,5 +1,8 @@
 """Gymnasium spaces as a `Spec`, and the values that lie in them."""
 
+import json
+import re
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -7,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from apex_plumbing.sections import ConfigError
-from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, random_legal
+from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, as_array, random_legal
 
 _ARRAYS = "Box, Discrete, MultiDiscrete or MultiBinary"
 
@@ -15,6 +18,8 @@ _ARRAYS = "Box, Discrete, MultiDiscrete or MultiBinary"
 def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Spec:
     """Describe one environment's spaces, or say which part cannot be stored."""
     parts = tuple(_leaves(action_space, "action", ()))
+    if unusable := _unusable(observation_space):
+        raise ConfigError(_advice(unusable))
     observation = tuple(_leaves(observation_space, "obs", ()))
     is_nested = bool(parts[0].path)
     spec = Spec(
@@ -31,6 +36,16 @@ def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[An
             f"the observation space {observation_space} needs one or more distinctly named arrays"
         )
     return spec
+
+
+def without(space: spaces.Space[Any], names: Sequence[str]) -> spaces.Space[Any]:
+    """An observation space less the parts that `env.leave_out` names."""
+    known = _parts(space)
+    if unknown := [name for name in names if name not in known]:
+        raise ConfigError(
+            f"env.leave_out: the observation has no {unknown[0]!r}; its parts are {list(known)}"
+        )
+    return _emptied(space, names, "") if names else space
 
 
 def random_action(spec: Spec, obs: Columns, rng: np.random.Generator) -> np.ndarray:
@@ -53,9 +68,63 @@ def random_action(spec: Spec, obs: Columns, rng: np.random.Generator) -> np.ndar
 
 def one_number(reward: Any) -> float:
     try:
-        return float(reward if isinstance(reward, float | int) else np.asarray(reward).item())
+        return float(reward if isinstance(reward, float | int) else as_array(reward).item())
     except (TypeError, ValueError):
         raise ValueError(f"a reward is one number, and the environment gave {reward!r:.80}") from None
+
+
+def _children(space: spaces.Space[Any]) -> dict[Any, spaces.Space[Any]]:
+    if isinstance(space, spaces.Tuple):
+        return dict(enumerate(space.spaces))
+    return dict(space.spaces) if isinstance(space, spaces.Dict) else {}
+
+
+def _parts(space: spaces.Space[Any], prefix: str = "") -> dict[str, spaces.Space[Any]]:
+    """Every space below this one, by a name such as `goal/0`."""
+    found: dict[str, spaces.Space[Any]] = {}
+    for key, child in _children(space).items():
+        found |= {f"{prefix}{key}": child} | _parts(child, f"{prefix}{key}/")
+    return found
+
+
+def _emptied(space: spaces.Space[Any], names: Sequence[str], prefix: str) -> spaces.Space[Any]:
+    """An empty Tuple has no leaf, and keeps the other parts in their places."""
+    children = {
+        key: spaces.Tuple(()) if f"{prefix}{key}" in names else _emptied(child, names, f"{prefix}{key}/")
+        for key, child in _children(space).items()
+    }
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict(list(children.items()))
+    return spaces.Tuple(children.values()) if isinstance(space, spaces.Tuple) else space
+
+
+def _unusable(space: spaces.Space[Any]) -> dict[str, spaces.Space[Any]]:
+    """The parts that cannot be stored, and, if there are any, those that are left out already."""
+    usable = (
+        spaces.Box,
+        spaces.Discrete,
+        spaces.MultiDiscrete,
+        spaces.MultiBinary,
+        spaces.Dict,
+        spaces.Tuple,
+    )
+    parts = _parts(space)
+    found = {name: part for name, part in parts.items() if not isinstance(part, usable)}
+    emptied = {
+        name: part for name, part in parts.items() if isinstance(part, spaces.Tuple) and not part.spaces
+    }
+    return found | emptied if found else {}
+
+
+def _advice(unusable: dict[str, spaces.Space[Any]]) -> str:
+    name, space = next(iter(unusable.items()))
+    names = ",".join(
+        name if re.fullmatch(r"[A-Za-z_][\w/]*", name) else json.dumps(name) for name in unusable
+    )
+    return (
+        f"obs/{name} is a {type(space).__name__} space; wrap it into a {_ARRAYS}, "
+        f"or leave it out with env.leave_out=[{names}]"
+    )
 
 
 def _leaves(space: spaces.Space[Any], root: str, path: tuple[str | int, ...]) -> list[Leaf]:

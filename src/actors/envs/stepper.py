@@ -1,6 +1,7 @@
 """What the collector needs from environments, whoever made them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -25,16 +26,31 @@ class Arrival(NamedTuple):
     ended: Columns | None
 
 
+class Reading(NamedTuple):
+    """How a stepper reads its environments. All but `info_keys` are keys of the `env` section."""
+
+    id: str = ""
+    info_keys: Sequence[str] = ()
+    leave_out: Sequence[str] = ()
+    action_masks: bool = False
+    true_scores: bool = False
+
+
 class Stepper(Protocol):
     """Steps `count` environments, and starts their next episodes as they end.
 
-    Episode ids count up from `next_episode`.
+    Episode ids count up from `next_episode`. `roster` is complete after the first reset.
+    One that `is_closed` to make room for another has lost its episodes, and opens again at a reset.
     """
 
     count: int
     roster: Roster
     next_episode: int
     metadata: Mapping[str, Any]
+    is_closed: bool
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Hold this around a series of steps, to make them cheaper."""
 
     def reset(self, seed: int | None) -> Arrival: ...
 

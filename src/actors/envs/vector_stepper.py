@@ -1,6 +1,8 @@
 """A Gymnasium vector environment, in any autoreset mode, as a source of checked rows."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
@@ -8,29 +10,49 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from actors.envs.env_list import EnvList
 from actors.envs.info_values import Values, as_columns, info_of, read_values
+from actors.envs.known_wrappers import action_space_of, refuse_moving_statistics, tap_rewards
+from actors.envs.masks import MASK, mask_column, mask_leaf, masks_in, masks_of
 from actors.envs.methods import method_of
-from actors.envs.spaces import describe
-from actors.envs.stepper import Arrival
+from actors.envs.spaces import describe, random_action, without
+from actors.envs.stepper import Arrival, Reading
+from actors.envs.tensors import tensor_maker
 from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.data.rows import COUNTED_AS_ALL
-from replay_service.data.spec import Columns, not_finite, select
+from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, as_array, not_finite, select
 
 
 class VectorStepper:
     """Every environment has one row to act on at every step.
 
     Under NEXT_STEP an episode's final row is one of those, and the action on it is ignored.
+
+    Args:
+        roster: says whether a mask comes beside the observation. Without one, the first reset shows that.
     """
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any], info_keys: Sequence[str] = (), name: str = "") -> None:
+    is_closed = False
+
+    def __init__(
+        self, envs: VectorEnv[Any, Any, Any], reading: Reading, roster: Roster | None = None
+    ) -> None:
         self._envs = envs
-        self._info_keys = info_keys
-        self._name = name or str(envs)
+        self._info_keys = reading.info_keys
+        self._name = reading.id or str(envs)
         self.count = envs.num_envs
         self.next_episode = 0
         self.metadata: Mapping[str, Any] = envs.metadata
-        self._spec = describe(envs.single_observation_space, envs.single_action_space)
-        self.roster = Roster(specs={DEFAULT_POLICY: self._spec})
+        self._spec = describe(
+            without(envs.single_observation_space, reading.leave_out), action_space_of(envs)
+        )
+        can_mask = self._spec.action.kind == "discrete" and ACTION_MASK not in self._spec.leaves
+        self._seeks_mask = can_mask and reading.action_masks and roster is None
+        known = roster.specs.get(DEFAULT_POLICY) if roster and can_mask else None
+        self._take_mask(known.mask if known else None)
+        if reading.true_scores:
+            refuse_moving_statistics(envs)
+        self._own_rewards = tap_rewards(envs) if reading.true_scores else None
+        self._to_tensors: Callable[[Any], Any] | None = None
+        self._is_new = True
         # Before Gymnasium 1.3 instances share their metadata, so an attribute is the better source.
         declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
         self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
@@ -46,11 +68,17 @@ class VectorStepper:
         self._episodes = np.zeros(self.count, np.int64)
         self._resetting: np.ndarray | None = None  # Under NEXT_STEP, those whose next step is a reset.
 
+    def in_use(self) -> AbstractContextManager[None]:
+        return nullcontext()
+
     def reset(self, seed: int | None) -> Arrival:
         no = np.zeros(self.count, bool)
         self._next_step = np.zeros(self.count, np.int32)
         self._resetting = None
-        rows = self._rows(self._envs.reset(seed=seed)[0], np.zeros(self.count), no, no)
+        observation, info = self._first_reset(seed) if self._is_new else self._envs.reset(seed=seed)
+        if self._own_rewards:
+            self._own_rewards()
+        rows = self._rows(observation, np.zeros(self.count), no, no, info)
         for name, leaf in self._spec.leaves.items():
             if rows[name].shape[1:] != leaf.shape:
                 raise ValueError(f"{name} has shape {rows[name].shape[1:]}, and its space {leaf.shape}")
@@ -59,11 +87,17 @@ class VectorStepper:
 
     def step(self, actions: Mapping[str, Any], max_steps: int | None = None) -> Arrival:
         """An environment that is truncated at `max_steps` is of no more use until `reset`."""
-        observation, reward, terminated, truncated, info = self._envs.step(actions[DEFAULT_POLICY])
-        rows = self._rows(observation, reward, terminated, truncated)
+        if self._to_tensors:
+            observation, *results, info = self._envs.step(self._to_tensors(actions[DEFAULT_POLICY]))
+            reward, terminated, truncated = map(as_array, results)
+        else:
+            observation, reward, terminated, truncated, info = self._envs.step(actions[DEFAULT_POLICY])
+        if self._seeks_mask:
+            self._warn_of_late_mask(info)
+        rows = self._rows(observation, reward, terminated, truncated, info)
         acted = np.minimum(rows["step"], 1)
         over = rows["terminated"] | rows["truncated"]
-        self._returns += rows["reward"]
+        self._returns += self._own_rewards() if self._own_rewards else rows["reward"]
         if self._resetting is not None:
             self._start(rows, self._resetting)
         self._resetting = None
@@ -101,6 +135,58 @@ class VectorStepper:
     def close(self) -> None:
         self._envs.close()
 
+    def _first_reset(self, seed: int | None) -> tuple[Any, Any]:
+        """Find out whether the environment gives masks, and whether it takes tensors."""
+        observation, info = self._envs.reset(seed=seed)
+        self._is_new = False
+        if self._seeks_mask and (found := [mask for mask in self._masks(info) if mask is not None]):
+            self._seeks_mask = False
+            self._take_mask(mask_leaf(self._spec, found[0]))
+        to_tensors = tensor_maker(self._envs.first_obs if isinstance(self._envs, EnvList) else observation)
+        if to_tensors is None:
+            return observation, info
+        inputs = self._observed(observation, info)
+        actions = self._spec.nest_action(random_action(self._spec, inputs, np.random.default_rng(0)))
+        # Some give tensors and take arrays. If neither works, the next step says why.
+        takes_arrays = not self._can_step(to_tensors(actions), seed) and self._can_step(actions, seed)
+        self._to_tensors = None if takes_arrays else to_tensors
+        return self._envs.reset(seed=seed)
+
+    def _can_step(self, actions: Any, seed: int | None) -> bool:
+        self._envs.reset(seed=seed)
+        with suppress(TypeError, ValueError, LookupError, AttributeError, AssertionError, RuntimeError):
+            self._envs.step(actions)
+            return True
+        return False
+
+    def _take_mask(self, mask: Leaf | None) -> None:
+        self._spec = Spec.model_validate(self._spec.model_dump() | {"mask": mask})
+        self.roster = Roster(specs={DEFAULT_POLICY: self._spec})
+        if isinstance(self._envs, EnvList):
+            self._envs.reads_masks = self._seeks_mask or mask is not None
+
+    def _warn_of_late_mask(self, info: dict[str, Any]) -> None:
+        if any(mask is not None for mask in self._masks(info)):
+            warnings.warn(
+                f"the {MASK} in the info of {self._name} is ignored: reset gives none", stacklevel=2
+            )
+        self._seeks_mask = False
+        self._take_mask(None)
+
+    def _masks(self, info: dict[str, Any]) -> list[np.ndarray | None]:
+        return self._envs.masks if isinstance(self._envs, EnvList) else masks_of(self._envs, info)
+
+    def _final_masks(self, info: dict[str, Any]) -> list[np.ndarray | None]:
+        if isinstance(self._envs, EnvList):
+            return self._envs.final_masks
+        return masks_in(info.get("final_info"), self.count)
+
+    def _observed(self, observation: Any, info: dict[str, Any]) -> Columns:
+        columns = self._spec.flatten(observation)
+        if self._spec.mask:
+            columns[ACTION_MASK] = mask_column(self._masks(info), self._spec.mask)
+        return columns
+
     def _values(self, info: dict[str, Any], index: int, is_over: bool) -> Values:
         if isinstance(self._envs, EnvList):
             return self._envs.values(index, is_over)
@@ -112,9 +198,14 @@ class VectorStepper:
         final = select(rows, over)
         if self._mode is AutoresetMode.SAME_STEP:
             last = [self._spec.flatten(obs, single=True) for obs in info["final_obs"][over]]
-            final |= {name: np.concatenate([obs[name] for obs in last]) for name in self._spec.leaves}
+            final |= {name: np.concatenate([obs[name] for obs in last]) for name in self._spec.observed}
+            if self._spec.mask:
+                final[ACTION_MASK] = mask_column(self._final_masks(info), self._spec.mask)[over]
         else:
-            rows |= self._spec.flatten(self._envs.reset(options={"reset_mask": over})[0])
+            first = self._observed(*self._envs.reset(options={"reset_mask": over}))
+            if self._spec.mask:  # That `info` says nothing of the others.
+                first[ACTION_MASK][~over] = rows[ACTION_MASK][~over]
+            rows |= first
         for name in ("terminated", "truncated", "step"):
             rows[name][over] = 0
         self._next_step[over] = 1
@@ -128,11 +219,13 @@ class VectorStepper:
         self.next_episode += count
         self._returns[first] = rows["reward"][first] = 0
 
-    def _rows(self, observation: Any, reward: Any, terminated: Any, truncated: Any) -> Columns:
+    def _rows(
+        self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]
+    ) -> Columns:
         terminated = np.array(terminated, bool)
         step = self._next_step
         self._next_step = step + 1
-        values = self._spec.flatten(observation) | {
+        values = self._observed(observation, info) | {
             "reward": np.array(reward, np.float64).reshape(self.count)
         }
         labels: Columns = {

@@ -64,6 +64,13 @@ class Manifest(_Part):
     data: _Name = "data"
     checksums: dict[_Name, int] = {}
 
+    @field_validator("env")
+    @classmethod
+    def _as_older_runs_were(cls, text: str) -> str:
+        if "\ntrue_scores:" in text:
+            return text
+        return f"{text}leave_out: []\naction_masks: false\ntrue_scores: false\n"
+
     @field_validator("eval", mode="before")
     @classmethod
     def _within_limits(cls, value: Any) -> Any:

@@ -15,6 +15,7 @@ from typer.core import TyperGroup
 from apex.cli import cluster, sweeps
 from apex.cli.arguments import Address, Local, Words, config_arguments, has_env_form
 from apex.cli.imports import long_lived
+from apex.cli.plain_warnings import PlainWarnings
 
 
 class _Commands(TyperGroup):
@@ -229,7 +230,7 @@ def main() -> None:
     """Exit with 0 when done, 1 if a run failed, 2 on bad usage, and 128 + n after signal n."""
     here = os.getcwd()  # Last, so that it offers the user's modules and hides none of ours.
     sys.path[:] = [*(entry for entry in sys.path if entry not in ("", here)), here]
-    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    warnings.formatwarning = PlainWarnings()
     app(prog_name="apex")
 
 

@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from actors.envs.factory import EnvFactory
+from actors.envs.registrar import with_module
 from actors.settings import EnvSettings
 from apex import presets
 from apex.config import stored, yaml_text
@@ -56,7 +57,7 @@ def load_config(source: Source = None, overrides: Mapping[str, Any] | None = Non
     data = _read(source)
     later = _flatten(overrides or {})
     with blaming_lines(source, later):
-        return _resolved(_flatten(data), later)
+        return _with_env_module(_resolved(_flatten(data), later))
 
 
 def named_algorithm(source: Source, overrides: Mapping[str, Any]) -> str:
@@ -125,7 +126,7 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     _warn_of_yes_and_no(env.kwargs, "env.kwargs")
     if name == "auto":
         faults = _checked_without_algorithm(_nest([earlier, later])).faults
-        with trial(EnvFactory(env), {}, faults) as (stepper, _):
+        with trial(EnvFactory(env), {}, faults, twice=False) as (stepper, _):
             suited = set(map(default_algorithm, stepper.roster.specs.values()))
         name = suited.pop() if len(suited) == 1 else "ppo"
     algorithm = find_algorithm(name)
@@ -146,6 +147,14 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
             raise ConfigError(f"{key} has no effect with {value}: remove it, or change {switch}")
         layers = [{name: value for name, value in layer.items() if name != key} for layer in layers]
     return _checked_views(_with_a_stop([*layers, implied]))
+
+
+def _with_env_module(config: Config) -> Config:
+    """`apex eval` and `apex resume` make none of the imports of the script that trained."""
+    named = with_module(config.env.id)
+    if named == config.env.id:
+        return config
+    return config.model_copy(update={"env": config.env.model_copy(update={"id": named})})
 
 
 def _checked_without_algorithm(data: dict[str, Any]) -> Config:

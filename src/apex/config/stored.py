@@ -18,6 +18,7 @@ _BEFORE: dict[str, dict[str, Any]] = {
         "learner.pinned": False,
         "learner.cuda_graph": False,
     },
+    "env.true_scores": {"env.action_masks": False, "env.true_scores": False},
 }
 _OPEN_ENDED = {
     *("minibatch_size", "target_every", "epsilon_spread"),

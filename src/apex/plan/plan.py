@@ -19,7 +19,7 @@ from apex.plan.machine import Capacity
 from apex.plan.memory import networks_that_fit
 from apex.plan.seeds import derive_seed
 from apex.plan.sizes import Sizes
-from apex.trial import Pace, trial, try_a_step
+from apex.trial import Pace, trial, try_a_step, try_masks
 from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.execution import Outlook
@@ -74,8 +74,9 @@ def check_config(config: Config) -> Checked:
     if envs.is_atari and "stack_num" not in config.env.kwargs:
         advice = f"`apex train atari env.id={envs.id}` stores each once"
         warnings.warn(f"ale-py stacks frames, so each is stored four times; {advice}", stacklevel=2)
-    with trial(envs, config.agents.policies, config.faults) as (stepper, pace):
-        roster = stepper.roster.with_inputs(config.views, config.connectors)
+    with trial(envs, config.agents.policies, config.faults, twice=config.actors.envs == 1) as (stepper, pace):
+        config = _with_fixed_count(config, envs.fixed_count)
+        roster = stepper.roster.with_inputs(config.views, config.connectors, config.env.action_masks)
         _check_agents(config, roster)
         config.flow.check(roster, config.stop.env_steps or math.inf)
         try:
@@ -86,6 +87,7 @@ def check_config(config: Config) -> Checked:
         start = time.monotonic()
         try_a_step(stepper, policies)
         pace = pace._replace(step=max(time.monotonic() - start - pace.reset, 0.0))  # It resets first.
+        try_masks(policies)
     return Checked(config, envs, roster, policies, pace)
 
 
@@ -126,6 +128,17 @@ def _check_saving(config: Config) -> None:
                 f"env.kwargs.{key} is saved as YAML, so `eval` and `resume` will get {back!r:.80}",
                 stacklevel=3,
             )
+
+
+def _with_fixed_count(config: Config, count: int | None) -> Config:
+    if count in (None, config.actors.envs):
+        return config
+    warnings.warn(
+        f"{config.env.id} is a vector of {count} environments, so actors.envs is {count}, and not "
+        f"{config.actors.envs}. To choose their number, let it take an argument num_envs",
+        stacklevel=3,
+    )
+    return config.model_copy(update={"actors": config.actors.model_copy(update={"envs": count})})
 
 
 def _check_agents(config: Config, roster: Roster) -> None:

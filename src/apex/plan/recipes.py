@@ -24,7 +24,13 @@ def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Wo
     return partial(
         Worker,
         serial=serial,
-        stepper=partial(plan.envs.stepper, plan.config.actors.envs, plan.roster, plan.flow.resets_at_once),
+        stepper=partial(
+            plan.envs.stepper,
+            plan.config.actors.envs,
+            plan.roster,
+            plan.flow.resets_at_once,
+            seed=plan.seed("envs", serial),
+        ),
         policies=plan.policies,
         tables=plan.tables,
         chunk_steps=plan.chunk_steps,

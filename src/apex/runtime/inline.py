@@ -11,12 +11,23 @@ import torch
 from apex.alarm import alarm
 from apex.plan.deadlines import Deadlines
 from apex.plan.plan import Plan
+from apex_plumbing.process_lock import process_lock
 
 
 class InlineCore:
-    """A core that steps environments has a deadline for being built, and one for each step."""
+    """A core that steps environments has a deadline for being built, and one for each step.
 
-    def __init__(self, build_seconds: float | None = None, step_seconds: float | None = None) -> None:
+    Args:
+        lock: held during each call. A deadline starts once it is.
+    """
+
+    def __init__(
+        self,
+        build_seconds: float | None = None,
+        step_seconds: float | None = None,
+        lock: Callable[[], AbstractContextManager[None]] = nullcontext,
+    ) -> None:
+        self._lock = lock
         self.core: Any = None
         self._build_seconds = build_seconds
         self._step_seconds = step_seconds
@@ -26,11 +37,13 @@ class InlineCore:
 
     def build(self, make: Callable[[], Any]) -> Future[None]:
         limit = alarm(self._build_seconds) if self._build_seconds else nullcontext()
-        return _done(lambda: setattr(self, "core", make()), limit)
+        with self._lock():
+            return _done(lambda: setattr(self, "core", make()), limit)
 
     def call(self, method: str, *args: Any) -> Future[Any]:
         limit = alarm(self._step_seconds, lambda: self.core.turns) if self._step_seconds else nullcontext()
-        return _done(lambda: getattr(self.core, method)(*args), limit)
+        with self._lock():
+            return _done(lambda: getattr(self.core, method)(*args), limit)
 
     def call_and_keep(self, method: str, *args: Any) -> tuple[Future[Any], Any]:
         pair = self.call(method, *args)
@@ -48,9 +61,11 @@ class InlineRuntime:
 
     def spawn(self, role: str, index: int) -> InlineCore:
         if role in ("worker", "evaluator"):
-            self._cores.append(InlineCore(self._deadlines.build(role), self._deadlines.call(role)))
+            self._cores.append(
+                InlineCore(self._deadlines.build(role), self._deadlines.call(role), process_lock)
+            )
         else:
-            self._cores.append(InlineCore())
+            self._cores.append(InlineCore(lock=process_lock))
         return self._cores[-1]
 
     def end(self, core: Any, gently: bool) -> None:

@@ -67,13 +67,14 @@ class Torso(nn.Module):
     def __init__(self, shapes: Shapes, settings: AlgoSettings) -> None:
         super().__init__()
         self.encoder, size = make_encoder(shapes, settings)
+        self._names = list(shapes)
         sizes = [size, *settings.hidden]
         self.size = sizes[-1]
         self.linears = nn.ModuleList(nn.Linear(before, after) for before, after in pairwise(sizes))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for width in settings.hidden if settings.layer_norm)
 
     def forward(self, obs: Features) -> Tensor:
-        x: Tensor = self.encoder(obs)
+        x: Tensor = self.encoder({name: obs[name] for name in self._names})
         for linear, norm in zip_longest(self.linears, self.norms):
             x = linear(x)
             if norm is not None:

@@ -49,6 +49,8 @@ class Preprocessing(nn.Module):
         self._named = dict(zip(views.inputs, coders, strict=True))
         blank = self({name: torch.from_numpy(values) for name, values in views.blank(1).items()})
         self.shapes = {name: tuple(values.shape[1:]) for name, values in blank.items()}
+        if views.spec.mask:  # It limits the choice, and a trained agent can do without it.
+            del self.shapes[ACTION_MASK]
 
     def forward(self, inputs: Features) -> Features:
         """[N, ...] in, [N, *shapes[name]] out."""

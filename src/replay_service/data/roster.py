@@ -36,7 +36,9 @@ class Roster(BaseModel):
         """By policy, the most of its known agents that act in one environment step."""
         return {policy: 1 if self.turn_based else len(names) for policy, names in self.agents.items()}
 
-    def with_inputs(self, views: dict[str, int | str], connectors: tuple[str, ...]) -> "Roster":
-        update = {"views": views, "connectors": connectors}
+    def with_inputs(
+        self, views: dict[str, int | str], connectors: tuple[str, ...], guards_mask: bool = False
+    ) -> "Roster":
+        update = {"views": views, "connectors": connectors, "guards_mask": guards_mask}
         specs = {policy: spec.model_copy(update=update) for policy, spec in self.specs.items()}
         return self.model_copy(update={"specs": specs})

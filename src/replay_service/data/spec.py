@@ -49,6 +49,10 @@ class Spec(BaseModel):
     """All that a policy must know of its environment, and what stands between the two.
 
     A Dict or Tuple action has its leaves in `action_parts`, and `action` is then all their elements in a row.
+
+    Attributes:
+        mask: an action mask that comes beside the observation. It is a column, but no input of a network.
+        guards_mask: an agent replaces a policy's action that the mask forbids.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -58,9 +62,16 @@ class Spec(BaseModel):
     action_parts: tuple[Leaf, ...] = ()
     views: dict[str, int | str] = {}
     connectors: tuple[str, ...] = ()
+    mask: Leaf | None = None
+    guards_mask: bool = False
 
     @cached_property
     def leaves(self) -> dict[str, Leaf]:
+        """The observation's leaves, and the mask that comes beside it."""
+        return self.observed | ({ACTION_MASK: self.mask} if self.mask else {})
+
+    @cached_property
+    def observed(self) -> dict[str, Leaf]:
         """The observation's leaves by column name: `obs`, or `obs/image`, `obs/0`, ..."""
         return {"/".join(["obs", *map(str, leaf.path)]): leaf for leaf in self.observation}
 
@@ -79,6 +90,8 @@ class Spec(BaseModel):
     def factors(self) -> tuple[int, ...]:
         """The sizes of a discrete action's separate choices. A mask over all combinations makes them one."""
         choices = self.action.choices()
+        if self.mask and self.mask.size == sum(choices):  # Also for two by two, as other libraries have it.
+            return choices
         mask = self.leaves.get(ACTION_MASK)
         return (math.prod(choices),) if mask and mask.shape == (math.prod(choices),) else choices
 
@@ -104,9 +117,9 @@ class Spec(BaseModel):
 
     def _copied(self, observation: Any, single: bool) -> Columns:
         columns = {}
-        for name, leaf in self.leaves.items():
+        for name, leaf in self.observed.items():
             try:
-                given = np.asarray(_at(observation, leaf.path))
+                given = as_array(_at(observation, leaf.path))
                 if single and given.shape != leaf.shape:
                     raise ValueError(f"its shape is {given.shape}")
                 columns[name] = given.copy() if given.dtype == leaf.dtype else _cast(given, leaf.dtype)
@@ -148,7 +161,12 @@ class Spec(BaseModel):
 
     def nest(self, columns: Mapping[str, np.ndarray], prefix: str = "") -> Any:
         """Undo `flatten`."""
-        return _nest([(leaf, columns[prefix + name]) for name, leaf in self.leaves.items()])
+        return _nest([(leaf, columns[prefix + name]) for name, leaf in self.observed.items()])
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Also of a torch tensor, whatever its device and its gradient."""
+    return np.asarray(value.numpy(force=True) if hasattr(value, "requires_grad") else value)
 
 
 def _at(nested: Any, path: tuple[str | int, ...]) -> Any:
@@ -190,6 +208,17 @@ def random_legal(mask: np.ndarray, factors: tuple[int, ...], rng: np.random.Gene
     """For each row of an action mask, the index of a legal action, chosen uniformly."""
     scores = np.split(rng.random(mask.shape) + (mask > 0), np.cumsum(factors)[:-1], axis=1)
     return np.stack([part.argmax(axis=1) for part in scores], axis=1) @ strides(factors)
+
+
+def is_forbidden(mask: np.ndarray, factors: tuple[int, ...], index: np.ndarray) -> np.ndarray:
+    """For each row, whether the mask forbids the action. One that allows nothing forbids nothing."""
+    forbidden = np.zeros(len(mask), bool)
+    rows = np.arange(len(mask))
+    start = 0
+    for size, stride in zip(factors, strides(factors), strict=True):
+        legal = mask[:, start : (start := start + size)] > 0
+        forbidden |= legal.any(axis=1) > legal[rows, index // stride % size]
+    return forbidden
 
 
 def select(columns: Mapping[str, np.ndarray], which: Any) -> Columns:

@@ -1,0 +1,83 @@
+"""Keeps what environments do to their process away from the run, and from each other."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from actors.envs.own_globals import OwnGlobals, seed_globals
+from actors.envs.stepper import Arrival, Stepper
+
+
+class ContainedStepper:
+    """Runs a stepper with globals of its own, which a seeded reset seeds.
+
+    Args:
+        takes_turns: the simulator allows one instance in a process. So whoever else has one here
+            closes it first, and builds it again when its turn comes.
+    """
+
+    _holder: ClassVar["ContainedStepper | None"] = None  # Of those that take turns, the one that is open.
+
+    def __init__(self, build: Callable[[], Stepper], seed: int, takes_turns: bool) -> None:
+        self._build = build
+        self._globals = OwnGlobals(seed)
+        self._takes_turns = takes_turns
+        self._seeds = np.random.default_rng(seed)  # For the instances that are built again.
+        self._calls: dict[str, tuple[tuple[Any, ...], dict[str, Any]]] = {}  # The latest of each method.
+        self.is_closed = True
+        self._open()
+        self.count = self._stepper.count
+        self.roster = self._stepper.roster
+        self.metadata = self._stepper.metadata
+        self.next_episode = 0
+
+    def in_use(self) -> AbstractContextManager[None]:
+        return self._globals.in_use()
+
+    def reset(self, seed: int | None) -> Arrival:
+        with self.in_use():
+            if self.is_closed:
+                self._open()
+                seed = int(self._seeds.integers(2**31)) if seed is None else seed
+            if seed is not None:
+                seed_globals(seed)
+            self._stepper.next_episode = self.next_episode
+            arrival = self._globals.run(self._stepper.reset, seed)
+        self.next_episode = self._stepper.next_episode
+        self.roster = self._stepper.roster
+        return arrival
+
+    def step(self, actions: Mapping[str, Any], max_steps: int | None = None) -> Arrival:
+        arrival = self._globals.run(self._stepper.step, actions, max_steps)
+        self.next_episode = self._stepper.next_episode
+        return arrival
+
+    def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
+        if not self.is_closed:
+            self._globals.run(partial(self._stepper.call, method, *args, **kwargs))
+        if self._takes_turns:
+            self._calls.pop(method, None)
+            self._calls[method] = (args, kwargs)
+
+    def render(self) -> Any:
+        return self._globals.run(self._stepper.render)
+
+    def close(self) -> None:
+        if ContainedStepper._holder is self:
+            ContainedStepper._holder = None
+        if not self.is_closed:
+            self.is_closed = True
+            self._globals.run(self._stepper.close)
+
+    def _open(self) -> None:
+        if self._takes_turns and ContainedStepper._holder is not None:
+            ContainedStepper._holder.close()
+        self._stepper: Stepper = self._globals.run(self._build)
+        self.is_closed = False
+        if self._takes_turns:
+            ContainedStepper._holder = self
+        for method, (args, kwargs) in list(self._calls.items()):
+            self.call(method, *args, **kwargs)

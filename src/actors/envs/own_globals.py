@@ -1,0 +1,114 @@
+"""Gives environments their own copy of what a process has only one of."""
+
+import os
+import random
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from apex_plumbing.process_lock import process_lock
+
+Result = TypeVar("Result")
+
+
+class _State(NamedTuple):
+    folder: str | None
+    python: Any
+    numpy: Any
+    torch: Any
+
+
+class OwnGlobals:
+    """The working folder, the global generators, and torch's default dtype and gradient switch."""
+
+    def __init__(self, seed: int) -> None:
+        self._first_seed = seed
+        self._state: _State | None = None
+        self._modes: tuple[Any, bool] | None = None
+        self._is_in_use = False
+
+    @contextmanager
+    def in_use(self) -> Iterator[None]:
+        """Swap in the folder and the generators. That costs as much as a step, so do it once for many."""
+        with process_lock():
+            if self._is_in_use:
+                yield
+                return
+            outer = _capture()
+            self._is_in_use = True
+            try:
+                if self._state is None:
+                    seed_globals(self._first_seed)
+                else:
+                    _restore(self._state)
+                yield
+            finally:
+                self._is_in_use = False
+                self._state = _capture()
+                _restore(outer)
+
+    def run(self, function: Callable[..., Result], *args: Any) -> Result:
+        """Call environments' code. torch's modes are swapped each time, since a policy acts in between."""
+        if not self._is_in_use:
+            with self.in_use():
+                return self.run(function, *args)
+        if (torch := sys.modules.get("torch")) is None:
+            return function(*args)
+        outer = (torch.get_default_dtype(), torch.is_grad_enabled())
+        if self._modes not in (None, outer):
+            _set_modes(torch, self._modes)
+        try:
+            return function(*args)
+        finally:
+            self._modes = (torch.get_default_dtype(), torch.is_grad_enabled())
+            if self._modes != outer:
+                _set_modes(torch, outer)
+
+
+def seed_globals(seed: int) -> None:
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed % 2**63)
+
+
+def undo_imports() -> None:
+    """In a process of ours, take back the default dtype that an environment's module set."""
+    if torch := sys.modules.get("torch"):
+        _set_modes(torch, (torch.float32, True))
+
+
+def working_folder() -> str | None:
+    """None if it has been removed."""
+    with suppress(FileNotFoundError):
+        return os.getcwd()
+    return None
+
+
+def return_to(folder: str | None) -> None:
+    if folder is not None and folder != working_folder():
+        with suppress(FileNotFoundError):
+            os.chdir(folder)
+
+
+def _capture() -> _State:
+    torch = sys.modules.get("torch")
+    of_torch = torch.get_rng_state() if torch else None
+    return _State(working_folder(), random.getstate(), np.random.get_state(legacy=False), of_torch)
+
+
+def _restore(state: _State) -> None:
+    return_to(state.folder)
+    random.setstate(state.python)
+    np.random.set_state(state.numpy)
+    if state.torch is not None:
+        sys.modules["torch"].set_rng_state(state.torch)
+
+
+def _set_modes(torch: Any, modes: Any) -> None:
+    dtype, has_gradients = modes
+    torch.set_default_dtype(dtype)
+    torch.set_grad_enabled(has_gradients)

@@ -1,0 +1,22 @@
+"""How the command shows warnings."""
+
+import re
+from typing import Any
+
+_DECORATION = re.compile(r"\x1b\[[0-9;]*m(WARN: )?")  # Gymnasium's, also where stderr is no terminal.
+_MOST_REMEMBERED = 1000
+
+
+class PlainWarnings:
+    """For `warnings.formatwarning`. Python forgets what it has shown whenever a library sets a filter."""
+
+    def __init__(self) -> None:
+        self._shown = set[str]()
+
+    def __call__(self, message: Warning | str, *args: Any, **kwargs: Any) -> str:
+        text = _DECORATION.sub("", str(message))
+        if text in self._shown:
+            return ""
+        if len(self._shown) < _MOST_REMEMBERED:
+            self._shown.add(text)
+        return f"warning: {text}\n"
