@@ -32,6 +32,9 @@ nav:
       - Environments: environments.md
       - Configuration: configuration.md
       - Views, connectors and encoders: views.md
+      - Evaluation and info: evaluation.md
+      - Callbacks: callbacks.md
+      - Python objects: python-objects.md
       - Several agents: multi-agent.md
       - Inference: inference.md
       - Pixels and the GPU: gpu.md

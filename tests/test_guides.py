@@ -20,6 +20,7 @@ from apex.metrics.definitions import DEFINITIONS, LIFETIME_MEANS, MEANS
 from building import ROOT, reports, summary
 
 GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md"]
+GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
 
 
@@ -60,7 +61,8 @@ def in_this_process(capsys, monkeypatch, tmp_path):
         return capsys.readouterr().out
 
     yield run
-    sys.modules.pop("room", None)
+    for module in "room", "corridor":
+        sys.modules.pop(module, None)
 
 
 @pytest.fixture
@@ -106,11 +108,28 @@ def test_the_snippets_for_a_slow_run_show_how_the_learner_ran(in_this_process):
     assert re.search(r"^compiled (True|False)$", follow("slow.md", in_this_process), re.M)
 
 
+def test_the_snippets_on_evaluation_report_info_and_a_held_out_level(in_this_process):
+    printed = follow("evaluation.md", in_this_process)
+    assert summary("runs/corridor")["reason"] == "stop.eval_metric"
+    assert "info['is_success'] 1\n" in printed
+    assert printed.endswith("8.0 {'bumps': 0.0, 'is_success': 1.0}\n")
+
+
+def test_the_snippets_on_callbacks_climb_a_curriculum(in_this_process):
+    printed = follow("callbacks.md", in_this_process)
+    assert printed == "level 2\nlevel 3\nthe last level is solved\n"
+
+
+def test_the_snippets_on_python_objects_train_and_evaluate(in_this_process):
+    assert follow("python-objects.md", in_this_process) == "1.0\n1.0\n"
+
+
 @pytest.mark.parametrize("name", GUIDES)
 def test_the_keys_that_a_guide_names_exist(name):
     keys = {setting.key for setting in all_settings()}
     named = set(re.findall(rf"`((?:{'|'.join(SECTIONS)})\.\w+)[`=]", page(name)))
     others = {"metrics.jsonl", "algo.train", "algo.evaluate", "algo.get_module", "algo.save_to_path"}
+    keys |= {"eval.env"}
     assert named
     assert named - others <= keys  # The others are a file, and RLlib's methods.
 

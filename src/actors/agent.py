@@ -7,7 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from apex_plumbing.sections import ConfigError, import_named
+from apex_plumbing.objects import import_named
+from apex_plumbing.sections import ConfigError
 from replay_service.data.spec import ACTION_MASK, Columns, as_array, is_forbidden, not_finite, select
 from replay_service.data.views import Views
 from replay_service.messages import Weights

@@ -1,6 +1,7 @@
 """A greedy worker with no shard."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 from actors.agent import TrainedPolicy
 from actors.collect_stats import CollectStats
@@ -38,3 +39,16 @@ class Evaluator:
 
     def close(self) -> None:
         self._stepper.close()
+
+
+def as_result(stats: CollectStats) -> dict[str, Any]:
+    """An evaluation as plain data, for `apex.evaluate`, `apex eval --json` and callbacks."""
+    result = {
+        "episodes": stats.n_episodes,
+        "return_mean": stats.return_mean,
+        "return_std": stats.return_std,
+        "length_mean": stats.length_mean,
+        "returns": stats.returns.tolist(),
+        "info": stats.info_means,
+    }
+    return result | {"agents": stats.agent_return_means} if len(stats.agent_returns) > 1 else result

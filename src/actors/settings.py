@@ -1,25 +1,29 @@
 """The config sections that acting owns."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
+from apex_plumbing.objects import Arguments, ImportPath
 from apex_plumbing.sections import NEVER, SIZE_OR_AUTO, Section, whole
 
 MOST_WORKERS = 10_000
 MOST_EPISODES = 100_000
 
+InfoKey = Annotated[str, Field(min_length=1, max_length=200)]
+_Wrappers = tuple[ImportPath | dict[ImportPath, Arguments], ...]
+
 
 class EnvSettings(Section):
     """The `env` section."""
 
-    id: str
+    id: ImportPath
     """The environment: a Gymnasium id, `module:Id` (importing the module registers the id), or
     `module:callable`. See docs/environments.md."""
-    kwargs: dict[str, Any] = {}
+    kwargs: Arguments = {}
     """The environment's arguments. Their types are not known, so write `false` for a switch: `no` stays text,
     with a warning."""
-    wrappers: tuple[str | dict[str, dict[str, Any]], ...] = ()
+    wrappers: _Wrappers = ()
     """Wrappers, applied in order. Each is `module:Wrapper`, or `{module:Wrapper: {argument: value}}`."""
     leave_out: tuple[str, ...] = ()
     """Parts of a Dict or Tuple observation that the agent does not get, such as `[mission]`. A part inside
@@ -43,6 +47,25 @@ class ActorSettings(Section):
     """The number of environments in each worker."""
 
 
+class EvalEnvSettings(Section):
+    """The `eval.env` section."""
+
+    id: ImportPath | None = None
+    """Evaluates in this environment, in place of `env.id`. See docs/evaluation.md#another-environment."""
+    kwargs: Arguments = {}
+    """Arguments that are added to `env.kwargs` for evaluation, or replace those of the same name."""
+    wrappers: _Wrappers | None = None
+    """The wrappers for evaluation, in place of `env.wrappers`. `[]` is none."""
+
+    def laid_over(self, env: EnvSettings) -> EnvSettings:
+        changes = {
+            "id": self.id or env.id,
+            "kwargs": env.kwargs | self.kwargs,
+            "wrappers": env.wrappers if self.wrappers is None else self.wrappers,
+        }
+        return env.model_copy(update=changes)
+
+
 class EvalSettings(Section):
     """The `eval` section."""
 
@@ -52,6 +75,10 @@ class EvalSettings(Section):
     """Environment steps between evaluations. `null` evaluates only at the end."""
     max_steps: Annotated[int, whole(NEVER)] = 10_000
     """An evaluation episode is cut off after this many steps."""
+    metric: InfoKey | None = None
+    """The key of `info` whose highest mean picks the best agent. The return then only breaks ties. See
+    docs/evaluation.md#values-from-info."""
+    env: EvalEnvSettings = EvalEnvSettings()
 
 
 class AgentSettings(Section):

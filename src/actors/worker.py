@@ -10,6 +10,7 @@ import numpy as np
 
 from actors.agent import TrainedPolicy
 from actors.collect_stats import CollectStats
+from actors.env_calls import EnvCall, NoSuchMethod
 from actors.envs.stepper import Stepper, first_episode
 from actors.recording.outbox import Outbox
 from actors.recording.recorder import Recorder
@@ -17,6 +18,7 @@ from actors.recording.sender import Sender
 from actors.rollout import Rollout
 from apex_plumbing.allocator import keep_freed_memory
 from apex_plumbing.links import Handle
+from apex_plumbing.sections import ConfigError
 from replay_service.data.layout import Layout
 from replay_service.messages import Weights
 
@@ -28,12 +30,14 @@ class Permit:
     Attributes:
         seconds: return early, with fewer steps, after this long.
         flush: afterwards send the steps that still wait for their lookahead.
+        env_calls: made of every environment first.
     """
 
     steps: int
     epsilons: np.ndarray
     seconds: float = math.inf
     flush: bool = False
+    env_calls: tuple[EnvCall, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,11 @@ class Worker:
 
     def collect(self, permit: Permit, weights: Mapping[str, Weights] | None) -> Receipt:
         """`weights` is None when this worker has the newest already."""
+        for method, args, kwargs in permit.env_calls:
+            try:
+                self._stepper.call(method, *args, **kwargs)
+            except ConfigError as error:
+                raise NoSuchMethod(f"call_envs: {error}") from None
         if not self._started:
             self._started = True
             self._rollout.reset(self._seed)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from apex.collector import Collector
     from apex.config.layers import load_config
     from apex.config.schema import Config
+    from apex.evaluation import evaluate
     from apex.outcome import Result, RunError
     from apex.replay_buffer import ReplayBuffer, Transitions
     from apex.run.train import resume, train
@@ -46,6 +47,7 @@ _MODULES = {
     "Torso": "learner.networks.encoder",
     "Transitions": "apex.replay_buffer",
     "Window": "replay_service.data.window",
+    "evaluate": "apex.evaluation",
     "load_agent": "apex.checkpoint.agents",
     "load_config": "apex.config.layers",
     "resume": "apex.run.train",
@@ -73,6 +75,7 @@ __all__ = [
     "Torso",
     "Transitions",
     "Window",
+    "evaluate",
     "load_agent",
     "load_config",
     "resume",

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -10,7 +11,7 @@ class Result:
 
     Attributes:
         status: `finished`, `interrupted` or `failed`; `running` in the summary of a live run.
-        reason: the stop condition that was met, the signal's name, or the error.
+        reason: the stop condition that was met, a callback's reason, the signal's name, or the error.
         seconds: since `train` was called, summed over resumes.
         train_seconds: since the first environment step, summed likewise.
         eval_return: the mean return of the best evaluation, whose agent `load_agent` gives.
@@ -32,6 +33,13 @@ class Result:
     compiled: bool = False
     precision: str = "float32"
     fallbacks: tuple[str, ...] = ()
+
+
+class Score(NamedTuple):
+    """An evaluation's means. `metric` is that of `eval.metric`, if there is one and some episode had it."""
+
+    mean_return: float
+    metric: float | None = None
 
 
 class RunError(RuntimeError):

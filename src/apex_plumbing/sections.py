@@ -1,6 +1,5 @@
 """What every config section is made of."""
 
-import pkgutil
 import re
 from collections.abc import Callable
 from typing import Annotated, Any, get_args
@@ -86,12 +85,3 @@ def _as_whole(value: Any) -> Any:
     if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", value):
         value = float(value)
     return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def import_named(path: str, key: str) -> Any:
-    """Return the object at `module:name`. `key` is the setting to blame if there is none."""
-    try:
-        return pkgutil.resolve_name(path)
-    except Exception as error:  # Importing runs the user's module, which can raise anything.
-        cause = f"{type(error).__name__}: {error}"
-        raise ConfigError(f"{key}: cannot import {path!r} as module:name ({cause})") from error

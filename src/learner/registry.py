@@ -1,6 +1,7 @@
 """Finds an algorithm by its name. Nothing else outside `algorithms` knows the built-in ones."""
 
-from apex_plumbing.sections import ConfigError, import_named
+from apex_plumbing.objects import import_named, named
+from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.networks.q_values import action_count
 from replay_service.data.spec import Spec
@@ -14,6 +15,7 @@ BUILT_IN = {
 
 
 def find_algorithm(name: object) -> type[Algorithm]:
+    name = named(name)
     if not isinstance(name, str) or (name not in BUILT_IN and ":" not in name):
         raise ConfigError(f"algo.name: should be {', '.join(BUILT_IN)} or module:Class, not {name!r}")
     found = import_named(BUILT_IN.get(name, name), "algo.name")

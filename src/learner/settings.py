@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from apex_plumbing.objects import ImportPath
 from apex_plumbing.sections import Fraction, Section, or_auto, positive, whole
 from replay_service.data.window import Window
 from replay_service.settings import NStep
@@ -75,7 +76,7 @@ class AlgoSettings(Section):
         "normalize_obs",
     )
 
-    name: str = "auto"
+    name: ImportPath = "auto"
     """The algorithm: `dqn`, `sac`, `r2d2`, `ppo`, or your own as `module:Class`. `auto` chooses by the action
     space. See docs/environments.md#actions."""
     gamma: Fraction = 0.99
@@ -94,7 +95,7 @@ class AlgoSettings(Section):
     """Uses layer normalisation in the hidden layers."""
     max_grad_norm: Positive | None = None
     """Clips the gradient to this norm."""
-    encoder: str | None = None
+    encoder: ImportPath | None = None
     """Your own torch module in front of the hidden layers, as `module:Class`. See docs/views.md#encoders."""
     scale_obs: bool = True
     """Maps images to [0, 1]. It also maps bounded vectors to [-1, 1], unless they are normalised."""

@@ -13,7 +13,6 @@ import apex
 from actors.worker import Permit
 from apex.checkpoint.agents import load
 from apex.cli.main import app
-from apex.evaluate import evaluate
 from building import cores, planned, reports, saved_arrays, scrape
 from learner.algorithms.dqn import DQN
 from learner.algorithms.r2d2 import R2D2
@@ -322,7 +321,7 @@ def test_simple_spread_beats_standing_still(tmp_path, sampling):
     """In under half of the preset's steps."""
     settings = {"replay.sampling": sampling, "stop.env_steps": 40_000, "eval.every_steps": None}
     apex.train("simple-spread", settings, out=tmp_path, local=True, quiet=True)
-    assert evaluate(*load(tmp_path), episodes=200, seed=1).return_mean > -22  # Standing still earns -25.4.
+    assert apex.evaluate(tmp_path, episodes=200, seed=1)["return_mean"] > -22  # Standing still earns -25.4.
 
 
 @pytest.mark.slow

@@ -21,7 +21,8 @@ from actors.envs.registry import find
 from actors.envs.stepper import Reading, Stepper
 from actors.envs.vector_stepper import VectorStepper
 from actors.settings import EnvSettings
-from apex_plumbing.sections import ConfigError, import_named
+from apex_plumbing.objects import import_named, restored, stands_for_object
+from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
 
 _AS_GIVEN = Reading()
@@ -50,7 +51,7 @@ class EnvFactory:
         )
         imports = OwnGlobals(0)
         self._source = imports.run(find, settings.id)
-        self._kwargs = settings.kwargs
+        self._kwargs = _arguments(settings.kwargs, "env.kwargs.{}")
         self.is_atari = isinstance(self._source, EnvSpec) and is_atari(self._source)
         if self.is_atari and settings.wrappers:
             raise ConfigError(
@@ -64,12 +65,12 @@ class EnvFactory:
             for path, kwargs in ({entry: {}} if isinstance(entry, str) else entry).items():
                 if not callable(wrapper := imports.run(import_named, path, "env.wrappers")):
                     raise ConfigError(f"env.wrappers: {path} is not a wrapper; name one as module:Class")
-                self._wrappers.append((wrapper, kwargs))
+                self._wrappers.append((wrapper, _arguments(kwargs, "env.wrappers")))
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Import `module:Id` in each process too: the environment may make others that it registers."""
         vars(self).update(state)
-        if module := self.id.rpartition(":")[0]:
+        if not stands_for_object(self.id) and (module := self.id.rpartition(":")[0]):
             importlib.import_module(module)
         undo_imports()
 
@@ -163,6 +164,10 @@ def _takes_num_envs(source: Any) -> bool:
 def _close(env: Any) -> None:
     with suppress(Exception):  # The failure that led here says more.
         env.close()
+
+
+def _arguments(stored: Mapping[str, Any], key: str) -> dict[str, Any]:
+    return {name: restored(value, key.format(name)) for name, value in stored.items()}
 
 
 def _is_env(env: Any) -> bool:

@@ -5,12 +5,13 @@ import importlib
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
-from apex_plumbing.sections import ConfigError, import_named
+from apex_plumbing.objects import import_named, stands_for_object
+from apex_plumbing.sections import ConfigError
 
 # By a package's import name, or a word of Gymnasium's message.
 _EXTRAS = {
@@ -31,6 +32,8 @@ _HOW_TO_NAME = (
 
 def find(env_id: str) -> EnvSpec | Callable[..., Any]:
     """A Gymnasium id, `module:Id` (importing registers it) or `module:callable`."""
+    if stands_for_object(env_id):
+        return cast(Callable[..., Any], import_named(env_id, "env.id"))
     module_name, _, name = env_id.rpartition(":")
     if module_name.endswith(".py"):
         meant = f"{Path(module_name).stem}:{name}"
@@ -41,6 +44,8 @@ def find(env_id: str) -> EnvSpec | Callable[..., Any]:
             module = import_named(f"{module_name}:", "env.id")
             if callable(maker := getattr(module, name, None)) and name not in gym.registry:
                 return maker
+        if module_name == "__main__" and name not in gym.registry:
+            import_named(env_id, "env.id")  # It raises, and says what to do.
         _register(name)
         return gym.spec(name)
     except (ConfigError, ImportError) as error:

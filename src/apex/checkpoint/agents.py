@@ -1,7 +1,9 @@
 """Opens the agents of a checkpoint."""
 
 import os
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -9,13 +11,22 @@ from actors.agent import Agent
 from apex.checkpoint.folder import Saved, find
 from apex.checkpoint.manifest import Manifest
 from apex.config.stored import within_limits
+from apex_plumbing.objects import named
 from apex_plumbing.sections import ConfigError
 from learner.policy import Policy, acting_policies
 from learner.registry import find_algorithm
+from replay_service.data.roster import Roster
 from replay_service.messages import Weights
 
 
-def load(path: str | os.PathLike[str], which: str = "best") -> tuple[Manifest, dict[str, Policy]]:
+def is_agents_code(key: str) -> bool:
+    """Whether the key names code that a saved agent needs, which may then have to be given again."""
+    return key in ("algo.name", "algo.encoder", "connectors") or key.startswith("views.")
+
+
+def load(
+    path: str | os.PathLike[str], which: str = "best", code: Mapping[str, Any] | None = None
+) -> tuple[Manifest, dict[str, Policy]]:
     try:
         saved = Saved(find(Path(path), which))
         arrays = saved.by_policy("agent")
@@ -26,7 +37,7 @@ def load(path: str | os.PathLike[str], which: str = "best") -> tuple[Manifest, d
         except ConfigError as error:
             advice = "; `--which latest` takes the latest agent, and `apex resume` finds a new best"
             raise ConfigError(f"{error}{advice if saved.folder.name == 'best' else ''}") from error
-    manifest = saved.manifest
+    manifest = _with_code(saved.manifest, code or {})
     algorithm = find_algorithm(manifest.algo.get("name"))
     try:
         settings = algorithm.Settings(**within_limits(algorithm.Settings, manifest.algo))
@@ -40,19 +51,31 @@ def load(path: str | os.PathLike[str], which: str = "best") -> tuple[Manifest, d
     return manifest, policies
 
 
-def load_policy(path: str | os.PathLike[str], which: str, name: str | None) -> Policy:
-    manifest, policies = load(path, which)
-    of_agents = {agent: policy for policy, agents in manifest.roster.agents.items() for agent in agents}
-    if name is None and len(policies) == 1:
-        return next(iter(policies.values()))
-    if name is not None and (name in policies or name in of_agents):
-        return policies[name if name in policies else of_agents[name]]
+def load_policy(
+    path: str | os.PathLike[str], which: str, name: str | None, code: Mapping[str, Any] | None = None
+) -> Policy:
+    manifest, policies = load(path, which, code)
+    return policies[choose_policy(manifest.roster, name)]
+
+
+def choose_policy(roster: Roster, name: str | None) -> str:
+    """`name` may be that of an agent, or None if there is no choice."""
+    of_agents = {agent: policy for policy, agents in roster.agents.items() for agent in agents}
+    if name is None and len(roster.specs) == 1:
+        return next(iter(roster.specs))
+    if name is not None and (name in roster.specs or name in of_agents):
+        return name if name in roster.specs else of_agents[name]
     problem = "name a policy" if name is None else f"there is no policy {name!r}"
-    raise ConfigError(f"{problem}; this run has {', '.join(map(repr, policies))}")
+    raise ConfigError(f"{problem}; this run has {', '.join(map(repr, roster.specs))}")
 
 
 def load_agent(
-    path: str | os.PathLike[str], which: str = "best", policy: str | None = None, *, seed: int | None = None
+    path: str | os.PathLike[str],
+    which: str = "best",
+    policy: str | None = None,
+    *,
+    seed: int | None = None,
+    overrides: Mapping[str, Any] | None = None,
 ) -> Agent:
     """Load a trained agent. This needs no Ray, no environment and no GPU.
 
@@ -63,5 +86,23 @@ def load_agent(
         which: `"best"` by evaluation (the latest, if there was none), or `"latest"`.
         policy: a policy's name, or that of an agent that follows it. A run with one policy needs none.
         seed: for the agent's exploration.
+        overrides: such code, by its key, if it has no import path: `{"algo.encoder": MyEncoder}`.
     """
-    return Agent(load_policy(path, which, policy), seed)
+    return Agent(load_policy(path, which, policy, overrides), seed)
+
+
+def _with_code(manifest: Manifest, code: Mapping[str, Any]) -> Manifest:
+    spec = next(iter(manifest.roster.specs.values()))
+    algo = dict(manifest.algo)
+    views = dict(spec.views)
+    connectors = spec.connectors
+    for key, value in code.items():
+        section, _, name = key.partition(".")
+        if not is_agents_code(key) or (section == "views" and not isinstance(views.get(name), str)):
+            raise ConfigError(f"{key} names no algorithm, encoder, connectors or own view of this agent")
+        if key == "connectors":
+            connectors = tuple(map(named, value))
+        else:
+            (algo if section == "algo" else views)[name] = named(value)
+    roster = manifest.roster.with_inputs(views, connectors)
+    return manifest.model_copy(update={"algo": algo, "roster": roster})

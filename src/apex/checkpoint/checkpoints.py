@@ -8,6 +8,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
+from actors.env_calls import EnvCalls
+from actors.settings import EvalEnvSettings
+from apex.checkpoint.env_calls import as_saved
 from apex.checkpoint.folder import Draft, Saved
 from apex.checkpoint.held_state import HeldState
 from apex.checkpoint.manifest import Manifest, SavedChunk, Training
@@ -16,7 +19,7 @@ from apex.checkpoint.resumption import Resumption
 from apex.config import yaml_text
 from apex.metrics.records import Records
 from apex.metrics.tally import Tally
-from apex.outcome import RunError
+from apex.outcome import RunError, Score
 from apex.plan.plan import Plan
 from apex.plan.sizes import MESSAGE_BYTES, row_bytes
 from apex.runtime.calls import CallSequence, Process
@@ -37,7 +40,10 @@ class Checkpoints:
         evaluated_updates: the updates made when the last finished evaluation began.
     """
 
-    def __init__(self, plan: Plan, fleet: Fleet, tally: Tally, records: Records, held: HeldState) -> None:
+    def __init__(
+        self, plan: Plan, fleet: Fleet, tally: Tally, records: Records, held: HeldState, env_calls: EnvCalls
+    ) -> None:
+        self._env_calls = env_calls
         self._plan = plan
         self._fleet = fleet
         self._tally = tally
@@ -76,10 +82,11 @@ class Checkpoints:
         if self._sequence is not None:
             self._sequence.close()
 
-    def save_best(self, weights: Mapping[str, Weights], env_steps: int, updates: int, score: float) -> None:
+    def save_best(self, weights: Mapping[str, Weights], env_steps: int, updates: int, score: Score) -> None:
         with self._draft("best") as draft:
             draft.write("agent", _by_place({name: part.arrays for name, part in weights.items()}))
-            draft.commit(self._manifest(weights, env_steps=env_steps, updates=updates, eval_return=score))
+            scores = {"eval_return": score.mean_return, "eval_metric": score.metric}
+            draft.commit(self._manifest(weights, env_steps=env_steps, updates=updates, **scores))
 
     @contextmanager
     def _draft(self, which: str) -> Iterator[Draft]:
@@ -137,6 +144,7 @@ class Checkpoints:
                 shards=shard_count,
                 replay=replay,
                 unstored=tally.account.unstored,
+                env_calls=as_saved(self._env_calls.since(0)),
             )
             draft.commit(self._manifest(weights, training=training, **counts))
         self._has_replay = replay is not None
@@ -224,8 +232,13 @@ class Checkpoints:
         if resumption.replay_problem is None:
             kept = prioritized and self._plan.config.replay.prioritized
             back += f"; {stored:,} of replay's {steps:,} steps{', with their priorities' if kept else ''}"
+        if self._env_calls.count:
+            back += f"; {self._env_calls.count:,} calls of the environments"
         say(f"restored: {back}")
         problems = {"replay": resumption.replay_problem, "the best score": resumption.best_problem}
+        for call in training.env_calls:
+            if call.arguments is None:
+                problems[f"calls of {call.method!r}"] = "their arguments were Python objects"
         missing = "".join(f"{name} ({problem}); " for name, problem in problems.items() if problem)
         say(f"not restored: {missing}unfinished episodes, since the environments start anew")
 
@@ -235,7 +248,9 @@ class Checkpoints:
             roster=self._plan.roster,
             algo=config.algo.model_dump(mode="json"),
             env=yaml_text.dump(config.env.model_dump()),
-            eval=config.eval,
+            eval=config.eval.model_copy(update={"env": EvalEnvSettings()}),
+            eval_env=yaml_text.dump(config.eval.env.model_dump()),
+            info=config.metrics.info,
             seed=config.seed,
             versions={name: part.version for name, part in weights.items()},
             **more,

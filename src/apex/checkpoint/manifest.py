@@ -5,6 +5,7 @@ from typing import Annotated, Any, Self
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from actors.settings import EvalSettings
+from apex.config import yaml_text
 from apex.config.stored import within_limits
 from replay_service.data.roster import Roster
 from replay_service.stats.series import Series
@@ -29,6 +30,13 @@ class SavedChunk(_Part):
     items: int
 
 
+class SavedCall(_Part):
+    """A call of the environments. `arguments` is `[args, kwargs]` in JSON; None if that cannot hold them."""
+
+    method: str
+    arguments: str | None
+
+
 class Training(_Part):
     """What `apex resume` needs beside the files."""
 
@@ -40,6 +48,7 @@ class Training(_Part):
     shards: int
     replay: list[SavedChunk] | None
     unstored: int = 0  # Steps that had reached no shard's count. A resume counts them as lost.
+    env_calls: list[SavedCall] = []
 
 
 class Manifest(_Part):
@@ -54,12 +63,15 @@ class Manifest(_Part):
     roster: Roster
     algo: dict[str, Any]
     env: str  # The `env` section as YAML: JSON would turn the keys 1 and true of its kwargs into text.
-    eval: EvalSettings
+    eval: EvalSettings  # Without its `env`.
+    eval_env: str = "{}"  # As YAML.
+    info: tuple[str, ...] = ()
     seed: int
     env_steps: int
     updates: int
     versions: dict[str, int]
     eval_return: float | None = None
+    eval_metric: float | None = None
     training: Training | None = None
     data: _Name = "data"
     checksums: dict[_Name, int] = {}
@@ -70,6 +82,15 @@ class Manifest(_Part):
         if "\ntrue_scores:" in text:
             return text
         return f"{text}leave_out: []\naction_masks: false\ntrue_scores: false\n"
+
+    def settings(self) -> dict[str, Any]:
+        """The sections of a config that an evaluation reads."""
+        eval_env = yaml_text.parse(self.eval_env, "the checkpoint's eval.env")
+        return {
+            "env": yaml_text.parse(self.env, "the checkpoint's env"),
+            "eval": self.eval.model_dump() | {"env": eval_env},
+            "metrics": {"info": self.info},
+        }
 
     @field_validator("eval", mode="before")
     @classmethod

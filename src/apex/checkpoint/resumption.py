@@ -9,9 +9,10 @@ from typing import Any
 from apex.checkpoint.folder import Saved, find
 from apex.checkpoint.manifest import MANIFEST, Training
 from apex.config import yaml_text
-from apex.config.layers import load_stored_config, stored_config
+from apex.config.layers import evaluation_config, load_stored_config, stored_config
 from apex.config.schema import Config
 from apex.folder.files import publish
+from apex.outcome import Score
 from apex.plan.plan import Checked
 from apex_plumbing.sections import ConfigError
 from learner.trainer import TrainingState
@@ -25,7 +26,7 @@ class Resumption:
     saved: Saved
     training: Training
     training_state: dict[str, TrainingState]
-    best_return: float | None
+    best: Score | None
     best_problem: str | None
     replay_problem: str | None
 
@@ -48,7 +49,9 @@ def read_resumption(run: Path, checked: Checked) -> Resumption:
     config = checked.config
     manifest = saved.manifest
     training = _training(saved)
-    before = stored_config(yaml_text.parse(training.config, "the checkpoint's config"))
+    stored = yaml_text.parse(training.config, "the checkpoint's config")
+    is_same_algorithm = stored["algo"]["name"] == config.algo.name
+    before = stored_config(stored, {"algo.name": config.algo.name} if is_same_algorithm else None)
     now = config.model_dump()
     then = before.model_dump()
     for key in ("views", "agents.policies", *(f"algo.{name}" for name in config.algo.fixed)):
@@ -90,7 +93,7 @@ def _training(saved: Saved) -> Training:
     return saved.manifest.training
 
 
-def _best(folder: Path, config: Config) -> tuple[float | None, str | None]:
+def _best(folder: Path, config: Config) -> tuple[Score | None, str | None]:
     """The score that an agent must beat to become the best, or why there is none."""
     if not (folder / MANIFEST).exists():
         return None, None
@@ -101,6 +104,13 @@ def _best(folder: Path, config: Config) -> tuple[float | None, str | None]:
         cause = str(error).partition("\n")[0]
         return None, f"{cause}, so the next evaluated agent becomes the best"
     best = saved.manifest
-    if (best.env, best.eval.max_steps) != (yaml_text.dump(config.env.model_dump()), config.eval.max_steps):
-        return None, "it was for another env or eval.max_steps, so the next evaluated agent becomes the best"
-    return best.eval_return, None
+    if _terms(evaluation_config(best.settings(), {})) != _terms(config):
+        cause = "it was for another env, eval.metric or eval.max_steps"
+        return None, f"{cause}, so the next evaluated agent becomes the best"
+    return None if best.eval_return is None else Score(best.eval_return, best.eval_metric), None
+
+
+def _terms(config: Config) -> tuple[str, str | None, int]:
+    """What a score depends on, besides the agent."""
+    env = yaml_text.dump(config.eval.env.laid_over(config.env).model_dump())
+    return env, config.eval.metric, config.eval.max_steps

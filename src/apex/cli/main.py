@@ -167,6 +167,12 @@ def presets() -> None:
 @app.command("eval")
 def evaluate(
     run: Run,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE ...]", help="Such as eval.env.kwargs.size=15.", show_default=False
+        ),
+    ] = None,
     episodes: Annotated[int | None, typer.Option(min=1, help="By default, the run's eval.episodes.")] = None,
     seed: Annotated[
         int | None, typer.Option(min=0, help="By default the run's, which repeats its evaluation.")
@@ -178,34 +184,30 @@ def evaluate(
     which: Which = "best",
 ) -> None:
     """Play a trained agent greedily, and print its returns."""
+    from actors.evaluator import as_result
     from actors.settings import MOST_EPISODES
     from apex.checkpoint.agents import load
     from apex.cluster.kept_code import importable
+    from apex.config.layers import parse_assignments
     from apex.config.schema import LARGEST_SEED
-    from apex.evaluate import evaluate, record_video
+    from apex.evaluation import SavedAgents
 
     _refuse_over(MOST_EPISODES, "--episodes", episodes)
     _refuse_over(LARGEST_SEED, "--seed", seed)
     with importable(run), redirect_stdout(sys.stderr):  # An environment's prints must not break the JSON.
-        manifest, policies = load(run, which)
+        agents = SavedAgents(*load(run, which), parse_assignments(words or ()), episodes, seed)
         if video is not None:
-            record_video(manifest, policies, seed, video)
-        stats = evaluate(manifest, policies, episodes, seed)
-    agents = stats.agent_return_means if len(manifest.roster.names) > 1 else {}
+            agents.record_video(video)
+        result = as_result(agents.play())
     if as_json:
-        found = {
-            "episodes": stats.n_episodes,
-            "return_mean": stats.return_mean,
-            "return_std": stats.return_std,
-        }
-        print(
-            json.dumps(found | {"returns": stats.returns.tolist()} | ({"agents": agents} if agents else {}))
-        )
-    else:
-        episodes_of = f"{stats.n_episodes} episodes of {stats.length_mean:.5g} steps"
-        print(f"return {stats.return_mean:.5g} +/- {stats.return_std:.3g} over {episodes_of}")
-        for agent, mean in agents.items():
-            print(f"  {agent!r}: {mean:.5g}")
+        print(json.dumps(result))
+        return
+    episodes_of = f"{result['episodes']} episodes of {result['length_mean']:.5g} steps"
+    print(f"return {result['return_mean']:.5g} +/- {result['return_std']:.3g} over {episodes_of}")
+    for agent, mean in result.get("agents", {}).items():
+        print(f"  {agent!r}: {mean:.5g}")
+    for key, mean in result["info"].items():
+        print(f"info[{key!r}] {mean:.5g}")
 
 
 @app.command()

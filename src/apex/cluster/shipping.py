@@ -17,8 +17,10 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+from apex_plumbing.objects import Given
 from apex_plumbing.sections import ConfigError
 
 MAX_BYTES = 64 * 2**20  # Before compression. Ray's job server takes 100 MiB at once.
@@ -34,6 +36,10 @@ def needed_files(settings: Any) -> dict[str, Path]:
     found = _Search()
     for text in _strings(settings):
         found.mention(text, Path.cwd(), Path())
+        for module in _modules_behind(text.value) if isinstance(text, Given) else ():
+            found.module(module)
+        if isinstance(text, Given) and isinstance(text.value, Path):
+            found.mention(str(text.value), Path.cwd(), Path())
         if _DOTTED.fullmatch(text):  # An import path may have a dot in place of the colon.
             found.module(text)
         # A script may register an environment itself, and then the id names no module.
@@ -166,6 +172,22 @@ def _strings(data: Any) -> Iterator[str]:
     elif isinstance(data, dict | list | tuple):
         for part in data.items() if isinstance(data, dict) else data:
             yield from _strings(part)
+
+
+def _modules_behind(value: Any) -> set[str]:
+    """Those of all that is pickled with an object. A notebook has no source to find them in."""
+    from ray.cloudpickle import CloudPickler
+
+    modules = set()
+
+    def note(part: Any) -> None:
+        name = part.__name__ if isinstance(part, ModuleType) else getattr(part, "__module__", None)
+        if isinstance(name, str):
+            modules.add(name)
+
+    with open(os.devnull, "wb") as nowhere, suppress(Exception):  # A callback need not be picklable.
+        type("Noting", (CloudPickler,), {"persistent_id": staticmethod(note)})(nowhere).dump(value)
+    return modules
 
 
 def _walk(package: Path) -> Iterator[Path]:

@@ -108,13 +108,14 @@ def _as_text(setting: Setting) -> str:
     return setting.key + owners + "\n" + textwrap.indent("\n".join(body), "    ")
 
 
-def _fields(sections: Mapping[str, type[Section]]) -> Iterator[tuple[str, FieldInfo, str]]:
-    for name, field in Config.model_fields.items():
-        if name not in sections:
-            yield name, field, _description(Config, name)
-            continue
-        for key, inner in sections[name].model_fields.items():
-            yield f"{name}.{key}", inner, _description(sections[name], key)
+def _fields(
+    sections: Mapping[str, type[Section]], section: type[Section] = Config, prefix: str = ""
+) -> Iterator[tuple[str, FieldInfo, str]]:
+    for name, field in section.model_fields.items():
+        if (key := prefix + name) in sections:
+            yield from _fields(sections, sections[key], f"{key}.")
+        else:
+            yield key, field, _description(section, name)
 
 
 def _description(section: type[Section], key: str) -> str:

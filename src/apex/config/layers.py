@@ -3,13 +3,13 @@
 Each layer is flat: dotted keys to values.
 """
 
-import copy
 import difflib
 import os
 import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,11 +17,12 @@ from pydantic import BaseModel, ValidationError
 
 from actors.envs.factory import EnvFactory
 from actors.envs.registrar import with_module
-from actors.settings import EnvSettings
+from actors.settings import EnvSettings, EvalEnvSettings
 from apex import presets
 from apex.config import stored, yaml_text
 from apex.config.schema import Config, StopSettings
 from apex.trial import trial
+from apex_plumbing.objects import named
 from apex_plumbing.sections import ConfigError, Section
 from learner.registry import BUILT_IN, default_algorithm, find_algorithm
 from learner.settings import AlgoSettings
@@ -37,11 +38,14 @@ SECTIONS: dict[str, type[Section]] = {
     name: field.annotation
     for name, field in Config.model_fields.items()
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
-}
+} | {"eval.env": EvalEnvSettings}
 # Mappings with the user's own keys: set whole, or one key at a time.
-OPEN_KEYS = ("views", "env.kwargs", "agents.policies")
+OPEN_KEYS = ("views", "env.kwargs", "eval.env.kwargs", "agents.policies")
 # What a key amounts to with all its entries commented out.
-_EMPTY: dict[str, Any] = {key: {} for key in OPEN_KEYS} | {"env.wrappers": [], "connectors": []}
+_EMPTY: dict[str, Any] = {key: {} for key in OPEN_KEYS}
+_EMPTY |= {key: [] for key in ("env.wrappers", "connectors", "callbacks", "metrics.info")}
+# What may be set when a saved agent is evaluated, besides the entries of these.
+_EVALUATION_KEYS = ("env", "eval.env", "eval.episodes", "eval.max_steps", "metrics.info")
 
 
 def load_config(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -77,6 +81,8 @@ def stored_config(data: Mapping[str, Any], later: Layer | None = None) -> Config
     """The config of a run that may be older than some keys, or than their limits."""
     given = _flatten(data)
     name = given.get("algo.name", "auto")
+    if name == (again := (later or {}).get("algo.name")):  # A class that has been given again.
+        name = given["algo.name"] = again
     sections = SECTIONS | {"algo": AlgoSettings if name == "auto" else find_algorithm(name).Settings}
     for section, settings in sections.items():
         values = {
@@ -89,6 +95,19 @@ def stored_config(data: Mapping[str, Any], later: Layer | None = None) -> Config
                     f"{section}.{key} was {values[key]}, and is now its limit, {limit}", stacklevel=2
                 )
     return _resolved(given, later or {}, implicit=stored.old_values(given))
+
+
+def evaluation_config(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
+    """A checkpoint's settings with `overrides`. Only what an evaluation reads is filled in."""
+    later = _flatten(overrides)
+    _refuse_unknown([key for key in later if not key.startswith("algo.")], AlgoSettings)
+    for key in later:
+        if not any(_is_within(key, allowed) for allowed in _EVALUATION_KEYS):
+            raise ConfigError(
+                f"{key} has no effect on an evaluation, which takes eval.episodes, eval.max_steps, "
+                "eval.env.id, eval.env.kwargs, eval.env.wrappers and metrics.info"
+            )
+    return _validated(Config, _nest([_flatten(data), later]))
 
 
 @contextmanager
@@ -141,11 +160,12 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     config = _with_a_stop(layers)
     implied = dict(config.flow.implied)
     for key, switch in config.unused().items():
-        is_asked = key in later or (key in earlier and switch not in later)
-        if is_asked and (key, _nested_value(config, key)) not in implied.items():
-            value = yaml_text.dump({switch: _nested_value(config, switch)}).strip().replace(": ", "=")
+        asking = later if switch in later else earlier | later
+        is_asked = any(_is_within(name, key) for name in asking) and attrgetter(key)(config) not in (None, {})
+        if is_asked and (key, attrgetter(key)(config)) not in implied.items():
+            value = yaml_text.dump({switch: attrgetter(switch)(config)}).strip().replace(": ", "=")
             raise ConfigError(f"{key} has no effect with {value}: remove it, or change {switch}")
-        layers = [{name: value for name, value in layer.items() if name != key} for layer in layers]
+        layers = [{name: layer[name] for name in layer if not _is_within(name, key)} for layer in layers]
     return _checked_views(_with_a_stop([*layers, implied]))
 
 
@@ -215,12 +235,12 @@ def _read(source: Source) -> Mapping[str, Any]:
 
 
 def _flatten(data: Mapping[str, Any]) -> Layer:
-    def entries() -> Iterator[tuple[str, Any]]:
-        for key, value in data.items():
+    def entries(section: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        for key, value in section.items():
             if key not in SECTIONS:
-                yield str(key), value
+                yield str(key), named(value) if key == "algo.name" else value
             elif isinstance(value, Mapping | None):
-                yield from ((f"{key}.{name}", item) for name, item in (value or {}).items())
+                yield from entries({f"{key}.{name}": item for name, item in (value or {}).items()})
             else:
                 example = next(iter(SECTIONS[key].model_fields))
                 raise ConfigError(
@@ -228,7 +248,7 @@ def _flatten(data: Mapping[str, Any]) -> Layer:
                 )
 
     layer: Layer = {}
-    for key, value in entries():
+    for key, value in entries(data):
         if key in layer:
             raise ConfigError(f"{key} is given twice")
         if key.count(".") >= yaml_text.MAX_DEPTH:
@@ -247,20 +267,24 @@ def _nest(layers: Iterable[Layer]) -> dict[str, Any]:
                 holder = holder.setdefault(parent, {})
                 if not isinstance(holder, dict):
                     raise ConfigError(f"{key}: {parent} is not a mapping")
-            holder[name] = copy.deepcopy(_EMPTY.get(key) if layer[key] is None else layer[key])
+            holder[name] = _copied(_EMPTY.get(key) if layer[key] is None else layer[key])
     if isinstance(nested.get("views"), dict):
         nested["views"] = {name: _rows(value) for name, value in nested["views"].items() if value is not None}
     return nested
 
 
+def _copied(value: Any) -> Any:
+    """Later layers write into mappings. All else stays the user's own object, as a callback must."""
+    return {key: _copied(part) for key, part in value.items()} if type(value) is dict else value
+
+
 def _rows(value: Any) -> Any:
     """A view is a number of rows, which may be quoted or written as a float, or an import path."""
-    return int(float(value)) if re.fullmatch(r"[0-9]{1,9}(\.0*)?", str(value)) else value
+    return int(float(value)) if re.fullmatch(r"[0-9]{1,9}(\.0*)?", str(value)) else named(value)
 
 
-def _nested_value(config: Config, key: str) -> Any:
-    section, name = key.split(".")
-    return getattr(getattr(config, section), name)
+def _is_within(key: str, outer: str) -> bool:
+    return f"{key}.".startswith(f"{outer}.")
 
 
 def _earlier_settings(earlier: Layer) -> list[type[AlgoSettings]]:
@@ -274,6 +298,7 @@ def _refuse_unknown(keys: Iterable[str], algo: type[AlgoSettings]) -> None:
         f"{name}.{key}"
         for name, section in (SECTIONS | {"algo": algo}).items()
         for key in section.model_fields
+        if f"{name}.{key}" not in SECTIONS
     ]
     for key in keys:
         if key in known or key.startswith(tuple(f"{prefix}." for prefix in OPEN_KEYS)):
@@ -303,7 +328,8 @@ def _validated(model: type[Model], data: Any, prefix: str = "") -> Model:
     except ValidationError as error:
         problems: dict[str, str] = {}
         for problem in error.errors():
-            key = prefix + ".".join(str(part) for part in problem["loc"][: 2 - prefix.count(".")])
+            parts = [*prefix.split(".")[:-1], *map(str, problem["loc"])]
+            key = ".".join(parts[: 3 if ".".join(parts[:2]) in SECTIONS else 2])
             message = (
                 problem["msg"]
                 .removeprefix("Value error, ")

@@ -1,19 +1,23 @@
 """The whole config: each package's section, and those of the run itself."""
 
+from functools import reduce
 from typing import Annotated, Any
 
-from pydantic import SerializeAsAny, field_validator
+from pydantic import Field, SerializeAsAny, field_validator
 
-from actors.settings import ActorSettings, AgentSettings, EnvSettings, EvalSettings
+from actors.settings import ActorSettings, AgentSettings, EnvSettings, EvalSettings, InfoKey
 from apex.flows.flow import Flow
 from apex.flows.queue import QueueFlow
 from apex.flows.replay import ReplayFlow
+from apex_plumbing.objects import ImportPath
 from apex_plumbing.sections import NEVER, Section, between, positive, whole
 from learner.registry import find_algorithm
 from learner.settings import CUDA_ONLY, AlgoSettings, LearnerSettings
 from replay_service.settings import ReplaySettings
 
 LARGEST_SEED = 2**128  # As much entropy as numpy's SeedSequence draws.
+
+_EVAL_STOPS = ("eval_return", "eval_metric")
 
 _Seconds = Annotated[float, positive(NEVER)]
 
@@ -27,6 +31,8 @@ class StopSettings(Section):
     """Stops this many seconds after the first step."""
     eval_return: Annotated[float, between(-NEVER, NEVER)] | None = None
     """Stops once an evaluation's mean return reaches this."""
+    eval_metric: Annotated[float, between(-NEVER, NEVER)] | None = None
+    """Stops once an evaluation's mean of `eval.metric` reaches this."""
 
 
 class CheckpointSettings(Section):
@@ -50,6 +56,9 @@ class MetricsSettings(Section):
     See docs/command.md#reports."""
     window: Annotated[int, whole(100_000)] = 100
     """The number of latest batches over which replay's means are taken. See docs/metrics.md."""
+    info: Annotated[tuple[InfoKey, ...], Field(max_length=100)] = ()
+    """Keys of `info` to report, from each episode's last step. `is_success` and `success` need no naming. See
+    docs/evaluation.md#values-from-info."""
 
 
 class FaultSettings(Section):
@@ -72,9 +81,11 @@ class Config(Section):
     views: dict[str, Any] = {}
     """Extra inputs for the network from the episode's past, such as `frames: 4`. A view reads at most 1,000
     steps. See docs/views.md#views."""
-    connectors: tuple[str, ...] = ()
+    connectors: tuple[ImportPath, ...] = ()
     """Functions that change an action on its way to the environment, each as `module:function`. See
     docs/views.md#connectors."""
+    callbacks: tuple[ImportPath, ...] = ()
+    """Functions that are called after each report, each as `module:function`. See docs/callbacks.md."""
     agents: AgentSettings = AgentSettings()
     actors: ActorSettings = ActorSettings()
     replay: ReplaySettings = ReplaySettings()
@@ -100,6 +111,11 @@ class Config(Section):
             return QueueFlow(*sections, on_policy.rollout, on_policy.max_lag)
         return ReplayFlow(*sections)
 
+    @property
+    def info_keys(self) -> tuple[str, ...]:
+        """The keys of `info` that the user has named."""
+        return tuple(dict.fromkeys(filter(None, [*self.metrics.info, self.eval.metric])))
+
     def unused(self) -> dict[str, str]:
         """The keys that cannot apply, each with the key that rules it out."""
         unused = self.algo.unused(self.replay.prioritized) | self.flow.unused()
@@ -109,18 +125,20 @@ class Config(Section):
             unused |= {f"learner.{key}": "learner.device" for key in CUDA_ONLY}
         if self.metrics.port is None:
             unused["metrics.host"] = "metrics.port"
-        if self.eval.every_steps is None and self.stop.eval_return is not None:
-            unused["stop.eval_return"] = "eval.every_steps"
+        stops = [f"stop.{key}" for key in _EVAL_STOPS if getattr(self.stop, key) is not None]
+        if self.eval.every_steps is None:
+            unused |= dict.fromkeys(stops, "eval.every_steps")
+        if self.eval.metric is None:
+            unused["stop.eval_metric"] = "eval.metric"
         if self.eval.episodes == 0:
-            unused |= dict.fromkeys(["eval.every_steps", "eval.max_steps"], "eval.episodes")
-            if self.stop.eval_return is not None:
-                unused["stop.eval_return"] = "eval.episodes"
+            keys = ["every_steps", "max_steps", "metric", "env.id", "env.kwargs", "env.wrappers"]
+            unused |= dict.fromkeys([*stops, *(f"eval.{key}" for key in keys)], "eval.episodes")
         return unused
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, without the keys that cannot apply."""
         data = self.model_dump()
         for key in self.unused():
-            section, name = key.split(".")
-            del data[section][name]
+            *sections, name = key.split(".")
+            del reduce(dict.__getitem__, sections, data)[name]
         return data

@@ -11,6 +11,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
+from apex_plumbing.objects import Given
 from apex_plumbing.sections import ConfigError
 
 MAX_BYTES = 64 * 1024
@@ -72,6 +73,7 @@ def dump(data: Mapping[str, Any]) -> str:
     yaml.representer.ignore_aliases = lambda _: True
     for kind in list, tuple:
         yaml.representer.add_representer(kind, _represent_sequence)
+    yaml.representer.add_representer(Given, lambda out, given: out.represent_str(str(given)))
     try:
         yaml.dump(dict(data), text)
     except YAMLError as error:

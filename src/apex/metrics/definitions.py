@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 from replay_service.stats.series import BUCKETS
 
+EPISODE_INFO = "episode_info_"
+EVAL_INFO = "eval_info_"
+
 # A name that ends in _total is a counter, one in BUCKETS a histogram, and the others are gauges.
 _RUN = {
     "env_steps_total": "Environment steps taken for training.",
@@ -17,14 +20,17 @@ _RUN = {
     "episodes_total": "Training episodes finished.",
     "episode_return": "Mean return of the last 100 training episodes, exploration included.",
     "episode_length": "Mean length of the last 100 training episodes.",
+    "episode_info_NAME": "Mean of `info[NAME]` at the end of the last 100 training episodes that had it.",
     "train_seconds": "Time spent since the first environment step.",
     "restarts_total": "Processes replaced, by `role`.",
     "checkpoints_total": "Checkpoints written from which the run can resume.",
     "eval_return": "Mean return of the last greedy evaluation.",
     "eval_return_std": "Standard deviation of that evaluation's returns.",
     "eval_agent_return": "Each `agent`'s own mean return in that evaluation.",
+    "eval_info_NAME": "Mean of `info[NAME]` at the end of that evaluation's episodes.",
     "eval_env_steps": "Environment steps taken when that evaluation began.",
-    "eval_best_return": "The highest mean return of any evaluation.",
+    "eval_best_return": "The best agent's mean return: without `eval.metric`, the highest so far.",
+    "eval_best_metric": "The best agent's mean of `eval.metric`.",
     "actors_alive": "Workers that are running.",
     "actors_wanted": "Workers that should be running.",
     "actors_busy_seconds_total": "Time that workers spent collecting, summed over them.",
@@ -176,8 +182,15 @@ def family_of(name: str) -> tuple[str, str]:
     return name, "counter" if name.endswith("_total") else "gauge"
 
 
+def description_of(family: str) -> str:
+    for prefix in EPISODE_INFO, EVAL_INFO:
+        if family.startswith(prefix):
+            return DEFINITIONS[prefix + "NAME"]
+    return DEFINITIONS.get(family, "Reported by the algorithm.")
+
+
 def series_name(prefix: str, name: str) -> str:
-    """An algorithm's name for a gauge, as a valid Prometheus one."""
+    """An algorithm's or an environment's name for a gauge, as a valid Prometheus one."""
     return re.sub(r"[^a-zA-Z0-9_]", "_", prefix + name).removesuffix("_total")
 
 

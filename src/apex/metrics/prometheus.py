@@ -10,7 +10,7 @@ from prometheus_client import CollectorRegistry, generate_latest, start_http_ser
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from apex.metrics.definitions import DEFINITIONS, family_of
+from apex.metrics.definitions import description_of, family_of
 from apex_plumbing.sections import ConfigError
 from replay_service.stats.series import Stats
 
@@ -84,7 +84,7 @@ class _Snapshot(Collector):
         for series, value in self._stats.items():
             family, kind = family_of(series.name)
             if family not in families:
-                text = DEFINITIONS.get(family, "Reported by the algorithm.")
+                text = description_of(family)
                 families[family] = Metric(f"apex_{family.removesuffix('_total')}", text, kind)
             labels = {
                 name: label

@@ -54,18 +54,23 @@ class Records:
         )
         self._write_config()
 
-    def report(self) -> None:
+    def report(self, is_last: bool = False) -> dict[str, float]:
+        """Return the line of metrics.jsonl."""
         run_lock.renew()
         stats = self._tally.stats()
         values = self._tally.values(stats)
         if self._tally.execution:
             self.display.announce(self._tally.execution)
+        for problem in self._tally.info.take_problems(is_last, bool(self.config.eval.episodes)):
+            self.display.say(problem, "yellow")
+        line = {"time": round(time.time(), 3)} | values
         self.display.show(values, bottleneck(self._plan, self._tally, values))
         if self.is_open:
             self._exporter.show(stats)
-            self._reports.add({"time": round(time.time(), 3)} | values)
+            self._reports.add(line)
             publish(self.out / "metrics.prom", self._exporter.text())
             self.summarize("running", None)
+        return line
 
     def summarize(self, status: str, reason: str | None) -> Result:
         tally = self._tally

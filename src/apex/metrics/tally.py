@@ -6,10 +6,12 @@ import numpy as np
 
 from actors.collect_stats import CollectStats
 from actors.worker import Receipt
-from apex.metrics.definitions import series_name
+from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO, series_name
+from apex.metrics.info_values import InfoValues
 from apex.metrics.levels import RecentStats, flatten
 from apex.metrics.shard_totals import ShardTotals
 from apex.metrics.step_account import StepAccount
+from apex.outcome import Score
 from apex.plan.plan import Plan
 from apex_plumbing import clock
 from learner.execution import Execution
@@ -37,6 +39,7 @@ class Tally:
     """Counters grow by each receipt's amounts, so they never fall.
 
     Attributes:
+        best: the score of the best agent.
         rates: the growth of some counters per second, lately.
         waiting_for: what holds the run up, if that is not one of its own sides.
     """
@@ -57,6 +60,8 @@ class Tally:
         self._lengths: deque[float] = deque(maxlen=_EPISODES)
         self._readings: deque[np.ndarray] = deque(maxlen=1000)
         self.rates = dict.fromkeys(_RATES, 0.0)
+        self.info = InfoValues(plan.config.info_keys, plan.config.eval.metric)
+        self.best: Score | None = None
 
     @property
     def env_steps(self) -> int:
@@ -72,7 +77,7 @@ class Tally:
 
     @property
     def best_return(self) -> float | None:
-        return self._stats.get(Series("eval_best_return"))
+        return self.best.mean_return if self.best else None
 
     @property
     def seconds(self) -> float:
@@ -92,17 +97,16 @@ class Tally:
             self._first_step = clock.now()
             self._measure_rates()
 
-    def resume(self, saved: Stats, seconds: float, best_return: float | None) -> None:
+    def resume(self, saved: Stats, seconds: float, best: Score | None) -> None:
         """Take up a checkpoint's series, but for the shards', which `shards.resume` takes."""
         self._started -= seconds
         self._earlier_train_seconds = saved[Series("train_seconds")]
         for series, value in saved.items():
-            is_score = series.name.startswith("eval_") and best_return is not None
+            is_score = series.name.startswith("eval_") and best is not None
             if series.shard is None and (series.is_counter or is_score):
                 self._stats[series] = value
         self.count("checkpoints_total")  # A checkpoint's series are from before it was written.
-        if best_return is not None:
-            self.set("eval_best_return", best_return)
+        self.best = best
 
     def set(self, name: str, value: float) -> None:
         self._stats[Series(name)] = value
@@ -119,6 +123,7 @@ class Tally:
         self.count("actors_busy_seconds_total", stats.seconds)
         self._returns += stats.returns[-_EPISODES:].tolist()
         self._lengths += stats.lengths[-_EPISODES:].tolist()
+        self.info.trained_on(stats)
         self.set("actors_policy_lag", self.updates - version)
         for (policy, name), mean in receipt.notes.items():
             self._stats[Series(series_name("actors_", name), policy)] = mean
@@ -139,8 +144,10 @@ class Tally:
             add_to(self._stats, {Series("learner_steps_dropped_total", policy): steps})
 
     def evaluated(self, stats: CollectStats, env_steps: int) -> None:
-        best = self.best_return
-        self.set("eval_best_return", stats.return_mean if best is None else max(best, stats.return_mean))
+        self.info.evaluated(stats)
+        self._stats = {key: value for key, value in self._stats.items() if not key.name.startswith(EVAL_INFO)}
+        for key, mean in stats.info_means.items():
+            self.set(series_name(EVAL_INFO, key), mean)
         self.set("eval_return", stats.return_mean)
         self.set("eval_return_std", stats.return_std)
         self.set("eval_env_steps", env_steps)
@@ -157,6 +164,12 @@ class Tally:
         if self._returns:
             self.set("episode_return", float(np.mean(self._returns)))
             self.set("episode_length", float(np.mean(self._lengths)))
+        for key, mean in self.info.means().items():
+            self.set(series_name(EPISODE_INFO, key), mean)
+        if self.best:
+            self.set("eval_best_return", self.best.mean_return)
+        if self.best and self.best.metric is not None:
+            self.set("eval_best_metric", self.best.metric)
         if due := self._stats[Series("learner_steps_due_total")]:
             self.set("learner_samples_per_insert", self._stats[Series("learner_steps_trained_total")] / due)
         if target := self._plan.flow.ratio:

@@ -37,6 +37,10 @@ class Deadlines:
         """For what a run that has been told to stop can do without."""
         return min(self.base, 10.0)
 
+    @property
+    def callback(self) -> float:
+        return 2 * SLOW * self.base
+
     def room(self, autoscaled: bool) -> float:
         return (_AUTOSCALER if autoscaled else SLOW) * self.base
 

@@ -1,25 +1,30 @@
 """Resolves a config, once, into sizes, windows and seeds. It refuses what cannot run."""
 
+import inspect
 import math
+import re
 import time
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from actors.envs.factory import EnvFactory
+from actors.settings import EvalEnvSettings
 from apex.config import yaml_text
 from apex.config.schema import Config
 from apex.flows.flow import Flow
 from apex.plan import learner_sizes
 from apex.plan.deadlines import Deadlines
 from apex.plan.devices import check_device
+from apex.plan.evaluation_envs import evaluation_envs
 from apex.plan.machine import Capacity
 from apex.plan.memory import networks_that_fit
 from apex.plan.seeds import derive_seed
 from apex.plan.sizes import Sizes
 from apex.trial import Pace, trial, try_a_step, try_masks
+from apex_plumbing.objects import import_named
 from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.execution import Outlook
@@ -34,6 +39,7 @@ class Checked(NamedTuple):
 
     config: Config
     envs: EnvFactory
+    eval_envs: EnvFactory
     roster: Roster
     policies: dict[str, Policy]
     pace: Pace
@@ -46,6 +52,7 @@ class Plan:
     config: Config
     cluster: Capacity | None
     envs: EnvFactory
+    eval_envs: EnvFactory
     roster: Roster
     algorithm: type[Algorithm]
     policies: Callable[[], dict[str, Policy]]
@@ -70,7 +77,9 @@ class Plan:
 def check_config(config: Config) -> Checked:
     """Refuse what could run on no machine: build the environment and the policies, and take one step."""
     _check_saving(config)
-    envs = EnvFactory(config.env)
+    _check_info_keys(config)
+    callbacks_of(config)
+    envs = EnvFactory(config.env, config.info_keys)
     if envs.is_atari and "stack_num" not in config.env.kwargs:
         advice = f"`apex train atari env.id={envs.id}` stores each once"
         warnings.warn(f"ale-py stacks frames, so each is stored four times; {advice}", stacklevel=2)
@@ -88,11 +97,15 @@ def check_config(config: Config) -> Checked:
         try_a_step(stepper, policies)
         pace = pace._replace(step=max(time.monotonic() - start - pace.reset, 0.0))  # It resets first.
         try_masks(policies)
-    return Checked(config, envs, roster, policies, pace)
+    eval_envs = envs
+    if config.eval.env != EvalEnvSettings():
+        eval_envs, eval_pace = evaluation_envs(config, roster, policies)
+        pace = Pace(*map(max, pace, eval_pace))
+    return Checked(config, envs, eval_envs, roster, policies, pace)
 
 
 def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) -> Plan:
-    config, envs, roster, policies, pace = checked
+    config, envs, eval_envs, roster, policies, pace = checked
     algorithm = find_algorithm(config.algo.name)
     check_device(config, algorithm, cluster)
     sizes = Sizes(config, roster, policies, local, cluster)
@@ -100,6 +113,7 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
         config=config,
         cluster=cluster,
         envs=envs,
+        eval_envs=eval_envs,
         roster=roster,
         algorithm=algorithm,
         policies=partial(acting_policies, algorithm.Policy, roster, config.algo),
@@ -117,6 +131,27 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
         memory=sizes.memory(),
         deadlines=Deadlines(config, pace),
     )
+
+
+def callbacks_of(config: Config) -> list[Callable[[Any], object]]:
+    callbacks = [import_named(path, "callbacks") for path in config.callbacks]
+    for path, callback in zip(config.callbacks, callbacks, strict=True):
+        try:
+            inspect.signature(callback).bind("the run")
+        except TypeError as error:
+            raise ConfigError(f"callbacks: {path} should be a function of the run alone: {error}") from None
+        except ValueError:  # Some of Python's own functions declare no arguments.
+            continue
+    return callbacks
+
+
+def _check_info_keys(config: Config) -> None:
+    """In a metric's name, all but letters and digits become underscores."""
+    by_name: dict[str, str] = {}
+    for key in (*config.info_keys, "is_success", "success"):
+        name = re.sub(r"[^a-zA-Z0-9_]", "_", key).removesuffix("_total")
+        if by_name.setdefault(name, key) != key:
+            raise ConfigError(f"metrics.info: {by_name[name]!r} and {key!r} would both be reported as {name}")
 
 
 def _check_saving(config: Config) -> None:

@@ -69,4 +69,5 @@ def learner(
 
 
 def evaluator(plan: Plan) -> Callable[[], Evaluator]:
-    return partial(Evaluator, partial(plan.envs.stepper, roster=plan.roster), plan.policies, plan.config.eval)
+    stepper = partial(plan.eval_envs.stepper, roster=plan.roster)
+    return partial(Evaluator, stepper, plan.policies, plan.config.eval)

@@ -7,6 +7,7 @@ from typing import Any
 from actors.collect_stats import CollectStats
 from apex.checkpoint.checkpoints import Checkpoints
 from apex.metrics.tally import Tally
+from apex.outcome import Score
 from apex.plan.plan import Plan
 from apex.run.watchdog import Watchdog
 from apex.runtime.fleet import Fleet
@@ -17,7 +18,12 @@ _TIE = 1e-9  # Zero-sum self-play scores zero, give or take rounding, and its la
 
 
 class Evaluations:
-    """`is_new` is set when a result has come; whoever reports it clears it."""
+    """Each has a report of its own, so the next one waits for that.
+
+    Attributes:
+        unreported: a result that has come. Whoever reports it clears this.
+        last: the newest score.
+    """
 
     def __init__(
         self,
@@ -34,7 +40,9 @@ class Evaluations:
         self._tally = tally
         self._checkpoints = checkpoints
         self._watchdog = watchdog
-        self.busy = self.is_new = False
+        self.busy = False
+        self.unreported: CollectStats | None = None
+        self.last: Score | None = None
         self._keep_best: Callable[[], None] | None = None  # While a new best agent is on its way here.
         self._due = self._after(tally.env_steps)
 
@@ -46,12 +54,23 @@ class Evaluations:
         )
         return bool(self._plan.config.eval.episodes) and not is_scored
 
+    def stop_reason(self) -> str | None:
+        """The stop that the best score, or the newest, has reached."""
+        stop = self._plan.config.stop
+        for score in filter(None, (self._tally.best, self.last)):
+            if stop.eval_return is not None and score.mean_return >= stop.eval_return:
+                return "stop.eval_return"
+            if stop.eval_metric is not None and score.metric is not None and score.metric >= stop.eval_metric:
+                return "stop.eval_metric"
+        return None
+
     def start_if_due(self, weights: Any) -> None:
         if self._tally.env_steps >= self._due and self._tally.updates > self._checkpoints.evaluated_updates:
             self.start(weights)
 
     def start(self, weights: Any) -> None:
-        if self.busy or weights is None or not (evaluators := self._fleet.ready("evaluator")):
+        evaluators = self._fleet.ready("evaluator")
+        if self.busy or self.unreported or weights is None or not evaluators:
             return
         steps = self._tally.env_steps
         updates = self._tally.updates
@@ -59,7 +78,7 @@ class Evaluations:
         def evaluated(stats: CollectStats | None) -> None:
             if stats is None:
                 self.busy = False
-            elif self._tally.best_return is None or stats.return_mean >= self._tally.best_return - _TIE:
+            elif self._tally.best is None or _is_as_good(self._score(stats), self._tally.best):
                 self._fetch_best(weights, stats, steps, updates)
             else:
                 self._count(stats, steps, updates)
@@ -85,7 +104,8 @@ class Evaluations:
             self._keep_best = None
             self.busy = False
             if copy.done() and copy.exception() is None:
-                self._checkpoints.save_best(copy.result(), steps, updates, stats.return_mean)
+                self._checkpoints.save_best(copy.result(), steps, updates, self._score(stats))
+                self._tally.best = self._score(stats)
                 self._count(stats, steps, updates)
             else:
                 problem = "the driver waits for the weights of the best agent"
@@ -100,8 +120,20 @@ class Evaluations:
         self._due = self._after(steps)
         self._checkpoints.evaluated_updates = updates
         self.busy = False
-        self.is_new = True
+        self.unreported = stats
+        self.last = self._score(stats)
+
+    def _score(self, stats: CollectStats) -> Score:
+        return Score(stats.return_mean, stats.info_means.get(self._plan.config.eval.metric or ""))
 
     def _after(self, steps: int) -> float:
         every = self._plan.config.eval.every_steps
         return (steps // every + 1) * every if every else math.inf
+
+
+def _is_as_good(score: Score, best: Score) -> bool:
+    """The metric decides, and then the return. A score that has the metric beats one that lacks it."""
+    ours, theirs = (-math.inf if metric is None else metric for metric in (score.metric, best.metric))
+    if not math.isclose(ours, theirs, rel_tol=0, abs_tol=_TIE):
+        return ours > theirs
+    return score.mean_return >= best.mean_return - _TIE

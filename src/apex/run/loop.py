@@ -2,16 +2,21 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 
+from actors.env_calls import EnvCalls
+from actors.evaluator import as_result
 from apex.checkpoint.checkpoints import Checkpoints
+from apex.checkpoint.env_calls import restored_calls
 from apex.checkpoint.held_state import HeldState
 from apex.checkpoint.resumption import Resumption
 from apex.folder.run_folder import take_request
 from apex.metrics.polls import Polls
 from apex.metrics.records import Records
 from apex.metrics.tally import Tally
-from apex.plan.plan import Plan
+from apex.plan.plan import Plan, callbacks_of
+from apex.run.callbacks import Run, call_all
 from apex.run.evaluations import Evaluations
 from apex.run.watchdog import Watchdog
 from apex.run.work import Work
@@ -19,7 +24,9 @@ from apex.runtime.calls import Process
 from apex.runtime.fleet import Fleet
 from apex.runtime.interface import Runtime
 from apex_plumbing import clock
+from apex_plumbing.links import Lost
 from learner.trainer import TrainingState
+from replay_service.messages import Weights
 
 _LAST_BLOCKS = 4
 _LOOK_SECONDS = 0.5  # Between looks at the run folder and at what waits to be placed.
@@ -50,12 +57,16 @@ class Loop:
         self._fleet = Fleet(plan, runtime, self, resumption.training.processes if resumption else {})
         self._watchdog = Watchdog(plan.deadlines.stall)
         self._held = HeldState(runtime, resumption.training_state if resumption else None)
-        self._work = Work(plan, self._fleet, tally, self._held, self._watchdog)
+        env_calls = EnvCalls(restored_calls(resumption.training.env_calls) if resumption else ())
+        self._work = Work(plan, self._fleet, tally, self._held, self._watchdog, env_calls)
         self._polls = Polls(self._fleet, tally, self._work.polled)
-        self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held)
+        self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held, env_calls)
         self._evaluations = Evaluations(plan, runtime, self._fleet, tally, self._checkpoints, self._watchdog)
         if resumption:
             self._checkpoints.evaluated_updates = resumption.training.evaluated_updates
+        self._callbacks = callbacks_of(plan.config)
+        self._run = Run(plan, env_calls, self._newest_weights)
+        self._is_reporting_evaluation = False
         self._phase: str | None = "starting"
         self._next_report = math.inf
         self._next_look = 0.0
@@ -70,6 +81,7 @@ class Loop:
             self._evaluations.start_if_due(self._work.weights)
             self._checkpoints.save_if_due()
             self._turn()
+            self._wait(lambda: not self._evaluations.unreported)  # A callback may act on it.
         self._finish(reason)
         return reason
 
@@ -145,13 +157,14 @@ class Loop:
             work.flush(worker)
         self._wait(lambda: not work.collecting)
         self._make_last_updates(reason)
-        if reason != "stop.eval_return":
+        if reason != self._evaluations.stop_reason():
             self._evaluate_last(reason)
+        self._wait(lambda: not self._evaluations.unreported)
         self._next_report = math.inf
         work.close()
         self._count_last_steps(math.inf)
         self._save()
-        self._records.report()
+        self._report(is_last=True)
         if self._tally.updates and (idle := [name for name, version in work.versions.items() if not version]):
             self._records.display.say(f"never updated, for want of steps: {', '.join(idle)}", "yellow")
 
@@ -208,9 +221,8 @@ class Loop:
 
     def _stop_reason(self) -> str | None:
         stop = self._config.stop
-        best = self._tally.best_return
-        if stop.eval_return is not None and best is not None and best >= stop.eval_return:
-            return "stop.eval_return"
+        if reason := self._evaluations.stop_reason() or self._run.stop_reason:
+            return reason
         if stop.env_steps is not None and self._tally.env_steps >= stop.env_steps:
             return "stop.env_steps"
         return "stop.seconds" if self._seconds_left() <= 0 else None
@@ -244,6 +256,7 @@ class Loop:
             self._work.collecting
             or self._work.training
             or (self._phase and (self._checkpoints.busy or self._evaluations.busy or self._polls.busy))
+            or (self._evaluations.unreported and self._report_by is not None)
             or self._fleet.is_anyone_coming()
         )
 
@@ -254,14 +267,31 @@ class Loop:
         now = clock.now()
         if self._report_by is not None and (now >= self._report_by or not self._polls.busy):
             self._report_by = None
-            self._records.report()
-        if self._report_by is None and (now >= self._next_report or self._evaluations.is_new):
+            self._report()
+        if self._report_by is None and (now >= self._next_report or self._evaluations.unreported):
             self._next_report = now + self._config.metrics.every_seconds
             self._report_by = now + _REPORT_SECONDS
-            self._evaluations.is_new = False
+            self._is_reporting_evaluation = bool(self._evaluations.unreported)
             self._polls.ask()
         elif now >= self._polls.asked + min(_POLL_SECONDS, self._plan.deadlines.base / 4):
             self._polls.ask()
+
+    def _report(self, is_last: bool = False) -> None:
+        """Callbacks get an evaluation with the report that it began, so the clock has no say in when."""
+        report = self._records.report(is_last)
+        evaluation = None
+        if self._is_reporting_evaluation and self._evaluations.unreported:
+            evaluation = as_result(self._evaluations.unreported)
+            self._evaluations.unreported = None
+        self._is_reporting_evaluation = False
+        call_all(self._callbacks, self._run, report, evaluation, self._plan.deadlines.callback)
+
+    def _newest_weights(self) -> dict[str, Weights]:
+        """The learner's; or if it has gone, those that the driver holds."""
+        if self._work.weights is not None:
+            with suppress(Lost, TimeoutError):
+                return dict(self._runtime.fetch(self._work.weights).result(self._plan.deadlines.grace))
+        return {name: state.weights for name, state in (self._held.newest() or {}).items()}
 
     def _look(self) -> None:
         self._runtime.check()

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from apex.metrics.records import Records
 from apex.metrics.tally import Tally
 from apex.outcome import Interrupted, Result, RunError
 from apex.plan.plan import check_config, make_plan
+from apex.run.callbacks import Run
 from apex.run.loop import Loop
 from apex.runtime.inline import inline_runtime
 from apex.runtime.interface import Runtime
@@ -38,6 +39,7 @@ def train(
     local: bool = False,
     address: str | None = None,
     quiet: bool = False,
+    callbacks: Sequence[Callable[[Run], object]] = (),
 ) -> Result:
     """Train until a stop condition is met.
 
@@ -49,6 +51,7 @@ def train(
         address: that of a running cluster. By default, the Ray that this process is connected to, or
             else a private one.
         quiet: show no progress.
+        callbacks: functions that get the run after each report. They replace the config's `callbacks`.
 
     Raises:
         ConfigError: nothing was started.
@@ -56,7 +59,7 @@ def train(
         KeyboardInterrupt: SIGINT or SIGTERM stopped the run, after a checkpoint.
     """
     started = clock.now()
-    resolved = load_config(config, overrides)
+    resolved = load_config(config, _with_callbacks(overrides, callbacks))
     with folder_for(out, resolved.env.id) as folder, blaming_lines(config, overrides or {}):
         return _run(resolved, folder, started, resuming=False, local=local, address=address, quiet=quiet)
 
@@ -68,6 +71,7 @@ def resume(
     local: bool = False,
     address: str | None = None,
     quiet: bool = False,
+    callbacks: Sequence[Callable[[Run], object]] = (),
 ) -> Result:
     """Go on with a run from its latest checkpoint, in its own folder. The arguments are those of `train`.
 
@@ -77,8 +81,12 @@ def resume(
     folder = Path(run)
     check_resumable(folder)
     with kept_code.importable(folder):
-        config = read_config(folder, overrides)
+        config = read_config(folder, _with_callbacks(overrides, callbacks))
         return _run(config, folder, started, resuming=True, local=local, address=address, quiet=quiet)
+
+
+def _with_callbacks(overrides: Mapping[str, Any] | None, callbacks: Any) -> Mapping[str, Any] | None:
+    return {**(overrides or {}), "callbacks": callbacks} if callbacks else overrides
 
 
 def _run(
@@ -112,9 +120,7 @@ def _run(
         display = Display(plan, folder, local, quiet)
         closing.callback((records := Records(plan, folder, tally, display, exporter)).close)
         if resumption:
-            tally.resume(
-                dict(resumption.training.series), resumption.training.seconds, resumption.best_return
-            )
+            tally.resume(dict(resumption.training.series), resumption.training.seconds, resumption.best)
         else:
             closing.enter_context(claimed(folder, new=True))
             records.open()

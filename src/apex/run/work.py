@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from actors.env_calls import EnvCalls
 from actors.worker import Permit, Receipt
 from apex.checkpoint.held_state import HeldState
 from apex.flows.flow import CallSizes
@@ -29,7 +30,10 @@ class Work:
         collecting, training: calls in flight.
     """
 
-    def __init__(self, plan: Plan, fleet: Fleet, tally: Tally, held: HeldState, watchdog: Watchdog) -> None:
+    def __init__(
+        self, plan: Plan, fleet: Fleet, tally: Tally, held: HeldState, watchdog: Watchdog, env_calls: EnvCalls
+    ) -> None:
+        self._env_calls = env_calls
         self._plan = plan
         self._fleet = fleet
         self._tally = tally
@@ -113,7 +117,9 @@ class Work:
                 break
             self._tally.start()
             worker = self._free.popleft()
-            self._collect(worker, Permit(steps, self._epsilons(worker, at_random), seconds))
+            calls = self._env_calls.since(worker.env_calls)
+            worker.env_calls = self._env_calls.count
+            self._collect(worker, Permit(steps, self._epsilons(worker, at_random), seconds, env_calls=calls))
 
     def grant_training(self) -> None:
         if self.weights is None:  # A new learner's first answer says whether it may compile.

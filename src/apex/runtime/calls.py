@@ -31,6 +31,7 @@ class Process:
     born: float = math.inf  # When it became ready, by `clock.now`.
     worked: float = 0.0  # Seconds from then until it last answered.
     version: int | None = None  # For a worker, of the weights that it holds.
+    env_calls: int = 0  # For a worker, how many of the run's it has been sent.
 
     def __str__(self) -> str:
         return f"{self.role} {self.index}" if self.role in ("worker", "shard") else f"the {self.role}"

@@ -6,7 +6,8 @@ from itertools import pairwise, zip_longest
 import torch
 from torch import Tensor, nn
 
-from apex_plumbing.sections import ConfigError, import_named
+from apex_plumbing.objects import import_named
+from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.settings import AlgoSettings
 

@@ -8,10 +8,12 @@ import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 import numpy as np
 
-from apex_plumbing.sections import ConfigError, import_named
+from apex_plumbing.objects import import_named
+from apex_plumbing.sections import ConfigError
 from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec
 
 BUILT_IN = ("frames", "last_rewards", "last_actions")
@@ -28,6 +30,10 @@ class View:
     function: Callable[[Columns], np.ndarray]
     columns: tuple[str, ...]
     rows: int
+
+    @property
+    def __wrapped__(self) -> Callable[[Columns], np.ndarray]:
+        return self.function  # Its name is the view's.
 
     def __call__(self, past: Past, step: np.ndarray) -> np.ndarray:
         return self.function({"step": step} | {name: past(name, self.rows) for name in self.columns})
@@ -70,7 +76,7 @@ class Views:
             elif name == "last_actions":
                 self._stack_actions(int(value))
             elif name != "frames":
-                self._add_own(name, str(value))
+                self._add_own(name, cast(str, value))
         self.depths: dict[str, int] = {}  # How many past values of each column are read.
         for view in self.views.values():
             for column in view.columns:

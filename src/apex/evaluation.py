@@ -1,0 +1,128 @@
+"""Plays saved agents greedily, as their run's evaluations did."""
+
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium.error import DependencyNotInstalled
+
+from actors.collect_stats import CollectStats
+from actors.evaluator import GREEDY, Evaluator, as_result
+from actors.rollout import Rollout
+from actors.settings import EvalSettings
+from apex.checkpoint.agents import is_agents_code, load
+from apex.checkpoint.manifest import Manifest
+from apex.cluster.kept_code import importable
+from apex.config.layers import evaluation_config
+from apex.config.schema import LARGEST_SEED
+from apex.metrics.info_values import InfoValues
+from apex.plan.evaluation_envs import evaluation_envs
+from apex.plan.seeds import derive_seed
+from apex_plumbing.sections import ConfigError
+from learner.policy import Policy
+
+_VIDEO_FORMATS = (".mp4", ".gif")
+
+
+def evaluate(
+    run: str | os.PathLike[str],
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    episodes: int | None = None,
+    seed: int | None = None,
+    which: str = "best",
+) -> dict[str, Any]:
+    """Play a trained agent greedily. With no arguments but `run`, this repeats the run's own evaluation.
+
+    Args:
+        run: a run folder, or one checkpoint in it.
+        overrides: settings such as `{"eval.env.kwargs.size": 15}`, and objects that must be given again.
+        which: `"best"` or `"latest"`.
+
+    Returns:
+        What `apex eval --json` prints: `episodes`, `return_mean`, `return_std`, `length_mean`, `returns`,
+        the means of `info`, and for a game those of the `agents`.
+    """
+    overrides = overrides or {}
+    code = {key: value for key, value in overrides.items() if is_agents_code(key)}
+    settings = {key: value for key, value in overrides.items() if key not in code}
+    with importable(Path(run)):
+        return as_result(SavedAgents(*load(run, which, code), settings, episodes, seed).play())
+
+
+class SavedAgents:
+    """A checkpoint's policies, with the environment that they are to play in."""
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        policies: Mapping[str, Policy],
+        overrides: Mapping[str, Any],
+        episodes: int | None,
+        seed: int | None,
+    ) -> None:
+        if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed <= LARGEST_SEED):
+            raise ConfigError(f"seed: should be a whole number from 0 to {LARGEST_SEED} (got {seed!r})")
+        self._manifest = manifest
+        self._policies = policies
+        count = {} if episodes is None else {"eval.episodes": episodes}
+        stored = manifest.settings()
+        stored["eval"]["episodes"] = manifest.eval.episodes or EvalSettings().episodes
+        self._config = evaluation_config(stored, {**overrides, **count})
+        if not self._config.eval.episodes:
+            raise ConfigError("eval.episodes: an evaluation needs at least one")
+        self._envs, _ = evaluation_envs(self._config, manifest.roster, policies)
+        own_seed = derive_seed(manifest.seed, "eval", manifest.updates)
+        self._seed = own_seed if seed is None else derive_seed(int(seed), "eval")
+
+    def play(self) -> CollectStats:
+        stepper = partial(self._envs.stepper, roster=self._manifest.roster)
+        with closing(Evaluator(stepper, lambda: self._policies, self._config.eval)) as evaluator:
+            stats = evaluator.evaluate(self._seed)
+        info = InfoValues(self._config.info_keys, None)
+        info.evaluated(stats)
+        for problem in info.take_problems(is_over=True, evaluates=True):
+            warnings.warn(problem, stacklevel=3)
+        return stats
+
+    def record_video(self, out: Path) -> None:
+        """Record one episode."""
+        if out.suffix.lower() not in _VIDEO_FORMATS:
+            raise ConfigError(f"--video: name a file that ends in {' or '.join(_VIDEO_FORMATS)}, not {out}")
+        try:
+            import imageio.v2 as imageio
+        except ImportError:
+            raise ConfigError(
+                "--video needs the `video` extra: pip install '.[video]' in the project's folder"
+            ) from None
+        try:
+            self._film(out, imageio.get_writer)
+        except (OSError, DependencyNotInstalled) as error:
+            raise ConfigError(f"--video: cannot record {out}: {error}") from error
+
+    def _film(self, out: Path, writer: Callable[..., Any]) -> None:
+        try:
+            stepper = self._envs.stepper(1, self._manifest.roster, render_mode="rgb_array")
+        except TypeError as error:
+            raise ConfigError(f"--video: the environment takes no render_mode='rgb_array': {error}") from None
+        with closing(stepper):
+            rollout = Rollout(stepper, self._policies)
+            fps = stepper.metadata.get("render_fps") or 30
+            rollout.reset(self._seed)
+            if (first := np.asarray(stepper.render())).ndim != 3:
+                raise ConfigError("--video: the environment gives no picture under render_mode='rgb_array'")
+            gif_pace = {"duration": max(1000 / fps, 20), "loop": 0}
+            pace = gif_pace if out.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
+            out.parent.mkdir(parents=True, exist_ok=True)
+            with writer(out, mode="I", **pace) as video:
+                video.append_data(first)
+                for _ in range(self._config.eval.max_steps):
+                    is_over = rollout.steps(1, dict.fromkeys(self._policies, GREEDY)).n_episodes
+                    video.append_data(np.asarray(stepper.render()))
+                    if is_over:
+                        break

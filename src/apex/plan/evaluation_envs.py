@@ -1,0 +1,55 @@
+"""The environment of evaluations, which may be another than that of training."""
+
+from collections.abc import Mapping
+
+from actors.agent import ActingPolicy
+from actors.envs.factory import EnvFactory
+from apex.config.schema import Config
+from apex.trial import Pace, trial, try_a_step
+from apex_plumbing.sections import ConfigError
+from replay_service.data.roster import Roster
+from replay_service.data.spec import Leaf, Spec
+
+
+def evaluation_envs(
+    config: Config, roster: Roster, policies: Mapping[str, ActingPolicy]
+) -> tuple[EnvFactory, Pace]:
+    """Build one, and refuse it unless the policies can act in it."""
+    settings = config.eval.env.laid_over(config.env)
+    try:
+        envs = EnvFactory(settings, config.info_keys)
+        with trial(envs, roster.patterns, config.faults) as (stepper, pace):
+            _check_spaces(settings.id, roster, stepper.roster)
+            try_a_step(stepper, policies)
+    except ConfigError as error:
+        if settings == config.env:
+            raise
+        raise ConfigError(f"eval.env, laid over {error}") from error
+    return envs, pace
+
+
+def _check_spaces(env_id: str, learnt: Roster, found: Roster) -> None:
+    if learnt.specs.keys() != found.specs.keys():
+        raise ConfigError(
+            f"env.id: {env_id} has the policies {list(found.specs)}, and the run has {list(learnt.specs)}"
+        )
+    for policy, spec in learnt.specs.items():
+        ours = _forms(spec)
+        theirs = _forms(found.specs[policy])
+        for name in ours | theirs:
+            if ours.get(name) != theirs.get(name):
+                raise ConfigError(
+                    f"env.id: in {env_id}, {name} is {theirs.get(name, 'missing')}, "
+                    f"and in training {ours.get(name, 'missing')}"
+                )
+
+
+def _forms(spec: Spec) -> dict[str, str]:
+    """Held-out levels or data may have other bounds on their observations, but nothing else."""
+    forms = {name: _form(leaf, leaf.kind == "discrete") for name, leaf in spec.leaves.items()}
+    return forms | {"the action": _form(spec.action, with_bounds=True)}
+
+
+def _form(leaf: Leaf, with_bounds: bool) -> str:
+    bounds = f" from {list(leaf.low)} to {list(leaf.high)}" if with_bounds else ""
+    return f"{leaf.kind} {leaf.dtype} of shape {leaf.shape}{bounds}"

@@ -1,0 +1,142 @@
+"""Python objects in a config, which otherwise holds only text and numbers.
+
+An object that has an import path becomes that path. Any other is `Given`: it goes to the run's processes
+as Ray sends anything, and the run's files get only a note of it. Nothing is pickled to disk.
+"""
+
+import datetime
+import inspect
+import pkgutil
+import re
+import sys
+from collections import OrderedDict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import numpy as np
+from pydantic import AfterValidator, WrapValidator
+
+from apex_plumbing.sections import ConfigError
+
+_MAIN = "__main__:"
+_NOTE = re.compile(r"<(Python object|Path|import): (.*)>", re.DOTALL)
+_SCALARS = (type(None), bool, int, float, str, bytes, datetime.date, datetime.datetime)
+_LONGEST_TEXT = 64 * 1024  # A stored config cannot be longer.
+
+
+class Given(str):
+    """The text that is stored for an object, with the object as its `value`."""
+
+    value: Any
+
+    def __new__(cls, text: str, value: Any) -> Self:
+        given = super().__new__(cls, text)
+        given.value = value
+        return given
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Given, (str(self), self.value)
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
+
+def named(value: Any) -> Any:
+    """What stands in a config for a class or a function. Other processes cannot import a script's own."""
+    if isinstance(value, str):
+        is_scripts = value.startswith(_MAIN) and not isinstance(value, Given)
+        found = getattr(sys.modules["__main__"], value.removeprefix(_MAIN), None) if is_scripts else None
+        return Given(value, found) if callable(found) else value
+    if not callable(value):
+        return value
+    path = _import_path(value)
+    return named(path) if path else Given(_note(value), value)
+
+
+def import_named(path: str, key: str) -> Any:
+    """Return the object at `module:name`. `key` is the setting to blame if there is none."""
+    if isinstance(path, Given):
+        return path.value
+    if note := _NOTE.fullmatch(path):
+        raise _not_stored(key, note[2])
+    try:
+        return pkgutil.resolve_name(path)
+    except Exception as error:  # Importing runs the user's module, which can raise anything.
+        if path.startswith(_MAIN):
+            raise _not_stored(key, f"{path.removeprefix(_MAIN)}, of the script that trained") from error
+        cause = f"{type(error).__name__}: {error}"
+        raise ConfigError(f"{key}: cannot import {path!r} as module:name ({cause})") from error
+
+
+def stands_for_object(text: str) -> bool:
+    return isinstance(text, Given) or bool(_NOTE.fullmatch(text))
+
+
+def storable(value: Any) -> Any:
+    """An argument as plain data if it is that, with numpy's scalars as Python's; or else as `Given`."""
+    if isinstance(value, Given):
+        return value
+    if isinstance(value, Path):
+        return Given(f"<Path: {value}>", value)
+    if callable(value) and (path := _import_path(value)):
+        return Given(f"<import: {path}>", value)
+    try:
+        plain = _plain(value)
+    except (TypeError, RecursionError):
+        return Given(_note(value), value)
+    return plain if len(repr(plain)) <= _LONGEST_TEXT else Given(_note(value), value)
+
+
+def restored(value: Any, key: str) -> Any:
+    """Undo `storable`."""
+    if isinstance(value, Given):
+        return value.value
+    if not (isinstance(value, str) and (note := _NOTE.fullmatch(value))):
+        return value
+    if note[1] == "Path":
+        return Path(note[2])
+    return import_named(note[2] if note[1] == "import" else value, key)
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if type(value) in (list, tuple, set):
+        return type(value)(map(_plain, value))
+    if type(value) in (dict, OrderedDict):
+        return type(value)((_plain(key), _plain(part)) for key, part in value.items())
+    if type(value) not in _SCALARS:
+        raise TypeError
+    return value
+
+
+def _import_path(value: Any) -> str | None:
+    inner = inspect.unwrap(value) if not isinstance(value, type) else value
+    module = getattr(inner, "__module__", None) or ""
+    name = getattr(inner, "__name__", "")
+    return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is value else None
+
+
+def _note(value: Any) -> str:
+    name = getattr(value, "__name__", None)
+    return f"<Python object: {name.strip('<>') if isinstance(name, str) else type(value).__name__}>"
+
+
+def _not_stored(key: str, what: str) -> ConfigError:
+    return ConfigError(
+        f"{key} was a Python object ({what}) with no import path, so the run has not stored it. It must be "
+        f"given again from Python, as in apex.resume(run, {{{key!r}: ...}}) or apex.evaluate(run, ...)"
+    )
+
+
+def _as_import_path(value: Any, handler: Callable[[Any], Any]) -> Any:
+    if hasattr(value, "step") and not callable(value):
+        raise ValueError("a run needs many environments, so give a function that makes one: lambda: ...")
+    value = named(value)
+    return value if isinstance(value, Given) else handler(value)
+
+
+# For a key that names a class or a function, and for the arguments of one.
+ImportPath = Annotated[str, WrapValidator(_as_import_path)]
+Arguments = dict[str, Annotated[Any, AfterValidator(storable)]]
