@@ -184,4 +184,5 @@ def test_what_a_saved_config_would_not_give_back_is_said_before_training():
     with pytest.warns(UserWarning, match=r"env.kwargs.config is saved as YAML.*\[1, 2\]"):
         with_maze((1, 2))
     with pytest.raises(apex.ConfigError, match="as it would be saved, is over the limit"):
-        with_maze([[0] * 200] * 200)
+        with_maze([[0] * 143] * 143)
+    assert with_maze([[0] * 200] * 200)  # So large a value is kept as a Python object.
