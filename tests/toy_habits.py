@@ -119,6 +119,12 @@ class Meddling(Plain):
         assert torch.zeros(1).dtype == torch.float64
 
 
+class Awkward(MaskInInfo, Alone):
+    def __init__(self):
+        Alone.__init__(self)
+        Meddling.__init__(self)
+
+
 class Torchy(Plain):
     def observe(self):
         return torch.full((1,), float(self.time), requires_grad=True)

@@ -250,3 +250,14 @@ def test_environments_of_other_packages_train_with_no_wrapper(tmp_path):
     )
     assert done.returncode == 0, done.stderr
     assert "\x1b" not in done.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:a second instance")
+def test_a_lone_masked_simulator_that_meddles_trains_on_ray(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("assets").mkdir()
+    result = apex.train(
+        None, settings("Awkward", {"actors.envs": 1, "actors.count": 1}), out="run", quiet=True
+    )
+    assert (result.env_steps, result.eval_return, os.listdir("assets")) == (48, 10, [])
