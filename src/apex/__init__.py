@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from apex.run.train import resume, train
     from apex_plumbing.sections import ConfigError
     from learner.algorithm import Algorithm
+    from learner.algorithms.dqn import DQN
+    from learner.algorithms.ppo import PPO
+    from learner.algorithms.r2d2 import R2D2
+    from learner.algorithms.sac import SAC
     from learner.batch import Batch, Joint
     from learner.networks.encoder import Torso
     from learner.optimizer import Adam, Target
@@ -28,6 +32,10 @@ if TYPE_CHECKING:
     from replay_service.data.window import Window
 
 _MODULES = {
+    "DQN": "learner.algorithms.dqn",
+    "PPO": "learner.algorithms.ppo",
+    "R2D2": "learner.algorithms.r2d2",
+    "SAC": "learner.algorithms.sac",
     "Adam": "learner.optimizer",
     "Agent": "actors.agent",
     "AlgoSettings": "learner.settings",
@@ -56,6 +64,10 @@ _MODULES = {
 }
 
 __all__ = [
+    "DQN",
+    "PPO",
+    "R2D2",
+    "SAC",
     "Adam",
     "Agent",
     "AlgoSettings",

@@ -45,3 +45,13 @@ class Algorithm:
 
     def after_update(self) -> None:
         """Whatever depends on Python's own state, such as a count of updates. It is never compiled."""
+
+
+def per_sample(loss: Tensor, like: Tensor, method: str) -> Tensor:
+    """What a subclass's `method` returned. Another shape would be broadcast against the weights unnoticed."""
+    if not isinstance(loss, Tensor) or loss.shape != like.shape:
+        found = f"shape {tuple(loss.shape)}" if isinstance(loss, Tensor) else f"{loss!r:.40}"
+        raise ValueError(
+            f"`{method}` should return a value for each sample, in shape {tuple(like.shape)}, and not {found}"
+        )
+    return loss

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import huber_loss
 
 from apex_plumbing.sections import Fraction, between, whole
-from learner.algorithm import Algorithm
+from learner.algorithm import Algorithm, per_sample
 from learner.batch import Batch, Features
 from learner.networks.q_values import QNetwork, action_count, greedy, noted_values, pick
 from learner.optimizer import Adam, Target
@@ -30,9 +30,10 @@ class DQNSettings(AlgoSettings):
     target_every: Annotated[int, whole(10**12)] = 32
     """The number of updates between copies to the target network."""
     epsilon: Fraction = 0.4
-    """The chance of a random action in the environment that explores most. It does not decay."""
+    """The chance of a random action in the environment that explores most. It decays only if it is given a
+    schedule. See docs/changing.md#schedules."""
     epsilon_spread: Annotated[float, between(0, 1e6)] = 7.0
-    """Each environment explores at its own fixed rate, from `epsilon` down to `epsilon^(1 +
+    """Each environment explores at its own rate, from `epsilon` down to `epsilon^(1 +
     epsilon_spread)`."""
 
     def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
@@ -80,21 +81,37 @@ class QLearning(Algorithm):
 
 
 class DQN(QLearning):
-    """The priority is the absolute TD error."""
+    """Double, dueling, n-step DQN. A subclass may override `loss` and `td_target`, and extend `Settings`.
+
+    The priority is the absolute TD error.
+
+    Attributes:
+        online: the network that is trained, from `batch.obs` to values [B, actions].
+        target: its trailing copy is `target.network`.
+    """
 
     Settings = DQNSettings
     Policy = QPolicy
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
-        with torch.inference_mode():
-            next_q = self.target.network(batch.next_obs)
-            chooser = self.online(batch.next_obs) if self.settings.double else next_q
-            next_value = next_q.gather(1, greedy(chooser, batch.next_obs).unsqueeze(1)).squeeze(1)
-        target = torch.addcmul(batch.reward, batch.discount, next_value)
+        with torch.no_grad():
+            target = per_sample(self.td_target(batch), batch.reward, "td_target")
         q = self.online(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
-        loss = (batch.weight * huber_loss(q, target, reduction="none")).mean()
+        loss = (batch.weight * per_sample(self.loss(batch, q, target), q, "loss")).mean()
         self.optimizer.minimize(loss)
 
         q = q.detach()
         priority = (target - q).abs() if batch.prioritized else None
         return priority, {"loss": loss.detach(), "q_mean": q.mean()}
+
+    def td_target(self, batch: Batch) -> Tensor:
+        """[B]: what the values of the actions taken should be. It runs without gradients."""
+        with torch.inference_mode():
+            next_q = self.target.network(batch.next_obs)
+            chooser = self.online(batch.next_obs) if self.settings.double else next_q
+            next_value = next_q.gather(1, greedy(chooser, batch.next_obs).unsqueeze(1)).squeeze(1)
+        return torch.addcmul(batch.reward, batch.discount, next_value)
+
+    def loss(self, batch: Batch, q: Tensor, target: Tensor) -> Tensor:
+        """[B]: each sample's loss, from the value `q` of its action. `update` weighs and averages them."""
+        return huber_loss(q, target, reduction="none")

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor, nn
 
 from apex_plumbing.sections import ConfigError, Fraction, between, whole
-from learner.algorithm import Algorithm
+from learner.algorithm import Algorithm, per_sample
 from learner.algorithms.vtrace import vtrace
 from learner.batch import Batch, Features
 from learner.compiling.loops import for_each
@@ -127,6 +127,8 @@ class Targets(NamedTuple):
 
 
 class PPO(Algorithm):
+    """Asynchronous PPO. A subclass may override `actor_loss` and `critic_loss`, and extend `Settings`."""
+
     Settings = PPOSettings
     Policy = StochasticPolicy
     capturable = True
@@ -233,10 +235,24 @@ class PPO(Algorithm):
         log_prob, entropy, value, _ = self._evaluate(batch, rows)
         before, advantage, bound, target = (values.index_select(0, rows.flatten()) for values in targets)
         log_ratio = (log_prob - before).clamp(max=_LARGEST_LOG)
-        gain = log_ratio.exp() * advantage
-        most = bound * advantage
-        loss = settings.value_weight * nn.functional.mse_loss(value, target) - torch.min(gain, most).mean()
-        return loss - settings.entropy_weight * entropy, entropy.detach(), log_ratio.detach(), gain > most
+        ratio = log_ratio.exp()
+        actor_loss = per_sample(self.actor_loss(ratio, advantage, bound), ratio, "actor_loss").mean()
+        critic_loss = per_sample(self.critic_loss(value, target), value, "critic_loss").mean()
+        loss = settings.value_weight * critic_loss + actor_loss - settings.entropy_weight * entropy
+        return loss, entropy.detach(), log_ratio.detach(), ratio.detach() * advantage > bound * advantage
+
+    def actor_loss(self, ratio: Tensor, advantage: Tensor, bound: Tensor) -> Tensor:
+        """[B]: the clipped surrogate loss of each step of a minibatch.
+
+        Args:
+            ratio: the probability of the step's action now, over that when the batch arrived.
+            bound: the ratio at which `algo.clip` sets in, in the direction of the advantage.
+        """
+        return -torch.min(ratio * advantage, bound * advantage)
+
+    def critic_loss(self, value: Tensor, target: Tensor) -> Tensor:
+        """[B]: the critic's loss on each step of a minibatch. Both arguments are standardised."""
+        return nn.functional.mse_loss(value, target, reduction="none")
 
     def _evaluate(self, batch: Batch, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """For rows [sequences, length], flattened: log pi, the mean entropy, the value, the next state."""

@@ -9,6 +9,7 @@ from pydantic import model_validator
 from torch import Tensor, nn
 
 from apex_plumbing.sections import Fraction, whole
+from learner.algorithm import per_sample
 from learner.algorithms.dqn import DQNSettings, QLearning
 from learner.algorithms.value_rescaling import squash, unsquash
 from learner.batch import Batch, Features
@@ -119,6 +120,8 @@ class RecurrentQPolicy(Policy):
 
 
 class R2D2(QLearning):
+    """DQN with an LSTM, on sequences. A subclass may override `loss`, and extend `Settings`."""
+
     Settings = R2D2Settings
     Policy = RecurrentQPolicy
     settings: R2D2Settings
@@ -143,13 +146,21 @@ class R2D2(QLearning):
             next_value = value.gather(1, torch.arange(settings.length, device=value.device) + batch.n_step)
             target = settings.td_target(batch.reward, batch.discount, next_value)
         q = all_q[:, : settings.length].gather(2, batch.action[..., None])[..., 0]
-        loss = 0.5 * (batch.weight[:, None] * valid * (target - q).square()).sum() / valid.sum()
+        losses = per_sample(self.loss(batch, q, target), q, "loss")
+        loss = (batch.weight[:, None] * valid * losses).sum() / valid.sum()
         self.optimizer.minimize(loss)
 
         q = q.detach()
         value = unsquash(q) if settings.rescale_values else q
         priority = settings.priority(target - q, valid) if batch.prioritized else None
         return priority, {"loss": loss.detach(), "q_mean": (value * valid).sum() / valid.sum()}
+
+    def loss(self, batch: Batch, q: Tensor, target: Tensor) -> Tensor:
+        """[B, length]: each step's loss. `update` leaves out the padding, and weighs and averages the rest.
+
+        Under `algo.rescale_values`, `q` and `target` are the rescaled values.
+        """
+        return 0.5 * (target - q).square()
 
     def _unroll(self, network: nn.Module, batch: Batch, obs: Features) -> Tensor:
         """Warm the stored state on the burn-in, without a gradient, and give the values of `obs`."""

@@ -10,8 +10,8 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from apex_plumbing.sections import between, or_auto
-from learner.algorithm import Algorithm
-from learner.batch import Batch, Features
+from learner.algorithm import Algorithm, per_sample
+from learner.batch import Batch, Features, mapped
 from learner.networks.encoder import Torso
 from learner.networks.twin_critics import TwinCritics
 from learner.optimizer import Adam, Target
@@ -27,6 +27,7 @@ class SACSettings(AlgoSettings):
     """The `algo` section of SAC."""
 
     fixed = (*AlgoSettings.fixed, "temperature", "initial_temperature")
+    first_values = {"temperature": "log_temperature", "initial_temperature": "log_temperature"}
 
     n_step: NStep = 1
     hidden: Layers = (256, 256)
@@ -93,6 +94,12 @@ class GaussianPolicy(Policy):
 
 
 class SAC(Algorithm):
+    """Soft actor-critic. A subclass may override `critic_loss` and `actor_loss`, and extend `Settings`.
+
+    Attributes:
+        critics: `critics(obs, action)` gives both critics' values, [2, B].
+    """
+
     Settings = SACSettings
     Policy = GaussianPolicy
     capturable = True
@@ -125,7 +132,7 @@ class SAC(Algorithm):
         }
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
-        mode = self.settings.priority if batch.prioritized else "td"
+        mode = self._mode(batch)
         critic_rows, actor_rows = _la3p_rows(*batch.parts) if mode == "la3p" else (slice(None),) * 2
         temperature = self.log_temperature.detach().exp()
         noise = torch.randn((2, *batch.action.shape), generator=self.rng, device=batch.action.device)
@@ -136,22 +143,20 @@ class SAC(Algorithm):
                 self.target.network(batch.next_obs, next_action).amin(dim=0) - temperature * next_log_density
             )
             target = torch.addcmul(batch.reward, batch.discount, next_value)
-        td_error = target - self.critics(batch.obs, batch.action)
-        priority = td_error.detach().abs().amax(dim=0) if batch.prioritized else None
-        if priority is None or mode == "td":
-            critic_loss = 0.5 * (batch.weight * td_error.square()).mean(dim=1).sum()
-        else:
-            floor = self._floor(priority, batch.weight)
-            priority = priority.clamp_min(floor)
-            critic_loss = _huber(td_error[:, critic_rows], floor).mean(dim=1).sum()
+        q = self.critics(batch.obs, batch.action)
+        priority = (target - q.detach()).abs().amax(dim=0) if batch.prioritized else None
+        if priority is not None and mode != "td":
+            priority = priority.clamp_min(self._floor(priority, batch.weight))
+        losses = per_sample(self.critic_loss(batch, q, target), q, "critic_loss")
+        critic_loss = (batch.weight * losses if mode == "td" else losses[:, critic_rows]).mean(dim=1).sum()
         self.critic_optimizer.minimize(critic_loss)
 
-        obs = {name: values[actor_rows] for name, values in batch.obs.items()}
-        action, log_density = self.policy.sample(obs, noise[1, actor_rows])
+        drawn = mapped(batch, lambda values: values[actor_rows]) if mode == "la3p" else batch
+        action, log_density = self.policy.sample(drawn.obs, noise[1, actor_rows])
         weight = batch.weight if mode in ("td", "corrected") else torch.ones_like(log_density)
         weight = weight / weight.mean()
-        value = self.critics(obs, action, frozen=True).amin(dim=0)
-        actor_loss = (weight * (temperature * log_density - value)).mean()
+        losses = per_sample(self.actor_loss(drawn, action, log_density, temperature), weight, "actor_loss")
+        actor_loss = (weight * losses).mean()
         entropy = -(weight * log_density.detach()).mean()
         temperature_loss = (
             self.log_temperature * (entropy - self.target_entropy) if self.learns_temperature else 0
@@ -162,11 +167,25 @@ class SAC(Algorithm):
         return priority, {
             "loss": critic_loss.detach(),
             "actor_loss": actor_loss.detach(),
-            "q_mean": (target - td_error.detach()).mean(),
+            "q_mean": q.detach().mean(),
             "entropy": entropy,
             "sampled_entropy": -next_log_density[critic_rows].mean(),
             "temperature": temperature,
         }
+
+    def critic_loss(self, batch: Batch, q: Tensor, target: Tensor) -> Tensor:
+        """[2, B]: each critic's loss on each sample, from its values `q` [2, B] and the `target` [B]."""
+        if self._mode(batch) == "td":
+            return 0.5 * (target - q).square()
+        return _huber(target - q, self.settings.priority_floor * self.typical_error)
+
+    def actor_loss(self, batch: Batch, action: Tensor, log_density: Tensor, temperature: Tensor) -> Tensor:
+        """[B]: the loss of the `action` that the policy has just drawn for each of `batch.obs`."""
+        value = self.critics(batch.obs, action, frozen=True).amin(dim=0)
+        return temperature * log_density - value
+
+    def _mode(self, batch: Batch) -> str:
+        return self.settings.priority if batch.prioritized else "td"
 
     def _floor(self, error: Tensor, weight: Tensor) -> Tensor:
         """LAP's threshold, in units of the buffer's mean error, so that it holds at any reward scale."""
