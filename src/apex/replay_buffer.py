@@ -11,11 +11,12 @@ from pydantic import NonNegativeInt, PositiveInt, validate_call
 
 from actors.envs.stepper import first_episode
 from actors.recording.recorder import Recorder, chunk_steps
+from apex.given_episode import check_same_arrays, episode_rows, spec_of
 from apex.metrics import levels
 from apex_plumbing.sections import Fraction
 from replay_service.data.layout import Layout
 from replay_service.data.roster import DEFAULT_AGENT, DEFAULT_POLICY
-from replay_service.data.spec import Columns, Spec
+from replay_service.data.spec import Columns, Spec, select
 from replay_service.data.views import Views
 from replay_service.data.window import NEXT, NOW, Rule, Window
 from replay_service.settings import Alpha, NStep
@@ -25,6 +26,7 @@ from replay_service.stats.series import Stats, add_to
 from replay_service.storage.importance import importance_weights
 from replay_service.storage.table import Table
 
+_ADDED = 2**22  # As a collector's number: that of the episodes from `add_episode`.
 _COPIED = (
     "action",
     "reward",
@@ -80,7 +82,7 @@ class Transitions:
 
 
 class ReplayBuffer:
-    """Holds the newest `capacity` steps that collectors give it, each observation once.
+    """Holds the newest `capacity` steps that collectors or `add_episode` give it, each observation once.
 
     Several policies share the capacity by their number of agents, and calls then name their `policy`.
 
@@ -114,6 +116,8 @@ class ReplayBuffer:
         self._tables: dict[str, Table] = {}
         self._agents: dict[str, tuple[str, ...]] = {}
         self._recorders: list[Recorder] = []
+        self._added = 0
+        self._has_guessed_spaces = False
         self._means = levels.RecentStats(metrics_window)
         # Batches are measured only when asked, so that drawing stays cheap.
         self._unmeasured: deque[dict[str, Columns]] = deque(maxlen=metrics_window)
@@ -122,6 +126,41 @@ class ReplayBuffer:
     def __len__(self) -> int:
         """Steps held, with those that still wait for their n-step lookahead and cannot be drawn yet."""
         return min(sum(table.steps for table in self._tables.values()) + self._waiting(), self._capacity)
+
+    def add_episode(
+        self, obs: Any, action: Any, reward: Any, terminated: Any, *, policy: str | None = None
+    ) -> int:
+        """Store an episode of L steps, which can be drawn at once. Return its id.
+
+        An empty buffer takes its shapes and dtypes from the first one.
+
+        Args:
+            obs: L + 1 observations, the last one included: a list of them, or arrays nested as they are.
+            action: L actions, in the form that `sample` gives them.
+            reward: L rewards.
+            terminated: whether the episode truly ended. If not, its last steps bootstrap.
+        """
+        if self._tables:
+            policy = self._named(policy)
+            views = self._tables[policy].stores[policy].layout.views
+        elif policy is None:
+            views = Views(spec_of(obs, action))
+        else:
+            raise ValueError("policies need their spaces: make a Collector with this buffer first")
+        episode = first_episode(_ADDED) + self._added
+        rows = episode_rows(views, obs, action, reward, terminated, episode)
+        if policy is None:
+            policy = DEFAULT_POLICY
+            self._make_tables({policy: views.spec}, {policy: (DEFAULT_AGENT,)})
+            self._has_guessed_spaces = True
+        table = self._tables[policy]
+        size = max(chunk_steps(table.capacity), 1)
+        recorder = Recorder({policy: table.stores[policy].layout}, table.add, size)
+        for start in range(0, len(rows["step"]), size):
+            recorder.add({policy: select(rows, slice(start, start + size))})
+            recorder.cut()
+        self._added += 1
+        return episode
 
     def sample(self, batch_size: int, beta: float | None = None, *, policy: str | None = None) -> Transitions:
         """Draw `batch_size` steps, with replacement. `beta` overrides the buffer's, for annealing."""
@@ -195,20 +234,25 @@ class ReplayBuffer:
             raise ValueError(f"policy should be one of {list(self._tables)}, not {policy!r}")
         return policy
 
+    def _make_tables(self, specs: Mapping[str, Spec], agents: dict[str, tuple[str, ...]]) -> None:
+        self._agents = agents
+        rng = np.random.default_rng(self._seed)
+        for policy, spec in specs.items():
+            capacity = max(self._capacity * len(agents[policy]) // sum(map(len, agents.values())), 1)
+            layout = Layout(Views(spec), self._window, agents=agents[policy])
+            self._tables[policy] = Table({policy: layout}, capacity, (self._rule,), rng)
+
     def _connect(
         self, specs: Mapping[str, Spec], agents: dict[str, tuple[str, ...]]
     ) -> tuple[list[Recorder], int]:
         """For a collector: where its rows go, and its first episode's id."""
         if not self._tables:
-            self._agents = agents
-            rng = np.random.default_rng(self._seed)
-            for policy, spec in specs.items():
-                capacity = max(self._capacity * len(agents[policy]) // sum(map(len, agents.values())), 1)
-                layout = Layout(Views(spec), self._window, agents=agents[policy])
-                self._tables[policy] = Table({policy: layout}, capacity, (self._rule,), rng)
+            self._make_tables(specs, agents)
         layouts = {policy: table.stores[policy].layout for policy, table in self._tables.items()}
         held_specs = {policy: layout.views.spec for policy, layout in layouts.items()}
-        if (specs, agents) != (held_specs, self._agents):
+        if self._has_guessed_spaces and agents == self._agents:
+            check_same_arrays(held_specs[DEFAULT_POLICY], specs[DEFAULT_POLICY])
+        elif (specs, agents) != (held_specs, self._agents):
             raise ValueError("this buffer already holds steps from other spaces, or another kind of action")
         recorders = [
             Recorder({policy: layouts[policy]}, table.add, chunk_steps(table.capacity))
