@@ -4,10 +4,13 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from apex.folder.report_file import newest_report
+from apex.config import yaml_text
+from apex.folder.report_file import Report, history, newest_report
 from apex.folder.run_folder import read_summary
 from apex.folder.run_lock import is_live
-from apex.metrics.fields import fields
+from apex.metrics.fields import clock_time, fields, time_left
+from apex.metrics.trend import Trend
+from apex_plumbing.sections import ConfigError
 
 
 def status(run: Path) -> str:
@@ -23,10 +26,31 @@ def status(run: Path) -> str:
     lines = {"run": str(run), "status": state}
     report = newest_report(run) or {}
     with suppress(KeyError):  # It has made no report yet.
-        lines |= fields(report) | {"last report": _ago(report["time"])}
+        left = _time_left(run, report) if is_running else None
+        lines |= fields(report, _trend(run, report), summary.get("device"), left)
+        lines["last report"] = _ago(report["time"])
     with suppress(OSError):
         lines["checkpoint"] = _ago((run / "checkpoints" / "latest" / "manifest.json").stat().st_mtime)
-    return "\n".join(f"{name:<14}{text}" for name, text in lines.items())
+    return "\n".join(f"{name:<12}  {text}" for name, text in lines.items())
+
+
+def _trend(run: Path, newest: Report) -> Trend:
+    trend = Trend()
+    with suppress(ConfigError):  # A damaged history does not hide how the run stands.
+        for report in history(run, ["episode_return"]):
+            trend.add(report)
+    trend.add(newest)
+    return trend
+
+
+def _time_left(run: Path, report: Report) -> str | None:
+    """By the step budget: the folder does not say since when `stop.seconds` counts."""
+    with suppress(ConfigError):
+        stop = yaml_text.read_file(run / "config.yaml")["stop"]
+        if (left := time_left(report, stop["env_steps"], None)) is not None:
+            has_other_stops = sum(value is not None for value in stop.values()) > 1
+            return clock_time(left) + " or less" * has_other_stops
+    return None
 
 
 def _ago(moment: float) -> str:

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from apex.metrics.tally import Tally
 from apex.plan.plan import Plan
 
+_CHANGES = "(this changes learning)"
+
 
 def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
     config = plan.config
@@ -24,7 +26,7 @@ def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
         return "neither side waits for the other, since replay.samples_per_insert is null"
     busy = f"learner {min(training, 1):.0%} busy, workers {min(collecting, 1):.0%}"
     if plan.flow.advice_when_idle and max(collecting, training) < 0.5:
-        return f"each side waits for the other ({busy}): {plan.flow.advice_when_idle}"
+        return f"each side waits for the other ({busy}): {plan.flow.advice_when_idle} {_CHANGES}"
     if collecting > training:
         return f"workers ({busy}): raise actors.count or actors.envs"
-    return f"learner ({busy}): lower {plan.flow.lighter_learning}"
+    return f"learner ({busy}): lower {plan.flow.lighter_learning} {_CHANGES}"

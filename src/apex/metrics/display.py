@@ -6,14 +6,13 @@ import time
 from pathlib import Path
 from typing import IO, Self, cast
 
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
-from rich.progress_bar import ProgressBar
-from rich.table import Table
+from rich.console import Console
 from rich.text import Text
 
-from apex.metrics.fields import fields
+from apex.metrics.fields import clock_time, fields, time_left
+from apex.metrics.panel import LivePanel, Panel
 from apex.metrics.screen import Screen
+from apex.metrics.trend import Trend
 from apex.outcome import Result
 from apex.plan.plan import Plan
 from learner.execution import Execution
@@ -31,9 +30,8 @@ class Display:
         self._console = Console(
             file=screen, stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
         )
-        self._live = Live(
-            Text("starting", "dim"), console=self._console, auto_refresh=False, redirect_stdout=False
-        )
+        self._live = LivePanel(self._console)
+        self._trend = Trend()
         self._is_live = self._console.is_interactive and not quiet
         self._next_line = 0.0
         self._earlier_seconds = math.inf  # `stop.seconds` counts this process alone.
@@ -72,9 +70,13 @@ class Display:
 
     def show(self, values: dict[str, float], bottleneck: str) -> None:
         self._values = values
-        shown = fields(values)
+        self._trend.add(values)
+        self._earlier_seconds = min(self._earlier_seconds, values["train_seconds"])
+        seconds = values["train_seconds"] - self._earlier_seconds
+        device = self._execution.device if self._execution else None
+        shown = fields(values, self._trend, device, self._time_left(values, seconds))
         if self._is_live:
-            self._live.update(self._panel(values, shown, bottleneck), refresh=True)
+            self._live.show(Panel(shown, self._trend, self._done(values, seconds), bottleneck))
         elif time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _PLAIN_SECONDS
             self.say(
@@ -101,26 +103,19 @@ class Display:
     def say(self, line: str, style: str = "") -> None:
         self._console.print(Text(line, style), soft_wrap=True)
 
-    def _panel(self, values: dict[str, float], shown: dict[str, str], bottleneck: str) -> RenderableType:
-        grid = Table.grid(padding=(0, 1))
-        cells = [cell for name, text in shown.items() for cell in (Text(name, "dim"), Text(text.ljust(18)))]
-        for row in range(0, len(cells), 6):
-            grid.add_row(*cells[row : row + 6])
-        parts: list[RenderableType] = [grid, Text.assemble(("bottleneck  ", "dim"), bottleneck)]
-        self._earlier_seconds = min(self._earlier_seconds, values["train_seconds"])
+    def _time_left(self, values: dict[str, float], seconds: float) -> str:
         stop = self._plan.config.stop
-        seconds = values["train_seconds"] - self._earlier_seconds
-        limits = [
-            used / limit
-            for used, limit in ((values["env_steps"], stop.env_steps), (seconds, stop.seconds))
-            if limit
-        ]
-        if limits:
-            done = min(max(limits), 1)
-            bar = Table.grid(padding=(0, 2))
-            bar.add_row(ProgressBar(1, done, width=50), Text(f"{done:.0%} of the budget"))
-            parts.insert(0, bar)
-        return Group(*parts)
+        left = time_left(values, stop.env_steps, stop.seconds and stop.seconds - seconds)
+        if left is None:
+            return "-"
+        may_stop_early = any(key.startswith("eval_") and value is not None for key, value in stop)
+        return clock_time(left) + " or less" * (may_stop_early and left >= 1)
+
+    def _done(self, values: dict[str, float], seconds: float) -> float | None:
+        stop = self._plan.config.stop
+        spent = ((values["env_steps"], stop.env_steps), (seconds, stop.seconds))
+        shares = [used / limit for used, limit in spent if limit]
+        return min(max(shares), 1) if shares else None
 
 
 def _some(agents: tuple[str, ...]) -> str:

@@ -1,25 +1,81 @@
 """A report's headline figures as text, for the display and for `apex status`."""
 
+import re
 from collections.abc import Mapping
 
+from apex.metrics.trend import Trend
 
-def fields(values: Mapping[str, float]) -> dict[str, str]:
-    def shown(key: str, form: str = ",.0f") -> str:
-        return format(values[key], form) if key in values else "-"
+_SUCCESS = ("is_success", "success")
+_INFO = re.compile(r"(episode|eval)_info_([^/]+)")
+_OURS = {
+    *("return", "eval", "length", "loss", "time left", "device", "time", "steps", "steps/s", "updates"),
+    *("updates/s", "workers", "run", "status", "checkpoint", "bottleneck"),
+}
 
-    minutes, seconds = divmod(int(values["train_seconds"]), 60)
-    stored = values.get("replay_steps_stored", 0)
-    return {
-        "time": f"{minutes // 60}:{minutes % 60:02}:{seconds:02}",
+
+def fields(
+    values: Mapping[str, float], trend: Trend, device: str | None, time_left: str | None
+) -> dict[str, str]:
+    """How the learning goes comes first, and then the work."""
+
+    def shown(key: str) -> str:
+        return f"{values[key]:,.0f}" if key in values else "-"
+
+    def score(key: str) -> str:
+        return number(values[key]) if key in values else "-"
+
+    found = {"return": score("episode_return"), "eval": score("eval_return")}
+    if (earlier := trend.earlier()) is not None and number(earlier) != found["return"] != "-":
+        direction = "up" if values["episode_return"] > earlier else "down"
+        found["return"] += f" ({direction} from {number(earlier)})"
+    if "eval_best_return" in values:
+        found["eval"] += f" (best {score('eval_best_return')})"
+    found |= _info(values)
+    found["length"] = score("episode_length")
+    found["loss"] = score("learner_loss")
+    if time_left:
+        found["time left"] = time_left
+    return found | {
+        "device": device or "-",
+        "time": clock_time(values["train_seconds"]),
         "steps": shown("env_steps"),
-        "updates": shown("updates"),
-        "return": shown("episode_return", ",.4g"),
         "steps/s": shown("env_steps_per_second"),
+        "updates": shown("updates"),
         "updates/s": shown("learner_updates_per_second"),
-        "eval": f"{shown('eval_return', ',.4g')} (best {shown('eval_best_return', ',.4g')})",
-        "replay": f"{stored:,.0f} ({stored / values['replay_capacity_steps']:.0%} full)",
-        "policy lag": f"{shown('actors_policy_lag')} (samples {shown('replay_sample_lag')})",
         "workers": f"{shown('actors_alive')} of {shown('actors_wanted')}, {shown('restarts')} restarts",
-        "batches": f"{shown('replay_utilisation', '.0%')} distinct",
-        "drawn before": f"{shown('replay_sample_draws', '.1f')} times",
     }
+
+
+def time_left(values: Mapping[str, float], step_budget: int | None, seconds: float | None) -> float | None:
+    """At the present speed, until the step budget is spent or `seconds` have passed."""
+    limits = [] if seconds is None else [seconds]
+    if step_budget and (speed := values.get("env_steps_per_second")):
+        limits.append((step_budget - values["env_steps"]) / speed)
+    return max(min(limits), 0) if limits else None
+
+
+def clock_time(seconds: float) -> str:
+    minutes, seconds = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{seconds:02}"
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def _info(values: Mapping[str, float]) -> dict[str, str]:
+    """Each value from `info`, in training and in the last evaluation. Success leads."""
+    by_name: dict[str, dict[str, float]] = {}
+    for key, value in values.items():
+        if match := _INFO.fullmatch(key):
+            by_name.setdefault(match[2], {})[match[1]] = value
+    found: dict[str, str] = {}
+    for name in sorted(by_name, key=lambda name: (name not in _SUCCESS, name)):
+        means = by_name[name]
+        is_share = name in _SUCCESS and all(0 <= mean <= 1 for mean in means.values())
+        texts = {where: f"{mean:.0%}" if is_share else number(mean) for where, mean in means.items()}
+        label = "success" if name in _SUCCESS else name
+        if label in found or label in _OURS:
+            label = f"info {name}"
+        found[label] = texts.get("episode", "-") + (f" (eval {texts['eval']})" if "eval" in texts else "")
+    return found
