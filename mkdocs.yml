@@ -31,6 +31,7 @@ nav:
       - My run is slow: slow.md
       - Environments: environments.md
       - Configuration: configuration.md
+      - Schedules, warm starts and losses: changing.md
       - Views, connectors and encoders: views.md
       - Evaluation and info: evaluation.md
       - Callbacks: callbacks.md

@@ -36,7 +36,7 @@ class Resident:
         learner.train(1, 0)
         self.learner, self.staged = learner, learner._work[0].staged
 
-    def train(self, updates, budget_used):
+    def train(self, updates, env_steps):
         trainer, batches = self.learner.trainers["default"], len(self.staged.block.weight)
         with self.learner.tuned():
             for _ in range(updates // batches):

@@ -20,7 +20,7 @@ from apex.metrics.definitions import DEFINITIONS, LIFETIME_MEANS, MEANS
 from building import ROOT, reports, summary
 
 GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md"]
-GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md"]
+GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md", "changing.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
 
 
@@ -102,6 +102,16 @@ def test_the_snippets_for_a_run_that_does_not_learn_show_scores_and_values(in_th
     printed = follow("not-learning.md", in_this_process)
     assert re.search(r"^random: [\d.]+ .*\ntrained: [\d.]+ ", printed, re.M)
     assert re.search(r"^3000 [\d.]+ [\d.]+$", printed, re.M)
+
+
+def test_the_snippets_for_changing_a_run_follow_schedules_start_warm_and_change_a_loss(in_this_process):
+    follow("changing.md", in_this_process)
+    last = reports("runs/first")[-1]
+    assert last["learner_lr"] == pytest.approx(1e-3 - 0.75 * 9e-4, rel=0.05)
+    assert (last["actors_epsilon"], last["replay_beta"]) == (0.2, pytest.approx(0.7, abs=0.01))
+    assert summary("runs/second")["env_steps"] == 1100
+    assert "penalty: 0.01" in Path("runs/modest/config.yaml").read_text()
+    assert summary("runs/modest")["updates"] > 0
 
 
 def test_the_snippets_for_a_slow_run_show_how_the_learner_ran(in_this_process):

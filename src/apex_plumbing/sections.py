@@ -77,10 +77,10 @@ class Section(BaseModel):
         try:
             return handler(value)
         except ValidationError:
-            return handler([*map(_as_whole, value)] if isinstance(value, list | tuple) else _as_whole(value))
+            return handler([*map(as_whole, value)] if isinstance(value, list | tuple) else as_whole(value))
 
 
-def _as_whole(value: Any) -> Any:
+def as_whole(value: Any) -> Any:
     """Pydantic takes neither "1e6" for a whole number, nor a float beyond 64 bits."""
     if isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?[eE]\+?\d+", value):
         value = float(value)

@@ -10,12 +10,14 @@ class Outlook:
 
     Attributes:
         updates: how many its step budget pays for.
+        env_steps: that budget.
         seconds: its time limit.
         may_stop_early: whether a score can end it before those do.
         cores: those that a large compiled update may spread over.
     """
 
     updates: float = math.inf
+    env_steps: float = math.inf
     seconds: float = math.inf
     may_stop_early: bool = False
     cores: int = 1

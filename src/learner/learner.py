@@ -95,7 +95,14 @@ class Learner:
         with self._generator.in_use():
             self.trainers = {
                 policy: Trainer(
-                    algorithm, spec, settings, options, hardware.device, hardware.compiler, seed + place
+                    algorithm,
+                    spec,
+                    settings,
+                    options,
+                    hardware.device,
+                    hardware.compiler,
+                    seed + place,
+                    self._outlook.env_steps,
                 )
                 for place, (policy, spec) in enumerate(roster.specs.items(), 1)
             }
@@ -110,13 +117,15 @@ class Learner:
         self._made = self._batches = 0  # Of the updates that those blocks hold.
         self._returning: deque[list[tuple[Block, Callable[[], np.ndarray]]]] = deque()  # Priorities.
 
-    def train(self, updates: int, budget_used: float) -> tuple[Progress, dict[str, Weights]]:
-        """Make fewer than `updates` only if replay has no more to give."""
+    def train(self, updates: int, env_steps: int) -> tuple[Progress, dict[str, Weights]]:
+        """Make fewer than `updates` only if replay has no more to give. The run has taken `env_steps`."""
         start = time.perf_counter()
         progress = Progress()
+        budget_used = env_steps / self._outlook.env_steps
         left = replace(self._outlook, updates=self._outlook.updates * max(1 - budget_used, 1e-9))
+        self._feed.schedule(env_steps)
         for trainer in self.trainers.values():
-            trainer.schedule(budget_used)
+            trainer.schedule(env_steps)
             trainer.updater.outlook = left
         with self.tuned(), self._generator.in_use():
             while progress.updates < updates and (self._made < self._batches or self._fetch(progress)):

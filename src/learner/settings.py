@@ -1,12 +1,13 @@
 """The config sections that learning owns."""
 
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_serializer, field_validator, model_validator
 
 from apex_plumbing.objects import ImportPath
+from apex_plumbing.schedule import Schedule, read_schedule, write_schedule
 from apex_plumbing.sections import Fraction, Section, or_auto, positive, whole
 from replay_service.data.window import Window
 from replay_service.settings import NStep
@@ -75,6 +76,9 @@ class AlgoSettings(Section):
         "scale_obs",
         "normalize_obs",
     )
+    # Those of them that only give an attribute of the algorithm its first value, and so may differ from
+    # the run in `init.run`.
+    first_values: ClassVar[dict[str, str]] = {}
 
     name: ImportPath = "auto"
     """The algorithm: `dqn`, `sac`, `r2d2`, `ppo`, or your own as `module:Class`. `auto` chooses by the action
@@ -82,9 +86,10 @@ class AlgoSettings(Section):
     gamma: Fraction = 0.99
     """The discount factor."""
     lr: Annotated[float, positive(1e30)] = 1e-3
-    """The learning rate: Adam's step size."""
+    """The learning rate: Adam's step size. It takes a schedule too. See docs/changing.md#schedules."""
     lr_schedule: Literal["constant", "linear"] = "constant"
-    """`linear` lowers the learning rate steadily, to zero at `stop.env_steps`."""
+    """`linear` lowers the learning rate steadily, to zero at `stop.env_steps`. It is short for a
+    schedule in `algo.lr`, and cannot go with one."""
     n_step: NStep = 3
     """The number of rewards that are summed before a value estimate stands in for the rest."""
     reward_clip: Positive | None = None
@@ -102,6 +107,21 @@ class AlgoSettings(Section):
     normalize_obs: Switch = "auto"
     """Standardises vectors and unbounded images by their running mean and variance, which are saved with the
     weights. `auto` does so if the observation has any such part."""
+
+    # `epsilon` is that of any subclass that has one.
+    _read_schedules = field_validator("lr", "epsilon", mode="wrap", check_fields=False)(read_schedule)
+    _write_schedules = field_serializer("lr", "epsilon", check_fields=False)(write_schedule)
+
+    @model_validator(mode="after")
+    def _epsilon_is_followed(self) -> Self:
+        if isinstance(schedule := getattr(self, "epsilon", None), Schedule):
+            values = set(schedule.points.values())
+            ladders = {
+                self.model_copy(update={"epsilon": top}).epsilons(2, False).tobytes() for top in values
+            }
+            if len(ladders) == 1 < len(values):
+                raise ValueError("a schedule for algo.epsilon has no effect: `epsilons` does not follow it")
+        return self
 
     def window(self) -> Window:
         """What one sample holds."""

@@ -32,7 +32,7 @@ class State:
         arrays = dict(self._late)
         for name, part in self.parts().items():
             if not isinstance(part, int | float):
-                tensors = _tensors(part).items()
+                tensors = tensors_of(part).items()
                 arrays |= {f"{name}/{key}": t.detach().to("cpu", copy=True).numpy() for key, t in tensors}
             elif name in vars(self._algorithm) and part != self._first.get(name):
                 arrays[name] = np.array(part)
@@ -106,7 +106,7 @@ def _load(name: str, part: Any, arrays: Mapping[str, np.ndarray]) -> None:
         if part.device.type in saved:  # Another kind of device starts a stream of its own.
             part.set_state(saved[part.device.type])
     elif not isinstance(part, int | float):
-        _copy(name, saved, _tensors(part))
+        _copy(name, saved, tensors_of(part))
 
 
 def _parts(prefix: str, holder: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
@@ -117,7 +117,7 @@ def _parts(prefix: str, holder: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
             yield from _parts(f"{prefix}{key}.", value if isinstance(value, dict) else dict(enumerate(value)))
 
 
-def _tensors(part: Any) -> Mapping[str, Tensor]:
+def tensors_of(part: Any) -> Mapping[str, Tensor]:
     if isinstance(part, Tensor):
         return {"value": part}
     if isinstance(part, torch.Generator):

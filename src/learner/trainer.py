@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from apex_plumbing.schedule import Schedule
 from learner.algorithm import Algorithm
 from learner.compiling.compilers import Compiler
 from learner.compiling.updater import Results, Updater
-from learner.schedule import LinearSchedule
+from learner.schedule import StepSizes
 from learner.settings import AlgoSettings, LearnerSettings
 from learner.staging import Staged
 from learner.state import State
@@ -41,6 +42,7 @@ class Trainer:
         device: torch.device,
         compiler: Compiler | None,
         seed: int,
+        step_budget: float,
     ) -> None:
         self.policy = algorithm.Policy(spec, settings).to(device)
         self.version = 0
@@ -51,14 +53,15 @@ class Trainer:
         if compiler and not algorithm.capturable:
             self.updater.give_up(f"{settings.name} does not set `capturable = True`")
         self._state = State(self.algorithm)
-        self._schedule = None
-        if settings.lr_schedule == "linear":
-            self._schedule = LinearSchedule(self._state.parts().values(), settings.name)
+        lr = Schedule({0: settings.lr, step_budget: 0}) if settings.lr_schedule == "linear" else settings.lr
+        self._step_sizes = None
+        if isinstance(lr, Schedule):
+            self._step_sizes = StepSizes(lr, self._state.parts(), settings.name)
         self._metrics: defaultdict[str, list[Tensor]] = defaultdict(list)
 
-    def schedule(self, progress: float) -> None:
-        if self._schedule:
-            self._schedule.advance(progress)
+    def schedule(self, env_steps: int) -> None:
+        if self._step_sizes:
+            self._step_sizes.advance(env_steps)
 
     def train(self, name: str, staged: Staged, start: int, stop: int) -> Tensor | None:
         """Update on batches `start` to `stop`. If they are prioritized, return [updates, items * slots]."""
@@ -85,7 +88,7 @@ class Trainer:
         means = {name: float(torch.cat(values).mean()) for name, values in sorted(self._metrics.items())}
         self._metrics.clear()
         self.refuse_non_finite(means)
-        return means | ({"lr": self._schedule.lr} if self._schedule else {})
+        return means | ({"lr": self._step_sizes.lr} if self._step_sizes else {})
 
     def weights(self) -> Weights:
         weights = self.policy.weights(self.version)

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_serializer, field_validator
 
+from apex_plumbing.schedule import read_schedule, write_schedule
 from apex_plumbing.sections import SIZE_OR_AUTO, Fraction, Section, positive, whole
 
 Alpha = Annotated[float, Field(ge=0, le=4)]
@@ -22,7 +23,8 @@ class ReplaySettings(Section):
     also stores its last observation, so episodes of a step or two need up to twice the memory. See
     docs/configuration.md#memory."""
     warmup: Annotated[int, whole(10**15, least=0)] = 1000
-    """The number of steps that are stored before learning starts. SAC acts at random until then."""
+    """The number of steps that are stored before learning starts. SAC acts at random until then, unless it
+    starts from `init.run`."""
     prioritized: bool = True
     """Draws steps with large errors more often. `false` turns off every part of prioritization. For SAC,
     giving `algo.priority` turns it on."""
@@ -31,10 +33,13 @@ class ReplaySettings(Section):
     is 0.6."""
     beta: Fraction = 0.4
     """The exponent of the importance weights, which make up for drawing by priority. SAC takes it only with
-    `algo.priority=td`."""
+    `algo.priority=td`. It takes a schedule too. See docs/changing.md#schedules."""
     sampling: Literal["independent", "synchronized"] = "independent"
     """In a game, `synchronized` draws all agents at the same step, and `independent` each agent by itself.
     See docs/multi-agent.md#sampling."""
     samples_per_insert: Annotated[float, positive(1e6)] | None = 16.0
     """The replay ratio: steps trained on for each step collected after the warm-up. Whichever side is ahead
     waits for the other. `null` lets both run free."""
+
+    _read_schedules = field_validator("beta", mode="wrap")(read_schedule)
+    _write_schedules = field_serializer("beta")(write_schedule)

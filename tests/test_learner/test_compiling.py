@@ -166,9 +166,9 @@ class Busy(DQN):
 def test_a_users_algorithm_of_torchs_common_operations_compiles(monkeypatch):
     found = {}
     for switch in True, False:
-        learner = learner_of(Busy, monkeypatch, compile=switch, algo={"lr_schedule": "linear"})
+        learner = learner_of(Busy, monkeypatch, compile=switch, algo={"lr": {0: 1e-3, 100: 0}})
         learner.train(8, 0)
-        progress, _ = learner.train(8, 0.5)
+        progress, _ = learner.train(8, 50)
         assert (progress.execution.compiled, progress.execution.fallbacks) == (switch, ())
         found[switch] = progress.metrics["default"], learner.training_state()["default"].state
     assert found[True][0] == pytest.approx(found[False][0], rel=1e-3)

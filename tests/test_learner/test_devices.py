@@ -26,7 +26,7 @@ from learner.settings import LearnerSettings
 from learner.staging import Staged
 from synthetic import ATARI, CONTINUOUS, DISCRETE, fed_learner
 
-SMALL = {"hidden": [8], "lr_schedule": "linear", "max_grad_norm": 1}
+SMALL = {"hidden": [8], "lr": {0: 1e-3, 4: 0}, "max_grad_norm": 1}
 CASES = {
     "dqn": (ATARI, SMALL | {"name": "dqn", "target_every": 2}),
     "r2d2": (DISCRETE, SMALL | {"name": "r2d2", "lstm": 4, "length": 4, "target_every": 2}),
@@ -44,7 +44,7 @@ def learner(case, **options):
 
 def trained(learner):
     for call in range(4):
-        _, weights = learner.train(3, call / 4)
+        _, weights = learner.train(3, call)
     return weights["default"].arrays
 
 

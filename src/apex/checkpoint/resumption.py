@@ -54,7 +54,7 @@ def read_resumption(run: Path, checked: Checked) -> Resumption:
     before = stored_config(stored, {"algo.name": config.algo.name} if is_same_algorithm else None)
     now = config.model_dump()
     then = before.model_dump()
-    for key in ("views", "agents.policies", *(f"algo.{name}" for name in config.algo.fixed)):
+    for key in ("views", "agents.policies", "init.run", *(f"algo.{name}" for name in config.algo.fixed)):
         section, _, name = key.partition(".")
         if (now[section].get(name) != then[section].get(name)) if name else now[section] != then[section]:
             raise ConfigError(f"{key} cannot change in a resume: what the run has learnt depends on it")

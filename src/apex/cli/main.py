@@ -144,6 +144,7 @@ def config(
         print(_help_on_keys(words or []) or context.get_help())
         return
 
+    from apex.checkpoint.warm_start import read_warm_start
     from apex.config import yaml_text
     from apex.config.layers import blaming_lines, load_config
     from apex.plan.plan import check_config
@@ -151,7 +152,7 @@ def config(
     with redirect_stdout(sys.stderr):  # An environment's prints must not break the YAML.
         resolved = load_config(*(arguments := config_arguments(words)))
         with blaming_lines(*arguments):
-            check_config(resolved)
+            read_warm_start(check_config(resolved))
     sys.stdout.write(yaml_text.dump(resolved.to_dict()))
 
 

@@ -60,6 +60,12 @@ def submit_train(address: str, config: Config, out: Path) -> Job:
     if server.is_here and out.exists() and not (out.is_dir() and not any(out.iterdir())):
         raise ConfigError(f"{out} exists and is not an empty folder; a run never overwrites, so name another")
     settings = config.to_dict()
+    if config.init.run is not None:
+        if not (server.is_here or Path(config.init.run).is_absolute()):
+            raise ConfigError(
+                "init.run: a detached run reads it on the head, so give its absolute path there"
+            )
+        settings["init"]["run"] = str(Path(config.init.run).expanduser().absolute())
     archive = shipping.pack(settings, {_CONFIG: yaml_text.dump(settings)})
     return server.submit(["train", _CONFIG, "--out", str(out)], archive, out)
 

@@ -12,6 +12,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from apex.config.layers import OPEN_KEYS, SECTIONS, suggestion
+from apex.config.other_names import our_name
 from apex.config.schema import Config
 from apex_plumbing.sections import ConfigError, Section
 from learner.registry import BUILT_IN, find_algorithm
@@ -96,7 +97,9 @@ def _find(key: str, known: list[Setting]) -> list[Setting]:
     hint = (
         f" Did you mean {listed(same_name, 'or')}?"
         if same_name
-        else suggestion(key, [*keys, *SECTIONS]) or f" The sections are {listed(list(SECTIONS), 'and')}."
+        else our_name(key)
+        or suggestion(key, [*keys, *SECTIONS])
+        or f" The sections are {listed(list(SECTIONS), 'and')}."
     )
     raise ConfigError(f"unknown key {key}.{hint}")
 

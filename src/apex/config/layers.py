@@ -20,9 +20,11 @@ from actors.envs.registrar import with_module
 from actors.settings import EnvSettings, EvalEnvSettings
 from apex import presets
 from apex.config import stored, yaml_text
+from apex.config.other_names import our_name
 from apex.config.schema import Config, StopSettings
 from apex.trial import trial
 from apex_plumbing.objects import named
+from apex_plumbing.schedule import Schedule
 from apex_plumbing.sections import ConfigError, Section
 from learner.registry import BUILT_IN, default_algorithm, find_algorithm
 from learner.settings import AlgoSettings
@@ -163,7 +165,7 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
         asking = later if switch in later else earlier | later
         is_asked = any(_is_within(name, key) for name in asking) and attrgetter(key)(config) not in (None, {})
         if is_asked and (key, attrgetter(key)(config)) not in implied.items():
-            value = yaml_text.dump({switch: attrgetter(switch)(config)}).strip().replace(": ", "=")
+            value = _in_words(switch, attrgetter(switch)(config))
             raise ConfigError(f"{key} has no effect with {value}: remove it, or change {switch}")
         layers = [{name: layer[name] for name in layer if not _is_within(name, key)} for layer in layers]
     return _checked_views(_with_a_stop([*layers, implied]))
@@ -287,6 +289,12 @@ def _is_within(key: str, outer: str) -> bool:
     return f"{key}.".startswith(f"{outer}.")
 
 
+def _in_words(key: str, value: Any) -> str:
+    if isinstance(value, Schedule):
+        return f"a schedule in {key}"
+    return yaml_text.dump({key: value}).strip().replace(": ", "=")
+
+
 def _earlier_settings(earlier: Layer) -> list[type[AlgoSettings]]:
     name = earlier.get("algo.name", "auto")
     return [find_algorithm(algo).Settings for algo in (BUILT_IN if name == "auto" else [name])]
@@ -313,6 +321,8 @@ def _refuse_unknown(keys: Iterable[str], algo: type[AlgoSettings]) -> None:
             raise ConfigError(
                 f"{key} has no effect with this algo.name; it belongs to {' and '.join(owners)}"
             )
+        if hint := our_name(key, None if algo is AlgoSettings else known):
+            raise ConfigError(f"unknown key {key}.{hint}")
         if key in SECTIONS or not (moved := [path for path in known if path.endswith(f".{name}")]):
             raise ConfigError(f"unknown key {key}.{suggestion(key, [*known, *SECTIONS])}")
         raise ConfigError(f"unknown key {key}.{suggestion(key, moved, cutoff=0)}")

@@ -1,5 +1,6 @@
 """The whole config: each package's section, and those of the run itself."""
 
+import os
 from functools import reduce
 from typing import Annotated, Any
 
@@ -10,6 +11,7 @@ from apex.flows.flow import Flow
 from apex.flows.queue import QueueFlow
 from apex.flows.replay import ReplayFlow
 from apex_plumbing.objects import ImportPath
+from apex_plumbing.schedule import Schedule
 from apex_plumbing.sections import NEVER, Section, between, positive, whole
 from learner.registry import find_algorithm
 from learner.settings import CUDA_ONLY, AlgoSettings, LearnerSettings
@@ -33,6 +35,19 @@ class StopSettings(Section):
     """Stops once an evaluation's mean return reaches this."""
     eval_metric: Annotated[float, between(-NEVER, NEVER)] | None = None
     """Stops once an evaluation's mean of `eval.metric` reaches this."""
+
+
+class InitSettings(Section):
+    """The `init` section."""
+
+    run: Annotated[str, Field(min_length=1)] | None = None
+    """A run, or one checkpoint, whose weights and normalisers this run starts from. Of a run it takes the
+    best agent. See docs/changing.md#a-warm-start."""
+
+    @field_validator("run", mode="before")
+    @classmethod
+    def _as_text(cls, value: Any) -> Any:
+        return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 class CheckpointSettings(Section):
@@ -90,6 +105,7 @@ class Config(Section):
     actors: ActorSettings = ActorSettings()
     replay: ReplaySettings = ReplaySettings()
     learner: LearnerSettings = LearnerSettings()
+    init: InitSettings = InitSettings()
     stop: StopSettings = StopSettings()
     eval: EvalSettings = EvalSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
@@ -121,6 +137,8 @@ class Config(Section):
         unused = self.algo.unused(self.replay.prioritized) | self.flow.unused()
         if self.stop.env_steps is None and self.algo.lr_schedule != "constant":
             unused["algo.lr_schedule"] = "stop.env_steps"
+        if isinstance(self.algo.lr, Schedule) and self.algo.lr_schedule != "constant":
+            unused["algo.lr_schedule"] = "algo.lr"
         if self.learner.device == "cpu":
             unused |= {f"learner.{key}": "learner.device" for key in CUDA_ONLY}
         if self.metrics.port is None:

@@ -67,7 +67,7 @@ class ReplayFlow(Flow):
         kinds = len(self.selectors())
         parts = [self.learner.batch_size // kinds] * kinds
         parts[kinds // 2] += self.learner.batch_size % kinds
-        plan = FeedPlan(len(tables), batches, tuple(parts), self.algo.importance_exponent(self.replay.beta))
+        plan = FeedPlan(len(tables), batches, tuple(parts), self.replay.beta, self.algo.importance_exponent)
         return partial(ReplayFeed, plan=plan, rng=np.random.default_rng(seed))
 
     def pacer(

@@ -35,6 +35,8 @@ _RUN = {
     "actors_wanted": "Workers that should be running.",
     "actors_busy_seconds_total": "Time that workers spent collecting, summed over them.",
     "actors_policy_lag": "Updates made between a worker getting weights and finishing with them.",
+    "actors_epsilon": "`algo.epsilon` now, under a schedule.",
+    "replay_beta": "`replay.beta` now, under a schedule.",
     "learner_updates_total": "Updates made. One update trains every policy that has a batch.",
     "learner_updates_per_second": "The same, per second, lately.",
     "learner_steps_trained_total": "Steps trained on, padding and burn-in aside.",
@@ -47,7 +49,7 @@ _RUN = {
 }
 _ALGORITHM = {
     "learner_loss": "The loss; for SAC, that of the critics.",
-    "learner_lr": "The step size, under `algo.lr_schedule`.",
+    "learner_lr": "The step size, under a schedule.",
     "learner_q_mean": "Mean value of the sampled actions.",
     "learner_entropy": "SAC, PPO: the policy's entropy at the steps that the actor trains on.",
     "learner_actor_loss": "SAC: the actor's loss.",

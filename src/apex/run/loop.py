@@ -11,6 +11,7 @@ from apex.checkpoint.checkpoints import Checkpoints
 from apex.checkpoint.env_calls import restored_calls
 from apex.checkpoint.held_state import HeldState
 from apex.checkpoint.resumption import Resumption
+from apex.checkpoint.warm_start import WarmStart
 from apex.folder.run_folder import take_request
 from apex.metrics.polls import Polls
 from apex.metrics.records import Records
@@ -46,6 +47,7 @@ class Loop:
         records: Records,
         check: Callable[[], None],
         resumption: Resumption | None,
+        warm_start: WarmStart | None = None,
     ) -> None:
         self._plan = plan
         self._runtime = runtime
@@ -54,6 +56,7 @@ class Loop:
         self._tally = tally
         self._records = records
         self._resumption = resumption
+        self._warm_start = warm_start
         self._fleet = Fleet(plan, runtime, self, resumption.training.processes if resumption else {})
         self._watchdog = Watchdog(plan.deadlines.stall)
         self._held = HeldState(runtime, resumption.training_state if resumption else None)
@@ -123,7 +126,7 @@ class Loop:
     def training_state(self) -> dict[str, TrainingState] | None:
         """A new learner's versions go on from the lost one's, so that no step's lag is below zero."""
         if (newest := self._held.newest()) is None:
-            return None
+            return self._warm_start.training_state if self._warm_start else None
         return {
             name: TrainingState(
                 replace(weights, version=self._work.versions.get(name, weights.version)), state
@@ -133,6 +136,8 @@ class Loop:
 
     def _start(self) -> None:
         fleet = self._fleet
+        if self._warm_start:
+            self._records.display.say(self._warm_start.description)
         fleet.start()
         self._work.workers_changed()
         self._wait(lambda: self._work.weights is not None and fleet.ready("shard") == fleet.all("shard"))

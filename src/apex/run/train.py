@@ -10,6 +10,7 @@ from typing import Any
 
 from apex.checkpoint.folder import remove_leftovers, what_is_on_disk
 from apex.checkpoint.resumption import read_config, read_resumption
+from apex.checkpoint.warm_start import read_warm_start
 from apex.cluster import kept_code
 from apex.cluster.capacity import read_capacity
 from apex.config.layers import Source, blaming_lines, load_config
@@ -106,6 +107,7 @@ def _run(
             closing.enter_context(claimed(folder, new=False))
         checked = check_config(config)
         resumption = read_resumption(folder, checked) if resuming else None
+        warm_start = None if resuming else read_warm_start(checked)
         for checkpoint in folder.glob("checkpoints/*") if resuming else ():
             remove_leftovers(checkpoint)  # Before anything is written, since the disk may be full.
         check = closing.enter_context(deferred_signals())
@@ -130,7 +132,7 @@ def _run(
         )
         loop = None
         try:
-            loop = Loop(plan, closing.enter_context(runtime), tally, records, check, resumption)
+            loop = Loop(plan, closing.enter_context(runtime), tally, records, check, resumption, warm_start)
             closing.callback(loop.close)
             result = records.summarize("finished", loop.run())
         except (Exception, Interrupted) as error:

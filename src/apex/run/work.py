@@ -1,6 +1,5 @@
 """Hands out permits to workers and updates to the learner, as the pacer allows, and takes their receipts."""
 
-import math
 from collections import Counter, deque
 from typing import Any
 
@@ -16,6 +15,7 @@ from apex.run.watchdog import Watchdog
 from apex.runtime.calls import Process
 from apex.runtime.fleet import Fleet
 from apex_plumbing import clock
+from apex_plumbing.schedule import Schedule
 from learner.learner import Progress
 
 _IN_FLIGHT = 2  # Calls a core: one runs while the next waits, so it never idles for the loop.
@@ -112,7 +112,7 @@ class Work:
             if self._free[0].state != "ready":
                 self._free.popleft()
                 continue
-            at_random = self.pacer.warming_up and not self._tally.updates
+            at_random = self.pacer.warming_up and not (self._tally.updates or self._plan.config.init.run)
             if not (steps := self.pacer.grant_steps()):
                 break
             self._tally.start()
@@ -138,10 +138,15 @@ class Work:
 
     def _epsilons(self, worker: Process, at_random: bool) -> np.ndarray:
         """The ladder over all running workers is dealt in turn, so that each of them spans it."""
+        algo = self._plan.config.algo
+        if isinstance(schedule := getattr(algo, "epsilon", None), Schedule):
+            epsilon = schedule.at(self._tally.env_steps)
+            self._tally.set("actors_epsilon", epsilon)
+            algo = algo.model_copy(update={"epsilon": epsilon})
+            self._ladders = {}
         if at_random not in self._ladders:
             workers = self._fleet.ready("worker")
-            config = self._plan.config
-            ladder = config.algo.epsilons(len(workers) * config.actors.envs, at_random)
+            ladder = algo.epsilons(len(workers) * self._plan.config.actors.envs, at_random)
             self._ladders[at_random] = {
                 worker: ladder[rank :: len(workers)] for rank, worker in enumerate(workers)
             }
@@ -194,9 +199,10 @@ class Work:
             self._fleet.retire(worker)
 
     def _train(self, learner: Process, updates: int) -> None:
-        budget_used = self._tally.env_steps / (self._plan.config.stop.env_steps or math.inf)
+        if isinstance(beta := self._plan.config.replay.beta, Schedule):
+            self._tally.set("replay_beta", beta.at(self._tally.env_steps))
         asked = clock.awake()
-        call, weights = learner.core.call_and_keep("train", updates, budget_used)
+        call, weights = learner.core.call_and_keep("train", updates, self._tally.env_steps)
 
         def trained(progress: Progress | None) -> None:
             self.training -= 1

@@ -26,6 +26,9 @@ class Feed:
         """A block from each table that can give one. `feedback` is by table, then by shard."""
         raise NotImplementedError
 
+    def schedule(self, env_steps: int) -> None:
+        """The run has taken so many steps."""
+
     def take_dropped(self) -> Counter[str]:
         """By policy, the steps given up since this was last asked."""
         return Counter()

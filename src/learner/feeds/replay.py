@@ -1,11 +1,12 @@
 """Brings blocks of batches from the shards, one block ahead, and takes priorities back."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from apex_plumbing.links import Links
+from apex_plumbing.schedule import Schedule
 from learner.feeds.block import Allocate, Block, merge
 from learner.feeds.feed import Feed
 from replay_service.messages import Feedback, Sample
@@ -14,12 +15,16 @@ from replay_service.storage.importance import split
 
 @dataclass(frozen=True)
 class FeedPlan:
-    """From each of `tables`, `batches` batches a call, with `parts[i]` items from the i-th kind of draw."""
+    """From each of `tables`, `batches` batches a call, with `parts[i]` items from the i-th kind of draw.
+
+    `exponent` gives that of the importance weights, from the present value of `beta`.
+    """
 
     tables: int
     batches: int
     parts: tuple[int, ...]
     beta: float
+    exponent: Callable[[float], float] = float
 
 
 class ReplayFeed(Feed):
@@ -35,6 +40,11 @@ class ReplayFeed(Feed):
         self._rng = rng
         self._totals = np.zeros((len(links), plan.tables, len(plan.parts)))
         self._asked: list[int] = []
+        self._exponent = plan.exponent(float(plan.beta))
+
+    def schedule(self, env_steps: int) -> None:
+        if isinstance(beta := self._plan.beta, Schedule):
+            self._exponent = self._plan.exponent(beta.at(env_steps))
 
     def next(
         self, versions: Mapping[str, int], feedback: Mapping[int, Mapping[int, Feedback]]
@@ -53,7 +63,7 @@ class ReplayFeed(Feed):
             for table in range(plan.tables):
                 found = {shard: samples[table] for shard, samples in timely.items()}
                 if sum(len(sample.keys) for sample in found.values()) == plan.batches * sum(plan.parts):
-                    blocks.append(merge(table, found, plan.parts, plan.beta, self._rng, self._allocate))
+                    blocks.append(merge(table, found, plan.parts, self._exponent, self._rng, self._allocate))
             if blocks or not self._asked:
                 return blocks
         return []

@@ -62,6 +62,10 @@ class Preprocessing(nn.Module):
             if _normalizes(coder):
                 coder.observe(inputs[name], weight)
 
+    def normalizes(self, name: str) -> bool:
+        """Whether running statistics scale this input, and not its bounds."""
+        return name in self._named and _normalizes(self._named[name])
+
 
 def _normalizes(coder: nn.Module) -> TypeGuard["_Vector | _Image"]:
     return isinstance(coder, _Vector | _Image) and coder.normalize

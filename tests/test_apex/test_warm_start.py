@@ -1,0 +1,122 @@
+"""`init.run`. Seeded, and in local mode unless Ray is the point."""
+
+import copy
+import re
+import shutil
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import apex
+from actors.worker import Worker
+from apex.checkpoint.folder import Saved
+from building import ROOT
+from replay_service.data.spec import group
+
+SAC = {
+    "env": {"id": "toys:Aim", "kwargs": {"low": [-1, 0], "high": [1, 4], "goal": [0, 3]}},
+    "algo.name": "sac",
+    "algo.hidden": [8],
+    "replay.warmup": 64,
+    "replay.samples_per_insert": 16,
+    "eval.episodes": 1,
+    "eval.every_steps": 80,
+}
+NO_UPDATE = {"stop.env_steps": 16}
+
+
+def run(out, settings, quiet=True):
+    return apex.train(None, settings, out=out, local=True, quiet=quiet).out
+
+
+def arrays(run, which, name):
+    return Saved(run / "checkpoints" / which).by_policy(name)["default"]
+
+
+def files(folder):
+    return {
+        path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()
+    }
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    return run(tmp_path_factory.mktemp("source"), SAC | {"stop.env_steps": 240})
+
+
+def test_sac_starts_with_the_best_agent_the_last_critics_and_no_random_steps(
+    source, tmp_path, monkeypatch, capsys
+):
+    chances = []
+    collect = Worker.collect
+    monkeypatch.setattr(Worker, "collect", lambda *args: chances.extend(args[1].epsilons) or collect(*args))
+    before = files(source)
+    new = run(tmp_path, SAC | NO_UPDATE | {"init.run": source, "seed": 1}, quiet=False)
+
+    np.testing.assert_equal(arrays(new, "latest", "agent"), arrays(source, "best", "agent"))
+    state = arrays(new, "latest", "learner")
+    old = arrays(source, "latest", "learner")
+    assert len(group(old, "critics/")) == 4
+    np.testing.assert_equal(group(state, "critics/"), group(old, "critics/"))
+    np.testing.assert_equal(group(state, "target/"), group(old, "critics/"))
+    assert state["log_temperature/value"] == old["log_temperature/value"] != np.float32(np.log(0.2))
+    assert state["critic_optimizer/step"] == 0 < old["critic_optimizer/step"]
+    assert set(chances) == {0}
+    assert files(source) == before
+    said = r"warm start: weights and normalisers from \S+best .*; critics, log_temperature.* from \S+latest"
+    assert re.search(said, capsys.readouterr().err)
+
+
+def test_a_temperature_that_is_set_is_obeyed_and_a_resume_needs_no_source(source, tmp_path):
+    checkpoint = shutil.copytree(source / "checkpoints/latest", tmp_path / "checkpoint")
+    new = run(tmp_path / "new", SAC | NO_UPDATE | {"init.run": checkpoint, "algo.temperature": 0.5})
+    np.testing.assert_equal(arrays(new, "latest", "agent"), arrays(source, "latest", "agent"))
+    assert arrays(new, "latest", "learner")["log_temperature/value"] == pytest.approx(np.log(0.5))
+    shutil.rmtree(checkpoint)
+    assert apex.resume(new, {"stop.env_steps": 120}, local=True, quiet=True).updates > 0
+    with pytest.raises(apex.ConfigError, match=r"init\.run cannot change in a resume"):
+        apex.resume(new, {"init.run": source}, local=True, quiet=True)
+
+
+class OwnTarget(apex.DQN):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.trailing = copy.deepcopy(self.online)
+
+
+def test_a_subclass_starts_from_a_released_run_with_every_target_equal_to_the_agent(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(OwnTarget=OwnTarget))
+    old = ROOT / "tests/released/0.1.0/stored/dqn"
+    settings = NO_UPDATE | {"init.run": old, "algo.name": "mine:OwnTarget", "eval.episodes": 1}
+    new = apex.train(old / "config.yaml", settings, out=tmp_path, local=True, quiet=True).out
+    agent = arrays(old, "best", "agent")
+    np.testing.assert_equal(arrays(new, "latest", "agent"), agent)
+    for target in "target/", "trailing/":
+        np.testing.assert_equal(group(arrays(new, "latest", "learner"), target), group(agent, "network."))
+
+
+@pytest.mark.parametrize(("change", "message"), [
+    ({"init.run": "nowhere"}, "nowhere does not exist"),
+    ({"algo.hidden": [9]}, r"would need algo\.hidden=\[8\]"),
+    ({"views.frames": 2}, "views={}, and this run views={'frames': 2}"),
+    ({"env.kwargs.high": [1, 5]}, r"action space is .* to \[1, 4\], and this run's is .* to \[1, 5\]"),
+    ({"env.id": "Pendulum-v1", "env.kwargs": {}}, r"observation space has obs as .* shape \(3,\)"),
+    ({"algo.name": "ppo"}, r"of algo\.name=sac, is not this run's: \S+ is missing there"),
+    (
+        {"env.id": "toy_games:Cues", "env.kwargs": {}, "algo.name": "dqn", "agents.policies": {"*": "x"}},
+        r"policies \['default'\], and this run \['x'\]",
+    ),
+])  # fmt: skip
+def test_what_does_not_fit_is_refused_by_name_before_anything_starts(source, tmp_path, change, message):
+    with pytest.raises(apex.ConfigError, match=rf"^init\.run: .*{message}"):
+        apex.train(source / "config.yaml", {"init.run": source} | change, out=tmp_path / "new", local=True)
+    assert not (tmp_path / "new").exists()
+
+
+@pytest.mark.slow
+def test_on_ray_the_learner_starts_from_the_source(source, tmp_path):
+    settings = SAC | NO_UPDATE | {"init.run": source, "actors.count": 1}
+    new = apex.train(None, settings | {"algo.lr": {0: 1e-3, 99: 0}}, out=tmp_path, quiet=True).out
+    np.testing.assert_equal(arrays(new, "latest", "agent"), arrays(source, "best", "agent"))
