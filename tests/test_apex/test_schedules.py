@@ -11,6 +11,7 @@ import torch
 import apex
 from actors.worker import Worker
 from apex.config.layers import parse_assignments
+from apex.metrics.groups import dotted
 from apex_plumbing.schedule import Schedule
 from building import reports
 from learner.feeds import replay
@@ -30,6 +31,7 @@ def test_a_schedule_comes_back_from_a_config_and_from_json_and_takes_a_presets_p
     again = apex.DQN.Settings(**config.algo.model_dump(mode="json"))
     assert again.lr.points == apex.load_config(config).algo.lr.points == {0: 1e-3, 100_000: 0}
     assert config.algo.lr_schedule == "constant"
+    assert dotted(config.to_dict())["algo.lr"] == {0: 1e-3, 100_000: 0}  # As `apex compare` names it.
 
 
 @pytest.mark.parametrize(("words", "message"), [

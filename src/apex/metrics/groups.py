@@ -58,7 +58,7 @@ def dotted(config: Mapping[str, Any], whole: bool = False) -> dict[str, Any]:
     """Plain config data by dotted key. With `whole`, a mapping with the user's own keys stays one value."""
     flat: dict[str, Any] = {}
     for key, value in config.items():
-        if isinstance(value, Mapping) and not (whole and key == "views"):
+        if isinstance(value, Mapping) and not (whole and key == "views") and not _is_schedule(value):
             inner = value if whole else dotted(value)
             flat |= {f"{key}.{name}": item for name, item in inner.items()}
         else:
@@ -69,6 +69,10 @@ def dotted(config: Mapping[str, Any], whole: bool = False) -> dict[str, Any]:
 def label(settings: Mapping[str, Any], separator: str = " ") -> str:
     """As the settings would be typed."""
     return separator.join(f"{key}={_typed(value)}" for key, value in settings.items())
+
+
+def _is_schedule(value: Mapping[Any, Any]) -> bool:
+    return bool(value) and all(isinstance(key, int) for key in value)
 
 
 def _typed(value: Any) -> str:
