@@ -16,7 +16,7 @@ from rich.text import Text
 
 PICTURE = Path(__file__).parents[1] / "docs/display.svg"
 COMMAND = "apex train cartpole --out runs/cartpole"
-COLUMNS = 120
+COLUMNS = 112
 
 LINE_UP = "\x1b[1A"
 ERASE_LINE = "\x1b[2K"

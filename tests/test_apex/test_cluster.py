@@ -378,6 +378,10 @@ class TestTwoMachines:
         log = head.run("env " + re.search(r"follow it: +(.*)", said)[1])
         assert re.search(r"resumed at 1,00\d steps(?s:.*)finished \(stop.env_steps\): 1,50\d steps", log), log
 
+        said = head.run(f"{own_run(tmp_path)} init.run=job stop.env_steps=100 --out warm --detach")
+        log = head.run("env " + re.search(r"follow it: +(.*)", said)[1])
+        assert f"warm start: weights and normalisers from {head.folder}/job/checkpoints/" in log
+
     def test_a_sweep_uses_both_nodes_and_its_runs_land_where_it_was_started(self, cluster, tmp_path):
         head, second = cluster
         sweep = own_run(tmp_path).replace("apex train", "apex sweep")

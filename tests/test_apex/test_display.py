@@ -1,9 +1,11 @@
 """What the display says, and how it redraws."""
 
 import io
+import re
 
 import pytest
 from rich.console import Console
+from rich.text import Text
 
 from apex.metrics.fields import fields, time_left
 from apex.metrics.panel import LivePanel, Panel
@@ -64,14 +66,16 @@ def test_a_redraw_erases_the_rows_that_a_narrower_terminal_has_wrapped(width):
     screen = io.StringIO()
     console = Console(file=screen, width=120, height=50, force_terminal=True, force_interactive=True)
     panel = Panel(fields(REPORT, rising(), "cpu", "0:00:30"), rising(), 0.4, "starting")
-    lines = [sum(len(part.text) for part in line) for line in console.render_lines(panel, pad=False)]
     with LivePanel(console) as live:
+        start = len(screen.getvalue())
         live.show(panel)
         drawn = len(screen.getvalue())
         console.width = width
         live.show(panel)
         redraw = screen.getvalue()[drawn:]
+    first = re.sub(r"\r|\x1b\[\d*[KA]", "", screen.getvalue()[start:drawn])
+    lines = [len(line) for line in Text.from_ansi(first).plain.splitlines()]
     rows = sum(-(-length // width) for length in lines)
     assert redraw.count("\x1b[1A") == rows - 1
-    assert (rows > len(lines)) == (width < 120)
+    assert (rows > len(lines)) == (width < 80)
     assert "25% (eval 50%)" in redraw

@@ -110,9 +110,10 @@ def test_workers_and_the_learner_follow_schedules_through_a_resume_with_no_step_
     first = train("Bit", 400, settings)
     assert (step_sizes[-1], betas[-1]) == pytest.approx((0.006, 0.6), rel=0.05)
     assert betas[0] < 0.35
-    for taken, ladder in ladders:
-        top = 1 - taken / 1000
-        assert ladder == pytest.approx([top, top**2], abs=0.1)
+    assert len(ladders) > 10
+    for taken, (top, bottom) in ladders:  # A permit is made while the one before it is still out.
+        assert 0 <= round(taken - 1000 * (1 - top)) <= max(steps)
+        assert bottom == pytest.approx(top**2)
 
     for seen in step_sizes, ladders, betas:
         seen.clear()

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from rich.cells import cell_len
 from rich.console import Console, ConsoleOptions, ConsoleRenderable, RenderResult
 from rich.control import Control
 from rich.live import Live
@@ -13,9 +14,10 @@ from rich.text import Text
 
 from apex.metrics.trend import Trend
 
-_COLUMN = 39  # Characters for a name and its value.
-_MOST_COLUMNS = 3
-_BAR = 50
+# What a narrower terminal wraps may scroll out of reach of the next redraw, so lines are kept short.
+_WIDEST = 78
+_TWO_COLUMNS = 66  # The least width for them.
+_BAR = 33
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,20 @@ class Panel:
     bottleneck: str
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        width = max(min(options.max_width - 30, _BAR), 2)
+        width = max(min(options.max_width - 20, _BAR), 2)
         bars = Table.grid(padding=(0, 2))
         if self.done is not None:
             bars.add_row(ProgressBar(1, self.done, width=width), Text(f"{self.done:.0%} of the budget"))
         if not options.ascii_only and (course := self.trend.bars(width)):
             bars.add_row(Text(course, "cyan"), Text("the return so far"))
         yield bars
-        columns = max(min(options.max_width // _COLUMN, _MOST_COLUMNS), 1)
+        columns = 2 if options.max_width >= _TWO_COLUMNS else 1
         grid = Table.grid(padding=(0, 2))
-        for _ in range(columns):
+        for column in range(columns):
             grid.add_column(style="dim", overflow="fold")
-            grid.add_column(overflow="fold")
-        # Values keep a least width, so that the columns stand still as the numbers change.
-        cells = [Text(part) for name, text in self.fields.items() for part in (name, text.ljust(22))]
+            # A least width keeps the second column still as the numbers change.
+            grid.add_column(overflow="fold", min_width=22 if column < columns - 1 else None)
+        cells = [Text(part) for pair in self.fields.items() for part in pair]
         for first in range(0, len(cells), 2 * columns):
             grid.add_row(*cells[first : first + 2 * columns])
         yield grid
@@ -74,8 +76,14 @@ class _Measured:
         self.lengths: list[int] = []
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
-        lines = console.render_lines(self.content, options, pad=False)
+        options = options.update_width(min(options.max_width, _WIDEST))
+        lines = [_trimmed(line) for line in console.render_lines(self.content, options, pad=False)]
         self.lengths = [Segment.get_line_length(line) for line in lines[: options.size.height]]
         for line in lines:
             yield from line
             yield Segment.line()
+
+
+def _trimmed(line: list[Segment]) -> list[Segment]:
+    text = "".join(segment.text for segment in line)
+    return Segment.adjust_line_length(line, cell_len(text.rstrip()))
