@@ -117,8 +117,8 @@ def test_workers_and_the_learner_follow_schedules_through_a_resume_with_no_step_
 
     for seen in step_sizes, ladders, betas:
         seen.clear()
-    # With another env, the earlier score does not stop it at once.
-    changes = {"stop.env_steps": None, "stop.eval_return": -1, "eval.every_steps": 300, "env.kwargs.low": 1}
+    # With another eval.max_steps, the earlier score does not stop it at once.
+    changes = {"stop.env_steps": None, "stop.eval_return": -1, "eval.every_steps": 300, "eval.max_steps": 9}
     apex.resume(first.out, changes, local=True, quiet=True)
     assert ladders[0][1] == pytest.approx([0.6, 0.36])
     assert max(step_sizes) < 0.006 and min(betas) > 0.6
