@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from replay_service.data.rows import COUNTED_AS_ALL, blank_rows
-from replay_service.data.spec import Columns, Leaf, Spec, not_finite
+from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, not_finite
 from replay_service.data.views import Views
 
 
@@ -42,7 +42,7 @@ def episode_rows(views: Views, obs: Any, action: Any, reward: Any, terminated: A
         )
     steps = len(rewards)
     observations = spec.flatten(_stacked(obs))
-    for name, leaf in spec.leaves.items():
+    for name, leaf in spec.observed.items():
         if (shape := observations[name].shape) != (steps + 1, *leaf.shape):
             raise ValueError(
                 f"{steps} rewards need {steps + 1} observations, the last one included: "
@@ -63,6 +63,8 @@ def episode_rows(views: Views, obs: Any, action: Any, reward: Any, terminated: A
         raise ValueError("terminated should be one flag, or one for each step with none set before the last")
 
     rows = blank_rows(views, steps + 1) | observations
+    if spec.mask:  # It comes beside the observations, so none was given: every action counts as legal.
+        rows[ACTION_MASK][:] = 1
     rows["action"] = np.concatenate([actions, np.zeros_like(actions[:1])]).astype(spec.action.dtype)
     rows["reward"][1:] = rewards
     rows["terminated" if ends.any() else "truncated"][-1] = True

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from apex_plumbing.process_lock import process_lock
 from learner.algorithm import Algorithm
 from learner.optimizer import Target
 from learner.settings import AlgoSettings
@@ -27,7 +28,7 @@ def start_from(
     kind: type[Algorithm], spec: Spec, settings: AlgoSettings, agent: Columns, others: Columns, seed: int
 ) -> Started:
     """`agent` must fit the policy. Of `others`, a saved `State`, whatever fits by name and shape is taken."""
-    with torch.random.fork_rng(devices=[]):
+    with process_lock(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         policy = kind.Policy(spec, settings)
         state = State(kind(policy, settings, torch.Generator().manual_seed(seed)))

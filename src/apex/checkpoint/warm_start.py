@@ -91,12 +91,12 @@ def _check_policies(checked: Checked, manifest: Manifest) -> None:
 
 def _check_spaces(policy: Policy, theirs: Spec) -> None:
     ours = policy.views.spec
-    if list(ours.leaves) != list(theirs.leaves):
+    if list(ours.observed) != list(theirs.observed):
         raise ConfigError(
-            f"its observation space has the parts {list(theirs.leaves)}, and this run's {list(ours.leaves)}"
+            f"its observation space has the parts {list(theirs.observed)}, and this run's {list(ours.observed)}"
         )
-    for name, leaf in ours.leaves.items():
-        other = theirs.leaves[name]
+    for name, leaf in ours.observed.items():
+        other = theirs.observed[name]
         # The statistics that normalise come along, and take the place of the bounds.
         is_alike = (leaf.kind, leaf.shape) == (other.kind, other.shape) and policy.preprocess.normalizes(name)
         if leaf != other and not is_alike:
