@@ -56,6 +56,11 @@ def test_learning_comes_first_and_replay_is_left_to_the_metrics():
     assert rising().bars(8) == "▁▂▃▄▅▆▇█"
 
 
+def test_the_best_agent_is_shown_by_the_metric_that_picked_it():
+    shown = fields(REPORT | {"eval_best_metric": 0.75}, Trend(), None, None)
+    assert (shown["eval"], shown["best agent"]) == ("50", "0.75 (return 60)")
+
+
 def test_the_time_left_is_that_to_the_nearest_stop():
     stops = [(1000, None), (1000, 10), (None, 99), (None, None), (300, None)]
     assert [time_left(REPORT, *stop) for stop in stops] == [30, 10, 99, None, 0]

@@ -93,7 +93,8 @@ def _check_spaces(policy: Policy, theirs: Spec) -> None:
     ours = policy.views.spec
     if list(ours.observed) != list(theirs.observed):
         raise ConfigError(
-            f"its observation space has the parts {list(theirs.observed)}, and this run's {list(ours.observed)}"
+            f"its observation space has the parts {list(theirs.observed)}, "
+            f"and this run's {list(ours.observed)}"
         )
     for name, leaf in ours.observed.items():
         other = theirs.observed[name]

@@ -87,6 +87,8 @@ class Display:
         self._live.stop()
         reason = "" if result.status == "failed" else f" ({result.reason})"
         best = "" if result.eval_return is None else f"; best evaluation {result.eval_return:,.5g}"
+        if (metric := self._values.get("eval_best_metric")) is not None:
+            best += f", by {self._plan.config.eval.metric} {metric:,.5g}"
         work = f"{result.env_steps:,} steps and {result.updates:,} updates in {result.seconds:.1f} s"
         how = f", {self._execution}" if self._execution and result.updates else ""
         self.say(

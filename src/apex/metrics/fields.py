@@ -28,7 +28,9 @@ def fields(
     if (earlier := trend.earlier()) is not None and number(earlier) != found["return"] != "-":
         direction = "up" if values["episode_return"] > earlier else "down"
         found["return"] += f" ({direction} from {number(earlier)})"
-    if "eval_best_return" in values:
+    if "eval_best_metric" in values:  # The best agent's return need not be the highest then.
+        found["best agent"] = f"{score('eval_best_metric')} (return {score('eval_best_return')})"
+    elif "eval_best_return" in values:
         found["eval"] += f" (best {score('eval_best_return')})"
     found |= _info(values)
     found["length"] = score("episode_length")
