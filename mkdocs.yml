@@ -39,6 +39,7 @@ nav:
       - Several agents: multi-agent.md
       - Inference: inference.md
       - Pixels and the GPU: gpu.md
+      - Sweeps and comparisons: sweeps.md
       - Clusters: clusters.md
       - Faults, scaling and resuming: faults.md
       - Examples: examples.md

@@ -19,7 +19,7 @@ from apex.config.layers import SECTIONS
 from apex.metrics.definitions import DEFINITIONS, LIFETIME_MEANS, MEANS
 from building import ROOT, reports, summary
 
-GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md"]
+GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md", "sweeps.md"]
 GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md", "changing.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
 
@@ -56,7 +56,7 @@ def in_this_process(capsys, monkeypatch, tmp_path):
             runpy.run_path(*words, run_name="__main__")
         else:
             assert program == "apex"
-            local = ["--local"] if words[0] in ("train", "resume") else []
+            local = ["--local"] if words[0] in ("train", "resume", "sweep") else []
             assert not app([*words, *local], standalone_mode=False), command
         return capsys.readouterr().out
 
@@ -132,6 +132,13 @@ def test_the_snippets_on_callbacks_climb_a_curriculum(in_this_process):
 
 def test_the_snippets_on_python_objects_train_and_evaluate(in_this_process):
     assert follow("python-objects.md", in_this_process) == "1.0\n1.0\n"
+
+
+@pytest.mark.slow
+def test_the_snippets_for_sweeps_compare_two_rates_over_more_and_more_seeds(in_this_process):
+    printed = follow("sweeps.md", in_this_process)
+    assert re.findall(r"^algo.lr=0.002 +(\d) ", printed, re.M) == ["2", "2", "3"]
+    assert Path("curves.png").exists()
 
 
 @pytest.mark.parametrize("name", GUIDES)

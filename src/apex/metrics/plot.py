@@ -15,6 +15,7 @@ from matplotlib.ticker import EngFormatter
 
 from apex.folder.report_file import Report, history, newest_report
 from apex.metrics.bootstrap import mean_and_interval
+from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO
 from apex.metrics.groups import Group, find_runs, group_runs, label
 from apex_plumbing.sections import ConfigError
 
@@ -74,7 +75,7 @@ def _info_names(runs: Sequence[Path]) -> list[str]:
         key.removeprefix(prefix)
         for run in runs
         for key in newest_report(run) or {}
-        for prefix in ("episode_info_", "eval_info_")
+        for prefix in (EPISODE_INFO, EVAL_INFO)
         if key.startswith(prefix)
     }
     if len(names) > MOST_INFO_ROWS:

@@ -11,10 +11,9 @@ import numpy as np
 from apex.folder.report_file import Report, newest_report
 from apex.folder.run_folder import read_summary
 from apex.metrics.bootstrap import mean_and_interval
+from apex.metrics.definitions import EVAL_INFO
 from apex.metrics.groups import find_runs, group_runs, label
 from apex_plumbing.sections import ConfigError
-
-_INFO = "eval_info_"
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,11 @@ def compare(paths: Sequence[Path]) -> list[Row]:
         if not (reports := [report for run in group.runs if (report := _last_report(run))]):
             continue
         shared = [key for key in reports[0] if all(key in report for report in reports)]
-        info = {key.removeprefix(_INFO): _estimate(reports, key) for key in shared if key.startswith(_INFO)}
+        info = {
+            key.removeprefix(EVAL_INFO): _estimate(reports, key)
+            for key in shared
+            if key.startswith(EVAL_INFO)
+        }
         rows.append(Row(group.settings, len(reports), _estimate(reports, "eval_return"), info))
     if not rows:
         raise ConfigError("none of these runs has finished with an evaluation")

@@ -2,6 +2,7 @@
 
 import shutil
 import time
+import traceback
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -48,8 +49,10 @@ def attempt(job: Job, folder: Path) -> Ending:
             if folder.exists():
                 shutil.rmtree(folder)
             result = train(job.config, out=folder, local=local, quiet=True)
-    except (ConfigError, RunError, OSError) as error:
+    except (ConfigError, RunError) as error:
         return Ending("failed", str(error))
+    except Exception:  # Whatever it is, the other runs go on.
+        return Ending("failed", traceback.format_exc())
     return Ending("finished", f"{result.reason}, {result.env_steps:,} steps in {result.seconds:.1f} s")
 
 

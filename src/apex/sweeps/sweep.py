@@ -12,6 +12,7 @@ from apex.cluster import kept_code
 from apex.cluster.capacity import read_capacity
 from apex.config.layers import Source
 from apex.config.schema import Config
+from apex.folder.report_file import newest_report
 from apex.metrics.groups import dotted
 from apex.outcome import Interrupted, RunError
 from apex.plan.machine import Capacity
@@ -136,8 +137,8 @@ def _keep_code(jobs: Sequence[Job], folder: SweepFolder) -> None:
 
 def _conclude(out: Path, configs: Mapping[str, Config], progress: Progress) -> None:
     failures = progress.failures
-    scored = [out / name for name, config in configs.items() if name not in failures and config.eval.episodes]
-    if scored:
+    finished = [out / name for name in configs if name not in failures]
+    if scored := [run for run in finished if "eval_return" in (newest_report(run) or {})]:
         print(table(compare(scored)), flush=True)
     if failures:
         causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())

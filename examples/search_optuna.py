@@ -1,0 +1,42 @@
+"""Search for a learning rate and an n-step with Optuna, which prunes the trials that fall behind.
+
+pip install optuna
+python search_optuna.py
+"""
+
+import optuna
+
+import apex
+
+SETTINGS = {"stop.env_steps": 5000, "stop.eval_return": None}
+
+
+def objective(trial):
+    chosen = {
+        "algo.lr": trial.suggest_float("algo.lr", 1e-6, 1e-2, log=True),
+        "algo.n_step": trial.suggest_int("algo.n_step", 1, 10),
+    }
+    scores = []
+
+    def prune(run):
+        if run.evaluation is not None:
+            scores.append(run.evaluation["return_mean"])
+            trial.report(scores[-1], step=len(scores))
+            if trial.should_prune():
+                run.stop("pruned")  # Raising TrialPruned here would fail the run.
+
+    result = apex.train("cartpole", SETTINGS | chosen, callbacks=[prune], local=True, quiet=True)
+    trial.set_user_attr("run", str(result.out))
+    if result.reason == "pruned":
+        raise optuna.TrialPruned
+    return scores[-1]
+
+
+if __name__ == "__main__":
+    study = optuna.create_study(
+        direction="maximize",
+        sampler=optuna.samplers.TPESampler(seed=0),
+        pruner=optuna.pruners.MedianPruner(n_startup_trials=2, n_warmup_steps=2),
+    )
+    study.optimize(objective, n_trials=6)
+    print(study.best_params, study.best_value, study.best_trial.user_attrs["run"])
