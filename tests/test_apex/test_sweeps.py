@@ -97,6 +97,7 @@ def test_the_same_command_resumes_an_interrupted_run_and_restarts_one_without_a_
     assert command(line).exit_code == 0  # Too few steps are left for another signal.
     assert reports("s/seed=0")[: len(interrupted)] == interrupted
     assert summary("s/seed=0")["env_steps"] == 300
+    assert "resumed at" in Path("s/seed=0/run.log").read_text()
     assert command(line.replace("--out s", "--out bare")).exit_code == 128 + signal.SIGTERM
     assert reports("bare/seed=0")[0]["time"] > interrupted[-1]["time"]
 

@@ -1,8 +1,11 @@
 """One run of a sweep: what it needs, and taking it to its end in this process."""
 
 import shutil
+import tempfile
 import time
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -43,17 +46,31 @@ def attempt(job: Job, folder: Path) -> Ending:
     local = not job.workers
     try:
         _wait_until_free(folder)
-        if (folder / "checkpoints" / "latest" / MANIFEST).exists():
-            result = resume(folder, local=local, quiet=True)
-        else:
-            if folder.exists():
-                shutil.rmtree(folder)
-            result = train(job.config, out=folder, local=local, quiet=True)
+        with _logged(folder):
+            if (folder / "checkpoints" / "latest" / MANIFEST).exists():
+                result = resume(folder, local=local)
+            else:
+                if folder.exists():
+                    shutil.rmtree(folder)
+                result = train(job.config, out=folder, local=local)
     except (ConfigError, RunError) as error:
         return Ending("failed", str(error))
     except Exception:  # Whatever it is, the other runs go on.
         return Ending("failed", traceback.format_exc())
     return Ending("finished", f"{result.reason}, {result.env_steps:,} steps in {result.seconds:.1f} s")
+
+
+@contextmanager
+def _logged(folder: Path) -> Iterator[None]:
+    """Keep what the run would have shown. It joins the folder last, since a new run needs that empty."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as shown:
+        try:
+            with redirect_stderr(shown):
+                yield
+        finally:
+            with suppress(OSError), (folder / "run.log").open("a", encoding="utf-8") as log:
+                shown.seek(0)
+                shutil.copyfileobj(shown, log)
 
 
 def _wait_until_free(folder: Path) -> None:
