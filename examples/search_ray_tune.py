@@ -11,7 +11,7 @@ from ray import tune
 import apex
 
 RUNS = Path("runs").absolute()
-SETTINGS = {"stop.env_steps": 5000, "stop.eval_return": None}
+SETTINGS = {"stop.env_steps": 8000, "stop.eval_return": None}
 
 
 def trainable(chosen):
@@ -29,7 +29,7 @@ def trainable(chosen):
             run.stop("stopped by Tune")
 
     out = RUNS / "tuned" / tune.get_context().get_trial_id()
-    apex.train("cartpole", SETTINGS | chosen, callbacks=[report], out=out, local=True, quiet=True)
+    apex.train("cartpole-ppo", SETTINGS | chosen, callbacks=[report], out=out, local=True, quiet=True)
 
 
 if __name__ == "__main__":
@@ -39,7 +39,7 @@ if __name__ == "__main__":
         tune_config=tune.TuneConfig(
             metric="return",
             mode="max",
-            scheduler=tune.schedulers.ASHAScheduler(time_attr="steps", grace_period=3000, max_t=10_000),
+            scheduler=tune.schedulers.ASHAScheduler(time_attr="steps", grace_period=4000, max_t=10_000),
         ),
         run_config=tune.RunConfig(storage_path=str(RUNS / "tune"), verbose=0),
     )

@@ -34,7 +34,7 @@ def test_optuna_prunes_a_trial_and_its_run_ends_early(example):
     study = example("search_optuna.py")["study"]
     pruned = [summary(trial.user_attrs["run"]) for trial in study.trials if trial.state.name == "PRUNED"]
     assert {(run["status"], run["reason"]) for run in pruned} == {("finished", "pruned")}
-    assert min(run["env_steps"] for run in pruned) < 5000
+    assert min(run["env_steps"] for run in pruned) < 8000
     assert study.best_value == reports(study.best_trial.user_attrs["run"])[-1]["eval_return"]
 
 
@@ -43,8 +43,8 @@ def test_ray_tune_hears_each_evaluation_and_finds_the_rate_that_learns(tmp_path)
     with started(command, tmp_path) as process:
         assert process.wait(280) == 0, next(tmp_path.glob("*.err")).read_text()
     best, trials = json.loads((tmp_path / "trials.json").read_text())
-    assert (best, trials["0.002"]) == ({"algo.lr": 0.002}, [5000, None])
-    assert (trials["1e-06"][0] >= 3000, trials["1e-06"][1]) == (True, None)
+    assert (best, trials["0.002"]) == ({"algo.lr": 0.002}, [8000, None])
+    assert (trials["1e-06"][0] >= 4000, trials["1e-06"][1]) == (True, None)
 
 
 def test_mlflow_gets_the_settings_the_curves_and_an_agent_that_loads(example):

@@ -106,6 +106,7 @@ def test_the_same_command_resumes_an_interrupted_run_and_restarts_one_without_a_
     ("--over algo.gamma=[0.9,7]", "for the run algo.gamma=7"),
     ("--over env.id=[CartPole-v1,Pendulum-v1]", "for the run env.id=Pendulum-v1"),
     ("--over algo.lrr=[1]", "Did you mean algo.lr?"),
+    ("--over init.run=[null,absent]", "for the run init.run=absent"),
     ("--over seed=3", "a list of values"),
     ("--over seed=[]", "a list of values"),
     ("--over seed=[0] --over seed=[1]", "names seed twice"),

@@ -8,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from apex.checkpoint.warm_start import read_warm_start
 from apex.cluster import kept_code
 from apex.cluster.capacity import read_capacity
-from apex.config.layers import Source
+from apex.config.layers import Source, load_config
 from apex.config.schema import Config
 from apex.folder.report_file import newest_report
 from apex.metrics.groups import dotted
@@ -60,6 +61,7 @@ def sweep(
 
             closing.enter_context(connected(address, *left.values()))
             cluster = read_capacity()
+            left = {name: _for_any_node(config) for name, config in left.items()}
         jobs = _jobs(left, local, cluster)
         folder = closing.enter_context(opened(out, configs))
         progress = Progress(out, len(configs), len(configs) - len(jobs))
@@ -83,6 +85,13 @@ def _check_ports(configs: Mapping[str, Config]) -> None:
             )
 
 
+def _for_any_node(config: Config) -> Config:
+    """A node works in another folder than this process."""
+    if config.init.run is None:
+        return config
+    return load_config(config, {"init.run": str(Path(config.init.run).expanduser().absolute())})
+
+
 def _jobs(configs: Mapping[str, Config], local: bool, cluster: Capacity | None) -> list[Job]:
     """Check each config as `apex train` would, but only once for all its seeds."""
     checked: dict[str, Job] = {}
@@ -99,7 +108,9 @@ def _jobs(configs: Mapping[str, Config], local: bool, cluster: Capacity | None) 
 def _job(name: str, config: Config, local: bool, cluster: Capacity | None) -> Job:
     count = config.actors.count
     workers = 0 if local or count == "auto" or count == 1 else count
-    plan = make_plan(check_config(config), local=not workers, cluster=cluster)
+    checked = check_config(config)
+    read_warm_start(checked)
+    plan = make_plan(checked, local=not workers, cluster=cluster)
     return Job(name, config, workers, workers + plan.threads, plan.memory, plan.deadlines)
 
 
