@@ -16,7 +16,7 @@ ON_A_PRIVATE_RAY = """
 import json, pathlib, runpy, sys
 from apex.runtime.private_ray import private_ray
 
-with private_ray(2, pathlib.Path("ray.log")):
+with private_ray(1, pathlib.Path("ray.log")):  # One trial at a time, so the weak one comes second.
     left = runpy.run_path(sys.argv[1], run_name="__main__")
 trials = {trial.config["algo.lr"]: [trial.metrics["steps"], trial.error] for trial in left["results"]}
 pathlib.Path("trials.json").write_text(json.dumps([left["best"].config, trials], default=repr))
@@ -38,13 +38,13 @@ def test_optuna_prunes_a_trial_and_its_run_ends_early(example):
     assert study.best_value == reports(study.best_trial.user_attrs["run"])[-1]["eval_return"]
 
 
-def test_ray_tune_hears_each_evaluation_and_finds_the_rate_that_learns(tmp_path):
+def test_ray_tune_finds_the_rate_that_learns_and_stops_the_other(tmp_path):
     command = [sys.executable, "-c", ON_A_PRIVATE_RAY, ROOT / "examples" / "search_ray_tune.py"]
     with started(command, tmp_path) as process:
         assert process.wait(280) == 0, next(tmp_path.glob("*.err")).read_text()
     best, trials = json.loads((tmp_path / "trials.json").read_text())
     assert (best, trials["0.002"]) == ({"algo.lr": 0.002}, [8000, None])
-    assert (trials["1e-06"][0] >= 4000, trials["1e-06"][1]) == (True, None)
+    assert (4000 <= trials["1e-06"][0] < 8000, trials["1e-06"][1]) == (True, None)
 
 
 def test_mlflow_gets_the_settings_the_curves_and_an_agent_that_loads(example):
