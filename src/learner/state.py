@@ -6,13 +6,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LRScheduler
 
 from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
-from learner.optimizer import Adam, Target
+from learner.optimizer import Adam, Target, set_lr
 from replay_service.data.spec import Columns, group
 
-_KEPT = (Tensor, nn.Module, Adam, Target, torch.optim.Optimizer, torch.Generator, int, float)
+_KEPT = (Tensor, nn.Module, Adam, Target, torch.optim.Optimizer, LRScheduler, torch.Generator, int, float)
+_TRAINED = "trained"  # In place of "value", for a tensor that needs gradients and is made in an update.
 
 
 class State:
@@ -23,6 +25,7 @@ class State:
         # A number that never changed came from the settings, and a resumed run may have others.
         self._first = {name: part for name, part in vars(algorithm).items() if isinstance(part, int | float)}
         self._late: Columns = {}  # Saved parts that the algorithm makes only once it trains.
+        self._first_parts = set(self.parts())
 
     def parts(self) -> dict[str, Any]:
         of_policy = set(map(id, self._algorithm.policy.modules()))
@@ -31,7 +34,9 @@ class State:
     def capture(self) -> Columns:
         arrays = dict(self._late)
         for name, part in self.parts().items():
-            if not isinstance(part, int | float):
+            if isinstance(part, Tensor) and part.requires_grad and name not in self._first_parts:
+                arrays[f"{name}/{_TRAINED}"] = part.detach().to("cpu", copy=True).numpy()
+            elif not isinstance(part, int | float):
                 tensors = tensors_of(part).items()
                 arrays |= {f"{name}/{key}": t.detach().to("cpu", copy=True).numpy() for key, t in tensors}
             elif name in vars(self._algorithm) and part != self._first.get(name):
@@ -47,7 +52,8 @@ class State:
         for key in sorted(arrays, key=lambda key: (len(key), key)):  # A list's tensors in their order.
             values = arrays[key]
             name, is_part, member = key.partition("/")
-            if is_part and name not in parts and not (member == "value" and self._put(name, values)):
+            is_tensor = member in ("value", _TRAINED)
+            if is_part and name not in parts and not (is_tensor and self._put(name, values, member)):
                 self._late[key] = values
         for name, part in parts.items():
             if isinstance(part, nn.Module):
@@ -74,9 +80,9 @@ class State:
                 if getattr(inner, name, False) is None:
                     setattr(inner, name, torch.tensor(values, device=self._algorithm.rng.device))
 
-    def _put(self, name: str, values: np.ndarray) -> bool:
+    def _put(self, name: str, values: np.ndarray, member: str) -> bool:
         """Set a tensor that starts as None, or is not there at all. False if it has no place yet."""
-        tensor = torch.tensor(values, device=self._algorithm.rng.device)
+        tensor = torch.tensor(values, device=self._algorithm.rng.device, requires_grad=member == _TRAINED)
         holder: Any = vars(self._algorithm)
         *path, last = name.split(".")
         try:
@@ -102,6 +108,12 @@ def _load(name: str, part: Any, arrays: Mapping[str, np.ndarray]) -> None:
     if isinstance(part, torch.optim.Optimizer):  # It has no state before its first step.
         state = {int(index): group(saved, f"{index}/") for index, *_ in (key.split("/") for key in saved)}
         part.load_state_dict(part.state_dict() | {"state": state})
+    elif isinstance(part, LRScheduler):  # Older checkpoints have nothing of it.
+        for index, rates in enumerate(part.optimizer.param_groups):
+            set_lr(rates, float(saved.pop(f"lr.{index}", rates["lr"])))
+        vars(part).update({key: number.item() for key, number in saved.items()})
+    elif isinstance(part, Tensor) and _TRAINED in saved:
+        _copy(name, {"value": saved[_TRAINED]}, tensors_of(part))
     elif isinstance(part, torch.Generator):
         if part.device.type in saved:  # Another kind of device starts a stream of its own.
             part.set_state(saved[part.device.type])
@@ -122,6 +134,12 @@ def tensors_of(part: Any) -> Mapping[str, Tensor]:
         return {"value": part}
     if isinstance(part, torch.Generator):
         return {part.device.type: part.get_state()}
+    if isinstance(part, LRScheduler):
+        numbers = {key: value for key, value in vars(part).items() if isinstance(value, int | float)}
+        numbers |= {
+            f"lr.{index}": float(rates["lr"]) for index, rates in enumerate(part.optimizer.param_groups)
+        }
+        return {key: torch.tensor(np.array(number)) for key, number in numbers.items()}
     if isinstance(part, torch.optim.Optimizer):
         state = part.state_dict()["state"].items()
         return {

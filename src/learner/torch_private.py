@@ -15,6 +15,7 @@ try:
     foreach_div = torch._foreach_div
     foreach_lerp = torch._foreach_lerp_
     foreach_norm = torch._foreach_norm
+    weight_norm_backward = torch.ops.aten._weight_norm_interface_backward.default
     _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
     _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
 except (ImportError, AttributeError) as error:

@@ -1,5 +1,8 @@
 """The compiled update, held against the eager one; and what makes a learner stay eager."""
 
+import random
+import re
+import runpy
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +12,7 @@ from torch import nn
 
 from actors.worker import Permit
 from apex_plumbing.sections import ConfigError
-from building import cores, planned
+from building import ROOT, cores, planned
 from learner.algorithms.dqn import DQN
 from learner.compiling import rule
 from learner.compiling.tracer import trace
@@ -78,6 +81,54 @@ class DrawsFromNumpy(DQN):
         return priority, metrics | {"luck": batch.reward.mean() * np.random.random()}
 
 
+class ChangesAClassDefault(DQN):
+    bonus = 0.0
+
+    def update(self, batch):
+        return super().update(replace(batch, reward=batch.reward + self.bonus))
+
+    def after_update(self):
+        super().after_update()
+        if self.updates == 10:
+            self.bonus = 5.0
+
+
+class ChangesAndChangesBack(DQN):
+    """Within one block."""
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.extras = {"bonus": 0.0}
+
+    def update(self, batch):
+        return super().update(replace(batch, reward=batch.reward + self.extras["bonus"]))
+
+    def after_update(self):
+        super().after_update()
+        self.extras["bonus"] = 5.0 * (self.updates == 10)
+
+
+class RarelyActsOnADraw(DQN):
+    def update(self, batch):
+        return super().update(batch) if random.random() < 2 else None
+
+
+class ReadsAList(DQN):
+    def update(self, batch):
+        return super().update(batch) if batch.reward.tolist() else None
+
+
+class HoldsASparseTensor(DQN):
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.policy.links = torch.eye(8).to_sparse()
+
+    def update(self, batch):
+        return super().update(
+            replace(batch, reward=torch.sparse.mm(self.policy.links, batch.reward[:, None])[:, 0])
+        )
+
+
 class NeedsAnEigenvalue(DQN):
     def update(self, batch):
         priority, metrics = super().update(batch)
@@ -95,7 +146,12 @@ class NotCapturable(DQN):
     (CountsInPython, "it changes `calls`"),
     (DelaysItsStep, "it reads `updates`"),
     (ChangesLate, "it reads `bonus`"),
-    (DrawsFromNumpy, "does not run the same operations"),
+    (ChangesAClassDefault, "it reads `bonus`"),
+    (ChangesAndChangesBack, "it reads `extras`"),
+    (DrawsFromNumpy, "it draws from `random` or `np.random`"),
+    (RarelyActsOnADraw, "it draws from `random` or `np.random`"),
+    (ReadsAList, "reads a tensor's value"),
+    (HoldsASparseTensor, "sparse"),
     (NeedsAnEigenvalue, "lacks torch's operation aten._linalg_eigh"),
     (NotCapturable, "does not set `capturable = True`"),
 ])  # fmt: skip
@@ -229,3 +285,63 @@ def test_a_short_run_never_imports_the_compiler(monkeypatch):
     worker.collect(Permit(1200, np.zeros(16)), learner.train(0, 0)[1])
     progress, _ = learner.train(16, 0)
     assert (progress.updates, progress.may_compile, progress.execution.fallbacks) == (16, False, ())
+
+
+@pytest.mark.parametrize(("name", "precision"), [("dqn", "bfloat16"), ("ppo", "float32")])
+def test_auto_takes_bfloat16_only_to_compile_and_never_on_policy(monkeypatch, name, precision):
+    monkeypatch.setattr("learner.compiling.compilers.Xla.gains_from_bfloat16", lambda *_: True)
+    monkeypatch.setattr(rule, "timing", lambda cost, outlook: rule.Timing(2, 100))
+    settings = {
+        "env.id": "CartPole-v1",
+        "algo.name": name,
+        "algo.hidden": [256, 256],
+        "learner.batch_size": 256,
+    }
+    more = {"algo.epochs": 1, "algo.rollout": 16} if name == "ppo" else {"replay.warmup": 256}
+    _, worker, learner = cores(planned(settings | more))
+    monkeypatch.setattr("learner.compiling.compilers.Xla.program", lambda *_: None)
+    seen, weights = [], learner.train(0, 0)[1]
+    while len(seen) < 5:
+        worker.collect(Permit(256, np.zeros(16)), weights)
+        progress, weights = learner.train(1, 0)
+        seen += [progress.execution.precision] * progress.updates
+    assert seen == ["float32"] * 4 + [precision]
+
+
+class Scheduled(DQN):
+    """It has one of torch's schedulers, and a parameter that its first update makes."""
+
+    capturable = False
+    offset = None
+
+    def __init__(self, *args):
+        super().__init__(*args)
+        self.second = torch.optim.AdamW(self.online.parameters(), 1e-3)
+        self.scheduler = torch.optim.lr_scheduler.ExponentialLR(self.second, 0.5)
+
+    def update(self, batch):
+        if self.offset is None:
+            self.offset = torch.zeros((), requires_grad=True)
+        self.offset.data += torch.autograd.grad(self.offset, self.offset)[0]
+        self.second.step()
+        self.scheduler.step()
+        return super().update(batch)
+
+
+def test_a_scheduler_and_a_late_parameter_go_on_where_they_were(monkeypatch):
+    first, second = (learner_of(Scheduled, monkeypatch, compile=False) for _ in range(2))
+    first.train(3, 0)
+    second.trainers["default"].restore(first.training_state()["default"])
+    second.train(1, 0)
+    algorithm = second.trainers["default"].algorithm
+    assert (algorithm.scheduler.last_epoch, algorithm.offset.item()) == (4, 4)
+    assert algorithm.second.param_groups[0]["lr"] == pytest.approx(1e-3 / 16)
+
+
+def test_one_file_has_torchs_private_names_and_says_which_is_missing(monkeypatch):
+    private = re.compile(r"\b(torch|aten)(\.\w+)*\._[a-zA-Z]")
+    users = [path for path in (ROOT / "src").rglob("*.py") if private.search(path.read_text())]
+    assert [path.name for path in users] == ["torch_private.py"]
+    monkeypatch.delattr(torch, "_foreach_lerp_")
+    with pytest.raises(ImportError, match=r"torch \S+ lacks a private name .*_foreach_lerp_"):
+        runpy.run_path(users[0])

@@ -7,6 +7,7 @@ from actors.evaluator import Evaluator
 from actors.worker import Worker
 from apex.plan.plan import Plan
 from apex_plumbing.links import Handle
+from learner.compiling.acting import traced_policies
 from learner.learner import Learner
 from learner.trainer import TrainingState
 from replay_service.storage.shard import Shard
@@ -31,7 +32,7 @@ def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Wo
             plan.flow.resets_at_once,
             seed=plan.seed("envs", serial),
         ),
-        policies=plan.policies,
+        policies=partial(traced_policies, plan.policies),
         tables=plan.tables,
         chunk_steps=plan.chunk_steps,
         prioritized=plan.config.replay.prioritized,

@@ -1,11 +1,15 @@
 """Notices changes in an algorithm's Python values. A program holds those fixed, as they were when traced."""
 
-from collections.abc import Callable, Container, Iterator
+import pickle
+import random
+from collections import deque
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from pydantic import BaseModel
 from torch import Tensor
 
@@ -39,16 +43,16 @@ class Watch:
         addresses: the tensors at these are watched too, for being replaced by others.
     """
 
-    def __init__(self, algorithm: Algorithm, names: Container[str], addresses: Container[int] = ()) -> None:
+    def __init__(self, algorithm: Algorithm, names: Iterable[str], addresses: Container[int] = ()) -> None:
         self._addresses = addresses
         self._visited = {id(algorithm)}
         self._seen: list[tuple[str, Callable[[], Any], Any]] = []
-        attributes = vars(algorithm)
-        self._attributes = attributes
-        self._values = {name: value for name, value in attributes.items() if name in names}
-        for name, value in self._values.items():
-            self._add(name, partial(_identity, attributes, name))
-            self._look_into(name, value, 0)
+        self._tensors: list[tuple[str, Tensor, tuple[int, bool]]] = []
+        self._attributes = vars(algorithm)
+        self._values = {name: self._attributes.get(name) for name in names}
+        for name in self._values:
+            self._add(name, partial(_identity, self._attributes, name))
+            self._look_into(name, self._attributes.get(name, getattr(type(algorithm), name, None)), 0)
 
     def was_assigned(self) -> bool:
         """Whether one of the attributes itself is another object now. This is quick, and `changed` is not."""
@@ -56,10 +60,16 @@ class Watch:
 
     def changed(self) -> str | None:
         """The attribute that is no longer as it was, if there is one."""
-        for name, read, before in self._seen:
-            if read() != before:
-                return name
-        return None
+        moved = (name for name, tensor, before in self._tensors if _where(tensor) != before)
+        return self.changed_value() or next(moved, None)
+
+    def changed_value(self) -> str | None:
+        """As `changed`, but it touches no tensor."""
+        return next((name for name, read, before in self._seen if read() != before), None)
+
+    def _is_read(self, value: Any) -> bool:
+        is_dense = isinstance(value, Tensor) and value.layout is torch.strided
+        return is_dense and value.untyped_storage().data_ptr() in self._addresses
 
     def _add(self, name: str, read: Callable[[], Any]) -> None:
         self._seen.append((name, read, read()))
@@ -69,21 +79,31 @@ class Watch:
             return
         self._visited.add(id(value))
         if isinstance(value, Tensor):
-            if value.untyped_storage().data_ptr() in self._addresses:
-                self._add(name, lambda: (value.data_ptr(), value.requires_grad))
+            if self._is_read(value):
+                self._tensors.append((name, value, _where(value)))
+        elif type(value) in (np.random.Generator, np.random.RandomState, random.Random):
+            self._add(name, partial(pickle.dumps, value))  # For its state.
         elif isinstance(value, np.ndarray):
             self._add(name, lambda: value.flat[:_MOST_PARTS].tobytes())
-        elif isinstance(value, dict | list | tuple):
+        elif isinstance(value, dict | list | tuple | deque):
             self._add(name, value.__len__)
             keys = value if isinstance(value, dict) else range(len(value))
             for key in list(keys)[:_MOST_PARTS]:
                 part = value[key]
-                is_read = isinstance(part, Tensor) and part.untyped_storage().data_ptr() in self._addresses
-                if is_read or isinstance(part, int | float | str):
+                if self._is_read(part) or isinstance(part, int | float | str):
                     self._add(name, partial(_identity, value, key))
                 self._look_into(name, part, depth + 1)
         elif hasattr(value, "__dict__"):
             self._look_into(name, vars(value), depth + 1)
+
+
+def global_draws() -> tuple[Any, ...]:
+    """It changes with each draw from `random` or `np.random`."""
+    return random.getstate(), pickle.dumps(np.random.get_state())
+
+
+def _where(tensor: Tensor) -> tuple[int, bool]:
+    return tensor.data_ptr(), tensor.requires_grad
 
 
 def _identity(holder: Any, key: Any) -> Any:

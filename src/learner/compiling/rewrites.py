@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learner.torch_private import Operation, decomposition
+from learner.torch_private import Operation, decomposition, weight_norm_backward
 
 aten = torch.ops.aten
 
@@ -74,7 +74,7 @@ def _multinomial(
 
 
 _OWN: dict[Any, Callable[..., Any]] = {
-    aten._weight_norm_interface_backward.default: _weight_norm_backward,
+    weight_norm_backward: _weight_norm_backward,
     aten.normal.Tensor_Tensor: _normal,
     aten.normal.Tensor_float: _normal,
     aten.normal.float_Tensor: _normal,

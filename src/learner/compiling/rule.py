@@ -1,7 +1,7 @@
 """When `learner.compile=auto` compiles on a CPU.
 
 It goes by a model of the update's cost and never by a clock, so that a seeded run repeats. The constants
-are fitted to the measurements in docs/compiling.md.
+are fitted to the measurements in docs/benchmarks.md.
 """
 
 import math

@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 
 from learner.compiling import loops
 from learner.compiling.rewrites import rewrite_of
@@ -24,6 +25,7 @@ from learner.torch_private import (
 
 Update = Callable[[Sequence[Tensor]], dict[str, Tensor]]
 
+_READS = "it reads a tensor's value, as .item(), .tolist() or an `if` on a tensor does"
 _MORE_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")  # Not declared as such.
 # Random operations that take nothing but a shape from their first tensor.
 _BY_SHAPE = ("normal", "uniform", "bernoulli", "exponential", "random", "cauchy", "log_normal", "geometric")
@@ -66,6 +68,19 @@ def short_name(operation: Operation) -> str:
     return f"{name if name.endswith('__') else name.removesuffix('_')}.{overload}"
 
 
+class _Reads(TorchFunctionMode):
+    """Notices the ways to a tensor's values that pass through no operation."""
+
+    def __init__(self, refuse: Callable[[str], None]) -> None:
+        super().__init__()
+        self._refuse = refuse
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (Tensor.tolist, Tensor.numpy, Tensor.__array__):
+            self._refuse(_READS)
+        return func(*args, **(kwargs or {}))
+
+
 class _Tracer(OperationMode):
     def __init__(self, known: Container[str] | None, keeps_state: bool) -> None:
         super().__init__()
@@ -84,7 +99,7 @@ class _Tracer(OperationMode):
         self._tape.inputs = [self._place(values, is_new=True) for values in inputs]
         token = loops.RUNNER.set(self._loop)
         try:
-            with unvalidated_distributions(), self:
+            with unvalidated_distributions(), _Reads(self._refuse), self:
                 results = update(inputs)
         finally:
             loops.RUNNER.reset(token)
@@ -112,7 +127,7 @@ class _Tracer(OperationMode):
         if operation.is_view or torch.Tag.inplace_view in operation.tags or stem in _MORE_VIEWS:
             return operation(*args, **kwargs)
         if torch.Tag.data_dependent_output in operation.tags:
-            self._refuse("it reads a tensor's value, as .item() or an `if` on a tensor does")
+            self._refuse(_READS)
         elif _shape_depends_on_values(operation, stem, args):
             self._refuse(f"the shape that {stem} gives depends on a tensor's values")
         elif _is_draw(operation, stem, args, kwargs):
@@ -151,7 +166,9 @@ class _Tracer(OperationMode):
         """A tensor from Python's or numpy's numbers. A large one is likely fixed, and is read in place."""
         if values.numel() <= 10_000:
             place = self._place(values, is_new=True)
+            problem = self._tape.problem
             self._tape.steps.append(Step("constant.", (values.tolist(),), {}, (place,)))
+            self._tape.problem = problem  # That read was ours.
         return values
 
     def _draw(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:

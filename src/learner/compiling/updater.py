@@ -11,7 +11,7 @@ from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.compiling import check, precision
 from learner.compiling.compilers import Compiler, Program
-from learner.compiling.python_state import Watch, attributes_read
+from learner.compiling.python_state import Watch, attributes_read, global_draws
 from learner.compiling.tape import CannotCompile, Tape
 from learner.compiling.tracer import Update, rehearse, trace
 from learner.execution import Outlook
@@ -115,12 +115,13 @@ class Updater:
             self._stages = None
         elif tape.problem:
             self.give_up(tape.problem)
-        elif self._products == "auto" and compiler.gains_from_bfloat16(tape):
-            self._bfloat16 = precision.Bfloat16Products()
         turn = yield results
         assert timing is not None
         for _ in range(timing.before):
             turn = yield self._eager(turn)
+        # On-policy, the learner must find the very probabilities that the workers acted with.
+        if self._products == "auto" and not self._algorithm.settings.on_policy():
+            self._bfloat16 = precision.Bfloat16Products() if compiler.gains_from_bfloat16(tape) else None
         try:
             tape, watch = self._rehearse(compiler, turn)
             program = _attempt(lambda: compiler.program(tape, self._in_precision(turn.update), turn.block))
@@ -143,7 +144,10 @@ class Updater:
 
     def _observe(self, turn: _Turn) -> tuple[Tape, Results]:
         watch = Watch(self._algorithm, vars(self._algorithm))
+        draws = global_draws()
         tape, results = trace(self._in_precision(turn.update), turn.inputs)
+        if global_draws() != draws:
+            tape.problem = tape.problem or "it draws from `random` or `np.random`: use torch's random numbers"
         if name := watch.changed():
             tape.problem = (
                 tape.problem or f"it changes `{name}`, and not in place: use after_update, or copy_"
@@ -188,6 +192,7 @@ class Updater:
         `after_update` is called ahead of the updates. They catch up as soon as it touches a tensor.
         """
         made = owed = rows.start
+        is_users = not self._algorithm.after_update.__module__.startswith("learner.")
 
         def catch_up() -> None:
             nonlocal made
@@ -199,7 +204,7 @@ class Updater:
             for _ in rows:
                 owed += 1
                 self._algorithm.after_update()
-                if watch.was_assigned():
+                if watch.was_assigned() or (is_users and watch.changed_value()):
                     break
         catch_up()
         return made
