@@ -24,7 +24,8 @@ from live_run import live_run
 from two_nodes import ADDRESS, paused, two_nodes
 
 EVERY, WORKERS, LAST_EVALUATIONS = 20, 2, 10
-DEADLINE, PAUSE, LONGEST = 20, 25, 120  # Seconds. The last is for the run to be at work again.
+DEADLINE, LONGEST = 20, 120  # Seconds. The last is for the run to be at work again.
+PAUSE = 62  # Seconds. Ray has limits of its own at 60.
 SETTINGS = [f"actors.count={WORKERS}", "replay.shards=2", "checkpoint.every_seconds=10"]
 SETTINGS += [f"faults.deadline_seconds={DEADLINE}", "metrics.every_seconds=0.25", "--address", ADDRESS]
 FAULTS = ("silent node", "kill", "kill", "driver stopped", "kill", "kill", "job stopped", "kill", "kill")

@@ -1,5 +1,6 @@
 """A greedy worker with no shard."""
 
+import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -30,12 +31,16 @@ class Evaluator:
     def turns(self) -> int:
         return self._rollout.turns
 
-    def evaluate(self, seed: int, weights: Mapping[str, Weights] | None = None) -> CollectStats:
+    def evaluate(
+        self, seed: int, weights: Mapping[str, Weights] | None = None, seconds: float = math.inf
+    ) -> CollectStats | None:
+        """None if `seconds` ran out first. `go_on` then plays further."""
         for policy, newest in (weights or {}).items():
             self._policies[policy].load(newest)
         self._rollout.reset(seed)
         greedy = dict.fromkeys(self._policies, GREEDY)
-        return self._rollout.episodes(self._settings.episodes, greedy, self._settings.max_steps)
+        self.go_on = self._rollout.start_episodes(self._settings.episodes, greedy, self._settings.max_steps)
+        return self.go_on(seconds)
 
     def close(self) -> None:
         self._stepper.close()

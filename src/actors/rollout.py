@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -80,8 +80,24 @@ class Rollout:
         Each environment has a fixed share of them; taking the first to end would favour short ones.
         What an environment does beyond its share is discarded, and the next call then resets.
         """
-        with self._stepper.in_use():
-            return self._episodes(count, exploration, max_steps)
+        stats = self.start_episodes(count, exploration, max_steps)(math.inf)
+        assert stats is not None
+        return stats
+
+    def start_episodes(
+        self, count: int, exploration: Exploration, max_steps: int | None
+    ) -> Callable[[float], CollectStats | None]:
+        """As `episodes`, in parts. The function plays for some seconds, and gives None until it is done."""
+        playing = self._episodes(count, exploration, max_steps)
+
+        def play(seconds: float) -> CollectStats | None:
+            end = time.perf_counter() + seconds
+            with self._stepper.in_use():
+                while (stats := next(playing)) is None and time.perf_counter() < end:
+                    continue
+            return stats
+
+        return play
 
     def _steps(self, count: int, exploration: Exploration, seconds: float, flush: bool) -> CollectStats:
         start = time.perf_counter()
@@ -100,7 +116,10 @@ class Rollout:
         self._cut(exploration, flush)
         return self._stats(taken, finished, start)
 
-    def _episodes(self, count: int, exploration: Exploration, max_steps: int | None) -> CollectStats:
+    def _episodes(
+        self, count: int, exploration: Exploration, max_steps: int | None
+    ) -> Iterator[CollectStats | None]:
+        """Yields None after each turn, and the result at the end."""
         start = time.perf_counter()
         taken = 0
         turns = 0
@@ -127,10 +146,11 @@ class Rollout:
                 if (turns := turns + 1) % self._cut_every == 0:
                     self._cut(exploration)
                 self._advance(exploration, running.copy(), max_steps)
+                yield None
             if discarded or any((ended["lengths"] >= cap).any() for ended in finished):
                 self._stop()
         self._cut(exploration)
-        return self._stats(taken, finished, start)
+        yield self._stats(taken, finished, start)
 
     def _decide(self, exploration: Exploration) -> dict[str, Any]:
         if self._actions is None:

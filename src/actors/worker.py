@@ -48,12 +48,14 @@ class Receipt:
         inserted: steps that a shard has acknowledged since the last receipt.
         unanswered: the shards that have yet to acknowledge a chunk.
         notes: the means of the policy's scalar notes.
+        out_of_reach: the shards that have long given no answer.
     """
 
     collected: CollectStats
     inserted: Counter[str]
     unanswered: tuple[int, ...]
     notes: dict[tuple[str, str], float]
+    out_of_reach: tuple[int, ...] = ()
 
 
 class Worker:
@@ -114,7 +116,11 @@ class Worker:
         if permit.flush:
             self._outbox.push(everything=True)
         return Receipt(
-            collected, self._outbox.take_inserted(), self._outbox.unanswered, dict(self._sender.notes)
+            collected,
+            self._outbox.take_inserted(),
+            self._outbox.unanswered,
+            dict(self._sender.notes),
+            self._outbox.out_of_reach,
         )
 
     def connect(self, index: int, shard: Handle) -> None:

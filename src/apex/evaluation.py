@@ -84,6 +84,7 @@ class SavedAgents:
         stepper = partial(self._envs.stepper, roster=self._manifest.roster)
         with closing(Evaluator(stepper, lambda: self._policies, self._config.eval)) as evaluator:
             stats = evaluator.evaluate(self._seed)
+        assert stats is not None
         info = InfoValues(self._config.info_keys, None)
         info.evaluated(stats)
         for problem in info.take_problems(is_over=True, evaluates=True):

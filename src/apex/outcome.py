@@ -19,6 +19,7 @@ class Result:
         compiled: whether its updates ran compiled at the end.
         precision: that of its large matrix products.
         fallbacks: each faster way that it could not take, with the cause.
+        steps_lost: those that never reached a shard, or were lost with one.
     """
 
     out: Path
@@ -33,6 +34,7 @@ class Result:
     compiled: bool = False
     precision: str = "float32"
     fallbacks: tuple[str, ...] = ()
+    steps_lost: int = 0
 
 
 class Score(NamedTuple):

@@ -6,6 +6,7 @@ import traceback
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
@@ -126,7 +127,8 @@ def _place(error: Exception) -> str:
 
 
 def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Faults) -> Trial:
-    for _ in range(faults.restarts):
+    end = time.monotonic() + 2 * SLOW * faults.deadline_seconds
+    for _ in takewhile(lambda _: time.monotonic() < end, range(faults.restarts)):
         try:
             return _reset(envs, roster, faults)
         except _MISUSE:

@@ -31,6 +31,7 @@ class _Link:
     call: Future[Any] | None = None
     until: float = 0.0  # When the open call is given up; without one, when the link has rested.
     rest: float = 0.0  # Seconds, after its next failure.
+    failing_since: float = math.inf
 
     @property
     def is_idle(self) -> bool:
@@ -62,6 +63,12 @@ class Links:
     def idle(self) -> list[int]:
         return [index for index, link in enumerate(self._links) if link.is_idle]
 
+    @property
+    def out_of_reach(self) -> tuple[int, ...]:
+        """The shards whose calls have only failed, for longer than the loop takes to replace a dead one."""
+        since = clock.now() - 2 * self._deadline
+        return tuple(index for index, link in enumerate(self._links) if link.failing_since < since)
+
     def connect(self, index: int, shard: Handle) -> None:
         self._links[index] = _Link(shard)
 
@@ -91,7 +98,9 @@ class Links:
             if link.call.done() and not isinstance(link.call.exception(), Lost):
                 replies[index] = link.call.result()
                 link.until = link.rest = 0.0
+                link.failing_since = math.inf
             else:
+                link.failing_since = min(link.failing_since, clock.now())
                 link.until = clock.awake() + link.rest
                 link.rest = min(max(2 * link.rest, clock.TICK), PATIENCE, self._deadline / 4)
             link.call = None

@@ -41,6 +41,7 @@ class Progress:
         metrics: by policy, the algorithm's means over these updates.
         stats: what the batches add to replay's counters.
         may_compile: whether a later call may take as long as a start does, to compile the update.
+        out_of_reach: the shards that have long given no answer.
     """
 
     updates: int = 0
@@ -54,6 +55,7 @@ class Progress:
     stats: Stats = field(default_factory=dict)
     execution: Execution = field(default_factory=Execution)
     may_compile: bool = False
+    out_of_reach: tuple[int, ...] = ()
 
 
 @dataclass
@@ -140,6 +142,7 @@ class Learner:
         progress.may_compile = any(trainer.updater.may_compile for trainer in self.trainers.values())
         progress.metrics = {policy: trainer.metrics() for policy, trainer in self.trainers.items()}
         weights = {policy: trainer.weights() for policy, trainer in self.trainers.items()}
+        progress.out_of_reach = self._links.out_of_reach
         progress.versions = self._versions()
         progress.queued = self._feed.queued.copy()
         progress.dropped = self._feed.take_dropped()

@@ -23,6 +23,7 @@ from apex_plumbing.links import Lost
 from building import planned, reports, saved_arrays, summary
 from learner.learner import Learner
 from processes import APEX, eventually, started
+from toys import Counting
 
 SMALL = {"env.id": "toys:Counting", "algo.hidden": [8], "actors.envs": 4, "learner.batch_size": 32}
 SMALL |= {"eval.episodes": 0, "stop.env_steps": 600, "learner.compile": False}
@@ -287,3 +288,83 @@ def test_a_local_run_that_is_stopped_within_a_step_replaces_nothing(run, tmp_pat
         job.send_signal(signal.SIGCONT)
         assert job.wait(100) == 0
     assert reports(run)[-1]["restarts"] == 0
+
+
+class Endless(Counting):
+    """Its evaluation takes hours. `signals` are sent to this process, from its twentieth step of one."""
+
+    def __init__(self, is_evaluating=False, signals=()):
+        super().__init__(10**9 if is_evaluating else 5)
+        self.signals = signals
+
+    def step(self, action):
+        if self.length > 5:
+            time.sleep(0.002)
+            for number in self.signals if self.t == 20 else ():
+                os.kill(os.getpid(), number)
+        return super().step(action)
+
+
+ENDLESS = {
+    "env.id": Endless,
+    "eval.env.kwargs.is_evaluating": True,
+    "eval.episodes": 1,
+    "eval.max_steps": 10**9,
+}
+
+
+@pytest.mark.parametrize("every_steps", [200, None])
+def test_an_evaluation_that_never_ends_does_not_keep_a_run_from_its_stop(run, capsys, every_steps):
+    settings = {"stop.env_steps": None, "stop.seconds": 0.2, "eval.every_steps": every_steps}
+    result = train(run, ENDLESS | settings | {"faults.deadline_seconds": 0.2})
+    assert (result.reason, result.eval_return) == ("stop.seconds", None)
+    assert latest(run).manifest.env_steps == result.env_steps > 0
+    assert "the last weights have no score" in capsys.readouterr().err
+
+
+def test_two_signals_at_once_in_a_long_evaluation_still_save(run):
+    with pytest.raises(Interrupted):
+        train(run, ENDLESS | HASTY | {"eval.env.kwargs.signals": [15, 1]})
+    assert latest(run).manifest.env_steps == 600
+
+
+class AlwaysBreaks(Counting):
+    def step(self, action):
+        if self.t == 2:
+            raise RuntimeError("it broke")
+        return super().step(action)
+
+
+def test_replacements_that_only_fail_are_no_progress_whatever_the_budget(run):
+    with pytest.raises(apex.RunError, match=r"no progress in 0.4 s .*worker 0 has failed \d+ times in a row"):
+        train(run, {"env.id": AlwaysBreaks, "faults.restarts": 10**9, "faults.deadline_seconds": 0.2})
+
+
+def test_a_link_that_stays_down_is_named_once_while_the_run_goes_on(run, monkeypatch, capsys):
+    call, shards = InlineCore.call, []
+
+    def calling(core, name, *args):
+        if name == "sample" and core not in shards:
+            shards.append(core)
+        if name == "sample" and shards.index(core) == 1:
+            (failed := Future()).set_exception(Lost("out of reach"))
+            return failed
+        return call(core, name, *args)
+
+    monkeypatch.setattr(InlineCore, "call", calling)
+    settings = {"replay.shards": 2, "stop.env_steps": None, "stop.seconds": 2, "faults.deadline_seconds": 0.3}
+    assert train(run, settings).updates > 0
+    assert capsys.readouterr().err.count("the learner cannot reach shard 1") == 1
+
+
+def test_a_disk_with_no_room_for_any_new_file_still_gets_the_summary_and_the_closing_line(run, capsys):
+    def fill_the_disk(live):
+        if live.report["env_steps"] >= 200:
+            for folder in run, run / "checkpoints" / "latest":
+                for name in ".summary.json.partial", ".metrics.prom.partial", ".manifest.json.partial":
+                    (folder / name).mkdir(exist_ok=True)
+
+    with pytest.raises(apex.RunError):
+        train(run, {"callbacks": [fill_the_disk], "metrics.every_seconds": 1e-6})
+    assert summary(run)["status"] == "failed"
+    assert "a resume goes on from 0 steps" in capsys.readouterr().err

@@ -48,6 +48,10 @@ class Outbox:
         """The shards that owe an acknowledgement. If there are none, every chunk is stored."""
         return tuple(sorted(self._offered))
 
+    @property
+    def out_of_reach(self) -> tuple[int, ...]:
+        return self._links.out_of_reach
+
     def connect(self, index: int, shard: Handle) -> None:
         self._links.connect(index, shard)
 

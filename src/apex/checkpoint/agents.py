@@ -104,5 +104,5 @@ def _with_code(manifest: Manifest, code: Mapping[str, Any]) -> Manifest:
             connectors = tuple(map(named, value))
         else:
             (algo if section == "algo" else views)[name] = named(value)
-    roster = manifest.roster.with_inputs(views, connectors)
+    roster = manifest.roster.with_inputs(views, connectors, spec.guards_mask)
     return manifest.model_copy(update={"algo": algo, "roster": roster})

@@ -28,7 +28,9 @@ class _Commands(TyperGroup):
         try:
             return super().invoke(ctx)
         except (ConfigError, RunError) as error:
-            print(f"error: {error}", file=sys.stderr)
+            from apex.metrics.screen import Screen
+
+            Screen(sys.stderr).write(f"error: {error}\n")
             sys.exit(2 if isinstance(error, ConfigError) else 1)
         except Interrupted as stop:
             sys.exit(128 + stop.signal)

@@ -173,10 +173,12 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
 
 def _with_env_module(config: Config) -> Config:
     """`apex eval` and `apex resume` make none of the imports of the script that trained."""
-    named = with_module(config.env.id)
-    if named == config.env.id:
-        return config
-    return config.model_copy(update={"env": config.env.model_copy(update={"id": named})})
+    env = config.env.model_copy(update={"id": with_module(config.env.id)})
+    changes: dict[str, Any] = {} if env == config.env else {"env": env}
+    if (other := config.eval.env.id) and with_module(other) != other:
+        eval_env = config.eval.env.model_copy(update={"id": with_module(other)})
+        changes["eval"] = config.eval.model_copy(update={"env": eval_env})
+    return config.model_copy(update=changes)
 
 
 def _checked_without_algorithm(data: dict[str, Any]) -> Config:

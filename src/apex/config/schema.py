@@ -79,7 +79,7 @@ class MetricsSettings(Section):
 class FaultSettings(Section):
     """The `faults` section."""
 
-    deadline_seconds: Annotated[float, positive(1e6)] = 60.0
+    deadline_seconds: Annotated[float, between(0.01, 1e6)] = 60.0
     """A worker that is silent for this many seconds is replaced. The other deadlines are multiples of it. See
     docs/faults.md#deadlines."""
     restarts: Annotated[int, whole(NEVER, least=0)] = 5

@@ -20,6 +20,18 @@ def publish(path: Path, content: bytes, *, durable: bool = False) -> None:
         partial.unlink(missing_ok=True)
 
 
+def publish_or_overwrite(path: Path, content: bytes) -> None:
+    """A full disk has no room for a second copy, but a small file's own block takes the new content."""
+    try:
+        publish(path, content)
+    except OSError:
+        if len(content) > path.stat().st_blocks * 512:
+            raise
+        with path.open("r+b") as file:
+            file.write(content)
+            file.truncate()
+
+
 def sync_folder(path: Path) -> None:
     """Wait until the folder's renames are on the disk."""
     handle = os.open(path, os.O_RDONLY)

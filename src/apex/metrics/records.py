@@ -9,7 +9,7 @@ from pathlib import Path
 from apex.cluster import kept_code
 from apex.config import yaml_text
 from apex.folder import run_lock
-from apex.folder.files import publish
+from apex.folder.files import publish, publish_or_overwrite
 from apex.folder.report_file import ReportFile
 from apex.folder.run_folder import FORMAT
 from apex.metrics.bottleneck import bottleneck
@@ -43,7 +43,7 @@ class Records:
         self._closing.callback(self._reports.close)
         self._exporter.show(self._tally.stats())
         self.is_open = True
-        self.summarize("running", None)
+        self.summarize(self.result("running", None))
 
     def close(self) -> None:
         self._closing.close()
@@ -69,24 +69,29 @@ class Records:
             self._exporter.show(stats)
             self._reports.add(line)
             publish(self.out / "metrics.prom", self._exporter.text())
-            self.summarize("running", None)
+            self.summarize(self.result("running", None))
         return line
 
-    def summarize(self, status: str, reason: str | None) -> Result:
+    def result(self, status: str, reason: str | None) -> Result:
         tally = self._tally
         seconds = (tally.seconds, tally.train_seconds)
         result = Result(self.out, status, reason, tally.env_steps, tally.updates, *seconds, tally.best_return)
-        if tally.execution:
-            result = replace(result, **asdict(tally.execution))
-        summary = {"format": FORMAT} | {
-            name: value for name, value in asdict(result).items() if name != "out"
-        }
-        if self.is_open:
-            if status != "running":
-                with suppress(OSError):  # On a full disk, the summary matters more.
-                    self._reports.catch_up()
-            publish(self.out / "summary.json", json.dumps(summary, indent=2).encode() + b"\n")
-        return result
+        lost = sum(
+            steps for key, steps in tally.shards.stats().items() if key.name == "replay_steps_lost_total"
+        )
+        return replace(result, steps_lost=int(lost), **(asdict(tally.execution) if tally.execution else {}))
+
+    def summarize(self, result: Result) -> None:
+        if not self.is_open:
+            return
+        fields = {name: value for name, value in asdict(result).items() if name != "out"}
+        content = json.dumps({"format": FORMAT} | fields, indent=2).encode() + b"\n"
+        if result.status == "running":
+            publish(self.out / "summary.json", content)
+            return
+        with suppress(OSError):  # On a full disk, the summary matters more.
+            self._reports.catch_up()
+        publish_or_overwrite(self.out / "summary.json", content)
 
     def _write_config(self) -> None:
         publish(self.out / "config.yaml", yaml_text.dump(self.config.to_dict()).encode(), durable=True)

@@ -72,10 +72,6 @@ class Tally:
         return int(self._stats[Series("learner_updates_total")])
 
     @property
-    def seconds_per_step(self) -> float:
-        return self._stats[Series("actors_busy_seconds_total")] / max(self.env_steps, 1)
-
-    @property
     def best_return(self) -> float | None:
         return self.best.mean_return if self.best else None
 

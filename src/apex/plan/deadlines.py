@@ -58,11 +58,20 @@ class Deadlines:
             return max(SLOW * self.base, _COMPILING_SECONDS)
         return (SLOW if is_first else 1) * self.base
 
-    def evaluation(self, seconds_per_step: float) -> float:
-        """Enough for the longest episodes, at the workers' pace."""
-        settings = self.config.eval
-        episode = settings.max_steps * seconds_per_step + self.pace.reset
-        return SLOW * self.base + self.call("evaluator") + 2 * settings.episodes * episode
+    @property
+    def part(self) -> float:
+        """How long the evaluator plays in one call."""
+        return min(self.base / 4, 1.0)
+
+    @property
+    def evaluation(self) -> float:
+        """For one such call."""
+        return SLOW * self.base + self.call("evaluator")
+
+    @property
+    def overtime(self) -> float:
+        """For the evaluations of a run that has been told to stop."""
+        return SLOW * self.base
 
     def _envs(self, role: str) -> int:
         counts = {"worker": self.config.actors.envs, "evaluator": min(self.config.eval.episodes, MOST_ENVS)}

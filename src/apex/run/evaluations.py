@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 from actors.collect_stats import CollectStats
@@ -20,6 +21,9 @@ _TIE = 1e-9  # Zero-sum self-play scores zero, give or take rounding, and its la
 class Evaluations:
     """Each has a report of its own, so the next one waits for that.
 
+    Args:
+        may_go_on: asked between the parts of a long one, which is otherwise given up.
+
     Attributes:
         unreported: a result that has come. Whoever reports it clears this.
         last: the newest score.
@@ -33,7 +37,9 @@ class Evaluations:
         tally: Tally,
         checkpoints: Checkpoints,
         watchdog: Watchdog,
+        may_go_on: Callable[[], bool],
     ) -> None:
+        self._may_go_on = may_go_on
         self._plan = plan
         self._runtime = runtime
         self._fleet = fleet
@@ -75,18 +81,28 @@ class Evaluations:
         steps = self._tally.env_steps
         updates = self._tally.updates
 
-        def evaluated(stats: CollectStats | None) -> None:
-            if stats is None:
-                self.busy = False
-            elif self._tally.best is None or _is_as_good(self._score(stats), self._tally.best):
-                self._fetch_best(weights, stats, steps, updates)
+        evaluator = evaluators[0]
+        deadlines = self._plan.deadlines
+
+        def played(stats: CollectStats | None) -> None:
+            if stats is not None:
+                self._judge(weights, stats, steps, updates)
+            elif evaluator.state == "ready" and self._may_go_on():
+                watch(evaluator.core.call("go_on", deadlines.part))
             else:
-                self._count(stats, steps, updates)
+                self.busy = False
+
+        def watch(call: Future[Any]) -> None:
+            self._fleet.calls.watch(evaluator, call, played, deadlines.evaluation)
 
         self.busy = True
-        call = evaluators[0].core.call("evaluate", self._plan.seed("eval", updates), weights)
-        seconds = self._plan.deadlines.evaluation(self._tally.seconds_per_step)
-        self._fleet.calls.watch(evaluators[0], call, evaluated, seconds)
+        watch(evaluator.core.call("evaluate", self._plan.seed("eval", updates), weights, deadlines.part))
+
+    def _judge(self, weights: Any, stats: CollectStats, steps: int, updates: int) -> None:
+        if self._tally.best is None or _is_as_good(self._score(stats), self._tally.best):
+            self._fetch_best(weights, stats, steps, updates)
+        else:
+            self._count(stats, steps, updates)
 
     def look(self) -> None:
         """Call this at every turn."""

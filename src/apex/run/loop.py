@@ -64,7 +64,9 @@ class Loop:
         self._work = Work(plan, self._fleet, tally, self._held, self._watchdog, env_calls)
         self._polls = Polls(self._fleet, tally, self._work.polled)
         self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held, env_calls)
-        self._evaluations = Evaluations(plan, runtime, self._fleet, tally, self._checkpoints, self._watchdog)
+        self._evaluations = Evaluations(
+            plan, runtime, self._fleet, tally, self._checkpoints, self._watchdog, self._may_evaluate
+        )
         if resumption:
             self._checkpoints.evaluated_updates = resumption.training.evaluated_updates
         self._callbacks = callbacks_of(plan.config)
@@ -73,6 +75,7 @@ class Loop:
         self._phase: str | None = "starting"
         self._next_report = math.inf
         self._next_look = 0.0
+        self._hurried_since = math.inf  # When the run was told to stop, by anything but its step budget.
         self._report_by: float | None = None  # For a report that waits for the shards' counts.
 
     def run(self) -> str:
@@ -119,6 +122,7 @@ class Loop:
 
     def lost(self, process: Process, notice: str | None) -> None:
         self._work.lost(process)
+        self._watchdog.lost(process)
         if notice:
             self._tally.count("restarts_total", role=process.role)
             self._records.display.say(notice, "yellow")
@@ -156,6 +160,8 @@ class Loop:
     def _finish(self, reason: str) -> None:
         """Store every step, make the updates owed for them, evaluate, and save."""
         self._phase = "finishing"
+        if reason != "stop.env_steps":
+            self._hurried_since = clock.now()
         work = self._work
         self._wait(lambda: not work.collecting)
         for worker in self._fleet.ready("worker"):
@@ -199,11 +205,18 @@ class Loop:
         evaluations = self._evaluations
         while evaluations.busy or evaluations.is_behind:
             has_no_weights = self._work.weights is None and self._gives_up_on("learner", reason)
-            if not evaluations.busy and (has_no_weights or self._gives_up_on("evaluator", reason)):
+            is_held_up = not evaluations.busy and (has_no_weights or self._gives_up_on("evaluator", reason))
+            if is_held_up or not self._may_evaluate():
                 self._records.display.say("the last weights have no score, since time is up", "yellow")
                 return
             evaluations.start(self._work.weights)
             self._turn()
+
+    def _may_evaluate(self) -> bool:
+        """In local mode, a long evaluation leaves the loop no other turn to notice a signal in."""
+        self._check()
+        overtime = max(clock.now() - self._hurried_since, -self._seconds_left())
+        return self._phase != "saving" and overtime < self._plan.deadlines.overtime
 
     def _is_hurried(self, reason: str) -> bool:
         return reason != "stop.env_steps" or self._seconds_left() <= 0
@@ -300,6 +313,8 @@ class Loop:
 
     def _look(self) -> None:
         self._runtime.check()
+        for notice in self._work.take_notices():
+            self._records.display.say(notice, "yellow")
         room = self._fleet.look_for_room()
         missing = [role for role in ("learner", "shard", "worker") if not self._fleet.ready(role)]
         self._tally.waiting_for = (

@@ -134,7 +134,8 @@ def _run(
         try:
             loop = Loop(plan, closing.enter_context(runtime), tally, records, check, resumption, warm_start)
             closing.callback(loop.close)
-            result = records.summarize("finished", loop.run())
+            result = records.result("finished", loop.run())
+            records.summarize(result)
         except (Exception, Interrupted) as error:
             tally.count("learner_not_finite_total", int(isinstance(error.__cause__, FloatingPointError)))
             _wind_up(error, loop, records)
@@ -156,9 +157,10 @@ def _wind_up(error: BaseException, loop: Loop | None, records: Records) -> None:
         records.display.say(f"no last checkpoint was written: {trouble!r:.300}", "yellow")
     with suppress(OSError):
         records.report()
+    if isinstance(error, Interrupted):
+        result = records.result("interrupted", signal.Signals(error.signal).name)
+    else:
+        result = records.result("failed", str(error))
     with suppress(OSError):
-        if isinstance(error, Interrupted):
-            result = records.summarize("interrupted", signal.Signals(error.signal).name)
-        else:
-            result = records.summarize("failed", str(error))
-        records.display.close(result, what_is_on_disk(result))
+        records.summarize(result)
+    records.display.close(result, what_is_on_disk(result))

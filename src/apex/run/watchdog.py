@@ -3,10 +3,13 @@
 from collections import defaultdict
 from collections.abc import Callable
 
+from apex.config.schema import FaultSettings
 from apex.outcome import RunError
+from apex.runtime.calls import Process
 from apex_plumbing import clock
 
 _IDLE = "nobody"
+_USUAL_RESTARTS = FaultSettings().restarts
 
 
 class Watchdog:
@@ -35,6 +38,14 @@ class Watchdog:
         self._wasted[role] += now - max(asked, self._counted.get(role, asked))
         self._counted[role] = now
         self._problems[role] = problem
+
+    def lost(self, process: Process) -> None:
+        """However high `faults.restarts` is, replacements that only fail are no progress."""
+        if process.failures >= _USUAL_RESTARTS:
+            since = self._counted.get(process.role, process.since)
+            self.answered_in_vain(
+                process.role, since, f"{process} has failed {process.failures + 1} times in a row"
+            )
 
     def start_anew(self) -> None:
         """A shard was given up, so whoever was held up by it has a new chance."""

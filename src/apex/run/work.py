@@ -55,6 +55,7 @@ class Work:
         self._used = Counter[str]()  # By policy, the steps trained on or dropped.
         self._sent_at_poll = Counter[str]()
         self._is_closed = False
+        self._notices: dict[str, bool] = {}  # Whether each has been taken.
 
     def ready(self, process: Process) -> None:
         if process.role == "worker":
@@ -99,6 +100,12 @@ class Work:
             return "the workers wait for the learner's weights"
         stored = self._tally.shards.stored
         return f"the workers wait for updates, and the learner for steps, of which the shards hold {stored:,}"
+
+    def take_notices(self) -> list[str]:
+        """Of single links that stay down, while the run as a whole makes progress. Each comes once."""
+        new = [notice for notice, is_taken in self._notices.items() if not is_taken]
+        self._notices = dict.fromkeys(self._notices, True)
+        return new
 
     def workers_changed(self) -> None:
         self._ladders = {}
@@ -166,6 +173,7 @@ class Work:
             if receipt is None:
                 self.pacer.lost_permit(permit.steps)
                 return
+            self._note_links(worker, receipt.out_of_reach)
             stats = receipt.collected
             due = self.pacer.collected_steps(
                 permit.steps, stats.n_steps, stats.n_agent_steps, receipt.inserted
@@ -210,6 +218,7 @@ class Work:
             self.pacer.made_updates(updates, progress or Progress(), stored)
             if progress is None:
                 return
+            self._note_links(learner, progress.out_of_reach)
             self._tally.trained(progress)
             self._used += progress.steps + progress.dropped
             self.weights = weights
@@ -229,6 +238,12 @@ class Work:
         self.training += 1
         seconds = self._plan.deadlines.training(is_first=not self._has_trained, may_compile=self._may_compile)
         self._fleet.calls.watch(learner, call, trained, seconds)
+
+    def _note_links(self, process: Process, out_of_reach: tuple[int, ...]) -> None:
+        for shard in out_of_reach:
+            self._notices.setdefault(
+                f"{process} cannot reach shard {shard}; check the network between them", False
+            )
 
     def _most_stored(self) -> Counter[str]:
         """By policy, what the shards last said they hold, and what they have taken since."""
