@@ -22,7 +22,7 @@ from apex.config import yaml_text
 from apex.metrics import records
 from apex.metrics.tally import Tally
 from apex.outcome import Interrupted
-from apex_plumbing import clock
+from apex_plumbing import clock, process_lock
 from building import reports, summary
 from replay_service.storage import shard
 from replay_service.storage.table import Table
@@ -242,6 +242,7 @@ class DriverProcess:
             (Draft, "commit", committing),
             (Table, "add", adding),
             (Tally, "trained", training),
+            (process_lock, "_lock", threading.Semaphore(10**6)),  # Each thread stands for a process.
             # These take most of a short run's time, and have no part in the rules.
             (shard, "_compile", lambda *_: None),
             (records.Exporter, "text", lambda _: b""),

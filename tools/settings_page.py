@@ -25,7 +25,7 @@ def page() -> str:
     tables = {"Top level": []} | {name: [] for name in SECTIONS}
     own_tables = {}  # Of the keys that only some algorithms have.
     for setting in all_settings():
-        section, dot, _ = setting.key.partition(".")
+        section, dot, _ = setting.key.rpartition(".")
         if setting.algorithms:
             own_tables.setdefault(listed(setting.algorithms, "and"), []).append(setting)
         else:

@@ -28,6 +28,7 @@ from processes import (
 )
 
 
+@pytest.mark.slow
 def test_cartpole_is_solved_with_two_shards_from_a_folder_that_shadows_our_packages(tmp_path):
     for name in ("learner", "actors", "replay_service"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")

@@ -279,7 +279,7 @@ def test_the_reference_pages_list_every_metric_setting_and_public_name():
                 if isinstance(values, dict) and section != "views"
                 else [section]
             ):
-                assert f"`{key}`" in settings
+                assert f"`{key}`" in settings or f"## {key}\n" in settings
     for name in apex.__all__:
         assert getattr(apex, name).__doc__
         assert f"`{name}" in api
