@@ -15,6 +15,7 @@ from apex.runtime.ray_core import RayCore, copied
 from apex.runtime.ray_host import HOSTS, import_path
 from apex.runtime.ray_nodes import Nodes
 from apex_plumbing import clock
+from apex_plumbing.links import Lost
 from apex_plumbing.sections import ConfigError
 
 # On a crowded machine, the learner and whatever feeds it come first.
@@ -77,7 +78,11 @@ class RayRuntime:
             self._ray.kill(core.actor)
 
     def fetch(self, kept: Any) -> Future[Any]:
-        return copied(kept)
+        if self._nodes.what_ended() is None:
+            return copied(kept)
+        failed: Future[Any] = Future()  # Ray ends a process that reads from a store which has gone.
+        failed.set_exception(Lost("Ray has ended"))
+        return failed
 
     def check(self) -> None:
         if clock.now() < self._next_check:
