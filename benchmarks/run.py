@@ -15,7 +15,7 @@ import apex
 from harness import OUT, learner_megabytes, side, train
 
 WINDOW = 6  # Seconds over which a rate of updates is taken.
-SETTLING = 5  # Seconds after the first step that come before it, in which the learner compiles.
+SETTLING = 7  # Seconds after the first step that come before it, in which the learner compiles.
 PEERS = {"SB3": "stable_baselines3", "SBX": "sbx"}
 CUT_OFF = 30  # Seconds after which a peer that has not solved its task is stopped.
 SAME_WORK = {
@@ -93,6 +93,7 @@ def peers_updates(algorithm, seed):
 def dqn_updates(seed):
     return peers_updates("dqn", seed) | {
         "Ray": rate_on_ray(SAME_WORK["dqn"], seed),
+        "Ray, long calls": rate_on_ray([*SAME_WORK["dqn"], "learner.prefetch=256"], seed),
         "RLlib": side("rllib", "updates", seed, WINDOW)["rate"],
     }
 
@@ -200,7 +201,11 @@ BENCHMARKS = {
     "shard": (shard, 3, [("Atari, copied", "Atari, served")]),
     "scale": (scale, 1, []),
     "metrics": (metrics, 3, [(f"{length}, metrics", f"{length}, training") for length in (100, 100_000)]),
-    "dqn-updates": (dqn_updates, 3, [("Ray", "SBX"), ("Ray", "SB3"), ("Ray", "RLlib")]),
+    "dqn-updates": (
+        dqn_updates,
+        3,
+        [*(("Ray", peer) for peer in (*PEERS, "RLlib")), ("Ray, long calls", "SBX")],
+    ),
     "sac-updates": (sac_updates, 3, [("Ray", "SBX"), ("Ray", "SB3")]),
     "over-release": (over_release, 3, [(f"{label}, now", f"{label}, release") for label in OVER_RELEASE]),
     "learner-memory": (learner_memory, 1, []),

@@ -61,7 +61,7 @@ def test_eval_repeats_the_summarys_score_unless_given_a_seed(run):
     )
     assert same["return_mean"] == summary(run)["eval_return"]
     assert (other["episodes"], len(other["returns"])) == (23, 23)
-    assert set(same) == {"episodes", "return_mean", "return_std", "returns"}
+    assert set(same) == {"episodes", "return_mean", "return_std", "returns", "length_mean", "info"}
 
 
 @pytest.mark.parametrize("name", ["episode.mp4", "episode.gif"])
