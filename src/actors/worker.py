@@ -25,12 +25,13 @@ from replay_service.messages import Weights
 
 @dataclass(frozen=True)
 class Permit:
-    """Leave to take `steps` steps, with a chance of a random action for each environment.
+    """Lets a worker take `steps` environment steps.
 
     Attributes:
+        epsilons: each environment's chance of a random action.
         seconds: return early, with fewer steps, after this long.
         flush: afterwards send the steps that still wait for their lookahead.
-        env_calls: made of every environment first.
+        env_calls: the methods to call on every environment first.
     """
 
     steps: int

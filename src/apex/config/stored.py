@@ -10,7 +10,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-# By a key that every config has held since: what runs did before it.
+# Each entry's key is a setting that a release added, so a stored config that lacks it is older than that.
+# Such a config gets the entry's values, which say how runs behaved then.
 _BEFORE: dict[str, dict[str, Any]] = {
     "learner.compile": {
         "learner.compile": False,

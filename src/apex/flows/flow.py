@@ -1,4 +1,7 @@
-"""All that depends on how steps reach the learner. The rest of a run asks its flow, and never branches."""
+"""What depends on how steps reach the learner.
+
+Other code branches on what a flow supplies, not on its class: `keeps_steps`, a feed's `is_fresh`, `Fifo`.
+"""
 
 import math
 from collections import Counter

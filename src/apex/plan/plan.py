@@ -35,7 +35,7 @@ from replay_service.data.roster import DEFAULT_AGENT, Roster
 
 
 class Checked(NamedTuple):
-    """A config that has taken one step."""
+    """A config that `check_config` has passed, with what it built and measured on the way."""
 
     config: Config
     envs: EnvFactory

@@ -8,7 +8,8 @@ NOW = "now:"
 NEXT = "next:"
 NOTE = "note:"
 
-Rule = float | Literal["uniform", "fifo"]  # How items are drawn. A number is the exponent of their priority.
+# Which selector a table makes. A number is the exponent of the priorities; a string needs no priorities.
+Rule = float | Literal["uniform", "fifo"]
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The rules by which a table's items are drawn. Live items have the consecutive keys `live`."""
+"""The selectors, which draw a table's items. Live items have the consecutive keys `live`."""
 
 from typing import Protocol
 
@@ -35,7 +35,10 @@ class Fifo(Uniform):
 
 
 class Prioritized:
-    """An item's mass is its priority to the power `exponent`, which may be negative."""
+    """An item's mass is its priority to the power `exponent`, which may be negative.
+
+    A table gives priorities only to this class and its subclasses.
+    """
 
     def __init__(self, capacity: int, exponent: float) -> None:
         self._tree = SumTree(capacity)
