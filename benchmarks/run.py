@@ -201,6 +201,7 @@ BENCHMARKS = {
     "shard": (shard, 3, [("Atari, copied", "Atari, served")]),
     "scale": (scale, 1, []),
     "metrics": (metrics, 3, [(f"{length}, metrics", f"{length}, training") for length in (100, 100_000)]),
+    "hooks": (partial(side, "ours_cores", "hooks_cost"), 3, [("hooks", "run")]),
     "dqn-updates": (
         dqn_updates,
         3,

@@ -1,6 +1,8 @@
 """apex-rl's cores, one at a time, in this process."""
 
+import cProfile
 import itertools
+import pstats
 import tempfile
 import time
 from collections import Counter
@@ -30,6 +32,7 @@ METRICS_CODE = [
     (learner.learner, "measure_priorities"),
     (Records, "report"),
 ]
+HOOK_FILES = ("callbacks.py", "env_calls.py", "info_values.py", "schedule.py")
 
 
 def _cores(preset, words):
@@ -143,3 +146,20 @@ def metrics_cost(length, seed, seconds):
         later = {"stop.env_steps": None, "stop.seconds": seconds, "checkpoint.every_seconds": None}
         updates = apex.resume(run, later, local=True, quiet=True).updates
     return {"training": 1e6 * seconds / updates, "metrics": 1e6 * spent["metrics"] / updates}
+
+
+def hooks_cost(seed):
+    """Milliseconds of a profile of `cartpole`: in all, and in or below the code of the hooks."""
+    settings = {"seed": seed, "stop.eval_return": None, "stop.env_steps": 10_000, "learner.compile": False}
+    with tempfile.TemporaryDirectory() as folder, cProfile.Profile() as profile:
+        apex.train("cartpole", settings | {"stop.env_steps": 1100}, out=f"{folder}/a", local=True, quiet=True)
+        profile.clear()  # Of the imports.
+        apex.train("cartpole", settings, out=f"{folder}/b", local=True, quiet=True)
+    stats = pstats.Stats(profile)
+    seconds = sum(
+        cumulative
+        for (file, _, _), (*_, callers) in stats.stats.items()
+        for (caller, _, _), (*_, cumulative) in callers.items()
+        if file.endswith(HOOK_FILES) and not caller.endswith(HOOK_FILES)
+    )
+    return {"run": 1e3 * stats.total_tt, "hooks": 1e3 * seconds}
