@@ -21,6 +21,7 @@ class Levels(gym.Env):
         self.level, self.pay, self.crash = level, pay, crash
 
     def set_level(self, level):
+        assert self.actions is not None  # A call may rely on a reset before it.
         self.level = level
 
     def add(self, *, amount):
@@ -44,3 +45,12 @@ class Levels(gym.Env):
 
 def stop_at_once(run):
     run.stop("by import path")
+
+
+REPORTS = []
+
+
+def stop_unless_new(run):
+    REPORTS.append(run.report["env_steps"])
+    if sorted(REPORTS) != REPORTS:
+        raise RuntimeError("it remembers another run")

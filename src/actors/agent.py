@@ -92,6 +92,7 @@ class Agent:
         self._reads_rewards = "reward" in self._views.depths
         self._remembers = bool(policy.state_size or self._views.lookback or self.spec.views)
         self._warned = False
+        self._warned_of_mask = False
         is_masked = ACTION_MASK in self.spec.leaves and self.spec.action.kind == "discrete"
         self._guards_mask = is_masked and self.spec.guards_mask
         self._allocate(0)
@@ -124,6 +125,13 @@ class Agent:
         if single:
             rows = {name: values[None] for name, values in rows.items()}
         count = len(next(iter(rows.values())))
+        if self.spec.mask and mask is None and not self._warned_of_mask:
+            self._warned_of_mask = True
+            warnings.warn(
+                "this agent learnt with its environment's action mask, and act() got none, so it may choose "
+                "illegal actions: pass mask=, or train with env.action_masks=false",
+                stacklevel=2,
+            )
         if self.spec.mask:
             rows[ACTION_MASK] = _mask_rows(mask, count, self.spec.mask.size)
         if self._reads_rewards:

@@ -26,6 +26,9 @@ class EnvCalls:
         self._by_method[call.method].append((self.count, call))
         self.count += 1
 
+    def forget(self, method: str) -> None:
+        self._by_method.pop(method, None)
+
     def since(self, count: int) -> tuple[EnvCall, ...]:
         """All but the first `count`, in the order in which they were made."""
         if count == self.count:
@@ -34,5 +37,5 @@ class EnvCalls:
         return tuple(numbered[number] for number in sorted(numbered) if number >= count)
 
 
-class NoSuchMethod(Exception):
-    """A new worker would fail in the same way, so this ends the run."""
+class EnvCallError(Exception):
+    """Its arguments are the method and the cause. A new worker would fail alike, so it ends the run."""

@@ -1,6 +1,6 @@
 """The config sections that acting owns."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -60,7 +60,7 @@ class EvalEnvSettings(Section):
     def laid_over(self, env: EnvSettings) -> EnvSettings:
         changes = {
             "id": self.id or env.id,
-            "kwargs": env.kwargs | self.kwargs,
+            "kwargs": _merged(env.kwargs, self.kwargs),
             "wrappers": env.wrappers if self.wrappers is None else self.wrappers,
         }
         return env.model_copy(update=changes)
@@ -89,3 +89,10 @@ class AgentSettings(Section):
     policies: dict[str, Annotated[str, Field(min_length=1)]] = {}
     """Which policy each agent of a game follows, as `pattern: policy name`. By default, agents with equal
     spaces share one policy. See docs/multi-agent.md#policies."""
+
+
+def _merged(under: Any, over: Any) -> Any:
+    """Mappings are merged at every depth."""
+    if not (isinstance(under, dict) and isinstance(over, dict)):
+        return over
+    return under | {key: _merged(under.get(key), value) for key, value in over.items()}

@@ -1,6 +1,7 @@
 """The acting core: collects what a permit allows, and pushes it to the shards."""
 
 import math
+import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 
 from actors.agent import TrainedPolicy
 from actors.collect_stats import CollectStats
-from actors.env_calls import EnvCall, NoSuchMethod
+from actors.env_calls import EnvCall, EnvCallError
 from actors.envs.stepper import Stepper, first_episode
 from actors.recording.outbox import Outbox
 from actors.recording.recorder import Recorder
@@ -99,11 +100,14 @@ class Worker:
 
     def collect(self, permit: Permit, weights: Mapping[str, Weights] | None) -> Receipt:
         """`weights` is None when this worker has the newest already."""
+        if permit.env_calls and not self._started:
+            self._stepper.reset(self._seed)  # As those that first got the calls had been.
         for method, args, kwargs in permit.env_calls:
             try:
                 self._stepper.call(method, *args, **kwargs)
-            except ConfigError as error:
-                raise NoSuchMethod(f"call_envs: {error}") from None
+            except Exception as error:
+                cause = str(error) if isinstance(error, ConfigError) else traceback.format_exc().strip()
+                raise EnvCallError(method, cause) from None
         if not self._started:
             self._started = True
             self._rollout.reset(self._seed)

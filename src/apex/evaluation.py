@@ -18,7 +18,7 @@ from actors.settings import EvalSettings
 from apex.checkpoint.agents import is_agents_code, load
 from apex.checkpoint.manifest import Manifest
 from apex.cluster.kept_code import importable
-from apex.config.layers import evaluation_config
+from apex.config.layers import dotted_keys, evaluation_config
 from apex.config.schema import LARGEST_SEED
 from apex.metrics.info_values import InfoValues
 from apex.plan.evaluation_envs import evaluation_envs
@@ -48,7 +48,7 @@ def evaluate(
         What `apex eval --json` prints: `episodes`, `return_mean`, `return_std`, `length_mean`, `returns`,
         the means of `info`, and for a game those of the `agents`.
     """
-    overrides = overrides or {}
+    overrides = dotted_keys(overrides or {})
     code = {key: value for key, value in overrides.items() if is_agents_code(key)}
     settings = {key: value for key, value in overrides.items() if key not in code}
     with importable(Path(run)):

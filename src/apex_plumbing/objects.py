@@ -5,13 +5,16 @@ as Ray sends anything, and the run's files get only a note of it. Nothing is pic
 """
 
 import datetime
+import hashlib
 import inspect
+import pickle
 import pkgutil
 import re
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -84,8 +87,8 @@ def storable(value: Any) -> Any:
     try:
         plain = _plain(value)
     except (TypeError, RecursionError):
-        return Given(_note(value), value)
-    return plain if len(repr(plain)) <= _LONGEST_TEXT else Given(_note(value), value)
+        return Given(_note(value, _checksum(value)), value)
+    return plain if len(repr(plain)) <= _LONGEST_TEXT else Given(_note(value, _checksum(value)), value)
 
 
 def restored(value: Any, key: str) -> Any:
@@ -100,7 +103,7 @@ def restored(value: Any, key: str) -> Any:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic):
+    if isinstance(value, np.integer | np.floating | np.bool_ | np.str_) and value.dtype.kind != "m":
         value = value.item()
     if type(value) in (list, tuple, set):
         return type(value)(map(_plain, value))
@@ -118,9 +121,21 @@ def _import_path(value: Any) -> str | None:
     return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is value else None
 
 
-def _note(value: Any) -> str:
+def _note(value: Any, checksum: str = "") -> str:
     name = getattr(value, "__name__", None)
-    return f"<Python object: {name.strip('<>') if isinstance(name, str) else type(value).__name__}>"
+    return f"<Python object: {name.strip('<>') if isinstance(name, str) else type(value).__name__}{checksum}>"
+
+
+def _checksum(value: Any) -> str:
+    """It tells one table of data from another, for `apex compare` and for a resume's best score."""
+    digest = hashlib.sha256()
+    try:
+        pickler = pickle.Pickler(SimpleNamespace(write=digest.update), protocol=4)
+        pickler.fast = True  # The bytes then do not depend on which parts are the same object.
+        pickler.dump(value)
+    except Exception:  # Pickling runs the object's own code. Such an object is known by its type alone.
+        return ""
+    return f" {digest.hexdigest()[:8]}"
 
 
 def _not_stored(key: str, what: str) -> ConfigError:

@@ -1,4 +1,6 @@
+import importlib
 import json
+import sys
 import time
 
 import numpy as np
@@ -6,6 +8,7 @@ import pytest
 
 import apex
 from actors.env_calls import MOST_CALLS, EnvCall, EnvCalls
+from apex.cli.main import app
 from building import reports, saved_arrays, summary
 
 LEVELS = {
@@ -100,10 +103,13 @@ def test_a_resume_names_the_calls_that_could_not_be_stored(tmp_path, capsys):
     assert "not restored: replay (checkpoint.replay was off); calls of 'add'" in capsys.readouterr().err
 
 
-def test_a_method_that_is_missing_ends_the_run_at_once(tmp_path):
-    with pytest.raises(apex.RunError, match=r"call_envs: .*set_lvl"):
-        train(tmp_path, lambda run: run.call_envs("set_lvl", 1))
+@pytest.mark.parametrize(("call", "cause"), [(("set_lvl", 1), "set_lvl"), (("add", 1), "TypeError")])
+def test_a_call_that_fails_ends_the_run_at_once_and_a_resume_repeats_only_the_others(tmp_path, call, cause):
+    with pytest.raises(apex.RunError, match=f"(?s)call_envs.* failed.*{cause}"):
+        train(tmp_path, lambda run: (run.call_envs("set_level", 2), run.call_envs(*call)))
     assert reports(tmp_path)[-1]["restarts"] == 0
+    apex.resume(tmp_path, callbacks=[], local=True, quiet=True)
+    assert reports(tmp_path)[-1]["episode_info_level"] == 2
 
 
 def test_only_the_latest_calls_of_each_method_are_kept():
@@ -145,3 +151,10 @@ def test_a_callback_that_acts_on_evaluations_keeps_a_run_repeatable_whatever_the
     for name, seconds in ("rare", 100), ("often", 1e-6):
         train(tmp_path / name, climb, **{"metrics.every_seconds": seconds})
     assert saved_arrays(tmp_path / "rare") == saved_arrays(tmp_path / "often")
+
+
+def test_the_runs_of_a_sweep_do_not_share_a_callbacks_variables(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "toy_hooks", importlib.import_module("toy_hooks"))
+    words = [f"{key}={value}" for key, value in LEVELS.items()] + ["callbacks=[toy_hooks:stop_unless_new]"]
+    app(["sweep", *words, "--over", "seed=[0,1]", "--local", "--out", str(tmp_path)], standalone_mode=False)
+    assert summary(tmp_path / "seed=1")["status"] == "finished"

@@ -10,6 +10,7 @@ from apex.cli.main import app
 from apex.outcome import Score
 from apex.run.evaluations import _is_as_good
 from building import reports, scrape
+from toy_hooks import Levels
 
 LEVELS = {
     "env.id": "toy_hooks:Levels",
@@ -53,6 +54,7 @@ def test_info_and_a_held_out_environment_reach_every_report(tmp_path, capsys):
         ({"algo.lr": 1}, "algo.lr has no effect on an evaluation"),
         ({"eval.env.kwarg.size": 2}, "unknown key eval.env.kwarg.size"),
         ({"eval.episodes": 0}, "at least one"),
+        ({"env.kwargs.level": 9}, "change eval.env instead"),
     ):
         with pytest.raises(apex.ConfigError, match=problem):
             apex.evaluate(tmp_path, overrides)
@@ -109,3 +111,19 @@ def test_what_cannot_work_is_refused_before_the_start(tmp_path, settings, proble
     with pytest.raises(apex.ConfigError, match=problem):
         apex.train(None, given, out=tmp_path / "run", local=True)
     assert not (tmp_path / "run").exists()
+
+
+def test_nested_arguments_are_merged_at_every_depth():
+    settings = {"env.id": "toy_hooks:Levels", "algo.name": "dqn", "eval.env.kwargs.road.lanes": 5}
+    config = apex.load_config(None, settings | {"env.kwargs.road": {"lanes": 3, "length": 40}})
+    assert config.eval.env.laid_over(config.env).kwargs == {"road": {"lanes": 5, "length": 40}}
+
+
+def test_a_success_that_only_some_episodes_report_is_said_once(tmp_path, capsys):
+    class Sometimes(Levels):
+        def step(self, action):
+            *rest, info = super().step(action)
+            return *rest, info if self.np_random.random() < 0.5 else {}
+
+    train(tmp_path, {"env.id": Sometimes, "eval.episodes": 10})
+    assert capsys.readouterr().err.count("ended without 'is_success'") == 1

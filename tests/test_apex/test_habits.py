@@ -60,7 +60,8 @@ def test_an_agent_takes_a_plain_observation_with_or_without_a_mask(tmp_path):
     agent = apex.load_agent(tmp_path)
     assert [agent.act([0], mask=mask) for mask in np.eye(4)] == [0, 1, 2, 3]
     assert agent.act(np.zeros((4, 1)), mask=np.eye(4, dtype=bool)).tolist() == [0, 1, 2, 3]
-    assert agent.act([0]) == agent.act([0], mask=[1, 1, 1, 1])
+    with pytest.warns(UserWarning, match="may choose illegal actions"):
+        assert agent.act([0]) == agent.act([0], mask=[1, 1, 1, 1])
     with pytest.raises(ValueError, match="mask has 3 entries; expected 4"):
         agent.act([0], mask=[1, 1, 1])
     buffer = apex.ReplayBuffer(100)
@@ -226,7 +227,7 @@ def test_gymnasiums_warnings_are_shown_plain_and_once():
 
 def test_a_released_run_is_evaluated_with_its_wrappers_scores():
     manifest = Saved(ROOT / "tests/released/0.1.0/stored/dqn/checkpoints/best").manifest
-    assert "true_scores: false" in manifest.env
+    assert manifest.settings()["env"]["true_scores"] is False
 
 
 @pytest.mark.slow

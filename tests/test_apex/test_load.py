@@ -91,6 +91,7 @@ def test_more_workers_than_fit_in_memory_are_refused_at_once(limits, tmp_path):
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_memory_and_cost_level_off_under_very_many_short_episodes(algo, monkeypatch):
     monkeypatch.setitem(copyreg.dispatch_table, threading.Event, lambda event: (threading.Event, ()))
+    monkeypatch.setattr("learner.compiling.acting._CALLS_BEFORE", 1)  # Or it would come in between.
     settings = strict(algo) | {"env.id": "toys:Steady", "actors.envs": 4}
     settings |= {"env.kwargs": {"truncates": False, "continuous": algo == "sac"}}
     plan = planned(settings | ({"learner.batch_size": 48} if algo == "ppo" else {"replay.capacity": 100}))

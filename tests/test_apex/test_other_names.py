@@ -48,3 +48,8 @@ def test_the_table_agrees_with_the_manual_and_names_keys_that_exist():
         for name in re.findall(r"`(\w+)`", re.sub(r", in `\w+`", "", theirs)):
             same_name = {key for key in keys if key.rpartition(".")[2] == name}
             assert named & set(OURS.get(name, same_name)), name
+
+
+def test_a_name_that_has_no_key_here_is_not_led_to_one_that_looks_alike():
+    with pytest.raises(apex.ConfigError, match=r"^unknown key algo.target_kl. apex-rl has nothing like it"):
+        apex.load_config("cartpole", {"algo.target_kl": 0.1})

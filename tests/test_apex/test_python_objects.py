@@ -30,7 +30,8 @@ def train(out, settings):
 def test_what_has_an_import_path_is_stored_as_that_and_needs_nothing_more(tmp_path):
     wrapper = {gym.wrappers.TimeLimit: {"max_episode_steps": np.int32(5)}}
     train(tmp_path, {"env.id": Levels, "env.kwargs.level": np.int64(3), "env.wrappers": [wrapper]})
-    assert yaml_text.read_file(tmp_path / "config.yaml")["env"] == {
+    stored = yaml_text.read_file(tmp_path / "config.yaml")["env"]
+    assert {key: stored[key] for key in ("id", "kwargs", "wrappers")} == {
         "id": "toy_hooks:Levels",
         "kwargs": {"level": 3},
         "wrappers": [{"gymnasium.wrappers.common:TimeLimit": {"max_episode_steps": 5}}],
@@ -45,7 +46,9 @@ def test_some_arguments_come_back_from_their_text(value):
     assert restored(stored, "x") == value
 
 
-@pytest.mark.parametrize("value", [Rules(3), np.arange(3), list(range(50_000)), {"a": [torch.ones(2)]}])
+@pytest.mark.parametrize(
+    "value", [Rules(3), np.datetime64(1, "ns"), np.arange(3), list(range(50_000)), {"a": [torch.ones(2)]}]
+)
 def test_any_argument_reaches_the_environment_as_it_is_also_through_a_config(value):
     config = apex.load_config(None, {"env.id": Levels, "algo.name": "dqn", "env.kwargs.x": value})
     assert repr(restored(apex.load_config(config).env.kwargs["x"], "x")) == repr(value)
@@ -54,7 +57,7 @@ def test_any_argument_reaches_the_environment_as_it_is_also_through_a_config(val
 def test_what_has_none_must_be_given_again_and_is_never_pickled(tmp_path):
     given = {"env.id": lambda pay: Levels(2, pay), "env.kwargs.pay": np.array([1, 2])}
     assert train(tmp_path, given).eval_return == 6
-    assert "pay: '<Python object: ndarray>'" in (tmp_path / "config.yaml").read_text()
+    assert "pay: '<Python object: ndarray " in (tmp_path / "config.yaml").read_text()
     assert apex.load_agent(tmp_path).act(np.zeros(1, np.float32)) in (0, 1)
     for key in given:
         rest = {other: value for other, value in given.items() if other != key}
@@ -91,6 +94,29 @@ def test_an_algorithm_encoder_view_and_connector_may_be_objects(tmp_path):
     assert apex.load_agent(tmp_path, overrides=code).act(np.zeros(1, np.float32)) == 1
     assert apex.evaluate(tmp_path, code)["info"]["ones"] == 2
     assert apex.resume(tmp_path, code | {"stop.env_steps": 300}, local=True, quiet=True).env_steps == 300
+
+
+def test_held_out_data_is_asked_for_under_its_own_key_and_other_data_starts_the_best_score_anew(tmp_path):
+    given = {"env.id": Levels, "env.kwargs": {"level": 1, "pay": np.array([1])}}
+    held_out = {"eval.env.kwargs.pay": np.array([9])}
+    assert train(tmp_path, given | held_out).eval_return == 9
+    for call in apex.evaluate, apex.resume:
+        with pytest.raises(apex.ConfigError, match=r"^eval\.env\.kwargs\.pay was a Python object"):
+            call(tmp_path, given)
+    assert apex.evaluate(tmp_path, given | held_out)["return_mean"] == 9
+    other = {"eval.env.kwargs.pay": np.array([4]), "stop.env_steps": 300}
+    assert apex.resume(tmp_path, given | other, local=True, quiet=True).eval_return == 4
+
+
+def test_an_argument_that_cannot_be_copied_is_shared(tmp_path):
+    locks = []
+    settings = {"env.id": lambda lock: locks.append(lock) or Levels(), "env.kwargs.lock": threading.Lock()}
+    train(tmp_path, settings)
+    assert set(locks) == {settings["env.kwargs.lock"]}
+
+
+def test_a_function_of_one_environment_keeps_its_own_num_envs(tmp_path):
+    assert train(tmp_path, {"env.id": lambda num_envs=7: Levels(num_envs)}).eval_return == 7
 
 
 def test_an_instance_of_an_environment_is_refused_with_the_remedy():

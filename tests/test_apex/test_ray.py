@@ -35,7 +35,7 @@ def test_cartpole_is_solved_with_two_shards_from_a_folder_that_shadows_our_packa
     status, errors = finished(["cartpole"], tmp_path)
     assert status == 0, errors
     assert re.fullmatch(
-        r"dqn on .*\nworkers: .*\n(time .*\n|learner: .*\n)+finished .*\nsaved in run\n", errors
+        r"dqn on .*\nworkers: .*\n(return .*\n|learner: .*\n)+finished .*\nsaved in run\n", errors
     )
     assert summary(tmp_path / "run")["eval_return"] >= 475
     series = scrape(tmp_path / "run")
@@ -121,6 +121,7 @@ class Counted(DQN):
 """
 
 
+@pytest.mark.slow
 def test_the_learner_reserves_a_gpu_through_ray_unless_told_to_use_the_cpu(tmp_path):
     (tmp_path / "reserved.py").write_text(RESERVED)
     (tmp_path / "script.py").write_text(PLACEMENT)

@@ -194,6 +194,7 @@ def test_every_replay_metric_has_its_value_for_the_buffer_each_policy_and_each_a
     assert run.values() == pytest.approx(by_level(BY_HAND))
 
     defined = {name for name in DEFINITIONS if name.startswith("replay_")}
+    defined.remove("replay_beta")  # A schedule's; test_schedules.py has its value.
     assert {family_of(key.name)[0] for key in run.stats() if key.name.startswith("replay_")} == defined
     assert {name.removeprefix("replay_") for name in MEANS | LIFETIME_MEANS} <= set(BY_HAND)
 

@@ -26,6 +26,11 @@ def test_no_schedule_breaks_a_rule_and_together_they_have_every_fault_and_ending
     assert seen.keys() >= {*ALGORITHMS, *faults, "finished", "failed", "interrupted", "killed"}
 
 
+def test_updates_that_end_after_a_signal_are_in_the_last_save(tmp_path):
+    (story,) = stories(tmp_path, [9352])
+    assert story.keys() >= {"signal", "all"}
+
+
 def test_a_seed_repeats(tmp_path):
     assert list(stories(tmp_path / "first", range(8))) == list(stories(tmp_path / "second", range(8)))
 

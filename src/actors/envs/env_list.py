@@ -8,8 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from actors.envs.info_values import Values, read_values
-from actors.envs.masks import MASK, MASK_METHOD, flat_mask
-from actors.envs.methods import find_method
+from actors.envs.masks import MASK, flat_mask, mask_method
 from actors.envs.spaces import describe, one_number, without
 from actors.envs.stepper import Reading
 from actors.envs.tensors import skip_checker
@@ -35,7 +34,7 @@ class EnvList(VectorEnv[Any, Any, Any]):
         self.masks: list[np.ndarray | None] = [None] * len(envs)
         self.final_masks = list(self.masks)
         self.first_obs: Any = None
-        self._mask_methods = [find_method(env, MASK_METHOD) for env in envs]
+        self._mask_methods = [mask_method(env) for env in envs]
         self.num_envs = len(envs)
         self.autoreset_mode = mode
         self.metadata = dict(envs[0].metadata)

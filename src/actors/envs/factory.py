@@ -116,7 +116,7 @@ class EnvFactory:
                     source, count, kwargs, filmed=bool(extra), reads_info=bool(self._reading.info_keys)
                 )
             if not (extra or resets_at_once or source.additional_wrappers):
-                return gym.make_vec(source, count, **deepcopy(self._kwargs))
+                return gym.make_vec(source, count, **_copied(self._kwargs))
         is_sized = "num_envs" not in self._kwargs and _takes_num_envs(source)
         folder = working_folder()
         envs = list[Any]()
@@ -132,6 +132,10 @@ class EnvFactory:
             if isinstance(env, VectorEnv):
                 self.fixed_count = None if is_sized and env.num_envs == count else env.num_envs
                 return env
+            if is_sized:  # Its `num_envs` means something else.
+                is_sized = False
+                _close(env)
+                continue
             envs.append(env)
         return EnvList(envs, mode, self._reading) if isinstance(envs[0], gym.Env) else envs
 
@@ -142,12 +146,12 @@ class EnvFactory:
 
     def _single(self, extra: dict[str, Any]) -> Any:
         source = self._source
-        kwargs = deepcopy(self._kwargs) | extra  # A constructor may change its own.
+        kwargs = _copied(self._kwargs) | extra  # A constructor may change its own.
         env = gym.make(source, **kwargs) if isinstance(source, EnvSpec) else source(**kwargs)
         if not _is_env(env) and hasattr(env, "step"):
             raise ConfigError(f"env.id: {self.id} {OLD_API}")
         for wrapper, arguments in self._wrappers:
-            env = wrapper(env, **deepcopy(arguments))
+            env = wrapper(env, **_copied(arguments))
         if not _is_env(env):
             raise TypeError(f"got a {type(env).__name__}, not a gymnasium.Env or a PettingZoo environment")
         return env
@@ -164,6 +168,15 @@ def _takes_num_envs(source: Any) -> bool:
 def _close(env: Any) -> None:
     with suppress(Exception):  # The failure that led here says more.
         env.close()
+
+
+def _copied(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """What cannot be copied, such as a connection, is shared."""
+    copies = dict(arguments)
+    for name, value in arguments.items():
+        with suppress(TypeError):
+            copies[name] = deepcopy(value)
+    return copies
 
 
 def _arguments(stored: Mapping[str, Any], key: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Action masks that a Gymnasium environment gives beside its observation."""
 
+import inspect
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -14,6 +15,18 @@ from replay_service.data.spec import Leaf, Spec, as_array
 
 MASK = "action_mask"  # The key in `info`.
 MASK_METHOD = "action_masks"
+
+
+def mask_method(env: Any) -> Any:
+    """None if there is none. One of that name which needs arguments is not MaskablePPO's."""
+    method = find_method(env, MASK_METHOD)
+    try:
+        inspect.signature(method).bind()  # type: ignore[arg-type]
+    except TypeError:
+        return None
+    except ValueError:  # Native code may have no signature.
+        pass
+    return method
 
 
 def flat_mask(mask: Any) -> np.ndarray | None:

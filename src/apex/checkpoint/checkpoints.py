@@ -128,6 +128,13 @@ class Checkpoints:
         stats = tally.stats()
         replay: list[SavedChunk] | None = [] if self._plan.config.checkpoint.replay else None
         shard_count = len(self._plan.capacities)
+        # First, since a save that fails at its very end is on disk all the same.
+        if (saved := self._held.saved) is not None and training_state is not saved:
+            self._say_once(
+                "the learner gave no answer, so this checkpoint has the weights of update "
+                f"{_updates(training_state):,}, and the optimiser and the other state "
+                f"of update {_updates(saved):,}"
+            )
         with self._draft("latest") as draft:
             draft.write("agent", _by_place({name: part.arrays for name, part in weights.items()}))
             draft.write("learner", _by_place({name: part.state for name, part in training_state.items()}))
@@ -149,12 +156,6 @@ class Checkpoints:
             draft.commit(self._manifest(weights, training=training, **counts))
         self._has_replay = replay is not None
         tally.count("checkpoints_total")
-        if (saved := self._held.saved) is not None and training_state is not saved:
-            self._say_once(
-                "the learner gave no answer, so this checkpoint has the weights of update "
-                f"{_updates(training_state):,}, and the optimiser and the other state "
-                f"of update {_updates(saved):,}"
-            )
 
     def _say_once(self, line: str) -> None:
         if line != self._last_line:

@@ -28,6 +28,10 @@ class HeldState:
         self._copy: Future[dict[str, Weights]] | None = None
         self._due = -math.inf
 
+    @property
+    def is_copying(self) -> bool:
+        return self._copy is not None and not self._copy.done()
+
     def offer(self, weights: Any) -> None:
         self._uncopied = weights
         if clock.now() >= self._due:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from actors.settings import EvalSettings
 from apex.config import yaml_text
-from apex.config.stored import within_limits
+from apex.config.stored import old_values, within_limits
 from replay_service.data.roster import Roster
 from replay_service.stats.series import Series
 
@@ -76,18 +76,14 @@ class Manifest(_Part):
     data: _Name = "data"
     checksums: dict[_Name, int] = {}
 
-    @field_validator("env")
-    @classmethod
-    def _as_older_runs_were(cls, text: str) -> str:
-        if "\ntrue_scores:" in text:
-            return text
-        return f"{text}leave_out: []\naction_masks: false\ntrue_scores: false\n"
-
     def settings(self) -> dict[str, Any]:
         """The sections of a config that an evaluation reads."""
+        env = yaml_text.parse(self.env, "the checkpoint's env")
+        old = old_values([f"env.{key}" for key in env])
+        older = {key.removeprefix("env."): value for key, value in old.items() if key.startswith("env.")}
         eval_env = yaml_text.parse(self.eval_env, "the checkpoint's eval.env")
         return {
-            "env": yaml_text.parse(self.env, "the checkpoint's env"),
+            "env": older | env,
             "eval": self.eval.model_dump() | {"env": eval_env},
             "metrics": {"info": self.info},
         }

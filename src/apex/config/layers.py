@@ -99,6 +99,13 @@ def stored_config(data: Mapping[str, Any], later: Layer | None = None) -> Config
     return _resolved(given, later or {}, implicit=stored.old_values(given))
 
 
+def dotted_keys(overrides: Mapping[str, Any]) -> Layer:
+    """Overrides may come as nested sections."""
+    layer = _flatten(overrides)
+    views = layer.pop("views", None) or {}
+    return layer | {f"views.{name}": view for name, view in views.items()}
+
+
 def evaluation_config(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> Config:
     """A checkpoint's settings with `overrides`. Only what an evaluation reads is filled in."""
     later = _flatten(overrides)
@@ -109,7 +116,16 @@ def evaluation_config(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
                 f"{key} has no effect on an evaluation, which takes eval.episodes, eval.max_steps, "
                 "eval.env.id, eval.env.kwargs, eval.env.wrappers and metrics.info"
             )
-    return _validated(Config, _nest([_flatten(data), later]))
+    stored_layer = _flatten(data)
+    config = _validated(Config, _nest([stored_layer, later]))
+    if any(_is_within(key, "env") for key in later):
+        before = _validated(Config, _nest([stored_layer]))
+        is_hidden = config.eval.env.laid_over(before.env) == config.eval.env.laid_over(config.env)
+        if config.env != before.env and is_hidden and not any(_is_within(key, "eval.env") for key in later):
+            raise ConfigError(
+                "the run's eval.env is laid over that change of env, so change eval.env instead"
+            )
+    return config
 
 
 @contextmanager

@@ -48,6 +48,8 @@ OURS: dict[str, tuple[str, ...]] = {
     "initial_alpha": ("algo.initial_temperature",),
     "rollout_fragment_length": ("algo.rollout",),
     "n_epochs": ("algo.epochs",),
+    "num_sgd_iter": ("algo.epochs",),
+    "sgd_minibatch_size": ("algo.minibatch_size",),
     "num_epochs": ("algo.epochs",),
     "lambda_": ("algo.gae_lambda",),
     "clip_range": ("algo.clip",),
@@ -56,6 +58,14 @@ OURS: dict[str, tuple[str, ...]] = {
     "vf_coef": ("algo.value_weight",),
     "vf_loss_coeff": ("algo.value_weight",),
     "normalize_advantage": ("algo.normalize_advantages",),
+}
+_NO_KEY = {
+    "tensorboard_log": "Every run writes TensorBoard's files, in its folder.",
+    "verbose": "From Python, quiet=True shows nothing.",
+    **dict.fromkeys(
+        ("target_kl", "kl_coeff", "kl_target", "clip_range_vf", "use_sde", "sde_sample_freq", "action_noise"),
+        "apex-rl has nothing like it: see docs/switching.md.",
+    ),
 }
 # Their values cannot be carried over as they are.
 _OTHER_UNITS = {
@@ -73,7 +83,7 @@ def our_name(key: str, known: Container[str] | None = None) -> str:
     """
     name = key.rpartition(".")[2]
     if name not in OURS:
-        return ""
+        return f" {_NO_KEY[name]}" if name in _NO_KEY else ""
     applying = [ours for ours in OURS[name] if known is not None and ours in known]
     hint = f" Did you mean {' or '.join(applying[:1] or OURS[name])}?"
     if known is not None and not applying:

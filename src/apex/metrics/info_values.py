@@ -38,6 +38,13 @@ class InfoValues:
                 f"eval.metric: no episode of an evaluation ended with {self._metric!r} in its info; "
                 "until one does, the return picks the best agent",
             )
+        for key in stats.info.keys() & {self._metric, "is_success", "success"}:
+            if lacking := int(np.isnan(stats.info[key]).sum()):
+                self._problems.setdefault(
+                    key,
+                    f"{lacking} of an evaluation's {stats.n_episodes} episodes ended without {key!r} in "
+                    "their info, and are left out of its mean; set it at every step",
+                )
 
     def take_problems(self, is_over: bool, evaluates: bool) -> list[str]:
         """Each comes once. A key may be the evaluation's alone, so that has its chance first."""

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 
 from actors.agent import ActingPolicy
 from actors.envs.factory import EnvFactory
+from actors.settings import EvalEnvSettings
 from apex.config.schema import Config
 from apex.trial import Pace, trial, try_a_step
+from apex_plumbing.objects import import_named, restored, stands_for_object
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
 from replay_service.data.spec import Leaf, Spec
@@ -15,6 +17,7 @@ def evaluation_envs(
     config: Config, roster: Roster, policies: Mapping[str, ActingPolicy]
 ) -> tuple[EnvFactory, Pace]:
     """Build one, and refuse it unless the policies can act in it."""
+    _check_given(config.eval.env)
     settings = config.eval.env.laid_over(config.env)
     try:
         envs = EnvFactory(settings, config.info_keys)
@@ -26,6 +29,19 @@ def evaluation_envs(
             raise
         raise ConfigError(f"eval.env, laid over {error}") from error
     return envs, pace
+
+
+def _check_given(own: EvalEnvSettings) -> None:
+    """First, so that an object which must be given again is asked for under its own key."""
+    for name, value in own.kwargs.items():
+        restored(value, f"eval.env.kwargs.{name}")
+    if own.id and stands_for_object(own.id):
+        import_named(own.id, "eval.env.id")
+    for entry in own.wrappers or ():
+        for path, kwargs in ({entry: {}} if isinstance(entry, str) else entry).items():
+            import_named(path, "eval.env.wrappers")
+            for value in kwargs.values():
+                restored(value, "eval.env.wrappers")
 
 
 def _check_spaces(env_id: str, learnt: Roster, found: Roster) -> None:

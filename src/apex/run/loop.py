@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from actors.env_calls import EnvCalls
+from actors.env_calls import EnvCallError, EnvCalls
 from actors.evaluator import as_result
 from apex.checkpoint.checkpoints import Checkpoints
 from apex.checkpoint.env_calls import restored_calls
@@ -60,7 +60,9 @@ class Loop:
         self._fleet = Fleet(plan, runtime, self, resumption.training.processes if resumption else {})
         self._watchdog = Watchdog(plan.deadlines.stall)
         self._held = HeldState(runtime, resumption.training_state if resumption else None)
-        env_calls = EnvCalls(restored_calls(resumption.training.env_calls) if resumption else ())
+        self._env_calls = env_calls = EnvCalls(
+            restored_calls(resumption.training.env_calls) if resumption else ()
+        )
         self._work = Work(plan, self._fleet, tally, self._held, self._watchdog, env_calls)
         self._polls = Polls(self._fleet, tally, self._work.polled)
         self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held, env_calls)
@@ -91,8 +93,10 @@ class Loop:
         self._finish(reason)
         return reason
 
-    def save_in_trouble(self) -> None:
+    def save_in_trouble(self, error: BaseException) -> None:
         """Write a checkpoint with the cores that are left, unless the run never got as far as training."""
+        if isinstance(error.__cause__, EnvCallError):
+            self._env_calls.forget(error.__cause__.args[0])
         self._fleet.replacing = False
         self._check = lambda: None
         self._next_report = math.inf
@@ -103,6 +107,7 @@ class Loop:
         self._work.close()
         self._held.copy_now()
         self._count_last_steps(_REPORT_SECONDS)
+        self._wait(lambda: not self._held.is_copying, _REPORT_SECONDS)
         if self._fleet.ready("learner"):
             self._checkpoints.save()
             self._wait(lambda: self._checkpoints.is_writing or not self._checkpoints.busy, _ANSWER_SECONDS)

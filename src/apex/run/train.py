@@ -40,7 +40,7 @@ def train(
     local: bool = False,
     address: str | None = None,
     quiet: bool = False,
-    callbacks: Sequence[Callable[[Run], object]] = (),
+    callbacks: Sequence[Callable[[Run], object]] | None = None,
 ) -> Result:
     """Train until a stop condition is met.
 
@@ -72,7 +72,7 @@ def resume(
     local: bool = False,
     address: str | None = None,
     quiet: bool = False,
-    callbacks: Sequence[Callable[[Run], object]] = (),
+    callbacks: Sequence[Callable[[Run], object]] | None = None,
 ) -> Result:
     """Go on with a run from its latest checkpoint, in its own folder. The arguments are those of `train`.
 
@@ -87,7 +87,7 @@ def resume(
 
 
 def _with_callbacks(overrides: Mapping[str, Any] | None, callbacks: Any) -> Mapping[str, Any] | None:
-    return {**(overrides or {}), "callbacks": callbacks} if callbacks else overrides
+    return overrides if callbacks is None else {**(overrides or {}), "callbacks": callbacks}
 
 
 def _run(
@@ -152,7 +152,7 @@ def _wind_up(error: BaseException, loop: Loop | None, records: Records) -> None:
     """Save and report what can be. A full disk must not hide the run's own error."""
     try:
         if loop is not None and not (isinstance(error, Interrupted) and error.repeated):
-            loop.save_in_trouble()
+            loop.save_in_trouble(error)
     except (Exception, Interrupted) as trouble:
         records.display.say(f"no last checkpoint was written: {trouble!r:.300}", "yellow")
     with suppress(OSError):

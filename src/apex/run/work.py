@@ -229,6 +229,8 @@ class Work:
             if progress.updates:
                 self._has_trained = True
                 self._held.offer(weights)
+                if self._is_closed:  # No later weights will come to be copied in their place.
+                    self._held.copy_now()
                 self._watchdog.progressed("learner")
             elif updates:
                 steps = self._tally.shards.stored

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from typing import Any, Literal, Protocol
 
-from actors.env_calls import NoSuchMethod
+from actors.env_calls import EnvCallError
 from apex.outcome import RunError
 from apex.plan import recipes
 from apex.plan.plan import Plan
@@ -197,7 +197,7 @@ class Fleet:
         _become(process, "gone")
         own = getattr(error, "cause", error)  # Ray wraps what an actor raised.
         is_passing = isinstance(error, Lost) or process.role in ("worker", "evaluator")
-        is_passing &= not isinstance(own, NoSuchMethod)
+        is_passing &= not isinstance(own, EnvCallError)
         self.is_learner_broken |= process.role == "learner" and not is_passing
         if is_wanted and isinstance(error, Lost):
             try:
@@ -214,8 +214,9 @@ class Fleet:
         self._listener.lost(process, None)
         if is_wanted and isinstance(own, ConfigError) and process.role == "learner":
             raise ConfigError(str(own)) from None
-        if is_wanted and isinstance(own, NoSuchMethod):
-            raise RunError(str(own)) from None
+        if is_wanted and isinstance(own, EnvCallError):
+            method, cause = own.args
+            raise RunError(f"call_envs({method!r}) failed, so a resume will not repeat it:\n{cause}") from own
         if is_wanted:
             times = f" {failures} times in a row (faults.restarts)" if failures > 1 and is_passing else ""
             where = f" in {self._plan.config.env.id}" if process.role in ("worker", "evaluator") else ""

@@ -1,6 +1,7 @@
 """One run of a sweep: what it needs, and taking it to its end in this process."""
 
 import shutil
+import sys
 import tempfile
 import time
 import traceback
@@ -46,6 +47,7 @@ def attempt(job: Job, folder: Path) -> Ending:
     local = not job.workers
     try:
         _wait_until_free(folder)
+        _forget_callbacks(job.config)
         with _logged(folder):
             if (folder / "checkpoints" / "latest" / MANIFEST).exists():
                 result = resume(folder, local=local)
@@ -71,6 +73,13 @@ def _logged(folder: Path) -> Iterator[None]:
             with suppress(OSError), (folder / "run.log").open("a", encoding="utf-8") as log:
                 shown.seek(0)
                 shutil.copyfileobj(shown, log)
+
+
+def _forget_callbacks(config: Config) -> None:
+    """Their modules are imported anew, so that no run starts with the variables that another left."""
+    for path in config.callbacks:
+        if (module := path.partition(":")[0]) != "__main__":
+            sys.modules.pop(module, None)
 
 
 def _wait_until_free(folder: Path) -> None:

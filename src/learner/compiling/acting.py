@@ -31,11 +31,7 @@ class TracedPolicy:
         self._policy = policy
         self._calls = Counter[int]()  # By the number of rows.
         self._replays: dict[int, _Replay] = {}
-        # A user's code may do more than its tape shows.
-        is_ours = all(
-            type(part).__module__.startswith(("learner.", "torch.nn.")) for part in policy.modules()
-        )
-        self._may_replay = is_ours and not policy.state_size
+        self._may_replay = True
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._policy, name)
@@ -67,7 +63,13 @@ class TracedPolicy:
 
 
 def traced_policies(make: Callable[[], Mapping[str, Policy]]) -> dict[str, Any]:
-    return {name: TracedPolicy(policy) for name, policy in make().items()}
+    return {name: traced(policy) for name, policy in make().items()}
+
+
+def traced(policy: Policy) -> Policy | TracedPolicy:
+    """A user's code may do more than its tape shows, so it is left as it is."""
+    is_ours = all(type(part).__module__.startswith(("learner.", "torch.nn.")) for part in policy.modules())
+    return TracedPolicy(policy) if is_ours and not policy.state_size else policy
 
 
 class _Replay:
