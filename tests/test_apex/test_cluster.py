@@ -79,6 +79,7 @@ def command(line):
         ("train cartpole --detach", "--address"),
     ],
 )
+@pytest.mark.slow
 def test_what_cannot_work_exits_2_within_seconds_and_leaves_nothing(home, silent, line, said):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

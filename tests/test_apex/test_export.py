@@ -11,6 +11,7 @@ from toys import Zoo
 
 
 @pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2", "ppo"])
+@pytest.mark.slow
 def test_the_onnx_file_acts_as_the_agent_with_its_memory_as_inputs_and_outputs(train, tmp_path, algo):
     settings = {
         "algo.name": algo,

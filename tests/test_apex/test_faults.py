@@ -216,6 +216,7 @@ def test_a_lost_shard_is_replaced_and_its_steps_are_counted(stage, shards):
     assert min(successor["replay_steps_sampled_total"], successor["replay_priority_updates_total"]) > 0
 
 
+@pytest.mark.slow
 def test_the_learner_goes_on_with_the_other_shards_while_one_has_no_successor(stage, monkeypatch):
     spawn = InlineRuntime.spawn
 

@@ -167,6 +167,7 @@ def test_steps_that_were_taken_for_lost_and_then_dropped_make_room_only_once():
     assert list(iter(pacer.grant_steps, 0)) == [64]
 
 
+@pytest.mark.slow
 def test_each_setting_changes_what_is_learnt(train):
     def learnt(change, continuous=False):
         settings = {"algo.name": "ppo", "algo.lr": 0.03, "algo.lstm": 4, "eval.episodes": 1} | change

@@ -151,6 +151,7 @@ def test_plots_and_tensorboard_show_only_the_history_that_survived(train, tmp_pa
 
 
 @pytest.mark.parametrize("figures", [60, 900], ids=["one agent", "64 agents"])
+@pytest.mark.slow
 def test_a_day_of_reports_takes_tens_of_megabytes_and_has_every_evaluation(tmp_path, monkeypatch, figures):
     """At a tenth of the scale: a report every 10 s, an evaluation every 100, and a tenth of the bytes."""
     for name in "_TIMED_BYTES", "_EVALUATION_BYTES":

@@ -204,6 +204,7 @@ ACTIONS = {"dqn": nested(choices, 3), "r2d2": nested(choices, 3), "sac": with_a_
 @pytest.mark.parametrize("algo", ALGORITHMS)
 @given(data=st.data())
 @settings(max_examples=15)
+@pytest.mark.slow
 def test_random_nested_spaces_pass_through_collection_replay_an_update_and_a_checkpoint(algo, data):
     SPACES["drawn obs"] = observations = data.draw(nested(choices | boxes(False), 5))
     SPACES["drawn action"] = data.draw(ACTIONS.get(algo, ACTIONS["dqn"] | with_a_box))
