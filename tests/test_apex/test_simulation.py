@@ -45,4 +45,5 @@ def test_a_seed_repeats(tmp_path):
 def test_the_schedules_notice_when_a_guard_is_taken_out(tmp_path, monkeypatch, owner, name, stand_in, found):
     monkeypatch.setattr(owner, name, stand_in)
     with pytest.raises((AssertionError, Hung), match=found):
-        list(stories(tmp_path, range(SCHEDULES)))
+        # Few schedules leave a run stuck for good, with no stop on time. 479 is the first.
+        list(stories(tmp_path, [479, *range(SCHEDULES)]))
