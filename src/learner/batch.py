@@ -29,6 +29,7 @@ class Batch:
         notes: the policy's `stored_notes`, from when it chose each action.
         joint: under synchronized sampling, all agents at the samples' environment steps.
         parts: from replay, how many of the samples, in order, come from each of `AlgoSettings.draws`.
+        recorded: in a run with `data.path`, [B]: whether the sample is the dataset's.
     """
 
     obs: Features
@@ -45,6 +46,7 @@ class Batch:
     notes: Features = field(default_factory=dict)
     joint: "Joint | None" = None
     parts: tuple[int, ...] = ()
+    recorded: Tensor | None = None
 
 
 @dataclass(frozen=True, slots=True)

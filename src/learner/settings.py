@@ -79,6 +79,8 @@ class AlgoSettings(Section):
     # Those of them that only give an attribute of the algorithm its first value, and so may differ from
     # the run in `init.run`.
     first_values: ClassVar[dict[str, str]] = {}
+    # Whether `replay.hindsight=auto` relabels goals for this algorithm.
+    takes_hindsight: ClassVar[bool] = False
 
     name: ImportPath = "auto"
     """The algorithm: `dqn`, `sac`, `r2d2`, `ppo`, or your own as `module:Class`. `auto` chooses by the action

@@ -22,6 +22,7 @@ class DQNSettings(AlgoSettings):
     """The `algo` section of DQN."""
 
     fixed = (*AlgoSettings.fixed, "dueling")
+    takes_hindsight = True
 
     double: bool = True
     """Double Q-learning: the online network picks the next action, and the target network values it."""

@@ -26,6 +26,7 @@ class R2D2Settings(DQNSettings):
     """The `algo` section of R2D2. The defaults suit short episodes."""
 
     fixed = (*DQNSettings.fixed, "lstm", "rescale_values")
+    takes_hindsight = False
 
     hidden: Layers = (64,)
     n_step: NStep = 5

@@ -28,6 +28,7 @@ class SACSettings(AlgoSettings):
 
     fixed = (*AlgoSettings.fixed, "temperature", "initial_temperature")
     first_values = {"temperature": "log_temperature", "initial_temperature": "log_temperature"}
+    takes_hindsight = True
 
     n_step: NStep = 1
     hidden: Layers = (256, 256)
