@@ -12,7 +12,8 @@ from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.actions import ActionDecoder
 from learner.networks.preprocessing import Preprocessing
-from learner.settings import AlgoSettings
+from learner.networks.reward_scale import RewardScale
+from learner.settings import AlgoSettings, ValueSettings
 from replay_service.data.roster import Roster
 from replay_service.data.spec import ACTION_MASK, Columns, Spec, random_legal
 from replay_service.data.views import Views
@@ -27,12 +28,14 @@ class Policy(nn.Module):
         action_size: the number of discrete actions, or the dimensions of a continuous one.
         state_size: floats of recurrent state. It starts at zero, and is carried and stored for you.
         epsilon: the chance of a random action under `agent.act(obs, explore=True)`.
+        noise_steps: above 1, `decide` gets a `LastingNoise` in place of its generator.
         stored_notes: the notes of `decide` that travel with each step, into `Batch.notes`.
     """
 
     actions: ClassVar[str]
     state_size = 0
     epsilon = 0.0
+    noise_steps = 1
     stored_notes: tuple[str, ...] = ()
 
     def __init__(self, spec: Spec, settings: AlgoSettings) -> None:
@@ -87,6 +90,14 @@ class Policy(nn.Module):
     def load(self, weights: Weights) -> None:
         # Arrays from the object store are shared and read-only; torch.tensor copies them.
         self.load_state_dict({name: torch.tensor(array) for name, array in weights.arrays.items()})
+
+
+class ValuePolicy(Policy):
+    """The policy of an algorithm that counts rewards in a unit of its own."""
+
+    def __init__(self, spec: Spec, settings: ValueSettings) -> None:
+        super().__init__(spec, settings)
+        self.reward_scale = RewardScale(settings.scale_rewards)
 
 
 def acting_policies(policy: type[Policy], roster: Roster, settings: AlgoSettings) -> dict[str, Policy]:

@@ -8,7 +8,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 
 from apex_plumbing.objects import ImportPath
 from apex_plumbing.schedule import Schedule, read_schedule, write_schedule
-from apex_plumbing.sections import Fraction, Section, or_auto, positive, whole
+from apex_plumbing.sections import Fraction, Section, between, or_auto, positive, whole
 from replay_service.data.window import Window
 from replay_service.settings import NStep
 
@@ -104,8 +104,9 @@ class AlgoSettings(Section):
     """Clips the gradient to this norm."""
     encoder: ImportPath | None = None
     """Your own torch module in front of the hidden layers, as `module:Class`. See docs/views.md#encoders."""
-    scale_obs: bool = True
-    """Maps images to [0, 1]. It also maps bounded vectors to [-1, 1], unless they are normalised."""
+    scale_obs: Switch = "auto"
+    """Maps images to [0, 1]: `true` by their declared bounds, and `auto` by the largest value so far, which
+    also suits a picture of small codes. Both map bounded vectors to [-1, 1], unless they are normalised."""
     normalize_obs: Switch = "auto"
     """Standardises vectors and unbounded images by their running mean and variance, which are saved with the
     weights. `auto` does so if the observation has any such part."""
@@ -148,3 +149,16 @@ class AlgoSettings(Section):
     def unused(self, prioritized: bool) -> dict[str, str]:
         """The keys that cannot apply under these settings, each with the key that rules it out."""
         return {}
+
+
+class ValueSettings(AlgoSettings):
+    """What the built-in algorithms that learn action values from replay have in common."""
+
+    fixed = (*AlgoSettings.fixed, "scale_rewards")
+    takes_hindsight = True
+
+    scale_rewards: bool = True
+    """Learns the same from rewards in any unit. Replay and all reported returns keep the environment's. See
+    docs/algorithms.md#the-unit-of-reward."""
+    imitation: Annotated[float, between(0, 1e6)] = 0.0
+    """The weight of a pull towards the actions in `data.path`. Offline, its default is 1."""

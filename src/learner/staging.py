@@ -11,7 +11,7 @@ from torch import Tensor
 from learner.batch import Batch, Features, Joint, mapped
 from learner.devices.transfer import Transfer
 from learner.feeds.block import Block
-from learner.policy import Policy
+from learner.policy import Policy, ValuePolicy
 from replay_service.data.spec import group
 from replay_service.data.window import NEXT, NOTE, NOW
 
@@ -48,11 +48,13 @@ class Staged:
         self._is_encoded = False
 
     def observe(self) -> None:
-        """Fold the observations into the statistics that normalise."""
+        """Fold the observations and the rewards into the statistics that normalise."""
         for name, columns in self._moved.items():
+            policy = self._policies[name]
             weight = _row_weights(columns)
-            rows = _flat_inputs(self._policies[name], columns, NOW, weight.ndim)
-            self._policies[name].preprocess.observe(rows, weight.flatten())
+            policy.preprocess.observe(_flat_inputs(policy, columns, NOW, weight.ndim), weight.flatten())
+            if isinstance(policy, ValuePolicy):
+                policy.reward_scale.observe(columns["reward"], columns["n_step"], columns["weight"])
 
     def encode_if_small(self) -> None:
         floats = sum(

@@ -33,7 +33,7 @@ def values(policy, inputs):
 @pytest.mark.parametrize("truncates", [False, True])
 def test_first_priorities_are_the_td_errors_of_the_acting_network(truncates):
     worker, policy, read, (chunks,) = make_worker(
-        "Counting", {"algo.n_step": 2}, length=9, truncates=truncates
+        "Counting", {"algo.n_step": 2, "algo.scale_rewards": False}, length=9, truncates=truncates
     )
     for steps in (20, 17, 31):
         worker.collect(Permit(steps, np.full(3, 0.5)), None)
@@ -48,7 +48,7 @@ def test_first_priorities_are_the_td_errors_of_the_acting_network(truncates):
 
 @pytest.mark.parametrize("end", ["truncated", "terminated"])
 def test_a_games_time_limit_bootstraps_in_first_priorities(end):
-    """Every value is -100, and the only step pays 1."""
+    """Every value is -100, and the only step pays 10 units, as the largest reward so far."""
     env = {"id": "toy_games:Stage", "kwargs": {"lives": {"a": [[0, 1]]}, "end": end}}
     shard, worker, learner = cores(planned({"env": env, "algo": {"gamma": 0.9, "dueling": False}}))
     head = learner.trainers["default"].policy.network.head.linear
@@ -58,7 +58,7 @@ def test_a_games_time_limit_bootstraps_in_first_priorities(end):
     shard.add = lambda table, chunk: chunks.append(chunk)
     worker.collect(Permit(32, np.zeros(16), flush=True), learner.train(0, 0)[1])
     priorities = np.concatenate([chunk.priorities for chunk in chunks])
-    assert priorities == pytest.approx([1 - 90 + 100 if end == "truncated" else 1 + 100] * 32)
+    assert priorities == pytest.approx([10 - 90 + 100 if end == "truncated" else 10 + 100] * 32)
 
 
 def test_under_uniform_replay_no_priority_is_computed_or_sent():

@@ -10,7 +10,7 @@ from pydantic import ValidationError
 from actors.agent import Agent
 from apex.checkpoint.folder import Saved, find
 from apex.checkpoint.manifest import Manifest
-from apex.config.stored import within_limits
+from apex.config.stored import old_algo_values, within_limits
 from apex_plumbing.objects import named
 from apex_plumbing.sections import ConfigError
 from learner.policy import Policy, acting_policies
@@ -40,7 +40,8 @@ def load(
     manifest = _with_code(saved.manifest, code or {})
     algorithm = find_algorithm(manifest.algo.get("name"))
     try:
-        settings = algorithm.Settings(**within_limits(algorithm.Settings, manifest.algo))
+        stored = old_algo_values(algorithm.Settings) | manifest.algo
+        settings = algorithm.Settings(**within_limits(algorithm.Settings, stored))
         policies = acting_policies(algorithm.Policy, manifest.roster, settings)
         for name, policy in policies.items():
             policy.load(Weights(manifest.updates, arrays[name]))

@@ -8,6 +8,7 @@ from pathlib import Path
 from apex.checkpoint.folder import Saved, find
 from apex.checkpoint.manifest import MANIFEST, Manifest
 from apex.config.schema import Config
+from apex.config.stored import old_algo_values
 from apex.plan.memory import networks_that_fit
 from apex.plan.plan import Checked
 from apex.plan.seeds import derive_seed
@@ -117,11 +118,10 @@ def _check_settings(config: Config, manifest: Manifest) -> set[str]:
     """Refuse another network. Return the algorithm's attributes to which this run gives other values."""
     algo = config.algo
     ours = algo.model_dump(mode="json")
-    changed = [key for key in algo.fixed if key != "name" and manifest.algo.get(key, ours[key]) != ours[key]]
+    theirs = ours | old_algo_values(type(algo)) | manifest.algo
+    changed = [key for key in algo.fixed if key != "name" and theirs[key] != ours[key]]
     if refused := [key for key in changed if key not in algo.first_values]:
-        needed = " ".join(
-            f"algo.{key}={json.dumps(manifest.algo[key], separators=(',', ':'))}" for key in refused
-        )
+        needed = " ".join(f"algo.{key}={json.dumps(theirs[key], separators=(',', ':'))}" for key in refused)
         if manifest.algo.get("name") != algo.name:
             needed += f" (and it has algo.name={manifest.algo.get('name')})"
         raise ConfigError(f"its network is not this run's, which would need {needed}")

@@ -96,7 +96,8 @@ def stored_config(data: Mapping[str, Any], later: Layer | None = None) -> Config
                 warnings.warn(
                     f"{section}.{key} was {values[key]}, and is now its limit, {limit}", stacklevel=2
                 )
-    return _resolved(given, later or {}, implicit=stored.old_values(given))
+    old_algo = {f"algo.{key}": value for key, value in stored.old_algo_values(sections["algo"]).items()}
+    return _resolved(given, later or {}, implicit=stored.old_values(given) | old_algo)
 
 
 def dotted_keys(overrides: Mapping[str, Any]) -> Layer:

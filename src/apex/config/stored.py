@@ -10,6 +10,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from learner.settings import ValueSettings
+
 # Each entry's key is a setting that a release added, so a stored config that lacks it is older than that.
 # Such a config gets the entry's values, which say how runs behaved then.
 _BEFORE: dict[str, dict[str, Any]] = {
@@ -35,6 +37,11 @@ def old_values(stored_keys: Container[str]) -> dict[str, Any]:
         if marker not in stored_keys:
             found |= values
     return found
+
+
+def old_algo_values(section: type[BaseModel]) -> dict[str, Any]:
+    """The same for the `algo` section, whose keys depend on the algorithm. Stored values go over these."""
+    return {"scale_rewards": False} if issubclass(section, ValueSettings) else {}
 
 
 def within_limits(section: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:

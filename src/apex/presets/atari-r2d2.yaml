@@ -21,6 +21,8 @@ views:
   last_rewards: 1
 algo:
   name: r2d2
+  scale_rewards: false
+  scale_obs: true
   hidden: [512]
   layer_norm: false
   normalize_obs: false

@@ -19,6 +19,8 @@ views:
   frames: 4
 algo:
   name: dqn
+  scale_rewards: false
+  scale_obs: true
   hidden: [512]
   layer_norm: false
   lr: 6.25e-5

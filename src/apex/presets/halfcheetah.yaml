@@ -3,6 +3,7 @@ env:
   id: HalfCheetah-v5
 algo:
   name: sac
+  scale_rewards: false
   normalize_obs: false
   lr: 3e-4
   tau: 0.005

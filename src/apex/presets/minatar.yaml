@@ -3,6 +3,7 @@ env:
   id: MinAtar/Breakout-v1
 algo:
   name: dqn
+  scale_rewards: false
   hidden: [128]
   lr: 5e-4
   lr_schedule: linear

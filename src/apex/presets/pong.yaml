@@ -19,6 +19,8 @@ views:
   frames: 4
 algo:
   name: dqn
+  scale_rewards: false
+  scale_obs: true
   hidden: [512]
   lr: 2.5e-4
   n_step: 3

@@ -9,20 +9,20 @@ from torch.nn.functional import huber_loss
 
 from apex_plumbing.sections import Fraction, between, whole
 from learner.algorithm import Algorithm, per_sample
+from learner.algorithms.imitation import conservative_loss
 from learner.batch import Batch, Features
 from learner.networks.q_values import QNetwork, action_count, greedy, noted_values, pick
 from learner.optimizer import Adam, Target
-from learner.policy import Policy
-from learner.settings import AlgoSettings
+from learner.policy import ValuePolicy
+from learner.settings import ValueSettings
 from replay_service.data.spec import Columns, Spec
 from replay_service.data.window import NEXT, NOW
 
 
-class DQNSettings(AlgoSettings):
+class DQNSettings(ValueSettings):
     """The `algo` section of DQN."""
 
-    fixed = (*AlgoSettings.fixed, "dueling")
-    takes_hindsight = True
+    fixed = (*ValueSettings.fixed, "dueling")
 
     double: bool = True
     """Double Q-learning: the online network picks the next action, and the target network values it."""
@@ -41,7 +41,7 @@ class DQNSettings(AlgoSettings):
         return np.asarray(self.epsilon ** (1 + self.epsilon_spread * np.linspace(0, 1, count)))
 
 
-class QPolicy(Policy):
+class QPolicy(ValuePolicy):
     """Takes the best legal action of `network`, which maps inputs to [N, actions]."""
 
     actions = "discrete"
@@ -60,7 +60,8 @@ class QPolicy(Policy):
     def first_priorities(self, batch: Columns) -> np.ndarray:
         (q, _) = noted_values(batch, NOW)
         (_, next_value) = noted_values(batch, NEXT)
-        return np.asarray(np.abs(batch["reward"] + batch["discount"] * next_value - pick(q, batch["action"])))
+        reward = self.reward_scale.scaled_in_worker(batch["reward"])
+        return np.asarray(np.abs(reward + batch["discount"] * next_value - pick(q, batch["action"])))
 
 
 class QLearning(Algorithm):
@@ -84,7 +85,8 @@ class QLearning(Algorithm):
 class DQN(QLearning):
     """Double, dueling, n-step DQN. A subclass may override `loss` and `td_target`, and extend `Settings`.
 
-    The priority is the absolute TD error.
+    The priority is the absolute TD error. Under `algo.scale_rewards`, those methods get rewards and values
+    in the unit of `policy.reward_scale`.
 
     Attributes:
         online: the network that is trained, from `batch.obs` to values [B, actions].
@@ -95,15 +97,20 @@ class DQN(QLearning):
     Policy = QPolicy
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
+        batch = self.policy.reward_scale.scaled(batch)
         with torch.no_grad():
             target = per_sample(self.td_target(batch), batch.reward, "td_target")
-        q = self.online(batch.obs).gather(1, batch.action.unsqueeze(1)).squeeze(1)
-        loss = (batch.weight * per_sample(self.loss(batch, q, target), q, "loss")).mean()
+        all_q = self.online(batch.obs)
+        q = all_q.gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        losses = per_sample(self.loss(batch, q, target), q, "loss")
+        if self.settings.imitation:
+            losses = losses + self.settings.imitation * conservative_loss(batch, all_q, q, batch.obs)
+        loss = (batch.weight * losses).mean()
         self.optimizer.minimize(loss)
 
         q = q.detach()
         priority = (target - q).abs() if batch.prioritized else None
-        return priority, {"loss": loss.detach(), "q_mean": q.mean()}
+        return priority, {"loss": loss.detach(), "q_mean": q.mean() * self.policy.reward_scale.unit}
 
     def td_target(self, batch: Batch) -> Tensor:
         """[B]: what the values of the actions taken should be. It runs without gradients."""

@@ -11,11 +11,12 @@ from torch import Tensor, nn
 from apex_plumbing.sections import Fraction, whole
 from learner.algorithm import per_sample
 from learner.algorithms.dqn import DQNSettings, QLearning
+from learner.algorithms.imitation import conservative_loss
 from learner.algorithms.value_rescaling import squash, unsquash
 from learner.batch import Batch, Features
 from learner.networks.encoder import Shapes, Torso
 from learner.networks.q_values import QHead, action_count, greedy, noted_values, pick
-from learner.policy import Policy
+from learner.policy import ValuePolicy
 from learner.settings import Layers, Positive, Steps, Width
 from replay_service.data.spec import Columns, Spec
 from replay_service.data.window import NOW, Window
@@ -89,7 +90,7 @@ class RecurrentQ(nn.Module):
         return self.head(x), torch.cat([hidden[0], cell[0]], dim=1)
 
 
-class RecurrentQPolicy(Policy):
+class RecurrentQPolicy(ValuePolicy):
     actions = "discrete"
     epsilon = 0.05
     settings: R2D2Settings
@@ -110,9 +111,8 @@ class RecurrentQPolicy(Policy):
         q, value = (values[:, self.settings.burn_in :] for values in noted_values(batch, NOW))
         length = self.settings.length
         next_value = np.take_along_axis(value, np.arange(length) + batch["n_step"], axis=1)
-        target = self.settings.td_target(
-            *map(torch.from_numpy, (batch["reward"], batch["discount"], next_value))
-        )
+        reward = self.reward_scale.scaled_in_worker(batch["reward"])
+        target = self.settings.td_target(*map(torch.from_numpy, (reward, batch["discount"], next_value)))
         td_error = target - torch.from_numpy(pick(q[:, :length], batch["action"]))
         priorities: np.ndarray = self.settings.priority(
             td_error, torch.from_numpy(batch["n_step"] > 0)
@@ -138,6 +138,7 @@ class R2D2(QLearning):
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         settings = self.settings
+        batch = self.policy.reward_scale.scaled(batch)
         valid = batch.n_step > 0
         obs = {name: values[:, settings.burn_in :] for name, values in batch.obs.items()}
         all_q = self._unroll(self.online, batch, obs)
@@ -148,11 +149,15 @@ class R2D2(QLearning):
             target = settings.td_target(batch.reward, batch.discount, next_value)
         q = all_q[:, : settings.length].gather(2, batch.action[..., None])[..., 0]
         losses = per_sample(self.loss(batch, q, target), q, "loss")
+        if settings.imitation:
+            trained = {name: values[:, : settings.length] for name, values in obs.items()}
+            pull = conservative_loss(batch, all_q[:, : settings.length], q, trained)
+            losses = losses + settings.imitation * pull
         loss = (batch.weight[:, None] * valid * losses).sum() / valid.sum()
         self.optimizer.minimize(loss)
 
         q = q.detach()
-        value = unsquash(q) if settings.rescale_values else q
+        value = (unsquash(q) if settings.rescale_values else q) * self.policy.reward_scale.unit
         priority = settings.priority(target - q, valid) if batch.prioritized else None
         return priority, {"loss": loss.detach(), "q_mean": (value * valid).sum() / valid.sum()}
 

@@ -11,24 +11,24 @@ from torch import Tensor, nn
 
 from apex_plumbing.sections import between, or_auto
 from learner.algorithm import Algorithm, per_sample
+from learner.algorithms.imitation import cloning_loss
 from learner.batch import Batch, Features, mapped
 from learner.networks.encoder import Torso
 from learner.networks.twin_critics import TwinCritics
 from learner.optimizer import Adam, Target
-from learner.policy import Policy
-from learner.settings import AlgoSettings, Layers, Positive
+from learner.policy import ValuePolicy
+from learner.settings import Layers, Positive, ValueSettings
 from replay_service.data.spec import Spec
 from replay_service.settings import NStep
 
 _FLOOR_STEP = 0.01  # The floor follows the errors of about the last hundred batches.
 
 
-class SACSettings(AlgoSettings):
+class SACSettings(ValueSettings):
     """The `algo` section of SAC."""
 
-    fixed = (*AlgoSettings.fixed, "temperature", "initial_temperature")
+    fixed = (*ValueSettings.fixed, "temperature", "initial_temperature")
     first_values = {"temperature": "log_temperature", "initial_temperature": "log_temperature"}
-    takes_hindsight = True
 
     n_step: NStep = 1
     hidden: Layers = (256, 256)
@@ -38,9 +38,9 @@ class SACSettings(AlgoSettings):
     temperature: Annotated[
         Annotated[float, between(0, 1e12)] | Literal["auto"], or_auto("from 0 to 1e12")
     ] = "auto"
-    """The weight of the entropy bonus. `auto` learns it."""
+    """The weight of the entropy bonus, beside the environment's rewards. `auto` learns it."""
     initial_temperature: Positive = 0.2
-    """Where a learnt temperature starts."""
+    """Where a learnt temperature starts, beside the rewards as `algo.scale_rewards` leaves them."""
     target_entropy: Annotated[
         Annotated[float, between(-1e6, 1e6)] | Literal["auto"], or_auto("from -1e6 to 1e6")
     ] = "auto"
@@ -65,12 +65,12 @@ class SACSettings(AlgoSettings):
         return unused | {"algo.priority_floor" if self.priority == "td" else "replay.beta": "algo.priority"}
 
 
-class GaussianPolicy(Policy):
+class GaussianPolicy(ValuePolicy):
     """A Gaussian, squashed into [-1, 1]. Workers hold no critic, so new steps get the top priority."""
 
     actions = "box"
 
-    def __init__(self, spec: Spec, settings: AlgoSettings) -> None:
+    def __init__(self, spec: Spec, settings: ValueSettings) -> None:
         super().__init__(spec, settings)
         torso = Torso(self.preprocess.shapes, settings)
         self.network = nn.Sequential(torso, nn.Linear(torso.size, 2 * self.action_size))
@@ -135,7 +135,11 @@ class SAC(Algorithm):
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         mode = self._mode(batch)
         critic_rows, actor_rows = _la3p_rows(*batch.parts) if mode == "la3p" else (slice(None),) * 2
+        batch = self.policy.reward_scale.scaled(batch)
+        unit = self.policy.reward_scale.unit
         temperature = self.log_temperature.detach().exp()
+        if not self.learns_temperature:
+            temperature = temperature / unit
         noise = torch.randn((2, *batch.action.shape), generator=self.rng, device=batch.action.device)
 
         with torch.no_grad():
@@ -157,6 +161,8 @@ class SAC(Algorithm):
         weight = batch.weight if mode in ("td", "corrected") else torch.ones_like(log_density)
         weight = weight / weight.mean()
         losses = per_sample(self.actor_loss(drawn, action, log_density, temperature), weight, "actor_loss")
+        if self.settings.imitation:
+            losses = losses + self.settings.imitation * cloning_loss(drawn, action, q)
         actor_loss = (weight * losses).mean()
         entropy = -(weight * log_density.detach()).mean()
         temperature_loss = (
@@ -168,10 +174,10 @@ class SAC(Algorithm):
         return priority, {
             "loss": critic_loss.detach(),
             "actor_loss": actor_loss.detach(),
-            "q_mean": q.detach().mean(),
+            "q_mean": q.detach().mean() * unit,
             "entropy": entropy,
             "sampled_entropy": -next_log_density[critic_rows].mean(),
-            "temperature": temperature,
+            "temperature": temperature * unit,
         }
 
     def critic_loss(self, batch: Batch, q: Tensor, target: Tensor) -> Tensor:

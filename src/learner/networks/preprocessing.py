@@ -27,7 +27,9 @@ class Preprocessing(nn.Module):
         shapes: the shape of one encoded row of each input.
     """
 
-    def __init__(self, views: Views, scale: bool, normalize: bool | Literal["auto"]) -> None:
+    def __init__(
+        self, views: Views, scale: bool | Literal["auto"], normalize: bool | Literal["auto"]
+    ) -> None:
         super().__init__()
         coders: list[nn.Module] = []
         for name, leaf in views.inputs.items():
@@ -42,7 +44,7 @@ class Preprocessing(nn.Module):
             elif _is_image(leaf):
                 coders.append(_Image(leaf, rows, scale, bool(normalize)))
             else:
-                coders.append(_Vector(leaf, rows, scale, bool(normalize)))
+                coders.append(_Vector(leaf, rows, bool(scale), bool(normalize)))
         if normalize is True and not any(map(_normalizes, coders)):
             raise ConfigError("algo.normalize_obs has no effect: no input is a vector or an unbounded image")
         self.coders = nn.ModuleList(coders)
@@ -61,6 +63,8 @@ class Preprocessing(nn.Module):
         for name, coder in self._named.items():
             if _normalizes(coder):
                 coder.observe(inputs[name], weight)
+            elif isinstance(coder, _Image) and coder.follows_values:
+                coder.widen(inputs[name])
 
     def normalizes(self, name: str) -> bool:
         """Whether running statistics scale this input, and not its bounds."""
@@ -112,15 +116,24 @@ class _OneHot(nn.Module):
 
 
 class _Image(nn.Module):
-    """Bounded values go to [0, 1]. Others are normalised, channel by channel."""
+    """Bounded values go to [0, 1]. Others are normalised, channel by channel.
 
-    def __init__(self, leaf: Leaf, rows: int, scale: bool, normalize: bool) -> None:
+    Attributes:
+        follows_values: 1 stands for the largest value so far, and not for the upper bound.
+    """
+
+    seen: Tensor  # How far values have risen above the lower bound.
+
+    def __init__(self, leaf: Leaf, rows: int, scale: bool | Literal["auto"], normalize: bool) -> None:
         super().__init__()
         self._shape = (rows * math.prod(leaf.shape[:-3]), *(1, *leaf.shape)[-3:])
         self._channels_last = len(leaf.shape) > 2 and _channels_last(*leaf.shape[-3:])
         low = min(leaf.low)
         width = max(leaf.high) - min(leaf.low)
         self._low, self._width = (low, width) if scale and 0 < width < WIDEST_BOUND else (0.0, 1.0)
+        self.follows_values = scale == "auto" and self._width > 1
+        if self.follows_values:
+            self.register_buffer("seen", torch.zeros(()))
         self.normalize = normalize and width >= WIDEST_BOUND
         if self.normalize:
             pixel = Leaf(kind="box", shape=(self._shape[3 if self._channels_last else 1],), dtype=leaf.dtype)
@@ -131,7 +144,13 @@ class _Image(nn.Module):
             pixels = self._planes(x).movedim(1, -1)
             return self.channels(pixels).view(pixels.shape).movedim(-1, 1)
         x = self._planes(x).to(torch.float32, copy=True)
-        return (x.sub_(self._low) if self._low else x).div_(self._width)
+        width = torch.where(self.seen > 0, self.seen, self._width) if self.follows_values else self._width
+        return (x.sub_(self._low) if self._low else x).div_(width)
+
+    def widen(self, x: Tensor) -> None:
+        # torch finds no maximum of unsigned numbers that are wider than a byte.
+        largest = (x if x.dtype is torch.uint8 else x.float()).amax()
+        self.seen.copy_(torch.maximum(self.seen, largest.float() - self._low))
 
     def observe(self, x: Tensor, weight: Tensor) -> None:
         pixels = self._planes(x).movedim(1, -1)

@@ -1,0 +1,27 @@
+"""The pull towards a dataset's actions. Without new steps, nothing else corrects an overrated action."""
+
+import torch
+from torch import Tensor
+
+from learner.batch import Batch, Features
+from replay_service.data.spec import ACTION_MASK
+
+_VALUE_WEIGHT = 2.5  # TD3+BC's alpha.
+
+
+def conservative_loss(batch: Batch, all_q: Tensor, q: Tensor, obs: Features) -> Tensor:
+    """CQL (Kumar et al., 2020): raises the recorded action's value `q` over all the legal ones."""
+    if batch.recorded is None:
+        return torch.zeros_like(q)
+    if ACTION_MASK in obs:
+        all_q = torch.where(obs[ACTION_MASK] > 0, all_q, q.detach()[..., None] - 1e4)
+    recorded = batch.recorded.reshape(len(q), *[-1] * (q.ndim - 1))
+    return recorded * (all_q.logsumexp(dim=-1) - q)
+
+
+def cloning_loss(batch: Batch, action: Tensor, q: Tensor) -> Tensor:
+    """TD3+BC (Fujimoto and Gu, 2021): the distance from the recorded action, in the units of `q`."""
+    if batch.recorded is None:
+        return torch.zeros_like(batch.reward)
+    distance = (action - batch.action).square().mean(dim=1)
+    return batch.recorded * distance * (q.detach().abs().mean() / _VALUE_WEIGHT)
