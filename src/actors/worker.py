@@ -47,7 +47,7 @@ class Receipt:
     """What became of a permit, by policy.
 
     Attributes:
-        inserted: steps that a shard has acknowledged since the last receipt.
+        inserted: live steps that a shard has acknowledged since the last receipt.
         unanswered: the shards that have yet to acknowledge a chunk.
         notes: the means of the policy's scalar notes.
         out_of_reach: the shards that have long given no answer.

@@ -134,6 +134,16 @@ BY_HAND = {
     "steps_added": (27, 21, 6, 12, 9, 6),
     "steps_evicted": (11, 9, 2, 6, 3, 2),
     "steps_stored": (16, 12, 4, 6, 6, 4),
+    "live_steps_added": (27, 21, 6),
+    "live_steps_evicted": (11, 9, 2),
+    "live_steps_stored": (16, 12, 4),
+    "batch_live_steps": (16, 8, 8),
+    "live_share": (1, 1, 1),
+    **{
+        name.format(origin): (0, 0, 0)
+        for name in ("{}_steps_added", "{}_steps_evicted", "{}_steps_stored", "batch_{}_steps", "{}_share")
+        for origin in ("recorded", "relabelled")
+    },
     "env_steps_added": (12, 12, 6),
     "env_steps_evicted": (6, 6, 2),
     "env_steps_stored": (6, 6, 4),

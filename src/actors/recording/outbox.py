@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from apex_plumbing.links import PATIENCE, Handle, Links
+from replay_service.data.origin import Origin
 from replay_service.messages import Chunk, Ticket
 
 _TRIES = 2  # In a row without an acknowledgement. After those, the loop must get its turn.
@@ -33,7 +34,7 @@ class Outbox:
         self._seconds = min(PATIENCE, deadline / 2)
         self._sender = sender
         self._numbers = itertools.count()
-        self._turns = Counter[int]()  # By table.
+        self._turns = Counter[tuple[int, Origin]]()  # By table and origin.
         self._waiting: deque[_Parcel] = deque()
         self._offered: dict[int, _Parcel] = {}  # By shard.
         self._inserted = Counter[str]()
@@ -60,9 +61,10 @@ class Outbox:
         self._links.renew(self._seconds)
         self.push()
 
-    def put(self, table: int, chunk: Chunk) -> None:
-        self._waiting.append(_Parcel(table, chunk, self._sender + self._turns[table]))
-        self._turns[table] += 1
+    def put(self, table: int, chunk: Chunk, origin: Origin = Origin.LIVE) -> None:
+        """Each origin's chunks take their own turns, or two shards could each get only one kind."""
+        self._waiting.append(_Parcel(table, chunk, self._sender + self._turns[table, origin]))
+        self._turns[table, origin] += 1
         self.push()
 
     def push(self, *, everything: bool = False) -> None:
@@ -79,7 +81,7 @@ class Outbox:
             tries = _TRIES if answered else tries - 1
 
     def take_inserted(self) -> Counter[str]:
-        """By policy, the steps acknowledged since this was last asked."""
+        """By policy, the live steps acknowledged since this was last asked."""
         inserted = self._inserted
         self._inserted = Counter()
         return inserted
@@ -99,4 +101,4 @@ class Outbox:
     def _acknowledge(self, shards: list[int]) -> None:
         for index in shards:
             pieces = self._offered.pop(index).chunk.pieces
-            self._inserted.update({policy: piece.steps for policy, piece in pieces.items()})
+            self._inserted.update({policy: piece.steps_from(Origin.LIVE) for policy, piece in pieces.items()})

@@ -79,7 +79,7 @@ class Pacer:
         """A worker was given up with these steps, by policy, which no shard had acknowledged."""
 
     def restart(self, stored: int) -> None:
-        """Replay now holds `stored` steps, after a resume or the loss of a shard."""
+        """Replay now holds `stored` live steps, after a resume or the loss of a shard."""
 
     def _allowed_steps(self) -> float:
         raise NotImplementedError

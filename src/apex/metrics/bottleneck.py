@@ -13,7 +13,8 @@ def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
     rates = tally.rates
     if tally.waiting_for:
         return tally.waiting_for
-    if (stored := tally.shards.stored) < config.replay.warmup and not rates["learner_updates_total"]:
+    stored = tally.shards.live_stored
+    if stored < config.replay.warmup and not rates["learner_updates_total"]:
         return f"waiting for workers to fill replay.warmup ({stored:,} of {config.replay.warmup:,} steps)"
     if not tally.updates:
         return "waiting for the first updates"

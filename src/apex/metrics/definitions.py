@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
+from replay_service.data.origin import Origin
 from replay_service.stats.series import BUCKETS
 
 EPISODE_INFO = "episode_info_"
@@ -66,6 +67,9 @@ _ALGORITHM = {
 _STATES = {"added_total": "added", "evicted_total": "evicted", "stored": "stored"}
 _STOCK = {
     "steps": "Agents' steps {}.",
+    "live_steps": "Steps {} that workers took.",
+    "recorded_steps": "Steps {} that came from a dataset.",
+    "relabelled_steps": "Steps {} that hindsight gave another goal.",
     "env_steps": "Environment steps {} in which the policy acted.",
     "episodes": "Episodes {} in which the policy acted.",
     "agent_steps": "One `agent`'s steps {}.",
@@ -83,7 +87,7 @@ _SHARD = {
     "replay_agent_steps_sampled_total": "The same, for one `agent`.",
     "replay_steps_evicted_unseen_total": "Steps evicted without ever being drawn.",
     "replay_agent_steps_evicted_unseen_total": "The same, for one `agent`.",
-    "replay_steps_lost_total": "Steps lost on their way, or with a shard. The latter count as evicted too.",
+    "replay_steps_lost_total": "Live steps lost on their way, or with a shard, which count as evicted too.",
     "replay_capacity_steps": "The steps that a shard can hold, over all policies.",
     "replay_bytes": "Memory that the stored steps take.",
     "replay_add_seconds_total": "Time spent adding.",
@@ -97,6 +101,9 @@ _SHARD = {
 _BATCHES = {
     "replay_batches_total": "Batches fetched.",
     "replay_batch_steps_total": "Steps in them.",
+    **{
+        f"replay_batch_{origin.label}_steps_total": f"The {origin.label} steps in them." for origin in Origin
+    },
     "replay_batch_distinct_steps_total": "Distinct steps in each batch, summed over batches.",
     "replay_batch_distinct_env_steps_total": "The same for environment steps, whoever's were drawn.",
     "replay_batch_distinct_episodes_total": "The same for episodes.",
@@ -157,6 +164,12 @@ MEANS = {
     ),
     "replay_distinct_episodes_per_batch": _ratio("Distinct episodes.", "batch_distinct_episodes", "batches"),
     "replay_utilisation": _ratio("Distinct steps over steps drawn.", "batch_distinct_steps", "batch_steps"),
+    **{
+        f"replay_{origin.label}_share": _ratio(
+            f"The share of a batch that is {origin.label}.", f"batch_{origin.label}_steps", "batch_steps"
+        )
+        for origin in Origin
+    },
     "replay_n_step": _ratio("The actual n-step.", "batch_n_step", "batch_steps"),
     "replay_resampled_share": _ratio("The share drawn before.", "batch_resampled_steps", "batch_steps"),
     "replay_sample_draws": _ratio("A sample's earlier draws.", "sample_draws_sum", "sample_draws_count"),

@@ -5,7 +5,9 @@ from collections.abc import Container, Mapping
 
 from replay_service.stats.series import Series, Stats, add_to
 
+LIVE_ADDED = "replay_live_steps_added_total"
 _STORED = "replay_steps_stored"
+_LIVE_STORED = "replay_live_steps_stored"
 
 
 class ShardTotals:
@@ -17,9 +19,12 @@ class ShardTotals:
 
     @property
     def stored(self) -> int:
-        return int(
-            sum(value for live in self._live for series, value in live.items() if series.name == _STORED)
-        )
+        return self.by_policy([_STORED]).total()
+
+    @property
+    def live_stored(self) -> int:
+        """Only these count towards the warm-up."""
+        return self.by_policy([_LIVE_STORED]).total()
 
     def report(self, shard: int, stats: Stats) -> None:
         """A report that a newer one has overtaken is passed over."""
@@ -46,10 +51,11 @@ class ShardTotals:
         live = self._live[shard]
         self._live[shard] = dict.fromkeys(self._live[shard], 0)
         add_to(self._past[shard], _all_evicted(live))
-        self.count_lost(shard, {str(key.policy): n for key, n in live.items() if key.name == _STORED})
+        self.count_lost(shard, {str(key.policy): n for key, n in live.items() if key.name == _LIVE_STORED})
 
     def resume(self, saved: Stats) -> None:
         """Take up a checkpoint's series, once the shards have reported what came back of its replay."""
+        saved = _as_live(saved) | saved
         before = {series.shard for series in saved}
         for series, value in _all_evicted(saved).items():
             home = int(series.shard or 0) if len(before) == len(self._live) else 0
@@ -73,6 +79,12 @@ class ShardTotals:
             if (total := masses.get(series._replace(shard=None))) is not None:
                 stats[series._replace(name="replay_priority_mass_share")] = value / total if total else 0
         return stats
+
+
+def _as_live(stats: Stats) -> Stats:
+    """A checkpoint that does not count steps by origin had only live ones."""
+    added = {series: value for series, value in stats.items() if series.name == "replay_steps_added_total"}
+    return {series._replace(name=LIVE_ADDED): value for series, value in added.items()}
 
 
 def _all_evicted(stats: Stats) -> Stats:

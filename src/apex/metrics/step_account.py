@@ -4,16 +4,16 @@ from collections import Counter
 from collections.abc import Hashable, Mapping
 from itertools import accumulate
 
-from apex.metrics.shard_totals import ShardTotals
+from apex.metrics.shard_totals import LIVE_ADDED, ShardTotals
 
-_ADDED: tuple[str, ...] = ("replay_steps_added_total",)
+_ADDED: tuple[str, ...] = (LIVE_ADDED,)
 _DRAINED: tuple[str, ...] = ("replay_steps_sampled_total", "replay_steps_evicted_unseen_total")
 
 
 class StepAccount:
     """Nobody has to report a loss: what has left the workers, and is in no shard's count, is lost.
 
-    All amounts are agents' steps since this process began, by policy.
+    All amounts are agents' live steps since this process began, by policy.
 
     Args:
         agents: by policy, how many act at once. Steps of no known policy are shared out by that.

@@ -153,7 +153,7 @@ class Loop:
         if self._resumption:
             self._checkpoints.restore(self._resumption)
             self._wait(lambda: not self._checkpoints.busy)
-            self._work.pacer.restart(self._tally.shards.stored)
+            self._work.pacer.restart(self._tally.shards.live_stored)
             self._records.open()
         else:
             while self._held.saved is None:  # From then on the run can be resumed, and its learner replaced.

@@ -74,7 +74,7 @@ class Work:
             self._held.copy_now()
         elif process.role == "shard":
             self._tally.shards.lose(process.index)
-            self.pacer.restart(self._tally.shards.stored)
+            self.pacer.restart(self._tally.shards.live_stored)
             self._watchdog.start_anew()
 
     def polled(self, sent: Counter[str]) -> None:

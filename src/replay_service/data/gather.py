@@ -10,7 +10,7 @@ from replay_service.data.spec import Columns, take
 from replay_service.data.views import View
 from replay_service.data.window import NEXT, NOTE, NOW, Window
 
-_PER_STEP = ("action", "env", "episode", "step", "tick", "lane", "agent", "version")
+_PER_STEP = ("action", "env", "episode", "step", "tick", "lane", "agent", "version", "counted_as")
 
 
 def gather(

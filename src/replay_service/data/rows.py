@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replay_service.data.origin import Origin
 from replay_service.data.spec import Columns, take
 from replay_service.data.views import Views
 
@@ -25,6 +26,7 @@ LABELS = {
     "version": np.int32,  # Of the weights that chose the action.
 }
 # The bits of `counted_as`. A step or an episode that agents share is counted with one of their rows.
+# The next two bits hold the row's `Origin`.
 POLICY_STEP = 1
 POLICY_EPISODE = 2
 BUFFER_STEP = 4
@@ -45,6 +47,11 @@ class Piece(NamedTuple):
     @property
     def steps(self) -> int:
         return int(self.anchors["steps"].sum())
+
+    def steps_from(self, origin: Origin) -> int:
+        filled = self.anchors["steps"] > 0
+        counted_as = self.rows["counted_as"][self.anchors["anchor"][filled]]
+        return int(self.anchors["steps"][filled][origin.is_in(counted_as)].sum())
 
 
 def blank_rows(views: Views, count: int) -> Columns:

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from replay_service.data.origin import Origin
 from replay_service.data.spec import Columns
 from replay_service.stats.series import Series, Stats, agent_labels, by_agent, histogram
 
-MEASURED = ("n_step", "episode", "tick", "lane", "agent", "draws", "age")
+MEASURED = ("n_step", "episode", "tick", "lane", "agent", "draws", "age", "counted_as")
 # Odd multipliers that mix an identity into 64 bits, whose lowest six are then given to the agent.
 _EPISODE = 0x2545F4914F6CDD1D
 _TICK = 0x369DEA0F31A53F85
@@ -49,6 +50,9 @@ def measure(drawn: Mapping[str, Columns], agents: Mapping[str, tuple[str, ...]])
         for name, identity in ("env_steps", env_steps), ("episodes", episodes):
             shared[name].append(_keys(identity, 0, valid))
             of_policy[f"distinct_{name}"] = _distinct(shared[name][-1]).sum()
+        for origin in Origin:
+            is_its = origin.is_in(columns["counted_as"]).reshape(valid.shape)
+            of_policy[f"{origin.label}_steps"] = np.count_nonzero(valid & is_its)
         filled = by_sample[..., 0]
         if "weight" in columns:
             weight = columns["weight"] * filled.astype(np.float64)

@@ -5,14 +5,15 @@ from collections.abc import Callable
 import numba
 import numpy as np
 
+from replay_service.data.origin import Origin
 from replay_service.data.rows import BUFFER_EPISODE, BUFFER_STEP, POLICY_EPISODE, POLICY_STEP
 from replay_service.data.spec import Columns
 from replay_service.stats.series import Series, Stats, add_to, agent_labels, by_agent
 
 # A step's kind is its row's `counted_as`, with two more bits.
-_FIRST = 16
-_UNSEEN = 32
-_KINDS = 64
+_FIRST = 64  # Of a live episode.
+_UNSEEN = 128
+_KINDS = 256
 # What a step must bear to count for each figure: for its agent, its policy, and the whole buffer.
 _AGENT = {"steps": 0, "episodes": _FIRST}
 _POLICY = {"steps": 0, "env_steps": POLICY_STEP, "episodes": POLICY_EPISODE | _FIRST}
@@ -35,7 +36,8 @@ class Ledger:
         steps = anchors["steps"]
         at = np.repeat(anchors["anchor"] - (np.cumsum(steps) - steps), steps) + np.arange(steps.sum())
         counted_as, step, agent = (read(name, at) for name in ("counted_as", "step", "agent"))
-        kind = counted_as + _FIRST * (step == 0) + _UNSEEN * np.repeat(anchors["draws"] == 0, steps)
+        is_first = (step == 0) & Origin.LIVE.is_in(counted_as)
+        kind = counted_as + _FIRST * is_first + _UNSEEN * np.repeat(anchors["draws"] == 0, steps)
         cells = np.minimum(agent, len(totals) - 1) * _KINDS + kind
         totals += np.bincount(cells, minlength=totals.size).reshape(totals.shape)
 
@@ -59,6 +61,9 @@ class Ledger:
                 stats[Series(f"replay_{name}_{state}", self._policy)] = int(having(totals, bits).sum())
             for name, bits in _BUFFER.items():
                 add_to(stats, {Series(f"replay_buffer_{name}_{state}"): int(having(totals, bits).sum())})
+            for origin in Origin:
+                steps = int(totals[:, origin.is_in(np.arange(_KINDS))].sum())
+                stats[Series(f"replay_{origin.label}_steps_{state}", self._policy)] = steps
         for name, values in ("sampled", self._sampled), ("evicted_unseen", having(self.evicted, _UNSEEN)):
             of_agents(f"steps_{name}_total", values)
             stats[Series(f"replay_steps_{name}_total", self._policy)] = int(values.sum())
