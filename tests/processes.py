@@ -43,6 +43,16 @@ def family(process):
     return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
 
 
+def hosts(run, role):
+    """The processes of a role, among the run's own."""
+    found = []
+    for process in family(run):
+        with suppress(psutil.NoSuchProcess):
+            if " ".join(process.cmdline()).startswith(f"ray::Hosted{role.title()}"):
+                found.append(process)
+    return found
+
+
 def finished(words, cwd, wrapper=()):
     command = [*wrapper, APEX, "train", *words, "--out", "run"]
     with started(command, cwd) as process:

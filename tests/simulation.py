@@ -24,6 +24,7 @@ from apex.metrics.tally import Tally
 from apex.outcome import Interrupted
 from apex_plumbing import clock, process_lock
 from building import reports, summary
+from replay_service.data.origin import Origin
 from replay_service.storage import shard
 from replay_service.storage.table import Table
 from simulated_runtime import Fate, SimulatedRuntime, World
@@ -214,9 +215,10 @@ class DriverProcess:
 
         def adding(table, chunk):
             for rows, anchors in chunk.pieces.values():
-                names = (rows[name][anchors["anchor"]].tolist() for name in ("episode", "step"))
+                at = anchors["anchor"][Origin.LIVE.is_in(rows["counted_as"][anchors["anchor"]])]
+                names = (rows[name][at].tolist() for name in ("episode", "step"))
                 self.tables.setdefault(table, []).extend(zip(*names, strict=True))
-            self.steps_added += chunk.steps
+            self.steps_added += sum(piece.steps_from(Origin.LIVE) for piece in chunk.pieces.values())
             add(table, chunk)
 
         def training(tally, progress):
@@ -277,7 +279,8 @@ def check_steps(process, given):
     if (last := process.report) is None:
         return
     collected = last["agent_steps"]
-    added, stored, lost = (last.get(f"replay_steps_{name}", 0) for name in ("added", "stored", "lost"))
+    added, stored = (last.get(f"replay_live_steps_{name}", 0) for name in ("added", "stored"))
+    lost = last.get("replay_steps_lost", 0)
     assert added + lost >= collected, f"{collected - added - lost} steps went uncounted"
     assert ("were lost" in process.said) == (lost > 0.01 * collected)
     if process.is_resumed:

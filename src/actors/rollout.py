@@ -11,6 +11,7 @@ from actors.agent import ActingPolicy, Agent
 from actors.collect_stats import CollectStats
 from actors.envs.info_values import joined_values
 from actors.envs.stepper import Arrival, Stepper
+from actors.hindsight.relabeller import Relabeller
 from actors.recording.recorder import Recorder, Rows
 from replay_service.data.spec import Columns, select
 from replay_service.data.window import NOTE
@@ -28,6 +29,7 @@ class Rollout:
     Args:
         notes: record the policies' notes.
         ahead: end each call by choosing the next actions, so that its newest rows have notes too.
+        relabeller: sees every row as it arrives, held or not.
 
     Attributes:
         versions: by policy, the version of the weights, to label the coming actions with.
@@ -42,11 +44,13 @@ class Rollout:
         *,
         notes: bool = False,
         ahead: bool = False,
+        relabeller: Relabeller | None = None,
     ) -> None:
         self._stepper = stepper
         self._recorders = recorders
         self._notes = notes
         self._ahead = ahead
+        self._relabeller = relabeller
         self._agents = {name: Agent(policy) for name, policy in policies.items()}
         self.versions = dict.fromkeys(policies, 0)
         self.turns = 0
@@ -188,6 +192,8 @@ class Rollout:
         for recorder in self._recorders:
             for rows in self._visible(self._recorded):
                 recorder.add(rows)
+        if self._relabeller:
+            self._relabeller.acted(self._latest[-1])
         self._arrive(arrival)
         self._recorded = recorded
 
@@ -197,6 +203,8 @@ class Rollout:
         self._held = arrival.acted
         if arrival.ended is not None:
             self._ended.append(arrival.ended)
+        if self._relabeller:
+            self._relabeller.arrived(arrival)
 
     def _release(self, finished: list[Columns], most: int) -> int:
         """Count up to `most` held steps, and move the episodes that they end to `finished`."""
@@ -234,6 +242,8 @@ class Rollout:
         latest = self._visible(counted if self._recorded is None else counted & self._recorded)
         for recorder in self._recorders:
             recorder.cut(latest, flush=flush)
+        if self._relabeller:
+            self._relabeller.cut(flush=flush)
         if flush:
             self._forget()
 

@@ -13,6 +13,7 @@ from actors.agent import TrainedPolicy
 from actors.collect_stats import CollectStats
 from actors.env_calls import EnvCall, EnvCallError
 from actors.envs.stepper import Stepper, first_episode
+from actors.hindsight.relabeller import Hindsight, Relabeller
 from actors.recording.outbox import Outbox
 from actors.recording.recorder import Recorder
 from actors.recording.sender import Sender
@@ -21,6 +22,7 @@ from apex_plumbing.allocator import keep_freed_memory
 from apex_plumbing.links import Handle
 from apex_plumbing.sections import ConfigError
 from replay_service.data.layout import Layout
+from replay_service.data.roster import DEFAULT_POLICY
 from replay_service.messages import Weights
 
 
@@ -51,6 +53,7 @@ class Receipt:
         unanswered: the shards that have yet to acknowledge a chunk.
         notes: the means of the policy's scalar notes.
         out_of_reach: the shards that have long given no answer.
+        notices: what the user should be told, once.
     """
 
     collected: CollectStats
@@ -58,6 +61,7 @@ class Receipt:
     unanswered: tuple[int, ...]
     notes: dict[tuple[str, str], float]
     out_of_reach: tuple[int, ...] = ()
+    notices: tuple[str, ...] = ()
 
 
 class Worker:
@@ -79,6 +83,7 @@ class Worker:
         shards: Sequence[Handle],
         deadline: float,
         seed: int,
+        hindsight: Hindsight | None = None,
     ) -> None:
         self._policies = policies()
         self._outbox = Outbox(shards, deadline, serial)
@@ -90,7 +95,18 @@ class Worker:
             Recorder(layouts, partial(self._sender.send, table), chunk_steps)
             for table, layouts in enumerate(tables)
         ]
-        self._rollout = Rollout(self._stepper, self._policies, recorders, notes=True, ahead=prioritized)
+        self._relabeller = None
+        if hindsight:
+            own = Recorder(tables[0], partial(self._sender.send_relabelled, 0), chunk_steps)
+            self._relabeller = Relabeller(hindsight, self._stepper, tables[0][DEFAULT_POLICY], own, seed)
+        self._rollout = Rollout(
+            self._stepper,
+            self._policies,
+            recorders,
+            notes=True,
+            ahead=prioritized,
+            relabeller=self._relabeller,
+        )
         self._started = False
         keep_freed_memory()
 
@@ -126,6 +142,7 @@ class Worker:
             self._outbox.unanswered,
             dict(self._sender.notes),
             self._outbox.out_of_reach,
+            self._relabeller.notices if self._relabeller else (),
         )
 
     def connect(self, index: int, shard: Handle) -> None:

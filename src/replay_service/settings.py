@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field, field_serializer, field_validator
 
 from apex_plumbing.schedule import read_schedule, write_schedule
-from apex_plumbing.sections import SIZE_OR_AUTO, Fraction, Section, positive, whole
+from apex_plumbing.sections import SIZE_OR_AUTO, Fraction, Section, between, or_auto, positive, whole
 
 Alpha = Annotated[float, Field(ge=0, le=4)]
 NStep = Annotated[int, Field(ge=1, le=1000)]
+_Hindsight = Annotated[Annotated[float, between(0, 0.95)] | Literal["auto"], or_auto("from 0 to 0.95")]
 
 
 class ReplaySettings(Section):
@@ -40,6 +41,9 @@ class ReplaySettings(Section):
     samples_per_insert: Annotated[float, positive(1e6)] | None = 16.0
     """The replay ratio: steps trained on for each step collected after the warm-up. Whichever side is ahead
     waits for the other. `null` lets both run free."""
+    hindsight: _Hindsight = "auto"
+    """The share of replay whose goals are relabelled. `auto` is 0.8 on a goal environment, if the algorithm
+    can use it, and otherwise 0, which is off. See docs/goals.md."""
 
     _read_schedules = field_validator("beta", mode="wrap")(read_schedule)
     _write_schedules = field_serializer("beta")(write_schedule)

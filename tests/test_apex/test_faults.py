@@ -5,10 +5,8 @@ import re
 import subprocess
 from collections import defaultdict
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 
 import numpy as np
-import psutil
 import pytest
 
 import apex
@@ -22,7 +20,7 @@ from apex.runtime.inline import InlineRuntime
 from apex.status import status
 from apex_plumbing.links import Lost
 from building import reports, saved_arrays, scrape, summary
-from processes import APEX, ENDLESS, eventually, family, gone, started
+from processes import APEX, ENDLESS, eventually, family, gone, hosts, started
 from replay_service.stats.series import Series
 
 LENGTH = 50  # Of an episode.
@@ -409,16 +407,6 @@ def test_a_number_of_workers_that_cannot_be_is_refused_and_the_run_goes_on(stage
     with pytest.raises(apex.ConfigError, match=r"actors\.count should be from 1 to"):
         scale.answers[0].result()
     assert reports(stage.run)[-1]["actors_wanted"] == 1
-
-
-def hosts(run, role):
-    """The processes of a role, among the run's own."""
-    found = []
-    for process in family(run):
-        with suppress(psutil.NoSuchProcess):
-            if " ".join(process.cmdline()).startswith(f"ray::Hosted{role.title()}"):
-                found.append(process)
-    return found
 
 
 def command(*words):

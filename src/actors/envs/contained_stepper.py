@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from actors.envs.goals import Goals
 from actors.envs.own_globals import OwnGlobals, seed_globals
 from actors.envs.stepper import Arrival, Stepper
 
@@ -61,6 +62,9 @@ class ContainedStepper:
         if self._takes_turns:
             self._calls.pop(method, None)
             self._calls[method] = (args, kwargs)
+
+    def goals(self) -> Goals:
+        return self._stepper.goals()
 
     def render(self) -> Any:
         return self._globals.run(self._stepper.render)

@@ -22,13 +22,14 @@ class EnvList(VectorEnv[Any, Any, Any]):
 
     Attributes:
         reads_masks: fill `masks`, and `final_masks` for episodes that end.
+        infos: each environment's latest.
         first_obs: of the latest episode, as the environment gave it.
     """
 
     def __init__(self, envs: Sequence[gym.Env[Any, Any]], mode: AutoresetMode, reading: Reading) -> None:
         self.envs = envs
         self._info_keys = reading.info_keys
-        self._infos: list[Any] = [None] * len(envs)
+        self.infos: list[Any] = [None] * len(envs)
         self._final_values: dict[int, Values] = {}
         self.reads_masks = False
         self.masks: list[np.ndarray | None] = [None] * len(envs)
@@ -67,7 +68,7 @@ class EnvList(VectorEnv[Any, Any, Any]):
             if self._is_over[index]:
                 self._reset(index, None)
                 continue
-            obs, reward, ends, is_cut, self._infos[index] = env.step(self._spec.action_at(actions, index))
+            obs, reward, ends, is_cut, self.infos[index] = env.step(self._spec.action_at(actions, index))
             self._steps[index] += 1
             rewards[index] = self._take(index, obs, reward)
             if self.reads_masks:  # After a termination, no action is left to ask about.
@@ -78,7 +79,7 @@ class EnvList(VectorEnv[Any, Any, Any]):
                 truncated[index] = bool(is_cut)
                 self._is_over[index] = True
                 # Now, since a reset may empty the dict.
-                self._final_values[index] = read_values(self._infos[index], self._info_keys)
+                self._final_values[index] = read_values(self.infos[index], self._info_keys)
                 if self.autoreset_mode is AutoresetMode.SAME_STEP:
                     info.setdefault("final_obs", np.empty(self.num_envs, object))[index] = (
                         self._spec.conformed(obs)
@@ -88,7 +89,7 @@ class EnvList(VectorEnv[Any, Any, Any]):
 
     def values(self, index: int, is_over: bool) -> Values:
         """Those in the `info` of an environment's last step."""
-        return self._final_values[index] if is_over else read_values(self._infos[index], self._info_keys)
+        return self._final_values[index] if is_over else read_values(self.infos[index], self._info_keys)
 
     def render(self) -> Any:
         return (self.envs[0].render(),)
@@ -102,11 +103,11 @@ class EnvList(VectorEnv[Any, Any, Any]):
         self._is_over[index] = False
         env = self.envs[index]
         try:
-            self.first_obs, self._infos[index] = env.reset(seed=seed, options=None)
+            self.first_obs, self.infos[index] = env.reset(seed=seed, options=None)
         except RuntimeError as error:
             if not ("requires grad" in str(error) and skip_checker(env)):
                 raise
-            self.first_obs, self._infos[index] = env.reset(seed=seed, options=None)
+            self.first_obs, self.infos[index] = env.reset(seed=seed, options=None)
         self._take(index, self.first_obs, 0)
         if self.reads_masks:
             self.masks[index] = self._mask(index)
@@ -114,7 +115,7 @@ class EnvList(VectorEnv[Any, Any, Any]):
     def _mask(self, index: int) -> np.ndarray | None:
         if method := self._mask_methods[index]:
             return flat_mask(method())
-        return flat_mask(self._infos[index].get(MASK)) if isinstance(self._infos[index], Mapping) else None
+        return flat_mask(self.infos[index].get(MASK)) if isinstance(self.infos[index], Mapping) else None
 
     def _take(self, index: int, obs: Any, reward: Any) -> float:
         try:

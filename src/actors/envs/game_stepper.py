@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from actors.envs.games import AgentStep, Game
+from actors.envs.goals import Goals, NoGoals
 from actors.envs.info_values import Values, as_columns, mean_values, read_values
 from actors.envs.methods import method_of
 from actors.envs.policy_mapping import policy_of_newcomer
@@ -108,6 +109,9 @@ class GameStepper:
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         for game in self._games:
             method_of(game.env, method, self._name)(*args, **kwargs)
+
+    def goals(self) -> Goals:
+        raise NoGoals("it is a game, and hindsight takes only Gymnasium environments")
 
     def render(self) -> Any:
         return self._games[0].env.render()

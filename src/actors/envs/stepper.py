@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from actors.envs.goals import Goals
 from replay_service.data.roster import Roster
 from replay_service.data.spec import Columns
 
@@ -59,6 +60,9 @@ class Stepper(Protocol):
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         """Call a method of every environment. If they have none of that name, raise `ConfigError`."""
+
+    def goals(self) -> Goals:
+        """Raise `CannotRelabel` unless they are goal environments."""
 
     def render(self) -> Any:
         """A picture of the first environment."""

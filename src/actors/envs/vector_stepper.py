@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from actors.envs.env_list import EnvList
+from actors.envs.goals import Goals
 from actors.envs.info_values import Values, as_columns, info_of, read_values
 from actors.envs.known_wrappers import action_space_of, refuse_moving_statistics, tap_rewards
 from actors.envs.masks import MASK, mask_column, mask_leaf, masks_in, masks_of
@@ -67,6 +68,9 @@ class VectorStepper:
         self._returns = np.zeros(self.count)
         self._episodes = np.zeros(self.count, np.int64)
         self._resetting: np.ndarray | None = None  # Under NEXT_STEP, those whose next step is a reset.
+        self._goals: Goals | None = None
+        self._info: dict[str, Any] = {}  # Of the latest step.
+        self._over = np.zeros(self.count, bool)  # The episodes that it ended.
 
     def in_use(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -97,6 +101,8 @@ class VectorStepper:
         rows = self._rows(observation, reward, terminated, truncated, info)
         acted = np.minimum(rows["step"], 1)
         over = rows["terminated"] | rows["truncated"]
+        self._info = info
+        self._over = over
         self._returns += self._own_rewards() if self._own_rewards else rows["reward"]
         if self._resetting is not None:
             self._start(rows, self._resetting)
@@ -114,9 +120,7 @@ class VectorStepper:
             "envs": rows["env"][ended],
             "episodes": self._episodes[ended],
         }
-        episodes |= as_columns(
-            [self._values(info, index, over[index]) for index in episodes["envs"].tolist()]
-        )
+        episodes |= as_columns([self._values(index) for index in episodes["envs"].tolist()])
         final = {}
         if self._mode is AutoresetMode.NEXT_STEP:
             self._next_step[over] = 0
@@ -128,6 +132,10 @@ class VectorStepper:
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         for env in self._envs.envs if isinstance(self._envs, EnvList) else [self._envs]:
             method_of(env, method, self._name)(*args, **kwargs)
+
+    def goals(self) -> Goals:
+        self._goals = self._goals or Goals(self._envs, self._spec, self._infos)
+        return self._goals
 
     def render(self) -> Any:
         return (self._envs.render() or [None])[0]
@@ -187,11 +195,19 @@ class VectorStepper:
             columns[ACTION_MASK] = mask_column(self._masks(info), self._spec.mask)
         return columns
 
-    def _values(self, info: dict[str, Any], index: int, is_over: bool) -> Values:
+    def _values(self, index: int) -> Values:
         if isinstance(self._envs, EnvList):
-            return self._envs.values(index, is_over)
-        has_restarted = is_over and self._mode is AutoresetMode.SAME_STEP
-        return read_values(info_of(info.get("final_info") if has_restarted else info, index), self._info_keys)
+            return self._envs.values(index, self._over[index])
+        return read_values(self._info_of(index), self._info_keys)
+
+    def _infos(self) -> list[Any]:
+        if isinstance(self._envs, EnvList):  # Under replay, it resets in a step of its own.
+            return self._envs.infos
+        return [self._info_of(index) for index in range(self.count)]
+
+    def _info_of(self, index: int) -> Any:
+        has_restarted = self._over[index] and self._mode is AutoresetMode.SAME_STEP
+        return info_of(self._info.get("final_info") if has_restarted else self._info, index)
 
     def _restart(self, rows: Columns, over: np.ndarray, info: dict[str, Any]) -> Columns:
         """Return the final rows, and put the next episodes' first ones in their place."""

@@ -9,6 +9,9 @@ from replay_service.data.layout import Layout
 from replay_service.data.rows import Piece, blank_rows, covered, packed
 from replay_service.data.spec import Columns, select
 
+# An optional column, of rows that will be flushed: true where a row is no anchor, and is only read by views.
+CONTEXT = "context"
+
 
 class SortedRows(NamedTuple):
     """The rows, lane by lane, and for each of them:"""
@@ -95,4 +98,5 @@ class RowBuffer:
             ]
             rows[name] = np.concatenate(parts, dtype=np.float32 if name == "reward" else like.dtype)[order]
         sent = np.pad(self._sent, (0, len(order) - len(self._sent)))
-        return rows, order < sum(len(entry["lane"]) for entry in self.entries), sent[order]
+        logged = order < sum(len(entry["lane"]) for entry in self.entries)
+        return rows, logged, sent[order] | rows.pop(CONTEXT, False)

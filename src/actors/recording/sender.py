@@ -7,10 +7,13 @@ import numpy as np
 from actors.agent import TrainedPolicy
 from actors.recording.outbox import Outbox
 from replay_service.data.layout import Layout
+from replay_service.data.origin import Origin
 from replay_service.data.rows import Piece
-from replay_service.data.spec import select
-from replay_service.data.window import NOTE
+from replay_service.data.spec import Columns, group, select
+from replay_service.data.window import NEXT, NOTE, NOW
 from replay_service.messages import Chunk
+
+_AT_ONCE = 256  # Relabelled steps that a network sees in one pass.
 
 
 class Sender:
@@ -34,6 +37,23 @@ class Sender:
         pieces = {policy: self._without_notes(policy, piece) for policy, piece in chunk.pieces.items()}
         self._outbox.put(table, Chunk(pieces, chunk.items, priorities))
 
+    def send_relabelled(self, table: int, chunk: Chunk) -> None:
+        priorities = self._fresh_priorities(self._tables[table], chunk) if self._prioritized else None
+        self._outbox.put(table, Chunk(chunk.pieces, chunk.items, priorities), Origin.RELABELLED)
+
+    def _fresh_priorities(self, layouts: Mapping[str, Layout], chunk: Chunk) -> np.ndarray | None:
+        """The notes from acting were on another goal, so the policy decides again."""
+        [(name, (rows, anchors))] = chunk.pieces.items()
+        policy = self._policies[name]
+        parts = []
+        for start in range(0, chunk.items, _AT_ONCE):
+            batch = layouts[name].read(rows, select(anchors, slice(start, start + _AT_ONCE)))
+            found = policy.first_priorities(batch | _notes(policy, batch, NOW) | _notes(policy, batch, NEXT))
+            if found is None:
+                return None
+            parts.append(found.astype(float))
+        return np.concatenate(parts)
+
     def _first_priorities(self, layouts: Mapping[str, Layout], chunk: Chunk) -> np.ndarray | None:
         """An item's is the largest of its agents'."""
         largest = np.zeros(chunk.items)
@@ -56,3 +76,9 @@ class Sender:
             elif values.ndim == 1 and len(acted):
                 self.notes[policy, name.removeprefix(NOTE)] = float(values[acted].mean())
         return Piece(rows, piece.anchors)
+
+
+def _notes(policy: TrainedPolicy, batch: Columns, prefix: str) -> Columns:
+    no_state = np.zeros((len(batch["step"]), 0), np.float32)
+    _, _, notes = policy.act(group(batch, prefix), no_state, None)
+    return {prefix + NOTE + name: values for name, values in notes.items()}

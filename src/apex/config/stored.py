@@ -22,6 +22,7 @@ _BEFORE: dict[str, dict[str, Any]] = {
         "learner.cuda_graph": False,
     },
     "env.true_scores": {"env.action_masks": False, "env.true_scores": False},
+    "replay.hindsight": {"replay.hindsight": 0},
 }
 _OPEN_ENDED = {
     *("minibatch_size", "target_every", "epsilon_spread"),

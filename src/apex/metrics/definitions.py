@@ -101,9 +101,7 @@ _SHARD = {
 _BATCHES = {
     "replay_batches_total": "Batches fetched.",
     "replay_batch_steps_total": "Steps in them.",
-    **{
-        f"replay_batch_{origin.label}_steps_total": f"The {origin.label} steps in them." for origin in Origin
-    },
+    **{f"replay_batch_{origin.label}_steps_total": f"The {origin.label} steps in them." for origin in Origin},
     "replay_batch_distinct_steps_total": "Distinct steps in each batch, summed over batches.",
     "replay_batch_distinct_env_steps_total": "The same for environment steps, whoever's were drawn.",
     "replay_batch_distinct_episodes_total": "The same for episodes.",

@@ -46,6 +46,8 @@ class Display:
         self.say(f"{config.algo.name} on {config.env.id}, {where}, until {stops}", "bold")
         workers = f"workers: {plan.workers} x {config.actors.envs} environments"
         self.say(f"{workers}; {plan.flow} shards: {len(plan.capacities)}; run folder: {self._out}")
+        if plan.hindsight:
+            self.say(f"hindsight: {plan.hindsight.share:.0%} of replay has relabelled goals")
         if len(plan.roster.names) > 1:
             teams = (f"{policy!r}: {_some(agents)}" for policy, agents in plan.roster.agents.items())
             self.say(f"policies: {'; '.join(teams)}")

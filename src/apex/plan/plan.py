@@ -11,6 +11,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from actors.envs.factory import EnvFactory
+from actors.hindsight.relabeller import Hindsight
 from actors.settings import EvalEnvSettings
 from apex.config import yaml_text
 from apex.config.schema import Config
@@ -19,6 +20,7 @@ from apex.plan import learner_sizes
 from apex.plan.deadlines import Deadlines
 from apex.plan.devices import check_device
 from apex.plan.evaluation_envs import evaluation_envs
+from apex.plan.hindsight import hindsight_share
 from apex.plan.machine import Capacity
 from apex.plan.memory import networks_that_fit
 from apex.plan.seeds import derive_seed
@@ -43,6 +45,7 @@ class Checked(NamedTuple):
     roster: Roster
     policies: dict[str, Policy]
     pace: Pace
+    hindsight_share: float
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,7 @@ class Plan:
     most_workers: int
     largest_permit: int
     chunk_steps: int
+    hindsight: Hindsight | None
     threads: int
     memory: int  # Bytes, as estimated.
     deadlines: Deadlines
@@ -97,18 +101,19 @@ def check_config(config: Config) -> Checked:
         try_a_step(stepper, policies)
         pace = pace._replace(step=max(time.monotonic() - start - pace.reset, 0.0))  # It resets first.
         try_masks(policies)
+        share = hindsight_share(config, stepper, policies)
     eval_envs = envs
     if config.eval.env != EvalEnvSettings():
         eval_envs, eval_pace = evaluation_envs(config, roster, policies)
         pace = Pace(*map(max, pace, eval_pace))
-    return Checked(config, envs, eval_envs, roster, policies, pace)
+    return Checked(config, envs, eval_envs, roster, policies, pace, share)
 
 
 def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) -> Plan:
-    config, envs, eval_envs, roster, policies, pace = checked
+    config, envs, eval_envs, roster, policies, pace, share = checked
     algorithm = find_algorithm(config.algo.name)
     check_device(config, algorithm, cluster)
-    sizes = Sizes(config, roster, policies, local, cluster)
+    sizes = Sizes(config, roster, policies, local, cluster, share)
     return Plan(
         config=config,
         cluster=cluster,
@@ -127,6 +132,7 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
         most_workers=sizes.most_workers,
         largest_permit=sizes.largest_permit(),
         chunk_steps=sizes.chunk_steps(),
+        hindsight=sizes.hindsight,
         threads=learner_sizes.threads(config, policies, sizes.workers, local, cluster),
         memory=sizes.memory(),
         deadlines=Deadlines(config, pace),

@@ -39,6 +39,7 @@ def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Wo
         shards=shards,
         deadline=plan.deadlines.link,
         seed=plan.seed("worker", serial),
+        hindsight=plan.hindsight,
     )
 
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 import numpy as np
 
+from actors.hindsight.relabeller import Hindsight
 from actors.recording.recorder import chunk_steps
 from actors.settings import MOST_WORKERS
 from apex.config.schema import Config
@@ -22,6 +23,7 @@ from replay_service.data.rows import blank_rows
 MESSAGE_BYTES = 8 * 2**20  # A permit's worth, above which copying outweighs the call.
 _LARGE_ROW = 1024  # Bytes, from which seams are worth keeping rare.
 _UNSENT_BYTES = 192 * 2**20  # The rows that a worker's unfinished episodes may gather between them.
+_STRETCH = (50, 1000)  # The least and the most steps of an episode that hindsight draws goals from.
 _ITEM = 34  # Bytes: an anchor, and its share of a tree.
 _FLOAT = 4  # Bytes.
 
@@ -44,6 +46,7 @@ class Sizes:
         policies: Mapping[str, Policy],
         local: bool,
         cluster: Capacity | None,
+        hindsight_share: float,
     ) -> None:
         self._config = config
         self._local = local
@@ -67,6 +70,9 @@ class Sizes:
             (row_bytes(layout) + _FLOAT * layout.state_size) * self._acting[name]
             for name, layout in uncut.items()
         )
+        self._sent_bytes = round(self._turn_bytes / (1 - hindsight_share))  # With their relabelled copies.
+        stretch = int(np.clip(_UNSENT_BYTES // self._sent_bytes, *_STRETCH))
+        self.hindsight = Hindsight(hindsight_share, stretch) if hindsight_share else None
         self._layouts = {name: self._cut(layout) for name, layout in uncut.items()}
         apart = tuple({name: layout} for name, layout in self._layouts.items())
         self.tables = (self._layouts,) if synchronized else apart
@@ -85,7 +91,7 @@ class Sizes:
         return self._memory.total(self.workers, self._shards, self._capacity)
 
     def largest_permit(self) -> int:
-        affordable = max(1, min(256, MESSAGE_BYTES // self._turn_bytes))
+        affordable = max(1, min(256, MESSAGE_BYTES // self._sent_bytes))
         return self._config.actors.envs * self._flow.permit_turns(affordable)
 
     def chunk_steps(self) -> int:
@@ -159,13 +165,15 @@ class Sizes:
             for name, layout in self._layouts.items()
         )
         unsent_turns = max(layout.piece + layout.seam + window.stride for layout in layouts)
+        permit_turns = self.largest_permit() // config.actors.envs
+        stretch = self.hindsight.stretch if self.hindsight else 0
         batches = learner_sizes.block_batches(config, self.tables)
         rows = config.learner.batch_size * (window.burn_in + window.steps + 1)
         inputs = sum(part.slots * values.size for part in layouts for values in part.views.blank(1).values())
         widths = sum(part.slots * (sum(config.algo.hidden) + 4 * part.state_size) for part in layouts)
         return Data(
             step=step,
-            log=self._turn_bytes * (unsent_turns + self.largest_permit() // config.actors.envs - 1),
+            log=self._turn_bytes * (unsent_turns - 1) + self._sent_bytes * (permit_turns + stretch),
             acting=_FLOAT * 3 * (inputs + widths) * max(self._acting.values()),
             block=batches * learner_sizes.batch_bytes(config, self.tables),
             # Encoding holds a block's inputs twice. Activations have gradients, and a convolution's

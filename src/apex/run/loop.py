@@ -181,6 +181,7 @@ class Loop:
         self._count_last_steps(math.inf)
         self._save()
         self._report(is_last=True)
+        self._say_notices()
         if self._tally.updates and (idle := [name for name, version in work.versions.items() if not version]):
             self._records.display.say(f"never updated, for want of steps: {', '.join(idle)}", "yellow")
 
@@ -316,10 +317,13 @@ class Loop:
                 return dict(self._runtime.fetch(self._work.weights).result(self._plan.deadlines.grace))
         return {name: state.weights for name, state in (self._held.newest() or {}).items()}
 
-    def _look(self) -> None:
-        self._runtime.check()
+    def _say_notices(self) -> None:
         for notice in self._work.take_notices():
             self._records.display.say(notice, "yellow")
+
+    def _look(self) -> None:
+        self._runtime.check()
+        self._say_notices()
         room = self._fleet.look_for_room()
         missing = [role for role in ("learner", "shard", "worker") if not self._fleet.ready(role)]
         self._tally.waiting_for = (

@@ -102,7 +102,7 @@ class Work:
         return f"the workers wait for updates, and the learner for steps, of which the shards hold {stored:,}"
 
     def take_notices(self) -> list[str]:
-        """Of single links that stay down, while the run as a whole makes progress. Each comes once."""
+        """Of troubles that do not stop the run, such as single links that stay down. Each comes once."""
         new = [notice for notice, is_taken in self._notices.items() if not is_taken]
         self._notices = dict.fromkeys(self._notices, True)
         return new
@@ -174,6 +174,8 @@ class Work:
                 self.pacer.lost_permit(permit.steps)
                 return
             self._note_links(worker, receipt.out_of_reach)
+            for notice in receipt.notices:
+                self._notices.setdefault(notice, False)
             stats = receipt.collected
             due = self.pacer.collected_steps(
                 permit.steps, stats.n_steps, stats.n_agent_steps, receipt.inserted
