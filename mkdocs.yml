@@ -36,6 +36,7 @@ nav:
       - Evaluation and info: evaluation.md
       - Callbacks: callbacks.md
       - Python objects: python-objects.md
+      - Goals and hindsight: goals.md
       - Several agents: multi-agent.md
       - Inference: inference.md
       - Pixels and the GPU: gpu.md

@@ -20,7 +20,7 @@ from apex.metrics.definitions import DEFINITIONS, LIFETIME_MEANS, MEANS
 from building import ROOT, reports, summary
 
 GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md", "sweeps.md"]
-GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md", "changing.md"]
+GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md", "changing.md", "goals.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
 
 
@@ -128,6 +128,11 @@ def test_the_snippets_on_evaluation_report_info_and_a_held_out_level(in_this_pro
 def test_the_snippets_on_callbacks_climb_a_curriculum(in_this_process):
     printed = follow("callbacks.md", in_this_process)
     assert printed == "level 2\nlevel 3\nthe last level is solved\n"
+
+
+@pytest.mark.slow
+def test_the_snippet_on_goals_learns_to_reach_them(in_this_process):
+    assert follow("goals.md", in_this_process) == "stop.eval_metric\n"
 
 
 def test_the_snippets_on_python_objects_train_and_evaluate(in_this_process):

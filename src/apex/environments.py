@@ -8,7 +8,7 @@ import numpy as np
 Observation = dict[str, np.ndarray]
 
 
-class BitFlip(gym.Env[Observation, int]):
+class BitFlip(gym.Env[Any, Any]):
     """Turn one random string of bits into another, a bit at a time (Andrychowicz et al., 2017).
 
     Each step costs 1, but for the one that reaches the goal. An episode is cut off after `bits` steps.
