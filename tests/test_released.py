@@ -10,6 +10,7 @@ import pytest
 
 import apex
 from apex.checkpoint.folder import Saved
+from apex.config.layers import load_stored_config
 from apex.metrics.plot import plot
 from apex.status import status
 from building import ROOT, reports, saved_arrays
@@ -77,6 +78,11 @@ def test_a_stored_run_keeps_its_eager_updates_in_float32(run):
     learner = apex.load_config(run / "config.yaml").learner
     assert (learner.compile, learner.precision) == (False, "float32")
     assert (learner.pinned, learner.cuda_graph) == (False, False)
+
+
+def test_a_stored_run_confirms_no_score_and_its_best_evaluation_repeats(run):
+    assert load_stored_config(run / "config.yaml").eval.confirm is False
+    assert apex.evaluate(run)["return_mean"] == pytest.approx(reports(run)[-1]["eval_best_return"], rel=1e-4)
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
-"""An environment for the tests of callbacks, `info` and evaluation."""
+"""Environments for the tests of callbacks, `info` and evaluation."""
 
 import os
+import signal
 from pathlib import Path
 
 import gymnasium as gym
@@ -41,6 +42,36 @@ class Levels(gym.Env):
         info = {"level": self.level, "ones": sum(self.actions), "name": "easy", "is_success": self.level > 2}
         reward = over * self.level * float(np.sum(self.pay))
         return np.ones(self.observation_space.shape, np.float32), reward, over, False, info
+
+
+class Lucky(gym.Env):
+    """One step, whose info has the last seed. Each new seed pays the next of `scores`, or else the last.
+
+    The score `crash` raises instead, and `signal` sends SIGTERM and pays 9.
+    """
+
+    observation_space = spaces.Box(0, 1, (1,), np.float32)
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, scores=(0,)):
+        self.scores = scores
+        self.seeds = []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if seed is not None and seed not in self.seeds:
+            self.seeds.append(seed)
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        score = self.scores[min(len(self.seeds), len(self.scores)) - 1]
+        if score == "crash":
+            raise RuntimeError("the simulator broke")
+        if score == "signal":
+            signal.raise_signal(signal.SIGTERM)
+            score = 9
+        info = {"seed": self.np_random_seed, "play": len(self.seeds), "score": score}
+        return np.ones(1, np.float32), float(score), True, False, info
 
 
 def stop_at_once(run):

@@ -78,6 +78,9 @@ class EvalSettings(Section):
     metric: InfoKey | None = None
     """The key of `info` whose highest mean picks the best agent. The return then only breaks ties. See
     docs/evaluation.md#values-from-info."""
+    confirm: bool = True
+    """Play an evaluation again on fresh episodes if it would give a new best agent or stop the run, and count
+    only the second result. See docs/evaluation.md#confirming-a-high-score."""
     env: EvalEnvSettings = EvalEnvSettings()
 
 

@@ -77,8 +77,7 @@ class SavedAgents:
         if not self._config.eval.episodes:
             raise ConfigError("eval.episodes: an evaluation needs at least one")
         self._envs, _ = evaluation_envs(self._config, manifest.roster, policies)
-        own_seed = derive_seed(manifest.seed, "eval", manifest.updates)
-        self._seed = own_seed if seed is None else derive_seed(int(seed), "eval")
+        self._seed = _own_seed(manifest) if seed is None else derive_seed(int(seed), "eval")
 
     def play(self) -> CollectStats:
         stepper = partial(self._envs.stepper, roster=self._manifest.roster)
@@ -127,3 +126,10 @@ class SavedAgents:
                     video.append_data(np.asarray(stepper.render()))
                     if is_over:
                         break
+
+
+def _own_seed(manifest: Manifest) -> int:
+    """That of the agent's reported evaluation; or, if none is stored, the one that a run plays first."""
+    if manifest.eval_seed is not None:
+        return manifest.eval_seed
+    return derive_seed(manifest.seed, "eval", manifest.updates)

@@ -9,7 +9,7 @@ from apex.checkpoint.checkpoints import Checkpoints
 from apex.metrics.step_account import StepAccount
 from apex.run.watchdog import Watchdog
 from simulated_runtime import Hung
-from simulation import ALGORITHMS, KINDS, simulate
+from simulation import ALGORITHMS, KINDS, settings_of, simulate
 
 SCHEDULES = 200
 
@@ -29,6 +29,15 @@ def test_no_schedule_breaks_a_rule_and_together_they_have_every_fault_and_ending
 def test_updates_that_end_after_a_signal_are_in_the_last_save(tmp_path):
     (story,) = stories(tmp_path, [9352])
     assert story.keys() >= {"signal", "all"}
+
+
+@pytest.mark.slow
+def test_no_schedule_breaks_a_rule_while_scores_are_confirmed(tmp_path, monkeypatch):
+    """Every score here ties with the best, so all but a run's first are played twice."""
+    often = {"eval.episodes": 1, "eval.every_steps": 8}
+    monkeypatch.setattr("simulation.settings_of", lambda rng: settings_of(rng) | often)
+    seen = sum(stories(tmp_path, range(SCHEDULES // 2)), Counter())
+    assert seen.keys() >= {"fatal", "signal", "finished", "failed", "interrupted", "killed"}
 
 
 def test_a_seed_repeats(tmp_path):

@@ -38,6 +38,7 @@ class Checkpoints:
     Attributes:
         is_writing: whether the learner's part of a checkpoint has come.
         evaluated_updates: the updates made when the last finished evaluation began.
+        eval_seed: the seed of that evaluation's reported episodes, if it is known.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class Checkpoints:
         self._held = held
         self.is_writing = False
         self.evaluated_updates = 0
+        self.eval_seed: int | None = None
         self._sequence: CallSequence | None = None
         self._due = math.inf
         self._last_line = ""
@@ -76,16 +78,19 @@ class Checkpoints:
                 raise AssertionError("it has no shard to call")
 
     def restore(self, resumption: Resumption) -> None:
+        self.eval_seed = resumption.saved.manifest.eval_seed
         self._begin(self._restore(resumption))
 
     def cancel(self) -> None:
         if self._sequence is not None:
             self._sequence.close()
 
-    def save_best(self, weights: Mapping[str, Weights], env_steps: int, updates: int, score: Score) -> None:
+    def save_best(
+        self, weights: Mapping[str, Weights], env_steps: int, updates: int, score: Score, seed: int
+    ) -> None:
         with self._draft("best") as draft:
             draft.write("agent", _by_place({name: part.arrays for name, part in weights.items()}))
-            scores = {"eval_return": score.mean_return, "eval_metric": score.metric}
+            scores = {"eval_return": score.mean_return, "eval_metric": score.metric, "eval_seed": seed}
             draft.commit(self._manifest(weights, env_steps=env_steps, updates=updates, **scores))
 
     @contextmanager
@@ -153,7 +158,8 @@ class Checkpoints:
                 unstored=tally.account.unstored,
                 env_calls=as_saved(self._env_calls.since(0)),
             )
-            draft.commit(self._manifest(weights, training=training, **counts))
+            eval_seed = self.eval_seed if self.evaluated_updates == counts["updates"] else None
+            draft.commit(self._manifest(weights, training=training, eval_seed=eval_seed, **counts))
         self._has_replay = replay is not None
         tally.count("checkpoints_total")
 

@@ -55,6 +55,8 @@ class Manifest(_Part):
     """All that rebuilds the agents, and all that evaluates them.
 
     Attributes:
+        eval_seed: that of the reported evaluation of these weights. None if they had none, and in a
+            checkpoint that is older than this field.
         data: the folder of the files. Their arrays are named `PLACE/NAME`, by a policy's place in `roster`.
         checksums: the CRC-32 of each file, by its name without `.safetensors`.
     """
@@ -72,6 +74,7 @@ class Manifest(_Part):
     versions: dict[str, int]
     eval_return: float | None = None
     eval_metric: float | None = None
+    eval_seed: Annotated[int, Field(ge=0)] | None = None
     training: Training | None = None
     data: _Name = "data"
     checksums: dict[_Name, int] = {}

@@ -149,7 +149,7 @@ class Config(Section):
         if self.eval.metric is None:
             unused["stop.eval_metric"] = "eval.metric"
         if self.eval.episodes == 0:
-            keys = ["every_steps", "max_steps", "metric", "env.id", "env.kwargs", "env.wrappers"]
+            keys = ["every_steps", "max_steps", "metric", "confirm", "env.id", "env.kwargs", "env.wrappers"]
             unused |= dict.fromkeys([*stops, *(f"eval.{key}" for key in keys)], "eval.episodes")
         return unused
 

@@ -23,6 +23,7 @@ _BEFORE: dict[str, dict[str, Any]] = {
     },
     "env.true_scores": {"env.action_masks": False, "env.true_scores": False},
     "replay.hindsight": {"replay.hindsight": 0},
+    "eval.confirm": {"eval.confirm": False},
 }
 _OPEN_ENDED = {
     *("minibatch_size", "target_every", "epsilon_spread"),
