@@ -30,6 +30,7 @@ nav:
       - My run does not learn: not-learning.md
       - My run is slow: slow.md
       - Environments: environments.md
+      - Algorithms: algorithms.md
       - Configuration: configuration.md
       - Schedules, warm starts and losses: changing.md
       - Views, connectors and encoders: views.md

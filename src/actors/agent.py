@@ -7,6 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from actors.lasting_noise import LastingNoise
 from apex_plumbing.objects import import_named
 from apex_plumbing.sections import ConfigError
 from replay_service.data.spec import ACTION_MASK, Columns, as_array, is_forbidden, not_finite, select
@@ -20,6 +21,7 @@ class ActingPolicy(Protocol):
     views: Views
     state_size: int  # Floats of recurrent state per environment, zero at an episode's start.
     epsilon: float  # The chance of a random action under `explore=True`.
+    noise_steps: int  # How long its Gaussian noise lasts.
 
     def act(
         self, inputs: Columns, state: np.ndarray, rng: np.random.Generator | None
@@ -89,6 +91,9 @@ class Agent:
         self._views = policy.views
         self._connectors = [(path, import_named(path, "connectors")) for path in self.spec.connectors]
         self._rng = np.random.default_rng(seed)
+        self._noise: Any = (
+            LastingNoise(self._rng, policy.noise_steps) if policy.noise_steps > 1 else self._rng
+        )
         self._reads_rewards = "reward" in self._views.depths
         self._remembers = bool(policy.state_size or self._views.lookback or self.spec.views)
         self._warned = False
@@ -156,7 +161,7 @@ class Agent:
             action = self.policy.random_action(inputs, self._rng)
             notes = Columns()
         else:
-            action, self._state, notes = self.policy.act(inputs, state, self._rng if explore else None)
+            action, self._state, notes = self.policy.act(inputs, state, self._noise if explore else None)
             if explore and np.count_nonzero(random := self._rng.random(count) < epsilon):
                 np.copyto(action.T, self.policy.random_action(inputs, self._rng).T, where=random)
             if self._guards_mask:

@@ -20,11 +20,14 @@ if TYPE_CHECKING:
     from apex_plumbing.sections import ConfigError
     from learner.algorithm import Algorithm
     from learner.algorithms.dqn import DQN
+    from learner.algorithms.mdqn import MDQN
     from learner.algorithms.ppo import PPO
     from learner.algorithms.r2d2 import R2D2
     from learner.algorithms.sac import SAC
+    from learner.algorithms.xqc import XQC
     from learner.batch import Batch, Joint
     from learner.networks.encoder import Torso
+    from learner.networks.residual_encoder import ResidualEncoder
     from learner.optimizer import Adam, Target
     from learner.policy import Policy
     from learner.settings import AlgoSettings, OnPolicy
@@ -33,9 +36,11 @@ if TYPE_CHECKING:
 
 _MODULES = {
     "DQN": "learner.algorithms.dqn",
+    "MDQN": "learner.algorithms.mdqn",
     "PPO": "learner.algorithms.ppo",
     "R2D2": "learner.algorithms.r2d2",
     "SAC": "learner.algorithms.sac",
+    "XQC": "learner.algorithms.xqc",
     "Adam": "learner.optimizer",
     "Agent": "actors.agent",
     "AlgoSettings": "learner.settings",
@@ -49,6 +54,7 @@ _MODULES = {
     "OnPolicy": "learner.settings",
     "Policy": "learner.policy",
     "ReplayBuffer": "apex.replay_buffer",
+    "ResidualEncoder": "learner.networks.residual_encoder",
     "Result": "apex.outcome",
     "RunError": "apex.outcome",
     "Target": "learner.optimizer",
@@ -65,9 +71,11 @@ _MODULES = {
 
 __all__ = [
     "DQN",
+    "MDQN",
     "PPO",
     "R2D2",
     "SAC",
+    "XQC",
     "Adam",
     "Agent",
     "AlgoSettings",
@@ -81,6 +89,7 @@ __all__ = [
     "OnPolicy",
     "Policy",
     "ReplayBuffer",
+    "ResidualEncoder",
     "Result",
     "RunError",
     "Target",

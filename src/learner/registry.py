@@ -8,9 +8,11 @@ from replay_service.data.spec import Spec
 
 BUILT_IN = {
     "dqn": "learner.algorithms.dqn:DQN",
+    "mdqn": "learner.algorithms.mdqn:MDQN",
     "ppo": "learner.algorithms.ppo:PPO",
     "r2d2": "learner.algorithms.r2d2:R2D2",
     "sac": "learner.algorithms.sac:SAC",
+    "xqc": "learner.algorithms.xqc:XQC",
 }
 
 

@@ -83,8 +83,8 @@ class AlgoSettings(Section):
     takes_hindsight: ClassVar[bool] = False
 
     name: ImportPath = "auto"
-    """The algorithm: `dqn`, `sac`, `r2d2`, `ppo`, or your own as `module:Class`. `auto` chooses by the action
-    space. See docs/environments.md#actions."""
+    """The algorithm: `dqn`, `mdqn`, `sac`, `xqc`, `r2d2`, `ppo`, or your own as `module:Class`. `auto`
+    chooses by the action space. See docs/algorithms.md."""
     gamma: Fraction = 0.99
     """The discount factor."""
     lr: Annotated[float, positive(1e30)] = 1e-3

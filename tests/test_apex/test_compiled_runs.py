@@ -18,6 +18,8 @@ CASES = {
     "dqn": REPLAY | {"algo.name": "dqn", "algo.target_every": 5, "algo.lr_schedule": "linear"},
     "r2d2": REPLAY | BIT | SEQUENCES | {"algo.name": "r2d2"},
     "sac": REPLAY | AIM | {"algo.name": "sac"},
+    "mdqn": REPLAY | {"algo.name": "mdqn", "algo.target_every": 5},
+    "xqc": REPLAY | AIM | {"algo.name": "xqc"},
     "ppo": BIT | {"algo.name": "ppo", "algo.minibatch_size": 32},
     "own": REPLAY | BIT | {"algo.name": "own_algorithm:SoftQ"},
 }
@@ -25,10 +27,16 @@ CASES = {
 
 def weights_of(run):
     arrays = Saved(run / "checkpoints/latest").read("agent")
-    return np.concatenate([arrays[name].ravel() for name in sorted(arrays) if "preprocess" not in name])
+    return np.concatenate([arrays[name].ravel() for name in sorted(arrays) if _is_learnt(name)])
 
 
-@pytest.mark.parametrize("case", CASES)
+def _is_learnt(name):
+    return "preprocess" not in name and "reward_scale" not in name
+
+
+@pytest.mark.parametrize(
+    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case in ("mdqn", "xqc"))) for case in CASES]
+)
 def test_compiled_and_eager_runs_agree_on_weights_and_priorities_through_a_resume(train, monkeypatch, case):
     monkeypatch.syspath_prepend(ROOT / "examples")
     written, update = [], Table.update

@@ -10,7 +10,7 @@ from toy_spaces import Strict, is_legal, leaves, tiny
 from toys import Zoo
 
 
-@pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2", "ppo"])
+@pytest.mark.parametrize("algo", ["dqn", "mdqn", "sac", "xqc", "r2d2", "ppo"])
 @pytest.mark.slow
 def test_the_onnx_file_acts_as_the_agent_with_its_memory_as_inputs_and_outputs(train, tmp_path, algo):
     settings = {
@@ -18,7 +18,7 @@ def test_the_onnx_file_acts_as_the_agent_with_its_memory_as_inputs_and_outputs(t
         "views": {"frames": 2, "last_actions": 2, "last_rewards": 3},
         "algo.normalize_obs": True,
     } | ({"algo.lstm": 8} if algo == "ppo" else {})
-    run = train("Zoo", 100, settings, continuous=algo == "sac").out
+    run = train("Zoo", 100, settings, continuous=algo in ("sac", "xqc")).out
     export(load_policy(run, "best", None), tmp_path / "agent.onnx")
 
     session, agent = onnxruntime.InferenceSession(tmp_path / "agent.onnx"), apex.load_agent(run)

@@ -81,8 +81,10 @@ def test_a_view_of_rewards_carries_what_only_a_reward_told(train):
     assert train("PaidBit", 1500, settings).eval_return >= 1
 
 
-def test_masked_actions_are_never_taken_and_the_rest_is_learnt(train):
-    assert train("Masked", 1500, QUICK | {"eval.episodes": 32, "algo.gamma": 0.5}).eval_return == 1
+@pytest.mark.parametrize("algo", ["dqn", "mdqn"])
+def test_masked_actions_are_never_taken_and_the_rest_is_learnt(train, algo):
+    settings = QUICK | {"algo.name": algo, "eval.episodes": 32, "algo.gamma": 0.5}
+    assert train("Masked", 1500, settings).eval_return == 1
 
 
 def test_a_connector_changes_what_the_environment_gets_and_replay_holds_the_policys_action(train):

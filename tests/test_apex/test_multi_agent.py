@@ -147,13 +147,15 @@ def test_an_unlisted_agent_is_trained_under_independent_sampling_and_has_no_sync
         SYNCHRONIZED | {"algo.name": "sac", "algo.priority": "la3p"},
         SYNCHRONIZED | {"algo.normalize_obs": True, "views": {"last_rewards": 2}},
         {"algo.name": "ppo", "algo.lstm": 8},
+        {"algo.name": "mdqn"},
+        SYNCHRONIZED | {"algo.name": "xqc", "replay.prioritized": True},
     ],
-    ids=["dqn", "r2d2", "sac", "sac-synchronized", "dqn-synchronized", "ppo"],
+    ids=["dqn", "r2d2", "sac", "sac-synchronized", "dqn-synchronized", "ppo", "mdqn", "xqc-synchronized"],
 )
 def test_policies_that_act_rarely_or_never_hold_up_no_other(play, settings):
     small = {} if settings.get("algo.name") == "ppo" else {"replay.samples_per_insert": 1}
     small |= {"learner.batch_size": 8} if small else {}
-    box = settings.get("algo.name") == "sac"
+    box = settings.get("algo.name") in ("sac", "xqc")
     run = play("Stage", 720, TEAMS | small | settings | {"actors.envs": 4}, lives=LIVES, box=box).out
     last = reports(run)[-1]
     added = {agent: last[f"replay_steps_added/{policy}/{agent}"] for agent, policy in policy_of(run).items()}

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import apex
 from actors.worker import Permit
@@ -72,3 +73,12 @@ def test_atari_without_its_preset_says_what_that_costs():
 def test_wrappers_around_atari_are_refused_with_the_reason():
     with pytest.raises(apex.ConfigError, match=r"env\.wrappers cannot apply to ALE/Pong-v5"):
         planned(SMALL | {"env.wrappers": ["gymnasium.wrappers:RecordEpisodeStatistics"]}, "pong")
+
+
+@pytest.mark.slow
+def test_the_residual_encoder_trains_and_loads(train):
+    settings = {"algo.name": "mdqn", "algo.encoder": "apex:ResidualEncoder", "learner.batch_size": 8}
+    result = train("Zoo", 96, settings | {"replay.samples_per_insert": 2, "eval.episodes": 1})
+    encoder = apex.load_agent(result.out).policy.network.torso.encoder
+    assert result.updates == 8
+    assert sum(isinstance(part, torch.nn.Conv2d) for part in encoder.modules()) == 15

@@ -37,6 +37,7 @@ def decisions(settings, rows=16):
     ({"env.id": "CartPole-v1", "algo.dueling": False, "algo.layer_norm": False}, True),
     ({"env.id": "Pendulum-v1"}, True),
     ({"env.id": "Pendulum-v1", "algo.layer_norm": True, "algo.normalize_obs": False}, True),
+    ({"env.id": "Pendulum-v1", "algo.name": "xqc"}, True),
     ({"env.id": "CartPole-v1", "algo.name": "ppo"}, False),
     ({"env.id": "CartPole-v1", "algo.name": "r2d2"}, False),
     ({"env.id": "CartPole-v1", "algo.encoder": f"{__name__}:Own"}, False),

@@ -31,6 +31,7 @@ CASES = {
     "dqn": (ATARI, SMALL | {"name": "dqn", "target_every": 2}),
     "r2d2": (DISCRETE, SMALL | {"name": "r2d2", "lstm": 4, "length": 4, "target_every": 2}),
     "sac": (CONTINUOUS, SMALL | {"name": "sac"}),
+    "xqc": (CONTINUOUS, SMALL | {"name": "xqc", "bins": 5}),
 }
 every_case = pytest.mark.parametrize("case", CASES)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")

@@ -11,6 +11,7 @@ from torch import tensor
 from actors.envs.spaces import describe
 from building import SCALAR
 from learner.algorithms.dqn import DQN
+from learner.algorithms.mdqn import MDQN
 from learner.algorithms.r2d2 import R2D2
 from learner.algorithms.sac import SAC
 from learner.algorithms.value_rescaling import squash, unsquash
@@ -56,6 +57,18 @@ def test_dqn(double, errors, loss):
     )
     assert priority.tolist() == errors
     assert metrics["loss"] == loss
+
+
+@pytest.mark.parametrize(("masked", "penalties"), [(False, [0, 0.5, 1]), (True, [0, 0, 0])])
+def test_mdqn_takes_a_clipped_disadvantage_off_the_target(masked, penalties):
+    """Online Q = (x, 2x) and target Q = (5x, 3x), so the second action is worse by 2x, if both are legal."""
+    mdqn = make(MDQN, dueling=False, munchausen=0.8)
+    fill(mdqn.online, [1, 2], [0, 0])
+    fill(mdqn.target.network, [5, 3], [0, 0])
+    steps = batch([1, 0.25, 9], [2] * 3, [0, 1, 1], reward=[1] * 3, discount=[0.5] * 3, weight=[1] * 3)
+    if masked:
+        steps.obs["obs/action_mask"] = tensor([[1, 0], [0, 1], [0, 1]])
+    assert mdqn.td_target(steps).tolist() == pytest.approx([4 - 0.8 * penalty for penalty in penalties])
 
 
 def test_a_dueling_head_adds_centred_advantages_to_the_value():

@@ -20,6 +20,8 @@ _LOADING_SECONDS = 1.0  # To import JAX.
 _COMPILING_SECONDS = 8e-3  # For each step of the tape.
 _THREAD_WORK = 4e7  # Multiplications in an update that pay for a thread.
 _LEAST_GAIN = 1.15
+# A run that may end at any evaluation first stays eager for so many times the updates that pay for compiling.
+_PATIENCE = 3
 
 
 class Cost(NamedTuple):
@@ -73,8 +75,7 @@ def timing(cost: Cost, outlook: Outlook) -> Timing | None:
     if eager <= _LEAST_GAIN * compiled:
         return None
     break_even = price / (eager - compiled)
-    # A run that may end at any evaluation first shows that it is no short one.
-    before = break_even if outlook.may_stop_early else 0
+    before = _PATIENCE * break_even if outlook.may_stop_early else 0
     if min(outlook.updates, outlook.seconds / eager) < before + 1.5 * break_even:
         return None
     return Timing(math.ceil(before), math.ceil(0.5 * _COMPILING_SECONDS * cost.steps / eager))

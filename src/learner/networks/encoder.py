@@ -23,7 +23,7 @@ class Encoder(nn.Module):
         super().__init__()
         self._names = list(shapes)
         self._images = [name for name, shape in shapes.items() if len(shape) == 3]
-        self.convolutions = nn.ModuleList(_convolutions(shapes[name]) for name in self._images)
+        self.convolutions = nn.ModuleList(self.convolutions_for(shapes[name]) for name in self._images)
 
     def forward(self, obs: Features) -> Tensor:
         if self._images:
@@ -33,17 +33,16 @@ class Encoder(nn.Module):
             obs = obs | dict(zip(self._images, features, strict=True))
         return torch.cat([obs[name] for name in self._names], dim=1) if len(obs) > 1 else obs[self._names[0]]
 
-
-def _convolutions(shape: tuple[int, ...]) -> nn.Module:
-    large = min(shape[1:]) >= _NATURE_SIDE
-    channels = shape[0]
-    layers = list[nn.Module]()
-    for width, kernel, stride in (
-        [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, min(3, *shape[1:]), 1)]
-    ):
-        layers += [nn.Conv2d(channels, width, kernel, stride), nn.ReLU()]
-        channels = width
-    return nn.Sequential(*layers, nn.Flatten())
+    def convolutions_for(self, shape: tuple[int, ...]) -> nn.Module:
+        large = min(shape[1:]) >= _NATURE_SIDE
+        channels = shape[0]
+        layers = list[nn.Module]()
+        for width, kernel, stride in (
+            [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, min(3, *shape[1:]), 1)]
+        ):
+            layers += [nn.Conv2d(channels, width, kernel, stride), nn.ReLU()]
+            channels = width
+        return nn.Sequential(*layers, nn.Flatten())
 
 
 def make_encoder(shapes: Shapes, settings: AlgoSettings) -> tuple[nn.Module, int]:

@@ -1,0 +1,43 @@
+"""Munchausen DQN, in the line of Beyond The Rainbow (Clark et al., 2024). See docs/algorithms.md#mdqn."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from apex_plumbing.sections import Fraction, between
+from learner.algorithms.dqn import DQN, DQNSettings
+from learner.batch import Batch
+from learner.networks.q_values import greedy
+
+_LARGEST_PENALTY = 1.0  # In units of reward.
+
+
+class MDQNSettings(DQNSettings):
+    """The `algo` section of MDQN."""
+
+    epsilon: Fraction = 0.9
+    epsilon_spread: Annotated[float, between(0, 1e6)] = 50.0
+    munchausen: Fraction = 0.9
+    """The share of an action's disadvantage that is taken off its target once more. 0 turns that off."""
+
+
+class MDQN(DQN):
+    """DQN that widens the gap between the best action and the others, so that noise seldom swaps them.
+
+    The term is that of Vieillard et al. (2020) at temperature zero, which is advantage learning.
+    """
+
+    Settings = MDQNSettings
+    settings: MDQNSettings
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {"algo.lr_schedule": "linear"}
+
+    def td_target(self, batch: Batch) -> Tensor:
+        q = self.target.network(batch.obs)
+        taken, best = q.gather(1, torch.stack([batch.action, greedy(q, batch.obs)], dim=1)).unbind(1)
+        penalty = (best - taken).clamp(0, _LARGEST_PENALTY)
+        return super().td_target(batch) - self.settings.munchausen * penalty

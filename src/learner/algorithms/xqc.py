@@ -1,0 +1,170 @@
+"""An actor-critic in the line of XQC (Palenicek et al., 2025) and FlashSAC. See docs/algorithms.md#xqc."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+from pydantic import Field, field_validator
+from torch import Tensor
+
+from apex_plumbing.sections import between, or_auto, whole
+from learner.algorithm import Algorithm
+from learner.algorithms.imitation import cloning_loss
+from learner.algorithms.sac import GaussianPolicy
+from learner.batch import Batch, mapped
+from learner.networks.categorical_critics import CategoricalCritics
+from learner.optimizer import Adam, Target
+from learner.settings import Positive, ValueSettings
+from replay_service.data.spec import Spec
+
+_LARGEST_VALUE = 5.0  # The bins lie evenly from minus this to this.
+_STEADY_VALUE = 2.5  # That of one unit of reward at every step.
+_LONGEST_HORIZON = 1000  # Steps. It stands in for 1 / (1 - gamma) as gamma nears 1.
+
+
+class XQCSettings(ValueSettings):
+    """The `algo` section of XQC."""
+
+    fixed = (*ValueSettings.fixed, "bins", "initial_temperature")
+    first_values = {"initial_temperature": "log_temperature"}
+
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.01
+    """How far the target networks move towards the critics in each update."""
+    initial_temperature: Positive = 0.01
+    """Where the weight of the entropy bonus starts. It is learnt."""
+    target_entropy: Annotated[
+        Annotated[float, between(-1e6, 1e6)] | Literal["auto"], or_auto("from -1e6 to 1e6")
+    ] = "auto"
+    """The entropy that the temperature aims for. `auto` is minus half the number of action dimensions."""
+    bins: Annotated[int, whole(10_000, least=2)] = 101
+    """The number of values over which a critic spreads its estimate."""
+    noise_steps: Annotated[int, whole(100_000)] = 64
+    """The slowest part of the exploration noise lasts about this many steps. 1 draws it anew at each step."""
+
+    @field_validator("scale_rewards")
+    @classmethod
+    def _is_on(cls, value: bool) -> bool:
+        if not value:
+            raise ValueError("xqc's bins hold only scaled rewards; leave it true, or use algo.name=sac")
+        return value
+
+    def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
+        """The untrained policy's lasting noise gets further than random actions do."""
+        return np.zeros(count)
+
+
+class XQCPolicy(GaussianPolicy):
+    def __init__(self, spec: Spec, settings: XQCSettings) -> None:
+        super().__init__(spec, settings)
+        self.noise_steps = settings.noise_steps
+
+
+class XQC(Algorithm):
+    """Soft actor-critic with batch-normalised, categorical critics whose weights keep their length.
+
+    The priority is the absolute TD error of the critics' means.
+    """
+
+    Settings = XQCSettings
+    Policy = XQCPolicy
+    capturable = True
+    settings: XQCSettings
+    policy: XQCPolicy
+
+    def __init__(self, policy: XQCPolicy, settings: XQCSettings, rng: torch.Generator) -> None:
+        super().__init__(policy, settings, rng)
+        size = policy.action_size
+        self.critics = CategoricalCritics(policy.preprocess.shapes, size, settings.bins, settings)
+        self.target = Target(self.critics)
+        self.values = torch.linspace(-_LARGEST_VALUE, _LARGEST_VALUE, settings.bins)
+        self.reward_factor = _STEADY_VALUE * max(1 - settings.gamma, 1 / _LONGEST_HORIZON)
+        self.log_temperature = torch.tensor(settings.initial_temperature).log().requires_grad_()
+        self.target_entropy = -size / 2 if settings.target_entropy == "auto" else settings.target_entropy
+        self.critic_optimizer = Adam(self.critics.parameters(), settings.lr, settings.max_grad_norm)
+        self.actor_optimizer = Adam(
+            [*policy.parameters(), self.log_temperature], settings.lr, settings.max_grad_norm
+        )
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            "replay.prioritized": False,
+            "replay.samples_per_insert": 64,
+            "replay.warmup": 5000,
+            "actors.envs": 8,
+        }
+
+    def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
+        batch = self.policy.reward_scale.scaled(batch)
+        temperature = self.log_temperature.detach().exp()
+        noise = torch.randn((2, *batch.action.shape), generator=self.rng, device=batch.action.device)
+        critic_loss, q, td_error = self._train_critics(batch, temperature, noise[0])
+        # Half of the batch at each update costs what the papers' actor does at every second one.
+        half = mapped(batch, lambda values: values[::2])
+        actor_loss, entropy = self._train_actor(half, temperature, noise[1, ::2])
+        self.target.follow(self.settings.tau)
+
+        unit = self.policy.reward_scale.unit / self.reward_factor
+        return td_error.abs().amax(dim=0) / self.reward_factor if batch.prioritized else None, {
+            "loss": critic_loss,
+            "actor_loss": actor_loss,
+            "q_mean": q.mean() * unit,
+            "entropy": entropy,
+            "temperature": temperature * unit,
+        }
+
+    def _train_critics(
+        self, batch: Batch, temperature: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The loss, and each critic's values and TD errors, [2, B]."""
+        size = len(batch.reward)
+        with torch.no_grad():
+            next_action, next_log_density = self.policy.sample(batch.next_obs, noise)
+            # In one batch, both halves are normalised alike.
+            obs = {name: torch.cat([values, batch.next_obs[name]]) for name, values in batch.obs.items()}
+            action = torch.cat([batch.action, next_action])
+            first, second = self.target.network(obs, action)[:, size:].softmax(dim=2)
+            lower = torch.where((self._mean(first) <= self._mean(second))[:, None], first, second)
+            soft_values = self.values - temperature * next_log_density[:, None]
+            returns = (self.reward_factor * batch.reward)[:, None] + batch.discount[:, None] * soft_values
+            target = project(returns, lower)
+        log_chances = self.critics(obs, action)[:, :size].log_softmax(dim=2)
+        loss = -(batch.weight * (target * log_chances).sum(dim=2)).mean(dim=1).sum()
+        self.critic_optimizer.minimize(loss)
+        self.critics.normalize_weights()
+        q = self._mean(log_chances.detach().exp())
+        return loss.detach(), q, self._mean(target) - q
+
+    def _train_actor(self, batch: Batch, temperature: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The loss, and the entropy."""
+        action, log_density = self.policy.sample(batch.obs, noise)
+        q = self._mean(self.critics(batch.obs, action, running=True).softmax(dim=2)).amin(dim=0)
+        losses = temperature * log_density - q
+        if self.settings.imitation:
+            losses = losses + self.settings.imitation * cloning_loss(batch, action, q)
+        weight = batch.weight / batch.weight.mean()
+        loss = (weight * losses).mean()
+        entropy = -(weight * log_density.detach()).mean()
+        self.actor_optimizer.minimize(loss + self.log_temperature * (entropy - self.target_entropy))
+        return loss.detach(), entropy
+
+    def _mean(self, chances: Tensor) -> Tensor:
+        return (chances * self.values).sum(dim=-1)
+
+
+def project(returns: Tensor, chances: Tensor) -> Tensor:
+    """Share the chance of each return between the two nearest bins (Bellemare et al., 2017).
+
+    All are [B, bins]. The mean is kept, unless a return lies outside the bins.
+    """
+    last = chances.shape[1] - 1
+    place = ((returns + _LARGEST_VALUE) * (last / (2 * _LARGEST_VALUE))).clamp(0, last)
+    below = place.floor().clamp_max(last - 1)
+    upper_share = chances * (place - below)
+    bins = below.long()
+    return (
+        torch.zeros_like(chances)
+        .scatter_add(1, bins, chances - upper_share)
+        .scatter_add(1, bins + 1, upper_share)
+    )

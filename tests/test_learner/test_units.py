@@ -1,0 +1,87 @@
+"""The unit of reward, the scale of pictures, and the pull towards recorded actions, by hand."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch import tensor
+
+from actors.envs.spaces import describe
+from learner.algorithms.dqn import DQN
+from learner.algorithms.imitation import cloning_loss, conservative_loss
+from learner.networks.reward_scale import RewardScale
+from test_learner.test_losses import STEPS, batch, fill, make, steady_sac
+
+
+def observed(*blocks):
+    scale = RewardScale(True)
+    for reward, n_step, weight in blocks:
+        scale.observe(tensor(reward), tensor(n_step), tensor(weight))
+    return scale
+
+
+@pytest.mark.parametrize(("blocks", "unit"), [
+    ([([0.0, 0.0], [1, 1], [1, 1])], 1),  # Nothing is known yet.
+    ([([6.0, -4.0, 99.0, 99.0], [2, 1, 0, 1], [1, 1, 1, 0])], math.sqrt((9 + 16) / 2)),
+    ([([3.0, 1.0], [1, 1], [0.25, 0.75])], math.sqrt(3)),
+    ([([1.0], [1], [1]), ([7.0], [1], [1])], 5),
+    ([([7.0], [1], [1]), ([1.0], [1], [1])], 7),  # It never falls.
+    ([([50.0] + [0.0] * 999, [1] * 1000, [1] * 1000)], 5),  # A tenth of a rare reward.
+    ([([[3.0, 4.0], [9.0, 9.0]], [[1, 1], [1, 1]], [1, 0])], math.sqrt(12.5)),  # Sequences.
+])  # fmt: skip
+def test_the_unit_of_reward(blocks, unit):
+    assert float(observed(*blocks).unit) == pytest.approx(unit)
+
+
+def test_a_worker_allows_for_a_reward_that_the_learner_has_not_seen():
+    scale = observed(([2.0], [1], [1]))
+    assert scale.scaled_in_worker(np.array([1.0, 4.0])).tolist() == [0.5, 2]
+    assert scale.scaled_in_worker(np.array([1.0, -40.0])).tolist() == [0.25, -10]
+    assert RewardScale(True).scaled_in_worker(np.zeros(2)).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize(("is_on", "error", "q_mean"), [(True, 8 / 4 - 1, 4), (False, 8 - 1, 1)])
+def test_dqn_learns_in_the_unit_and_reports_values_in_the_environments(is_on, error, q_mean):
+    dqn = make(DQN, dueling=False, scale_rewards=is_on)
+    fill(dqn.online, [1, 2], [0, 0])
+    dqn.policy.reward_scale.observe(tensor([4.0]), tensor([1]), tensor([1]))
+    priority, metrics = dqn.update(batch([1], [2], [0], reward=[8], discount=[0], weight=[1]))
+    assert (priority.item(), metrics["q_mean"]) == (error, q_mean)
+
+
+def test_a_fixed_temperature_is_in_the_environments_unit():
+    """Rewards and temperature, both four times as large, give the same errors in a unit of 4."""
+    plain, larger = steady_sac(priority="td"), steady_sac(priority="td", temperature=2)
+    larger.policy.reward_scale.observe(tensor([4.0]), tensor([1]), tensor([1]))
+    steps = batch(**STEPS, weight=[1, 1, 1])
+    priority, metrics = larger.update(replace(steps, reward=4 * steps.reward))
+    assert priority.tolist() == pytest.approx(plain.update(steps)[0].tolist())
+    assert metrics["temperature"] == pytest.approx(2)
+
+
+@pytest.mark.parametrize(("scale_obs", "widths"), [("auto", [255, 8, 8, 10]), (True, [255] * 4)])
+def test_a_picture_is_scaled_by_its_largest_value_so_far(scale_obs, widths):
+    spec = describe(spaces.Box(0, 255, (5, 5, 3), np.uint8), spaces.Discrete(2))
+    preprocess = make(DQN, spec, scale_obs=scale_obs).policy.preprocess
+    for largest, width in zip([0, 8, 3, 10], widths, strict=True):
+        preprocess.observe({"obs": torch.full((1, 5, 5, 3), largest, dtype=torch.uint8)}, torch.ones(1))
+        ones = {"obs": torch.ones(1, 5, 5, 3, dtype=torch.uint8)}
+        assert float(preprocess(ones)["obs"].max()) == pytest.approx(1 / width)
+
+
+def test_only_recorded_actions_are_raised_and_only_over_legal_ones():
+    steps = replace(
+        batch([0] * 3, [0] * 3, [0] * 3, [0] * 3, [0] * 3, [1] * 3), recorded=tensor([1, 1, 0]) > 0
+    )
+    all_q = tensor([[1.0, 3.0, 4.0]] * 3).log()
+    obs = {"obs/action_mask": tensor([[1, 1, 1], [1, 1, 0], [1, 1, 1]])}
+    assert conservative_loss(steps, all_q, all_q[:, 0], obs).exp().tolist() == pytest.approx([8, 4, 1])
+
+
+def test_the_distance_from_a_recorded_action_counts_in_the_units_of_the_values():
+    steps = batch([0, 0], [0, 0], [[1.0, 0.0]] * 2, [0, 0], [0, 0], [1, 1])
+    steps = replace(steps, recorded=tensor([True, False]))
+    assert cloning_loss(steps, torch.zeros(2, 2), tensor([-4.0, 6.0])).tolist() == [0.5 * 5 / 2.5, 0]
