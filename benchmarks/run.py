@@ -194,7 +194,7 @@ def act(seed):
 BENCHMARKS = {
     **{
         preset: (partial(solve, preset), seeds, [(ours, peer) for ours in ("Ray", "local") for peer in PEERS])
-        for preset, seeds in (("cartpole", 5), ("cartpole-ppo", 5), ("pendulum", 5))
+        for preset, seeds in (("cartpole", 5), ("cartpole-ppo", 5), ("pendulum", 3))
     },
     "ppo-steps": (ppo_steps, 3, [("Ray", "SB3"), ("Ray", "RLlib")]),
     "worker": (worker, 3, [(f"{label}, worker", f"{label}, bare") for label in WORKERS]),
@@ -242,7 +242,8 @@ def main():
         for key, values in figures.items():
             print(f"  {key:<28}{median(values):>14,.1f}  ({min(values):,.1f} to {max(values):,.1f})")
         for ours, theirs in ratios:
-            print(f"  {ours} / {theirs} = {median(figures[ours]) / median(figures[theirs]):.3g}", flush=True)
+            below = median(figures[theirs]) or math.nan  # Nothing ended within the window.
+            print(f"  {ours} / {theirs} = {median(figures[ours]) / below:.3g}", flush=True)
 
 
 if __name__ == "__main__":
