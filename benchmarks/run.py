@@ -194,7 +194,7 @@ def act(seed):
 BENCHMARKS = {
     **{
         preset: (partial(solve, preset), seeds, [(ours, peer) for ours in ("Ray", "local") for peer in PEERS])
-        for preset, seeds in (("cartpole", 5), ("cartpole-ppo", 5), ("pendulum", 3))
+        for preset, seeds in (("cartpole", 5), ("cartpole-ppo", 5), ("pendulum", 5))
     },
     "ppo-steps": (ppo_steps, 3, [("Ray", "SB3"), ("Ray", "RLlib")]),
     "worker": (worker, 3, [(f"{label}, worker", f"{label}, bare") for label in WORKERS]),
