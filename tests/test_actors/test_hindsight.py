@@ -178,7 +178,7 @@ def test_a_long_episode_is_relabelled_in_stretches_and_in_small_chunks_before_it
 
 
 def test_first_priorities_are_the_td_errors_under_the_new_goal():
-    played = Played("Ending")
+    played = Played("Ending", {"algo.scale_rewards": False})
     played.collect(120)
 
     def values(batch, prefix):

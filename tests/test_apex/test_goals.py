@@ -93,15 +93,11 @@ def test_a_run_that_was_stored_without_the_key_goes_on_without_hindsight():
 def test_relabelled_steps_fill_replay_and_earn_no_updates_through_a_resume(train):
     settings = {"env.id": "toy_goals:Walk", "replay.shards": 2, "replay.capacity": 1500, "replay.warmup": 240}
     settings |= {"replay.samples_per_insert": 8, "learner.batch_size": 32, "actors.envs": 4}
-    first = train("Walk", 400, settings | {"checkpoint.replay": True})
+    first = train("Walk", 400, settings | {"checkpoint.replay": True, "replay.prioritized": False})
     last = reports(first.out)[-1]
     assert first.updates == (400 - 240) * 8 / 32
-    assert [last[f"replay_{name}_added"] for name in ("live_steps", "env_steps", "episodes")] == [
-        400,
-        400,
-        100,
-    ]
-    assert [last[f"replay_{name}_added"] for name in ("relabelled_steps", "steps")] == [1600, 2000]
+    added = {"live_steps": 400, "env_steps": 400, "episodes": 100, "relabelled_steps": 1600, "steps": 2000}
+    assert {name: last[f"replay_{name}_added"] for name in added} == added
     assert (last["replay_steps_stored"], last["replay_steps_lost"]) == (1500, 0)
     assert last["replay_live_steps_stored"] + last["replay_relabelled_steps_stored"] == 1500
     assert last["replay_live_share"] + last["replay_relabelled_share"] == pytest.approx(1)
@@ -145,6 +141,15 @@ def test_under_any_schedule_of_faults_each_live_step_is_stored_or_counted_as_los
         seen += simulation.simulate(seed, folder)
     assert seen.keys() >= {*simulation.KINDS, "finished", "failed"}
     assert any('"replay_relabelled_share": 0.' in path.read_text() for path in tmp_path.glob("*/run/*.jsonl"))
+
+
+@pytest.mark.slow
+def test_the_maze_preset_relabels_what_the_maze_itself_would_pay(tmp_path, capsys):
+    settings = {"stop.env_steps": 1200, "replay.hindsight": 0.8, "eval.episodes": 1}
+    last = reports(apex.train("pointmaze", settings, out=tmp_path, local=True).out)[-1]
+    assert (last["replay_live_steps_stored"], last["replay_relabelled_steps_stored"]) == (1200, 4800)
+    assert "eval_info_success" in last
+    assert "disagrees" not in capsys.readouterr().err
 
 
 @pytest.mark.slow

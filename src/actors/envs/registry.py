@@ -19,6 +19,7 @@ _EXTRAS = {
     "MuJoCo": "mujoco",
     "mujoco": "mujoco",
     "ale_py": "atari",
+    "gymnasium_robotics": "robotics",
     "minatar": "minatar",
     "mpe2": "multi-agent",
     "pygame": "multi-agent",

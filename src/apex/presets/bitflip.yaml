@@ -7,14 +7,16 @@ algo:
   name: dqn
   normalize_obs: false
   hidden: [256]
-  lr: 2e-3
-  gamma: 0.9
+  lr: 4e-3
+  gamma: 0.95
   n_step: 1
+  target_every: 16
 replay:
   shards: 2
   capacity: 200_000
 eval:
   episodes: 100
+  every_steps: 2500
   metric: is_success
 stop:
   eval_metric: 0.9
