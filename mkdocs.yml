@@ -38,6 +38,7 @@ nav:
       - Callbacks: callbacks.md
       - Python objects: python-objects.md
       - Goals and hindsight: goals.md
+      - Datasets and offline training: datasets.md
       - Several agents: multi-agent.md
       - Inference: inference.md
       - Pixels and the GPU: gpu.md

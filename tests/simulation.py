@@ -31,6 +31,7 @@ from simulated_runtime import Fate, SimulatedRuntime, World
 
 DEADLINE = 4.0
 STEPS = 48
+RECORDED = 10  # Steps in the dataset, of a run that has one.
 KINDS = ("refused", "cut", "dropped", "unanswered", "fatal", "last", "slow")
 REPLAY = {"replay.warmup": 16, "replay.capacity": 400, "replay.samples_per_insert": 1, "learner.prefetch": 1}
 SEQUENCES = {"algo.lstm": 2, "algo.length": 4, "algo.burn_in": 1, "algo.overlap": 1}
@@ -161,6 +162,10 @@ def settings_of(rng):
     return given | {"checkpoint.replay": rng.random() < 0.3, "replay.prioritized": rng.random() < 0.5}
 
 
+def budget_of(given):
+    return "stop.env_steps" if "stop.env_steps" in given else "stop.updates"
+
+
 class DriverProcess:
     """One driver's life, from `start()` to however it ends, as seen from outside.
 
@@ -265,7 +270,8 @@ def check_progress(process, run, given):
         assert re.search(CAUSES, process.said), "it failed without naming a cause"
     if process.ending == "finished":
         result = summary(run)
-        assert result["reason"] == "stop.seconds" or result["env_steps"] >= given["stop.env_steps"]
+        budget = budget_of(given)
+        assert result["reason"] == "stop.seconds" or result[budget.removeprefix("stop.")] >= given[budget]
     passing = [fault for fault in done if re.match(r"(refused|cut) \w+ from (worker|learner)", fault)]
     if set(done) <= {"pause", *passing} and len(passing) <= 2:
         assert process.ending == "finished", "a pause or a passing error ended it"
@@ -278,6 +284,7 @@ def check_steps(process, given):
     assert len(set(living)) == len(living), "a step was stored twice"
     if (last := process.report) is None:
         return
+    assert last.get("replay_recorded_steps_stored", 0) <= RECORDED, "a recorded step was stored twice"
     collected = last["agent_steps"]
     added, stored = (last.get(f"replay_live_steps_{name}", 0) for name in ("added", "stored"))
     lost = last.get("replay_steps_lost", 0)
@@ -337,7 +344,7 @@ def simulate(seed, folder):
     def start():
         if manifest is None:
             return apex.train(None, given, out=run, local=True)
-        return apex.resume(run, {"stop.env_steps": given["stop.env_steps"]}, local=True)
+        return apex.resume(run, {budget_of(given): given[budget_of(given)]}, local=True)
 
     for attempt in range(3):
         process = DriverProcess(

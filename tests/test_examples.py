@@ -25,5 +25,10 @@ def test_the_hand_made_loop_learns(example):
     assert example("own_loop.py")["final"].return_mean > 100
 
 
+def test_the_csv_example_learns_to_heat_a_cold_room_from_a_log(example, monkeypatch):
+    monkeypatch.setenv("MINARI_DATASETS_PATH", "")  # The example sets it.
+    assert example("csv_log.py")["heating"] == {17: 1, 25: 0}
+
+
 def test_the_inference_example_plays_an_episode(example):
     assert example("inference.py")["total"] > 100

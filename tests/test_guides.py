@@ -21,6 +21,7 @@ from building import ROOT, reports, summary
 
 GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md", "sweeps.md"]
 GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md", "changing.md", "goals.md"]
+GUIDES += ["datasets.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
 
 
@@ -144,6 +145,16 @@ def test_the_snippets_for_sweeps_compare_two_rates_over_more_and_more_seeds(in_t
     printed = follow("sweeps.md", in_this_process)
     assert re.findall(r"^algo.lr=0.002 +(\d) ", printed, re.M) == ["2", "2", "3"]
     assert Path("curves.png").exists()
+
+
+@pytest.mark.slow
+def test_the_snippets_on_datasets_record_an_agent_and_learn_from_it(in_this_process):
+    assert "10 episodes of CartPole-v1\n" in follow("datasets.md", in_this_process)
+    assert reports("runs/pupil")[-1]["replay_recorded_share"] == 0.5
+    offline = summary("runs/offline")
+    assert (offline["env_steps"], offline["updates"]) == (0, 600)
+    assert offline["eval_return"] > 100  # Random play gets 22.
+    assert summary("runs/tuned")["status"] == "finished"
 
 
 @pytest.mark.parametrize("name", GUIDES)

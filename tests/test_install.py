@@ -81,7 +81,7 @@ def test_the_installed_package_trains_on_ray_outside_the_checkout(tmp_path, sour
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("preset", presets.paths())
+@pytest.mark.parametrize("preset", sorted(set(presets.paths()) - {"demonstrations"}))  # That needs a dataset.
 def test_every_preset_trains(tmp_path, preset):
     # At its low ratio, atari-r2d2 owes its first update only 427 steps after the warm-up.
     settings = {"stop.env_steps": 2500, "eval.episodes": 1, "eval.max_steps": 20}

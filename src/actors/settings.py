@@ -17,9 +17,10 @@ _Wrappers = tuple[ImportPath | dict[ImportPath, Arguments], ...]
 class EnvSettings(Section):
     """The `env` section."""
 
-    id: ImportPath
+    id: ImportPath | None
     """The environment: a Gymnasium id, `module:Id` (importing the module registers the id), or
-    `module:callable`. See docs/environments.md."""
+    `module:callable`. With `data.path` it may be left out, and is then the dataset's, if that names one. See
+    docs/environments.md."""
     kwargs: Arguments = {}
     """The environment's arguments. Their types are not known, so write `false` for a switch: `no` stays text,
     with a warning."""
@@ -39,10 +40,10 @@ class EnvSettings(Section):
 class ActorSettings(Section):
     """The `actors` section."""
 
-    count: Annotated[Annotated[int, whole(MOST_WORKERS)] | Literal["auto"], SIZE_OR_AUTO] = "auto"
+    count: Annotated[Annotated[int, whole(MOST_WORKERS, least=0)] | Literal["auto"], SIZE_OR_AUTO] = "auto"
     """The number of workers, the processes that step environments. `auto` is the number of cores less two,
     from 1 to 8 (a cluster may have more), or as many as fit in memory; in local mode it is 1. One machine may
-    run more workers than it has cores."""
+    run more workers than it has cores. With `data.path`, 0 trains offline. See docs/datasets.md#offline."""
     envs: Annotated[int, whole(100_000)] = 16
     """The number of environments in each worker."""
 
@@ -72,7 +73,7 @@ class EvalSettings(Section):
     episodes: Annotated[int, whole(MOST_EPISODES, least=0)] = 10
     """The number of greedy episodes in an evaluation. 0 turns evaluation off."""
     every_steps: Annotated[int, whole(NEVER)] | None = 5000
-    """Environment steps between evaluations. `null` evaluates only at the end."""
+    """Environment steps between evaluations; in an offline run, updates. `null` evaluates only at the end."""
     max_steps: Annotated[int, whole(NEVER)] = 10_000
     """An evaluation episode is cut off after this many steps."""
     metric: InfoKey | None = None

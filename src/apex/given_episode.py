@@ -61,13 +61,25 @@ def episode_rows(views: Views, obs: Any, action: Any, reward: Any, terminated: A
     ends = np.asarray(terminated, bool)
     if ends.shape not in ((), (steps,)) or ends.ravel()[:-1].any():
         raise ValueError("terminated should be one flag, or one for each step with none set before the last")
+    return as_rows(views, observations, actions.astype(spec.action.dtype), rewards, bool(ends.any()), episode)
 
+
+def as_rows(
+    views: Views,
+    observations: Columns,
+    actions: np.ndarray,
+    rewards: np.ndarray,
+    terminated: bool,
+    episode: int,
+) -> Columns:
+    """L + 1 rows, from arrays that have been checked. `actions` are as replay is to hold them."""
+    steps = len(rewards)
     rows = blank_rows(views, steps + 1) | observations
-    if spec.mask:  # It comes beside the observations, so none was given: every action counts as legal.
+    if views.spec.mask and ACTION_MASK not in observations:  # Every action then counts as legal.
         rows[ACTION_MASK][:] = 1
-    rows["action"] = np.concatenate([actions, np.zeros_like(actions[:1])]).astype(spec.action.dtype)
+    rows["action"] = np.concatenate([actions, np.zeros_like(actions[:1])])
     rows["reward"][1:] = rewards
-    rows["terminated" if ends.any() else "truncated"][-1] = True
+    rows["terminated" if terminated else "truncated"][-1] = True
     rows["step"][:] = rows["tick"][:] = np.arange(steps + 1)
     rows["episode"][:] = episode
     rows["counted_as"][:] = COUNTED_AS_ALL

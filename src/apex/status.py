@@ -44,10 +44,10 @@ def _trend(run: Path, newest: Report) -> Trend:
 
 
 def _time_left(run: Path, report: Report) -> str | None:
-    """By the step budget: the folder does not say since when `stop.seconds` counts."""
+    """By the budgets: the folder does not say since when `stop.seconds` counts."""
     with suppress(ConfigError):
         stop = yaml_text.read_file(run / "config.yaml")["stop"]
-        if (left := time_left(report, stop["env_steps"], None)) is not None:
+        if (left := time_left(report, stop.get("env_steps"), None, stop.get("updates"))) is not None:
             has_other_stops = sum(value is not None for value in stop.values()) > 1
             return clock_time(left) + " or less" * has_other_stops
     return None

@@ -16,13 +16,13 @@ from learner.algorithm import Algorithm
 from learner.devices.hardware import choose_hardware
 from learner.devices.process_state import GlobalGenerator, tuned
 from learner.execution import Execution, Outlook
-from learner.feeds.block import Block
+from learner.feeds.block import Block, Source
 from learner.feeds.feed import Feed
 from learner.settings import AlgoSettings, LearnerSettings
 from learner.staging import Staged
 from learner.trainer import Trainer, TrainingState
 from replay_service.data.roster import Roster
-from replay_service.messages import Weights
+from replay_service.messages import Feedback, Weights
 from replay_service.stats.batch_stats import MEASURED, measure, measure_priorities
 from replay_service.stats.series import Stats, add_to
 
@@ -187,7 +187,7 @@ class Learner:
 
     def _fetch(self, progress: Progress) -> bool:
         """Swap the finished blocks for the next ones, if there are any."""
-        feedback = {}
+        feedback: dict[Source, Feedback] = {}
         finished = [work for work in self._work if work.priorities]
         self._returning.append(
             [(work.staged.block, self._transfer.to_host(torch.cat(work.priorities))) for work in finished]
@@ -197,7 +197,7 @@ class Learner:
             for policy in block.columns:
                 self.trainers[policy].refuse_non_finite({"the TD error": priorities})
                 add_to(progress.stats, measure_priorities(policy, priorities))
-            feedback[block.table] = block.feedback(priorities)
+            feedback |= block.feedback(priorities)
         start = time.perf_counter()
         self._work = []
         blocks = self._feed.next(self._versions(), feedback)

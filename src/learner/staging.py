@@ -15,7 +15,7 @@ from learner.policy import Policy, ValuePolicy
 from replay_service.data.spec import group
 from replay_service.data.window import NEXT, NOTE, NOW
 
-_TENSORS = ("action", "reward", "discount", "n_step", "weight", "present", "state", "continues")
+_TENSORS = ("action", "reward", "discount", "n_step", "weight", "present", "state", "continues", "recorded")
 # Up to so many floats, a block's inputs are encoded at once. Above, each batch's are when its turn
 # comes, while they are still in the cache.
 _ENCODED_AT_ONCE = 2**18

@@ -59,10 +59,11 @@ def actions(run):
 
 def surface():
     """The public names, each with its parameters and members, and the commands, presets and metrics."""
+    needed = {"demonstrations": {"data.path": "lessons-v0", "env.id": "CartPole-v1"}}
     return {
         "python": {name: _offered(getattr(apex, name)) for name in apex.__all__},
         "commands": _commands(typer.main.get_command(app), "apex"),
-        "presets": {name: apex.load_config(name).to_dict() for name in presets.paths()},
+        "presets": {name: apex.load_config(name, needed.get(name)).to_dict() for name in presets.paths()},
         "metrics": sorted(DEFINITIONS | MEANS | LIFETIME_MEANS),
     }
 

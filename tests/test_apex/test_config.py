@@ -160,7 +160,8 @@ def test_the_default_budget_applies_only_without_any_stop():
 
 @pytest.mark.parametrize("preset", presets.paths())
 def test_a_resolved_preset_is_accepted_back_unchanged(saved, preset):
-    config = load(preset)
+    needed = ["data.path=lessons-v0", "env.id=CartPole-v1"] if preset == "demonstrations" else []
+    config = load(preset, *needed)
     text = yaml_text.dump(config.to_dict())
     assert "count: auto" in text
     assert load(saved(text)) == load(config) == config

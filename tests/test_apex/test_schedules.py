@@ -94,7 +94,7 @@ def test_workers_and_the_learner_follow_schedules_through_a_resume_with_no_step_
     merge = replay.merge
     monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(Watched=Watched))
     monkeypatch.setattr(Worker, "collect", collect)
-    monkeypatch.setattr(replay, "merge", lambda *args: betas.append(args[3]) or merge(*args))
+    monkeypatch.setattr(replay, "merge", lambda *args: betas.append(args[2]) or merge(*args))
     settings = {
         "algo.name": "mine:Watched",
         "algo.lr": {0: 0.01, 800: 0.002},

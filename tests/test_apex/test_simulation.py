@@ -9,7 +9,8 @@ from apex.checkpoint.checkpoints import Checkpoints
 from apex.metrics.step_account import StepAccount
 from apex.run.watchdog import Watchdog
 from simulated_runtime import Hung
-from simulation import ALGORITHMS, KINDS, settings_of, simulate
+from simulation import ALGORITHMS, KINDS, RECORDED, REPLAY, settings_of, simulate
+from toy_datasets import counted, write
 
 SCHEDULES = 200
 
@@ -24,6 +25,26 @@ def test_no_schedule_breaks_a_rule_and_together_they_have_every_fault_and_ending
     seen = sum(stories(tmp_path, range(SCHEDULES)), Counter())
     faults = {*KINDS, "pause", "lasting", "silent", "signal", "all", "kill", "full"}
     assert seen.keys() >= {*ALGORITHMS, *faults, "finished", "failed", "interrupted", "killed"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("offline", [False, True], ids=["beside live steps", "offline"])
+def test_no_schedule_breaks_a_rule_with_a_dataset(tmp_path, monkeypatch, offline):
+    path = write(tmp_path / "set", [counted(0, RECORDED)])
+
+    def with_a_dataset(rng):
+        while (given := settings_of(rng))["algo.name"] not in ("dqn", "r2d2"):
+            continue
+        if offline:
+            left_out = {*REPLAY, "actors.envs", "stop.env_steps", "checkpoint.replay"} - {"learner.prefetch"}
+            given = {key: value for key, value in given.items() if key not in left_out}
+            given |= {"actors.count": 0, "stop.updates": 8}
+        return given | {"data.path": str(path)}
+
+    monkeypatch.setattr("simulation.settings_of", with_a_dataset)
+    monkeypatch.setattr("apex.run.loading._MOST_ITEMS", 2)
+    seen = sum(stories(tmp_path, range(SCHEDULES // 2)), Counter())
+    assert seen.keys() >= {*KINDS, "silent", "finished", "failed", "interrupted", "killed"}
 
 
 def test_updates_that_end_after_a_signal_are_in_the_last_save(tmp_path):

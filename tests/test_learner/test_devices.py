@@ -77,7 +77,7 @@ def block_for(case):
 
     more = {"continues": np.ones((1, 9), bool), "now:note:log_prob": np.zeros((1, 9), np.float32)}
     columns = block.columns["default"] | more | {"state": np.zeros((1, 9, 8), np.float32)}
-    return Block(0, {"default": columns}, block.weight), PPO, PPO.Settings(lstm=4, length=2), CONTINUOUS
+    return Block({"default": columns}, block.weight), PPO, PPO.Settings(lstm=4, length=2), CONTINUOUS
 
 
 def first_batch(block, policy, transfer):

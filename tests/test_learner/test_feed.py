@@ -6,7 +6,7 @@ import pytest
 
 from apex_plumbing.links import Links, Lost
 from building import chunk, holding, layout
-from learner.feeds.block import merge
+from learner.feeds.block import Source, merge
 from learner.feeds.replay import FeedPlan, ReplayFeed
 from replay_service.storage.shard import Shard
 
@@ -46,7 +46,12 @@ def test_of_shards_with_masses_one_to_four_the_heavy_one_has_0_697_of_the_loss()
 
 def test_that_share_holds_when_the_split_followed_stale_masses():
     samples = [handle.core.sample([(5120,)], {})[0] for handle in shards([1] * 100, [4] * 100)]
-    block = merge(0, dict(enumerate(samples)), (256,), 0.4, np.random.default_rng(0))
+    block = merge(
+        {Source(shard, 0): sample for shard, sample in enumerate(samples)},
+        (256,),
+        0.4,
+        np.random.default_rng(0),
+    )
     assert second_shards_share(block) == pytest.approx(0.697, abs=0.001)
 
 
@@ -67,10 +72,25 @@ def test_priorities_return_to_the_steps_they_were_computed_for():
     handles = shards([1] * 5, [1] * 5)
     source = feed(handles)
     (block,) = source.next({}, {})
-    source.next({}, {0: block.feedback(first_obs(block) + 1)})
+    source.next({}, block.feedback(first_obs(block) + 1))
     for handle in handles:
         (sample,) = handle.core.sample([(50,)], {})
         assert (sample.masses == sample.batches["default"]["now:obs"][:, 0] + 1).all()
+
+
+def test_a_datasets_table_gives_its_part_with_weights_of_its_own_and_gets_its_priorities_back():
+    shard = Shard([{"default": layout()}] * 2, [10, 10], (1.0,), seed=0)
+    shard.add(0, replace(chunk(layout(), [1, 1]), priorities=np.array([1.0, 4.0])))
+    shard.add(1, replace(chunk(layout(), [1, 1], first=1000), priorities=np.array([100.0, 900.0])))
+    plan = FeedPlan(1, 4, (256,), 0.5, recorded=(192,))
+    source = ReplayFeed(Links([holding(shard)], 5), plan, np.random.default_rng(0))
+    (block,) = source.next({}, {})
+    obs = first_obs(block)
+    assert ((obs >= 1000) == (np.arange(256) >= 64)).all()
+    weights = dict(zip(obs.ravel().tolist(), block.weight.ravel().tolist(), strict=True))
+    assert weights == pytest.approx({0: 1, 1: 1 / 2, 1000: 1, 1001: 1 / 3})
+    source.next({}, block.feedback(obs + 1))
+    assert [sample.totals for sample in shard.sample([(0,), (0,)], {})] == [(1 + 2,), (1001 + 1002,)]
 
 
 def test_every_batch_keeps_its_kinds_of_draw_in_order():

@@ -33,6 +33,7 @@ class ContainedStepper:
         self.count = self._stepper.count
         self.roster = self._stepper.roster
         self.metadata = self._stepper.metadata
+        self.spaces = self._stepper.spaces
         self.next_episode = 0
 
     def in_use(self) -> AbstractContextManager[None]:

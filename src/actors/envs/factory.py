@@ -43,6 +43,10 @@ class EnvFactory:
     """
 
     def __init__(self, settings: EnvSettings, info_keys: Sequence[str] = ()) -> None:
+        if settings.id is None:
+            raise ConfigError(
+                "env.id is missing: the run learnt from a dataset alone, so name an environment"
+            )
         self.id = settings.id
         self.one_per_process = False
         self.fixed_count: int | None = None

@@ -61,6 +61,7 @@ class GameStepper:
     """Rows follow each agent's own clock. One that returns starts a new life, in the same episode."""
 
     is_closed = False
+    spaces: Any = None
 
     def __init__(self, games: Sequence[Game], roster: Roster, reading: Reading) -> None:
         self._games = games

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from gymnasium import Space
 
 from actors.envs.goals import Goals
 from replay_service.data.roster import Roster
@@ -48,6 +49,9 @@ class Stepper(Protocol):
     roster: Roster
     next_episode: int
     metadata: Mapping[str, Any]
+    spaces: (
+        tuple[Space[Any], Space[Any]] | None
+    )  # One environment's observations and actions; a game has none.
     is_closed: bool
 
     def in_use(self) -> AbstractContextManager[None]:

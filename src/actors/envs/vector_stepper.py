@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from actors.envs.env_list import EnvList
@@ -42,9 +43,9 @@ class VectorStepper:
         self.count = envs.num_envs
         self.next_episode = 0
         self.metadata: Mapping[str, Any] = envs.metadata
-        self._spec = describe(
-            without(envs.single_observation_space, reading.leave_out), action_space_of(envs)
-        )
+        spaces = (without(envs.single_observation_space, reading.leave_out), action_space_of(envs))
+        self.spaces: tuple[Space[Any], Space[Any]] | None = spaces
+        self._spec = describe(*spaces)
         can_mask = self._spec.action.kind == "discrete" and ACTION_MASK not in self._spec.leaves
         self._seeks_mask = can_mask and reading.action_masks and roster is None
         known = roster.specs.get(DEFAULT_POLICY) if roster and can_mask else None

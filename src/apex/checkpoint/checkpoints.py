@@ -183,7 +183,8 @@ class Checkpoints:
     def _save_replay(self, draft: Draft, shards: list[Process], files: list[SavedChunk]) -> CallSequence:
         """What a shard evicts meanwhile is left out, and so is what it gains."""
         for shard in shards:
-            for table, keys in enumerate((yield shard, "keys") or ()):
+            live_tables = len(self._plan.capacities[shard.index])  # A dataset is read again, and not saved.
+            for table, keys in enumerate(((yield shard, "keys") or ())[:live_tables]):
                 layouts = self._plan.tables[table].values()
                 item_bytes = sum(
                     row_bytes(layout) * layout.slots * 2 * layout.window.stride for layout in layouts
@@ -229,7 +230,8 @@ class Checkpoints:
         self._tally.account.resume(training.unstored)
 
         manifest = resumption.saved.manifest
-        stored = self._tally.shards.stored
+        recorded = self._tally.shards.by_policy(["replay_recorded_steps_stored"]).total()
+        stored = self._tally.shards.stored - recorded
         say = self._records.display.say
         say(f"resumed at {manifest.env_steps:,} steps and {manifest.updates:,} updates")
         parts = dict.fromkeys(
@@ -239,6 +241,8 @@ class Checkpoints:
         if resumption.replay_problem is None:
             kept = prioritized and self._plan.config.replay.prioritized
             back += f"; {stored:,} of replay's {steps:,} steps{', with their priorities' if kept else ''}"
+        if recorded:
+            back += f"; the dataset's {recorded:,} steps, read again"
         if self._env_calls.count:
             back += f"; {self._env_calls.count:,} calls of the environments"
         say(f"restored: {back}")

@@ -17,6 +17,8 @@ from apex.cli.arguments import Address, Local, Words, config_arguments, has_env_
 from apex.cli.imports import long_lived
 from apex.cli.plain_warnings import PlainWarnings
 
+_MOST_RECORDED = 10_000_000  # Episodes.
+
 
 class _Commands(TyperGroup):
     """Turns what a user can mend into a message and an exit status, with no traceback."""
@@ -149,12 +151,13 @@ def config(
     from apex.checkpoint.warm_start import read_warm_start
     from apex.config import yaml_text
     from apex.config.layers import blaming_lines, load_config
-    from apex.plan.plan import check_config
+    from apex.plan.plan import check_config, check_episodes
 
     with redirect_stdout(sys.stderr):  # An environment's prints must not break the YAML.
         resolved = load_config(*(arguments := config_arguments(words)))
         with blaming_lines(*arguments):
-            read_warm_start(check_config(resolved))
+            read_warm_start(checked := check_config(resolved))
+            check_episodes(checked)
     sys.stdout.write(yaml_text.dump(resolved.to_dict()))
 
 
@@ -211,6 +214,33 @@ def evaluate(
         print(f"  {agent!r}: {mean:.5g}")
     for key, mean in result["info"].items():
         print(f"info[{key!r}] {mean:.5g}")
+
+
+@app.command()
+def record(
+    run: Run,
+    episodes: Annotated[int, typer.Option(min=1, metavar="N", help="How many to play.", show_default=False)],
+    out: Annotated[
+        str,
+        typer.Option(metavar="DATASET", help="A new folder, or a Minari id: name-v0.", show_default=False),
+    ],
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE ...]", help="Such as env.kwargs.size=15.", show_default=False),
+    ] = None,
+    seed: Annotated[int | None, typer.Option(min=0, help="By default, the run's.")] = None,
+    which: Which = "best",
+) -> None:
+    """Play a trained agent greedily, and write its episodes as a Minari dataset."""
+    from apex.cluster.kept_code import importable
+    from apex.config.layers import parse_assignments
+    from apex.config.schema import LARGEST_SEED
+    from apex.record import record
+
+    _refuse_over(_MOST_RECORDED, "--episodes", episodes)
+    _refuse_over(LARGEST_SEED, "--seed", seed)
+    with importable(run):
+        print(record(run, out, parse_assignments(words or ()), episodes, seed, which))
 
 
 @app.command()

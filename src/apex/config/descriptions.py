@@ -11,6 +11,7 @@ from pydantic import PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
+from actors.settings import EnvSettings
 from apex.config.layers import OPEN_KEYS, SECTIONS, suggestion
 from apex.config.other_names import our_name
 from apex.config.schema import Config
@@ -135,7 +136,7 @@ def _ruled_out(name: str) -> set[str]:
     settings = find_algorithm(name).Settings
     if any(field.is_required() for field in settings.model_fields.values()):
         return set()
-    unused = Config.model_construct(algo=settings.model_construct()).unused()
+    unused = Config.model_construct(env=EnvSettings(id=""), algo=settings.model_construct()).unused()
     return {key for key, switch in unused.items() if switch == "algo.name"}
 
 

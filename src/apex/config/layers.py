@@ -20,8 +20,18 @@ from actors.envs.registrar import with_module
 from actors.settings import EnvSettings, EvalEnvSettings
 from apex import presets
 from apex.config import stored, yaml_text
+from apex.config.dataset_keys import (
+    DEFAULT_UPDATES,
+    check_dataset_keys,
+    env_defaults,
+    is_offline,
+    offline_defaults,
+)
 from apex.config.other_names import our_name
 from apex.config.schema import Config, StopSettings
+from apex.datasets.dataset import Dataset
+from apex.datasets.places import from_anywhere
+from apex.datasets.settings import DataSettings
 from apex.trial import trial
 from apex_plumbing.objects import named
 from apex_plumbing.schedule import Schedule
@@ -156,17 +166,12 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     given = earlier | later
     name = given.get("algo.name", "auto")
     _refuse_unknown([key for key in given if not key.startswith("algo.")], AlgoSettings)
-    if "env.id" not in given:
-        raise ConfigError(
-            "env.id is missing: name a preset, a config file that has one, or env.id=CartPole-v1"
-        )
+    earlier = _env_of_dataset(given) | earlier
+    given = earlier | later
     env = _validated(EnvSettings, _nest([earlier, later])["env"], "env.")
     _warn_of_yes_and_no(env.kwargs, "env.kwargs")
     if name == "auto":
-        faults = _checked_without_algorithm(_nest([earlier, later])).faults
-        with trial(EnvFactory(env), {}, faults, twice=False) as (stepper, _):
-            suited = set(map(default_algorithm, stepper.roster.specs.values()))
-        name = suited.pop() if len(suited) == 1 else "ppo"
+        name = _suited_algorithm(_checked_without_algorithm(_nest([earlier, later])))
     algorithm = find_algorithm(name)
 
     if "algo.name" in later:  # A later switch of algorithm drops the keys of the one before.
@@ -175,8 +180,10 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
         earlier = {key: value for key, value in earlier.items() if key not in others}
     _refuse_unknown(earlier | later, algorithm.Settings)
 
-    layers = [algorithm.defaults(earlier | later), implicit or {}, earlier, later, {"algo.name": name}]
+    defaults = algorithm.defaults(earlier | later) | offline_defaults(given, algorithm.Settings)
+    layers = [defaults, implicit or {}, earlier, later, {"algo.name": name}]
     config = _with_a_stop(layers)
+    check_dataset_keys(config)
     implied = dict(config.flow.implied)
     for key, switch in config.unused().items():
         asking = later if switch in later else earlier | later
@@ -185,12 +192,38 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
             value = _in_words(switch, attrgetter(switch)(config))
             raise ConfigError(f"{key} has no effect with {value}: remove it, or change {switch}")
         layers = [{name: layer[name] for name in layer if not _is_within(name, key)} for layer in layers]
+    if config.data.path is not None:
+        layers.append({"data.path": from_anywhere(config.data.path)})
     return _checked_views(_with_a_stop([*layers, implied]))
+
+
+def _env_of_dataset(given: Layer) -> Layer:
+    """The defaults of `env`. Only a dataset has any, and only for a run that names no environment."""
+    path = _validated(DataSettings, {"path": given.get("data.path")}, "data.").path
+    if path is None and is_offline(given):
+        raise ConfigError("actors.count: should be a whole number above 0, or auto; 0 needs data.path")
+    if path is not None and "env.id" not in given:
+        return env_defaults(path, given)
+    if given.get("env.id") is None and not is_offline(given):
+        if "data.share" in given and path is None:
+            raise ConfigError("data.path is missing: name a dataset's folder, or its id")
+        raise ConfigError(
+            "env.id is missing: name a preset, a config file that has one, or env.id=CartPole-v1"
+        )
+    return {}
+
+
+def _suited_algorithm(config: Config) -> str:
+    if config.data.path is not None and config.actors.count == 0:
+        return default_algorithm(Dataset(config.data.path).spec(config.env))
+    with trial(EnvFactory(config.env), {}, config.faults, twice=False) as (stepper, _):
+        suited = set(map(default_algorithm, stepper.roster.specs.values()))
+    return suited.pop() if len(suited) == 1 else "ppo"
 
 
 def _with_env_module(config: Config) -> Config:
     """`apex eval` and `apex resume` make none of the imports of the script that trained."""
-    env = config.env.model_copy(update={"id": with_module(config.env.id)})
+    env = config.env.model_copy(update={"id": config.env.id and with_module(config.env.id)})
     changes: dict[str, Any] = {} if env == config.env else {"env": env}
     if (other := config.eval.env.id) and with_module(other) != other:
         eval_env = config.eval.env.model_copy(update={"id": with_module(other)})
@@ -217,7 +250,8 @@ def _checked_views(config: Config) -> Config:
 def _with_a_stop(layers: list[Layer]) -> Config:
     config = _validated(Config, _nest(layers))
     if config.stop == StopSettings():
-        return _validated(Config, _nest([*layers, {"stop.env_steps": DEFAULT_STEPS}]))
+        stop = {"stop.env_steps": DEFAULT_STEPS} if config.actors.count else {"stop.updates": DEFAULT_UPDATES}
+        return _validated(Config, _nest([*layers, stop]))
     return config
 
 

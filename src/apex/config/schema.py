@@ -7,7 +7,9 @@ from typing import Annotated, Any
 from pydantic import Field, SerializeAsAny, field_validator
 
 from actors.settings import ActorSettings, AgentSettings, EnvSettings, EvalSettings, InfoKey
+from apex.datasets.settings import DataSettings
 from apex.flows.flow import Flow
+from apex.flows.offline import OfflineFlow
 from apex.flows.queue import QueueFlow
 from apex.flows.replay import ReplayFlow
 from apex_plumbing.objects import ImportPath
@@ -29,6 +31,8 @@ class StopSettings(Section):
 
     env_steps: Annotated[int, whole(NEVER)] | None = None
     """Stops after exactly this many environment steps. If no stop is set at all, it is 200,000."""
+    updates: Annotated[int, whole(NEVER)] | None = None
+    """Stops after exactly this many updates. In an offline run it is 50,000, unless `stop.seconds` is set."""
     seconds: _Seconds | None = None
     """Stops this many seconds after the first step."""
     eval_return: Annotated[float, between(-NEVER, NEVER)] | None = None
@@ -104,6 +108,7 @@ class Config(Section):
     agents: AgentSettings = AgentSettings()
     actors: ActorSettings = ActorSettings()
     replay: ReplaySettings = ReplaySettings()
+    data: DataSettings = DataSettings()
     learner: LearnerSettings = LearnerSettings()
     init: InitSettings = InitSettings()
     stop: StopSettings = StopSettings()
@@ -122,10 +127,20 @@ class Config(Section):
     @property
     def flow(self) -> Flow:
         """How steps reach the learner. This is the one place that chooses."""
-        sections = (self.algo, self.actors, self.replay, self.learner)
+        sections = (self.algo, self.actors, self.replay, self.data, self.learner)
         if on_policy := self.algo.on_policy():
             return QueueFlow(*sections, on_policy.rollout, on_policy.max_lag)
-        return ReplayFlow(*sections)
+        return ReplayFlow(*sections) if self.actors.count else OfflineFlow(*sections)
+
+    @property
+    def budget(self) -> int | None:
+        """Where the run's steps end. An offline run takes none, so its updates count as its steps."""
+        return getattr(self.stop, self.budget_key)
+
+    @property
+    def budget_key(self) -> str:
+        """The name of those steps, in `stop` and in reports."""
+        return "env_steps" if self.flow.collects else "updates"
 
     @property
     def info_keys(self) -> tuple[str, ...]:
@@ -135,8 +150,14 @@ class Config(Section):
     def unused(self) -> dict[str, str]:
         """The keys that cannot apply, each with the key that rules it out."""
         unused = self.algo.unused(self.replay.prioritized) | self.flow.unused()
-        if self.stop.env_steps is None and self.algo.lr_schedule != "constant":
-            unused["algo.lr_schedule"] = "stop.env_steps"
+        if self.budget is None and self.algo.lr_schedule != "constant":
+            unused["algo.lr_schedule"] = f"stop.{self.budget_key}"
+        if self.data.path is None:
+            unused["data.share"] = "data.path"
+        if self.data.path is None and getattr(self.algo, "imitation", None):
+            unused["algo.imitation"] = "data.path"
+        if self.eval.env.laid_over(self.env).id is None:
+            unused |= dict.fromkeys(["env.kwargs", "env.wrappers"], "env.id")
         if isinstance(self.algo.lr, Schedule) and self.algo.lr_schedule != "constant":
             unused["algo.lr_schedule"] = "algo.lr"
         if self.learner.device == "cpu":
@@ -151,6 +172,8 @@ class Config(Section):
         if self.eval.episodes == 0:
             keys = ["every_steps", "max_steps", "metric", "confirm", "env.id", "env.kwargs", "env.wrappers"]
             unused |= dict.fromkeys([*stops, *(f"eval.{key}" for key in keys)], "eval.episodes")
+            if not self.flow.collects:
+                unused["metrics.info"] = "eval.episodes"
         return unused
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""How steps reach the learner: from replay, or through a queue."""
+"""How steps reach the learner: from replay, through a queue, or from a dataset alone."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
 from actors.settings import ActorSettings
+from apex.datasets.settings import DataSettings
 from learner.feeds.feed import Feed
 from learner.learner import Progress
 from learner.settings import AlgoSettings, LearnerSettings
@@ -64,8 +65,8 @@ class Pacer:
         self.collected += collected
         return agent_steps
 
-    def grant_updates(self) -> int:
-        """Reserve a call of the learner, and return its updates; zero means not now."""
+    def grant_updates(self, most: float = math.inf) -> int:
+        """Reserve a call of the learner, and return its updates, `most` at most; zero means not now."""
         raise NotImplementedError
 
     def made_updates(self, granted: int, progress: Progress, stored: Mapping[str, int] = {}) -> None:
@@ -92,6 +93,7 @@ class Flow:
     Attributes:
         store: what holds the steps, in messages.
         keeps_steps: whether a step outlives its first use, so that a checkpoint can hold it.
+        collects: whether there are workers. If not, updates count as steps for schedules and evaluations.
         implied: the values that this flow gives to keys that it does not use. Setting those is no error.
         lighter_learning: the key to lower when the learner is the bottleneck.
         advice_when_idle: what to do when each side waits for the other, if a setting can cause that.
@@ -99,6 +101,7 @@ class Flow:
 
     store: ClassVar[str]
     keeps_steps: ClassVar[bool]
+    collects: ClassVar[bool] = True
     implied: ClassVar[Mapping[str, Any]] = {}
     lighter_learning: ClassVar[str]
     advice_when_idle: ClassVar[str | None] = None
@@ -106,6 +109,7 @@ class Flow:
     algo: AlgoSettings
     actors: ActorSettings
     replay: ReplaySettings
+    data: DataSettings
     learner: LearnerSettings
 
     def unused(self) -> dict[str, str]:

@@ -167,8 +167,8 @@ class QueuePacer(Pacer):
         for policy, count in steps.items():
             self._queued[policy] += count
 
-    def grant_updates(self) -> int:
-        if max(self._queued.values()) < (len(self._updating) + 1) * self._batch:
+    def grant_updates(self, most: float = math.inf) -> int:
+        if most < 1 or max(self._queued.values()) < (len(self._updating) + 1) * self._batch:
             return 0
         self._updating.append(Counter())
         return 1

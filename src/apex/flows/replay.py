@@ -39,6 +39,8 @@ class ReplayFlow(Flow):
             raise ConfigError(f"{both}, so learning could never start")
         if self.learner.batch_size < (kinds := len(self.selectors())):
             raise ConfigError(f"learner.batch_size should be at least {kinds}, one for each kind of draw")
+        if self.data.path is not None and self.collects:
+            self._check_share()
         if env_steps * max(roster.acting_at_once.values()) <= replay.warmup:
             warnings.warn(
                 f"stop.env_steps ({env_steps}) is within replay.warmup, so nothing will be learnt",
@@ -64,10 +66,10 @@ class ReplayFlow(Flow):
         return tuple(draw * self.replay.alpha if draw else "uniform" for draw in draws)
 
     def feed(self, tables: Tables, batches: int, seed: int) -> Callable[..., Feed]:
-        kinds = len(self.selectors())
-        parts = [self.learner.batch_size // kinds] * kinds
-        parts[kinds // 2] += self.learner.batch_size % kinds
-        plan = FeedPlan(len(tables), batches, tuple(parts), self.replay.beta, self.algo.importance_exponent)
+        exponent = self.algo.importance_exponent
+        plan = FeedPlan(
+            len(tables), batches, self._parts(), self.replay.beta, exponent, self._recorded_parts()
+        )
         return partial(ReplayFeed, plan=plan, rng=np.random.default_rng(seed))
 
     def pacer(
@@ -85,6 +87,31 @@ class ReplayFlow(Flow):
             block=calls.updates,
             update_steps=self.learner.batch_size * item_steps,
         )
+
+    def _parts(self) -> tuple[int, ...]:
+        """A batch's items, by kind of draw."""
+        kinds = len(self.selectors())
+        parts = [self.learner.batch_size // kinds] * kinds
+        parts[kinds // 2] += self.learner.batch_size % kinds
+        return tuple(parts)
+
+    def _recorded_parts(self) -> tuple[int, ...]:
+        """Those of them that come from the dataset."""
+        if self.data.path is None:
+            return ()
+        ends = np.round(np.cumsum(self._parts()) * self.data.share).astype(int)
+        return tuple(np.diff(ends, prepend=0).tolist())
+
+    def _check_share(self) -> None:
+        share = f"data.share={self.data.share:g}"
+        batch = f"a batch of {self.learner.batch_size} (learner.batch_size)"
+        where = batch if len(self._parts()) == 1 else f"one of the {len(self._parts())} parts of {batch}"
+        if not all(self._recorded_parts()):
+            raise ConfigError(f"{share} leaves no recorded step in {where}; raise either")
+        if not np.subtract(self._parts(), self._recorded_parts()).all():
+            raise ConfigError(
+                f"{share} leaves no live step in {where}; to learn from the dataset alone, set actors.count=0"
+            )
 
 
 class RatioPacer(Pacer):
@@ -141,10 +168,11 @@ class RatioPacer(Pacer):
         self._due += agent_steps
         return min(max(self._due, 0), agent_steps)
 
-    def grant_updates(self) -> int:
+    def grant_updates(self, most: float = math.inf) -> int:
         updates = self._owed()
         if updates < self._block and self._updating:
             return 0  # The learner is busy, so wait for a full call's worth.
+        updates = int(min(updates, most))
         self._updating += updates
         return updates
 

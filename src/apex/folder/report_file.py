@@ -41,7 +41,7 @@ class ReportFile:
         (run / _NEWEST).unlink(missing_ok=True)
 
     def add(self, report: Report) -> None:
-        evaluation = (report.get("eval_env_steps"), report.get("eval_return"))
+        evaluation = (report.get("eval_updates"), report.get("eval_return"))
         is_evaluation = evaluation != self._evaluation
         self._evaluation = evaluation
         self._skipped = report

@@ -23,13 +23,13 @@ _ANSWER_SECONDS = 60.0
 
 
 @contextmanager
-def folder_for(out: str | os.PathLike[str] | None, env_id: str) -> Iterator[Path]:
+def folder_for(out: str | os.PathLike[str] | None, env_id: str | None) -> Iterator[Path]:
     """`out`, or else a new folder under runs/ that no other run can take, and that goes if it stays empty."""
     if out is not None:
         yield Path(out)
         return
     made = [] if _RUNS.exists() else [_RUNS.absolute()]
-    name = re.sub(r"[^\w.-]+", "-", env_id.rpartition(":")[2])[:100]
+    name = re.sub(r"[^\w.-]+", "-", (env_id or "offline").rpartition(":")[2])[:100]
     folder = _new_folder(f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
     made.insert(0, folder.absolute())
     try:
@@ -118,7 +118,10 @@ def take_request(run: Path, most: int) -> int | None:
         return None
     (run / _REQUEST).unlink(missing_ok=True)
     is_good = text.isdecimal() and 1 <= int(text) <= most
-    publish(run / _ANSWER, b"" if is_good else f"actors.count should be from 1 to {most} here".encode())
+    refusal = f"actors.count should be from 1 to {most} here"
+    if not most:
+        refusal = "an offline run has no workers; stop it, and give actors.count to `apex resume`"
+    publish(run / _ANSWER, b"" if is_good else refusal.encode())
     return int(text) if is_good else None
 
 

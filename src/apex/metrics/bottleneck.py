@@ -23,6 +23,8 @@ def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
     waiting = rates["learner_replay_wait_seconds_total"]
     if waiting > 0.3 * training > 0.3 * collecting:
         return f"replay ({waiting / training:.0%} of the learner's time): raise replay.shards"
+    if not plan.flow.collects:
+        return "the learner, which is all that an offline run has"
     if not plan.flow.is_paced:
         return "neither side waits for the other, since replay.samples_per_insert is null"
     busy = f"learner {min(training, 1):.0%} busy, workers {min(collecting, 1):.0%}"

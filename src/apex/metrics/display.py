@@ -43,9 +43,17 @@ class Display:
         config = self._plan.config
         stops = " or ".join(f"stop.{key}={value:,.10g}" for key, value in config.stop if value is not None)
         where = "in one process" if self._local else "on a cluster" if plan.cluster else "on Ray"
-        self.say(f"{config.algo.name} on {config.env.id}, {where}, until {stops}", "bold")
+        self.say(f"{config.algo.name} on {config.env.id or 'a dataset'}, {where}, until {stops}", "bold")
         workers = f"workers: {plan.workers} x {config.actors.envs} environments"
+        if not plan.flow.collects:
+            workers = "offline" if config.eval.episodes else "offline, with no evaluations"
         self.say(f"{workers}; {plan.flow} shards: {len(plan.capacities)}; run folder: {self._out}")
+        if plan.recordings:
+            dataset = plan.recordings.dataset
+            self.say(
+                f"dataset: {dataset.path}; {dataset.episodes:,} episodes, {dataset.steps:,} steps, "
+                f"mean return {plan.recordings.mean_return:,.5g}; {config.data.share:.0%} of each batch"
+            )
         if plan.hindsight:
             self.say(f"hindsight: {plan.hindsight.share:.0%} of replay has relabelled goals")
         if len(plan.roster.names) > 1:
@@ -109,7 +117,7 @@ class Display:
 
     def _time_left(self, values: dict[str, float], seconds: float) -> str:
         stop = self._plan.config.stop
-        left = time_left(values, stop.env_steps, stop.seconds and stop.seconds - seconds)
+        left = time_left(values, stop.env_steps, stop.seconds and stop.seconds - seconds, stop.updates)
         if left is None:
             return "-"
         may_stop_early = any(key.startswith("eval_") and value is not None for key, value in stop)
@@ -117,7 +125,11 @@ class Display:
 
     def _done(self, values: dict[str, float], seconds: float) -> float | None:
         stop = self._plan.config.stop
-        spent = ((values["env_steps"], stop.env_steps), (seconds, stop.seconds))
+        spent = (
+            (values["env_steps"], stop.env_steps),
+            (values["updates"], stop.updates),
+            (seconds, stop.seconds),
+        )
         shares = [used / limit for used, limit in spent if limit]
         return min(max(shares), 1) if shares else None
 

@@ -48,11 +48,15 @@ def fields(
     }
 
 
-def time_left(values: Mapping[str, float], step_budget: int | None, seconds: float | None) -> float | None:
-    """At the present speed, until the step budget is spent or `seconds` have passed."""
+def time_left(
+    values: Mapping[str, float], step_budget: int | None, seconds: float | None, updates: int | None = None
+) -> float | None:
+    """At the present speed, until a budget of steps or of `updates` is spent, or `seconds` have passed."""
     limits = [] if seconds is None else [seconds]
     if step_budget and (speed := values.get("env_steps_per_second")):
         limits.append((step_budget - values["env_steps"]) / speed)
+    if updates and (speed := values.get("learner_updates_per_second")):
+        limits.append((updates - values["updates"]) / speed)
     return max(min(limits), 0) if limits else None
 
 

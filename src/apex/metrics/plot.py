@@ -38,7 +38,10 @@ def plot(runs: Sequence[Path], out: Path) -> None:
     rows = {"return": "mean return"} | {f"info_{name}": name for name in _info_names(found)}
     figure = Figure(figsize=(11, 1.6 + 2.6 * len(rows)), layout="constrained")
     panels = figure.subplots(len(rows), 2, sharex="col", sharey="row", squeeze=False)
-    keys = ["eval_env_steps", *(f"{side}_{row}" for side in ("episode", "eval") for row in rows)]
+    is_offline = all(_is_offline(newest_report(run) or {}) for run in found)
+    steps = "updates" if is_offline else "env_steps"
+    keys = ["updates", "eval_updates", "eval_env_steps"]
+    keys += [f"{side}_{row}" for side in ("episode", "eval") for row in rows]
     handles: list[Artist] = []
     for index, group in enumerate(groups):
         colour = f"C{index % 10}"
@@ -47,7 +50,7 @@ def plot(runs: Sequence[Path], out: Path) -> None:
         evaluations = list(map(_evaluations, training))
         for row, (by_steps, by_time) in zip(rows, panels, strict=True):
             for axes, x, eval_x in (
-                (by_steps, "env_steps", "eval_env_steps"),
+                (by_steps, steps, f"eval_{steps}"),
                 (by_time, "train_seconds", "train_seconds"),
             ):
                 _draw_training(axes, _curves(training, x, f"episode_{row}"), colour)
@@ -56,7 +59,7 @@ def plot(runs: Sequence[Path], out: Path) -> None:
     for name, (by_steps, _) in zip(rows.values(), panels, strict=True):
         by_steps.set_ylabel(name, parse_math=False)
     by_steps, by_time = panels[-1]
-    by_steps.set(xlabel="environment steps")
+    by_steps.set(xlabel="updates" if is_offline else "environment steps")
     by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
     by_time.set(xlabel="seconds since the first step")
     for axes in panels.flat:
@@ -68,6 +71,10 @@ def plot(runs: Sequence[Path], out: Path) -> None:
         figure.savefig(out, dpi=120, bbox_inches="tight")  # A long legend makes the picture taller.
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot write {out}: {error}") from None
+
+
+def _is_offline(report: Report) -> bool:
+    return bool(report.get("updates")) and not report["env_steps"]
 
 
 def _info_names(runs: Sequence[Path]) -> list[str]:
@@ -86,7 +93,7 @@ def _info_names(runs: Sequence[Path]) -> list[str]:
 def _evaluations(reports: list[Report]) -> list[Report]:
     """Later reports repeat an evaluation until the next one; the first has its time."""
     firsts = {
-        (report["eval_env_steps"], report["eval_return"]): report
+        (report["eval_env_steps"], report.get("eval_updates"), report["eval_return"]): report
         for report in reversed(reports)
         if "eval_return" in report
     }

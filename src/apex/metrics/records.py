@@ -38,7 +38,8 @@ class Records:
     def open(self) -> None:
         self._write_config()
         self._keep_code()
-        board = self._closing.enter_context(TensorBoard(self.out / "tensorboard", self._tally.env_steps))
+        board = TensorBoard(self.out / "tensorboard", self._tally.schedule_steps, self.config.budget_key)
+        self._closing.enter_context(board)
         self._reports = ReportFile(self.out, self._tally.train_seconds, board.write)
         self._closing.callback(self._reports.close)
         self._exporter.show(self._tally.stats())

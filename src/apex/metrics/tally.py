@@ -72,6 +72,11 @@ class Tally:
         return int(self._stats[Series("learner_updates_total")])
 
     @property
+    def schedule_steps(self) -> int:
+        """What schedules and the cadence of evaluations go by: environment steps, or offline, updates."""
+        return self.env_steps if self._plan.flow.collects else self.updates
+
+    @property
     def best_return(self) -> float | None:
         return self.best.mean_return if self.best else None
 
@@ -139,7 +144,7 @@ class Tally:
         for policy, steps in progress.dropped.items():
             add_to(self._stats, {Series("learner_steps_dropped_total", policy): steps})
 
-    def evaluated(self, stats: CollectStats, env_steps: int) -> None:
+    def evaluated(self, stats: CollectStats, env_steps: int, updates: int) -> None:
         self.info.evaluated(stats)
         self._stats = {key: value for key, value in self._stats.items() if not key.name.startswith(EVAL_INFO)}
         for key, mean in stats.info_means.items():
@@ -147,6 +152,7 @@ class Tally:
         self.set("eval_return", stats.return_mean)
         self.set("eval_return_std", stats.return_std)
         self.set("eval_env_steps", env_steps)
+        self.set("eval_updates", updates)
         means = stats.agent_return_means
         for policy, agents in self._plan.roster.agents.items():
             shown = [agent for agent in agents[:MOST_AGENTS] if agent in means]

@@ -1,4 +1,4 @@
-"""Writes reports for TensorBoard, against environment steps."""
+"""Writes reports for TensorBoard, against environment steps or updates."""
 
 import time
 from pathlib import Path
@@ -10,13 +10,14 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 
 class TensorBoard:
-    """Begins at `env_steps`. What an earlier process wrote beyond that is undone, and is no longer shown."""
+    """Begins where the report's key `axis` is `start`. What an earlier process wrote later is hidden."""
 
-    def __init__(self, folder: Path, env_steps: int) -> None:
+    def __init__(self, folder: Path, start: int, axis: str = "env_steps") -> None:
+        self._axis = axis
         self._writer = EventFileWriter(str(folder), flush_secs=10)
         restart = SessionLog(status=SessionLog.START)
         for _ in range(2):  # TensorBoard takes the first that it meets in a folder for no restart.
-            self._writer.add_event(Event(wall_time=time.time(), step=env_steps + 1, session_log=restart))
+            self._writer.add_event(Event(wall_time=time.time(), step=start + 1, session_log=restart))
         self._writer.flush()
 
     def __enter__(self) -> Self:
@@ -32,5 +33,5 @@ class TensorBoard:
             for key, value in report.items()
             if key != "time"
         ]
-        step = int(report["env_steps"])
+        step = int(report[self._axis])
         self._writer.add_event(Event(wall_time=report["time"], step=step, summary=Summary(value=scalars)))

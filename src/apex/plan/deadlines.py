@@ -41,6 +41,11 @@ class Deadlines:
     def callback(self) -> float:
         return 2 * SLOW * self.base
 
+    @property
+    def reading(self) -> float:
+        """For an episode of a dataset, or a chunk of its episodes."""
+        return SLOW * self.base
+
     def room(self, autoscaled: bool) -> float:
         return (_AUTOSCALER if autoscaled else SLOW) * self.base
 

@@ -10,7 +10,7 @@ from apex.trial import Pace, trial, try_a_step
 from apex_plumbing.objects import import_named, restored, stands_for_object
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
-from replay_service.data.spec import Leaf, Spec
+from replay_service.data.spec import Spec
 
 
 def evaluation_envs(
@@ -22,7 +22,7 @@ def evaluation_envs(
     try:
         envs = EnvFactory(settings, config.info_keys)
         with trial(envs, roster.patterns, config.faults) as (stepper, pace):
-            _check_spaces(settings.id, roster, stepper.roster)
+            _check_spaces(envs.id, roster, stepper.roster)
             try_a_step(stepper, policies)
     except ConfigError as error:
         if settings == config.env:
@@ -62,10 +62,5 @@ def _check_spaces(env_id: str, learnt: Roster, found: Roster) -> None:
 
 def _forms(spec: Spec) -> dict[str, str]:
     """Held-out levels or data may have other bounds on their observations, but nothing else."""
-    forms = {name: _form(leaf, leaf.kind == "discrete") for name, leaf in spec.leaves.items()}
-    return forms | {"the action": _form(spec.action, with_bounds=True)}
-
-
-def _form(leaf: Leaf, with_bounds: bool) -> str:
-    bounds = f" from {list(leaf.low)} to {list(leaf.high)}" if with_bounds else ""
-    return f"{leaf.kind} {leaf.dtype} of shape {leaf.shape}{bounds}"
+    forms = {name: leaf.in_words(leaf.kind == "discrete") for name, leaf in spec.leaves.items()}
+    return forms | {"the action": spec.action.in_words(with_bounds=True)}

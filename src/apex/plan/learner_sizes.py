@@ -70,8 +70,8 @@ def outlook(config: Config, roster: Roster) -> Outlook:
     agents = 1 if roster.turn_based else max(roster.acting_at_once.values())
     steps = (config.stop.env_steps or math.inf) * agents
     return Outlook(
-        updates=config.flow.steps_trained(steps) / _batch_steps(config),
-        env_steps=config.stop.env_steps or math.inf,
+        updates=min(config.flow.steps_trained(steps) / _batch_steps(config), config.stop.updates or math.inf),
+        env_steps=config.budget or math.inf,
         seconds=config.stop.seconds or math.inf,
         may_stop_early=config.stop.eval_return is not None or config.stop.eval_metric is not None,
         cores=min(machine.cores(), _MOST_THREADS),

@@ -42,6 +42,7 @@ _REMEDIES = {
     "shards": "replay.shards, learner.batch_size or learner.prefetch",
     "the evaluator": "algo.hidden",
     "the object store": _BATCH_KEYS,
+    "data.path": "the number of episodes in data.path",
     "the queue": "learner.batch_size or algo.max_lag",
 }
 
@@ -57,6 +58,8 @@ class Data:
         block: a block of batches, as it travels.
         computed: what the learner makes of a block: encoded inputs, and one batch's activations.
         weights: those of all policies.
+        recorded: a dataset, as the shards hold it.
+        reading: what the driver holds of a dataset while it reads one episode.
     """
 
     step: float
@@ -65,6 +68,8 @@ class Data:
     block: int
     computed: int
     weights: int
+    recorded: int
+    reading: int
 
 
 class Memory:
@@ -126,8 +131,9 @@ class Memory:
                     f"run {_shown(parts.total())} ({listed}), which is over {has}; {fits} steps would fit"
                 )
             largest = next(name for name, _ in parts.most_common() if name in _REMEDIES)
+            who = "data.path is too large: with it, the run" if largest == "data.path" else "the run"
             raise ConfigError(
-                f"the run needs {_shown(parts.total())} ({listed}), which is over {has}; "
+                f"{who} needs {_shown(parts.total())} ({listed}), which is over {has}; "
                 f"lower {_REMEDIES[largest]}; or give it more memory"
             )
 
@@ -160,6 +166,7 @@ class Memory:
         parts["workers"] = own_workers * (self._actor(self._config.actors.envs) + _LOG_COPIES * data.log)
         stored = int(capacity * data.step * own_shards / shards)
         parts[self._config.flow.store] = stored
+        parts["data.path"] = data.recorded * own_shards // shards + data.reading * is_first
         if is_first:
             parts["the driver"] = _DRIVER + _STATE_COPIES * data.weights
             parts["the evaluator"] = self._actor(min(self._config.eval.episodes, MOST_ENVS))

@@ -15,8 +15,11 @@ from actors.hindsight.relabeller import Hindsight
 from actors.settings import EvalEnvSettings
 from apex.config import yaml_text
 from apex.config.schema import Config
+from apex.datasets.dataset import Dataset
+from apex.datasets.recordings import Recordings
 from apex.flows.flow import Flow
 from apex.plan import learner_sizes
+from apex.plan.dataset import check_fits_env, check_fits_policies
 from apex.plan.deadlines import Deadlines
 from apex.plan.devices import check_device
 from apex.plan.evaluation_envs import evaluation_envs
@@ -33,19 +36,23 @@ from learner.execution import Outlook
 from learner.policy import Policy, acting_policies
 from learner.registry import find_algorithm
 from replay_service.data.layout import Layout
-from replay_service.data.roster import DEFAULT_AGENT, Roster
+from replay_service.data.roster import DEFAULT_POLICY, Roster
 
 
 class Checked(NamedTuple):
-    """A config that `check_config` has passed, with what it built and measured on the way."""
+    """A config that `check_config` has passed, with what it built and measured on the way.
+
+    An offline run has no `envs`, and if it does not evaluate, no `eval_envs`.
+    """
 
     config: Config
-    envs: EnvFactory
-    eval_envs: EnvFactory
+    envs: EnvFactory | None
+    eval_envs: EnvFactory | None
     roster: Roster
     policies: dict[str, Policy]
     pace: Pace
     hindsight_share: float
+    dataset: Dataset | None
 
 
 @dataclass(frozen=True)
@@ -54,14 +61,15 @@ class Plan:
 
     config: Config
     cluster: Capacity | None
-    envs: EnvFactory
-    eval_envs: EnvFactory
+    envs: EnvFactory | None
+    eval_envs: EnvFactory | None
     roster: Roster
     algorithm: type[Algorithm]
     policies: Callable[[], dict[str, Policy]]
     flow: Flow
     tables: tuple[dict[str, Layout], ...]
-    capacities: tuple[tuple[int, ...], ...]  # For each shard, of each table.
+    capacities: tuple[tuple[int, ...], ...]  # For each shard, of each table of live steps.
+    recordings: Recordings | None
     block_batches: int
     call_updates: int
     outlook: Outlook
@@ -83,37 +91,52 @@ def check_config(config: Config) -> Checked:
     _check_saving(config)
     _check_info_keys(config)
     callbacks_of(config)
-    envs = EnvFactory(config.env, config.info_keys)
-    if envs.is_atari and "stack_num" not in config.env.kwargs:
+    dataset = None if config.data.path is None else Dataset(config.data.path)
+    collects = config.flow.collects
+    if dataset and not collects and not config.eval.episodes:
+        roster = _with_inputs(config, Roster(specs={DEFAULT_POLICY: dataset.spec(config.env)}))
+        return Checked(config, None, None, roster, _policies(config, roster), Pace(), 0.0, dataset)
+    env = config.env if collects else config.eval.env.laid_over(config.env)
+    envs = EnvFactory(env, config.info_keys)
+    if envs.is_atari and "stack_num" not in env.kwargs:
         advice = f"`apex train atari env.id={envs.id}` stores each once"
         warnings.warn(f"ale-py stacks frames, so each is stored four times; {advice}", stacklevel=2)
-    with trial(envs, config.agents.policies, config.faults, twice=config.actors.envs == 1) as (stepper, pace):
-        config = _with_fixed_count(config, envs.fixed_count)
-        roster = stepper.roster.with_inputs(config.views, config.connectors, config.env.action_masks)
-        _check_agents(config, roster)
-        config.flow.check(roster, config.stop.env_steps or math.inf)
-        try:
-            with networks_that_fit():
-                policies = acting_policies(find_algorithm(config.algo.name).Policy, roster, config.algo)
-        except (RuntimeError, MemoryError) as error:
-            raise ConfigError(f"algo: the network cannot be built: {error}") from error
+    twice = config.actors.envs == 1 or not collects
+    with trial(envs, config.agents.policies, config.faults, twice=twice) as (stepper, pace):
+        config = _with_fixed_count(config, envs.fixed_count if collects else None)
+        roster = _with_inputs(config, stepper.roster)
+        if dataset:
+            check_fits_env(dataset, env, roster)
+        policies = _policies(config, roster)
         start = time.monotonic()
         try_a_step(stepper, policies)
         pace = pace._replace(step=max(time.monotonic() - start - pace.reset, 0.0))  # It resets first.
         try_masks(policies)
         share = hindsight_share(config, stepper, policies)
     eval_envs = envs
-    if config.eval.env != EvalEnvSettings():
+    if collects and config.eval.env != EvalEnvSettings():
         eval_envs, eval_pace = evaluation_envs(config, roster, policies)
         pace = Pace(*map(max, pace, eval_pace))
-    return Checked(config, envs, eval_envs, roster, policies, pace, share)
+    return Checked(config, envs if collects else None, eval_envs, roster, policies, pace, share, dataset)
+
+
+def check_episodes(checked: Checked) -> None:
+    """Read a dataset to its end, as `make_plan` does once it knows that the dataset fits in memory."""
+    if checked.dataset:
+        layout = Layout(checked.policies[DEFAULT_POLICY].views, checked.config.algo.window())
+        Recordings(checked.dataset, layout, 1, Deadlines(checked.config, checked.pace).reading)
 
 
 def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) -> Plan:
-    config, envs, eval_envs, roster, policies, pace, share = checked
+    config, envs, eval_envs, roster, policies, pace, share, dataset = checked
     algorithm = find_algorithm(config.algo.name)
     check_device(config, algorithm, cluster)
-    sizes = Sizes(config, roster, policies, local, cluster, share)
+    sizes = Sizes(config, roster, policies, local, cluster, share, dataset)
+    capacities = sizes.capacities()
+    deadlines = Deadlines(config, pace)
+    recordings = None
+    if dataset:
+        recordings = Recordings(dataset, sizes.tables[0][DEFAULT_POLICY], len(capacities), deadlines.reading)
     return Plan(
         config=config,
         cluster=cluster,
@@ -124,7 +147,8 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
         policies=partial(acting_policies, algorithm.Policy, roster, config.algo),
         flow=config.flow,
         tables=sizes.tables,
-        capacities=sizes.capacities(),
+        capacities=capacities,
+        recordings=recordings,
         block_batches=learner_sizes.block_batches(config, sizes.tables),
         call_updates=learner_sizes.call_updates(config, sizes.tables),
         outlook=learner_sizes.outlook(config, roster),
@@ -135,7 +159,7 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
         hindsight=sizes.hindsight,
         threads=learner_sizes.threads(config, policies, sizes.workers, local, cluster),
         memory=sizes.memory(),
-        deadlines=Deadlines(config, pace),
+        deadlines=deadlines,
     )
 
 
@@ -149,6 +173,24 @@ def callbacks_of(config: Config) -> list[Callable[[Any], object]]:
         except ValueError:  # Some of Python's own functions declare no arguments.
             continue
     return callbacks
+
+
+def _with_inputs(config: Config, roster: Roster) -> Roster:
+    return roster.with_inputs(config.views, config.connectors, config.env.action_masks)
+
+
+def _policies(config: Config, roster: Roster) -> dict[str, Policy]:
+    """Refuse settings that do not suit these agents, and build their policies."""
+    _check_agents(config, roster)
+    config.flow.check(roster, config.stop.env_steps or math.inf)
+    try:
+        with networks_that_fit():
+            policies = acting_policies(find_algorithm(config.algo.name).Policy, roster, config.algo)
+    except (RuntimeError, MemoryError) as error:
+        raise ConfigError(f"algo: the network cannot be built: {error}") from error
+    if config.data.path is not None:
+        check_fits_policies(policies)
+    return policies
 
 
 def _check_info_keys(config: Config) -> None:
@@ -183,7 +225,7 @@ def _with_fixed_count(config: Config, count: int | None) -> Config:
 
 
 def _check_agents(config: Config, roster: Roster) -> None:
-    if config.agents.policies and roster.names == (DEFAULT_AGENT,) and not roster.patterns:
+    if config.agents.policies and not roster.is_game:
         raise ConfigError(f"agents.policies has no effect: {config.env.id} has one agent, and so one policy")
     if config.replay.sampling == "synchronized" and roster.turn_based:
         raise ConfigError(

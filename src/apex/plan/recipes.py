@@ -16,12 +16,17 @@ from replay_service.storage.shard import Shard
 
 
 def shard(plan: Plan, index: int, serial: int) -> Callable[[], Shard]:
-    return partial(
-        Shard, plan.tables, plan.capacities[index], plan.flow.selectors(), plan.seed("shard", serial), serial
-    )
+    """A dataset's table comes last. It has room for just the shard's part, and gets nothing else."""
+    capacities = plan.capacities[index]
+    tables = plan.tables if capacities else ()
+    if plan.recordings:
+        tables += plan.tables
+        capacities += (max(plan.recordings.steps(index), 1),)
+    return partial(Shard, tables, capacities, plan.flow.selectors(), plan.seed("shard", serial), serial)
 
 
 def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Worker]:
+    assert plan.envs is not None
     return partial(
         Worker,
         serial=serial,
@@ -71,5 +76,6 @@ def learner(
 
 
 def evaluator(plan: Plan) -> Callable[[], Evaluator]:
+    assert plan.eval_envs is not None
     stepper = partial(plan.eval_envs.stepper, roster=plan.roster)
     return partial(Evaluator, stepper, plan.policies, plan.config.eval)

@@ -11,6 +11,7 @@ from actors.hindsight.relabeller import Hindsight
 from actors.recording.recorder import chunk_steps
 from actors.settings import MOST_WORKERS
 from apex.config.schema import Config
+from apex.datasets.dataset import Dataset
 from apex.plan import learner_sizes, machine
 from apex.plan.machine import Capacity
 from apex.plan.memory import Data, Memory
@@ -25,6 +26,7 @@ _LARGE_ROW = 1024  # Bytes, from which seams are worth keeping rare.
 _UNSENT_BYTES = 192 * 2**20  # The rows that a worker's unfinished episodes may gather between them.
 _STRETCH = (50, 1000)  # The least and the most steps of an episode that hindsight draws goals from.
 _ITEM = 34  # Bytes: an anchor, and its share of a tree.
+_EPISODE_COPIES = 3  # Of a dataset's episode: as it was read, as rows, and the one before it.
 _FLOAT = 4  # Bytes.
 
 
@@ -47,6 +49,7 @@ class Sizes:
         local: bool,
         cluster: Capacity | None,
         hindsight_share: float,
+        dataset: Dataset | None,
     ) -> None:
         self._config = config
         self._local = local
@@ -77,15 +80,15 @@ class Sizes:
         apart = tuple({name: layout} for name, layout in self._layouts.items())
         self.tables = (self._layouts,) if synchronized else apart
 
-        self._memory = Memory(config, self._data(policies), local, cluster)
+        self._memory = Memory(config, self._data(policies, dataset), local, cluster)
         self.workers = self._workers()
         self._shards = self._shards_for(self.workers)
         self._capacity = self._least_capacity(self._shards)
-        if config.replay.capacity == "auto" and self._table_steps is None:
+        if config.replay.capacity == "auto" and self._table_steps is None and self._flow.collects:
             auto = min(self._memory.auto_capacity(self.workers, self._shards), 1_000_000)
             self._capacity = max(self._capacity, auto)
         self._memory.check(self.workers, self._shards, self._capacity)
-        self.most_workers = self._most_workers(self._shards, self._capacity)
+        self.most_workers = self._most_workers(self._shards, self._capacity) if self._flow.collects else 0
 
     def memory(self) -> int:
         return self._memory.total(self.workers, self._shards, self._capacity)
@@ -96,11 +99,15 @@ class Sizes:
 
     def chunk_steps(self) -> int:
         """Chunks are kept small so that eviction follows time. Where nothing is kept, a permit is one."""
-        return chunk_steps(min(map(min, self.capacities()))) if self._flow.keeps_steps else 2**40
+        if not (self._flow.keeps_steps and self._flow.collects):
+            return 2**40
+        return chunk_steps(min(map(min, self.capacities())))
 
     def capacities(self) -> tuple[tuple[int, ...], ...]:
-        """Steps in each table of each shard. Policies share them by their number of agents."""
+        """Live steps in each table of each shard. Policies share them by their number of agents."""
         shards = self._shards
+        if not self._flow.collects:
+            return ((),) * shards
         if self._table_steps:
             return ((self._table_steps,) * len(self.tables),) * shards
         shares = [sum(self._shares[name] for name in table) for table in self.tables]
@@ -152,7 +159,7 @@ class Sizes:
         affordable = max(_UNSENT_BYTES // self._turn_bytes - layout.seam, layout.seam)
         return replace(layout, piece=min(wanted, affordable), short_pieces=affordable < wanted)
 
-    def _data(self, policies: Mapping[str, Policy]) -> Data:
+    def _data(self, policies: Mapping[str, Policy], dataset: Dataset | None) -> Data:
         config = self._config
         window = self._window
         layouts = self._layouts.values()
@@ -171,6 +178,7 @@ class Sizes:
         rows = config.learner.batch_size * (window.burn_in + window.steps + 1)
         inputs = sum(part.slots * values.size for part in layouts for values in part.views.blank(1).values())
         widths = sum(part.slots * (sum(config.algo.hidden) + 4 * part.state_size) for part in layouts)
+        row = max(map(row_bytes, layouts))
         return Data(
             step=step,
             log=self._turn_bytes * (unsent_turns - 1) + self._sent_bytes * (permit_turns + stretch),
@@ -180,6 +188,8 @@ class Sizes:
             # are about as large as its inputs.
             computed=_FLOAT * rows * (2 * batches * inputs + 2 * (inputs + widths)),
             weights=sum(part.nbytes for policy in policies.values() for part in policy.parameters()),
+            recorded=int(dataset.steps * step + dataset.episodes * row) if dataset else 0,
+            reading=_EPISODE_COPIES * row * dataset.steps // dataset.episodes if dataset else 0,
         )
 
 

@@ -37,6 +37,8 @@ class Run:
         """
         if not isinstance(method, str):
             raise TypeError(f"call_envs takes the name of a method, and not {method!r:.80}")
+        if not self._plan.flow.collects:
+            raise ValueError("an offline run has no training environments to call")
         self._env_calls.add(copy.deepcopy(EnvCall(method, args, kwargs)))
 
     def agent(self, policy: str | None = None, *, seed: int | None = None) -> Agent:

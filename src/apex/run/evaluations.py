@@ -63,7 +63,7 @@ class Evaluations:
         self.unreported: CollectStats | None = None
         self.last: Score | None = None
         self._keep_best: Callable[[], None] | None = None  # While a new best agent is on its way here.
-        self._due = self._after(tally.env_steps)
+        self._due = self._after(tally.schedule_steps)
 
     @property
     def is_behind(self) -> bool:
@@ -81,7 +81,8 @@ class Evaluations:
         return None
 
     def start_if_due(self, weights: Any) -> None:
-        if self._tally.env_steps >= self._due and self._tally.updates > self._checkpoints.evaluated_updates:
+        is_due = self._tally.schedule_steps >= self._due
+        if is_due and self._tally.updates > self._checkpoints.evaluated_updates:
             self.start(weights)
 
     def start(self, weights: Any) -> None:
@@ -165,9 +166,9 @@ class Evaluations:
         keep_best()
 
     def _count(self, evaluation: _Evaluation, stats: CollectStats) -> None:
-        self._tally.evaluated(stats, evaluation.steps)
+        self._tally.evaluated(stats, evaluation.steps, evaluation.updates)
         self._watchdog.progressed("evaluator")
-        self._due = self._after(evaluation.steps)
+        self._due = self._after(evaluation.steps if self._plan.flow.collects else evaluation.updates)
         self._checkpoints.evaluated_updates = evaluation.updates
         self._checkpoints.eval_seed = evaluation.seed
         self.busy = False

@@ -19,6 +19,7 @@ from apex.metrics.tally import Tally
 from apex.plan.plan import Plan, callbacks_of
 from apex.run.callbacks import Run, call_all
 from apex.run.evaluations import Evaluations
+from apex.run.loading import Loading
 from apex.run.watchdog import Watchdog
 from apex.run.work import Work
 from apex.runtime.calls import Process
@@ -29,6 +30,7 @@ from apex_plumbing.links import Lost
 from learner.trainer import TrainingState
 from replay_service.messages import Weights
 
+_BUDGETS = ("stop.env_steps", "stop.updates")
 _LAST_BLOCKS = 4
 _LOOK_SECONDS = 0.5  # Between looks at the run folder and at what waits to be placed.
 _POLL_SECONDS = 1.0  # Between calls of the shards, at most: that is how a lost one is noticed.
@@ -64,6 +66,7 @@ class Loop:
             restored_calls(resumption.training.env_calls) if resumption else ()
         )
         self._work = Work(plan, self._fleet, tally, self._held, self._watchdog, env_calls)
+        self._loading = Loading(plan, self._fleet)
         self._polls = Polls(self._fleet, tally, self._work.polled)
         self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held, env_calls)
         self._evaluations = Evaluations(
@@ -77,7 +80,7 @@ class Loop:
         self._phase: str | None = "starting"
         self._next_report = math.inf
         self._next_look = 0.0
-        self._hurried_since = math.inf  # When the run was told to stop, by anything but its step budget.
+        self._hurried_since = math.inf  # When the run was told to stop, by anything but a budget.
         self._report_by: float | None = None  # For a report that waits for the shards' counts.
 
     def run(self) -> str:
@@ -85,7 +88,7 @@ class Loop:
         self._start()
         while not (reason := self._stop_reason()):
             self._work.grant_collection(min(self._runtime.permit_seconds, self._seconds_left()))
-            self._work.grant_training()
+            self._grant_training()
             self._evaluations.start_if_due(self._work.weights)
             self._checkpoints.save_if_due()
             self._turn()
@@ -103,6 +106,7 @@ class Loop:
         if self._phase == "starting":
             return
         self._phase = "saving"
+        self._loading.cancel()
         self._checkpoints.cancel()
         self._work.close()
         self._held.copy_now()
@@ -120,13 +124,17 @@ class Loop:
         self._wait(lambda: not self._checkpoints.busy)
 
     def close(self) -> None:
+        self._loading.cancel()
         self._checkpoints.cancel()
 
     def ready(self, process: Process) -> None:
         self._work.ready(process)
+        if process.role == "shard" and self._fleet.replacing:
+            self._loading.ready(process)
 
     def lost(self, process: Process, notice: str | None) -> None:
         self._work.lost(process)
+        self._loading.lost(process)
         self._watchdog.lost(process)
         if notice:
             self._tally.count("restarts_total", role=process.role)
@@ -149,7 +157,7 @@ class Loop:
             self._records.display.say(self._warm_start.description)
         fleet.start()
         self._work.workers_changed()
-        self._wait(lambda: self._work.weights is not None and fleet.ready("shard") == fleet.all("shard"))
+        self._wait(self._can_start)
         if self._resumption:
             self._checkpoints.restore(self._resumption)
             self._wait(lambda: not self._checkpoints.busy)
@@ -162,10 +170,18 @@ class Loop:
         self._phase = None
         self._next_report = 0.0
 
+    def _can_start(self) -> bool:
+        are_shards_ready = self._fleet.ready("shard") == self._fleet.all("shard") and not self._loading.busy
+        return self._work.weights is not None and are_shards_ready
+
+    def _grant_training(self) -> None:
+        if self._loading.can_serve:
+            self._work.grant_training()
+
     def _finish(self, reason: str) -> None:
         """Store every step, make the updates owed for them, evaluate, and save."""
         self._phase = "finishing"
-        if reason != "stop.env_steps":
+        if reason not in _BUDGETS:
             self._hurried_since = clock.now()
         work = self._work
         self._wait(lambda: not work.collecting)
@@ -201,7 +217,7 @@ class Loop:
                 break
             is_wanted = not self._is_hurried(reason) or self._tally.updates < most
             if self._plan.flow.is_paced and is_wanted:
-                work.grant_training()
+                self._grant_training()
             if not work.training and work.weights is not None:
                 break
             self._turn()
@@ -225,7 +241,7 @@ class Loop:
         return self._phase != "saving" and overtime < self._plan.deadlines.overtime
 
     def _is_hurried(self, reason: str) -> bool:
-        return reason != "stop.env_steps" or self._seconds_left() <= 0
+        return reason not in _BUDGETS or self._seconds_left() <= 0
 
     def _gives_up_on(self, role: str, reason: str) -> bool:
         """A run that has been told to stop does not wait for room, or for a link to come back."""
@@ -249,6 +265,8 @@ class Loop:
             return reason
         if stop.env_steps is not None and self._tally.env_steps >= stop.env_steps:
             return "stop.env_steps"
+        if stop.updates is not None and self._tally.updates >= stop.updates:
+            return "stop.updates"
         return "stop.seconds" if self._seconds_left() <= 0 else None
 
     def _seconds_left(self) -> float:
@@ -264,6 +282,7 @@ class Loop:
         try:
             is_under_way = self._is_under_way()  # Before the replies, which may leave no call open.
             self._fleet.calls.settle()
+            self._loading.look()
             self._evaluations.look()
             self._watchdog.look(is_under_way, self._waiting)
             if clock.now() >= self._next_look and self._fleet.replacing:
@@ -279,6 +298,7 @@ class Loop:
         return bool(
             self._work.collecting
             or self._work.training
+            or self._loading.busy
             or (self._phase and (self._checkpoints.busy or self._evaluations.busy or self._polls.busy))
             or (self._evaluations.unreported and self._report_by is not None)
             or self._fleet.is_anyone_coming()
@@ -325,10 +345,11 @@ class Loop:
         self._runtime.check()
         self._say_notices()
         room = self._fleet.look_for_room()
-        missing = [role for role in ("learner", "shard", "worker") if not self._fleet.ready(role)]
-        self._tally.waiting_for = (
-            room or self._phase or (f"waiting for a {missing[0]} to start" if missing else None)
-        )
+        roles = [role for role in ("learner", "shard", "worker") if self._fleet.all(role)]
+        missing = [f"waiting for a {role} to start" for role in roles if not self._fleet.ready(role)]
+        if not self._loading.can_serve:
+            missing.append("waiting for a shard to get the dataset")
+        self._tally.waiting_for = room or self._phase or next(iter(missing), None)
         if room and self._phase == "starting":
             self._records.report()
         if self._phase != "finishing" and (count := take_request(self._records.out, self._plan.most_workers)):

@@ -1,5 +1,6 @@
 """Hands out permits to workers and updates to the learner, as the pacer allows, and takes their receipts."""
 
+import math
 from collections import Counter, deque
 from typing import Any
 
@@ -46,6 +47,7 @@ class Work:
         self.weights: Any = None
         self.versions: dict[str, int] = {}
         self.collecting = self.training = 0
+        self._updating = 0  # The updates in those calls.
         self._generation = 0  # Counts the weights that have come, which a new learner's may not advance.
         self._free: deque[Process] = deque()  # A worker is here once for each call it can take.
         self._ladders: dict[bool, dict[Process, np.ndarray]] = {}
@@ -85,7 +87,9 @@ class Work:
             expected = self._used.copy()
             expected.update(queued)
             self._tally.account.check_queue(sent, expected)
-        if self._is_starved and not self._tally.shards.stored:  # The last receipts were for a lost shard.
+        if (
+            self._is_starved and not self._tally.shards.live_stored
+        ):  # The last receipts were for a lost shard.
             self._is_starved = False
             self.pacer.restart(0)
 
@@ -132,7 +136,8 @@ class Work:
         if self.weights is None:  # A new learner's first answer says whether it may compile.
             return
         for learner in self._fleet.ready("learner"):
-            while self.training < _IN_FLIGHT and (updates := self.pacer.grant_updates()):
+            while self.training < _IN_FLIGHT and (updates := self.pacer.grant_updates(self._updates_left())):
+                self._tally.start()
                 self._train(learner, updates)
 
     def flush(self, worker: Process) -> None:
@@ -142,6 +147,9 @@ class Work:
             self._collect(worker, permit, clock.awake() + self._plan.deadlines.grace)
         elif worker.state == "retiring":
             self._fleet.retire(worker)
+
+    def _updates_left(self) -> float:
+        return max((self._plan.config.stop.updates or math.inf) - self._tally.updates - self._updating, 0)
 
     def _epsilons(self, worker: Process, at_random: bool) -> np.ndarray:
         """The ladder over all running workers is dealt in turn, so that each of them spans it."""
@@ -210,12 +218,13 @@ class Work:
 
     def _train(self, learner: Process, updates: int) -> None:
         if isinstance(beta := self._plan.config.replay.beta, Schedule):
-            self._tally.set("replay_beta", beta.at(self._tally.env_steps))
+            self._tally.set("replay_beta", beta.at(self._tally.schedule_steps))
         asked = clock.awake()
-        call, weights = learner.core.call_and_keep("train", updates, self._tally.env_steps)
+        call, weights = learner.core.call_and_keep("train", updates, self._tally.schedule_steps)
 
         def trained(progress: Progress | None) -> None:
             self.training -= 1
+            self._updating -= updates
             stored = self._most_stored()
             self.pacer.made_updates(updates, progress or Progress(), stored)
             if progress is None:
@@ -240,6 +249,7 @@ class Work:
                 self._watchdog.answered_in_vain("learner", asked, problem)
 
         self.training += 1
+        self._updating += updates
         seconds = self._plan.deadlines.training(is_first=not self._has_trained, may_compile=self._may_compile)
         self._fleet.calls.watch(learner, call, trained, seconds)
 

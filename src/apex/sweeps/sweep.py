@@ -115,7 +115,7 @@ def _job(name: str, config: Config, local: bool, cluster: Capacity | None) -> Jo
 
 
 def _train_in_turn(jobs: Sequence[Job], folder: SweepFolder, progress: Progress) -> None:
-    if any(job.config.actors.count not in ("auto", 1) for job in jobs):
+    if any(job.config.actors.count not in ("auto", 0, 1) for job in jobs):
         progress.say("with --local, the workers of a run take turns in this process")
     for job in jobs:
         progress.started(job)

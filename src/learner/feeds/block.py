@@ -1,8 +1,8 @@
-"""Several batches from one table, merged from what the shards sent."""
+"""Several batches, merged from what the shards sent."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,13 @@ from replay_service.storage.importance import importance_weights
 Allocate = Callable[[tuple[int, ...], Any], np.ndarray]  # As `np.empty(shape, dtype)`.
 
 
+class Source(NamedTuple):
+    """Where some samples were drawn."""
+
+    shard: int
+    table: int
+
+
 @dataclass(frozen=True)
 class Block:
     """Each batch has the same number of items.
@@ -20,29 +27,27 @@ class Block:
     Attributes:
         columns: by policy, [batches, items * slots, ...].
         weight: [batches, items], the importance weights.
-        origins: by shard, where its items went in `weight`, flattened; their keys; its incarnation.
+        origins: by source, where its items went in `weight`, flattened; their keys; the shard's incarnation.
         parts: how many items of a batch, in order, come from each kind of draw.
     """
 
-    table: int
     columns: dict[str, Columns]
     weight: np.ndarray
     prioritized: bool = False
-    origins: dict[int, tuple[np.ndarray, np.ndarray, int]] = field(default_factory=dict)
+    origins: dict[Source, tuple[np.ndarray, np.ndarray, int]] = field(default_factory=dict)
     parts: tuple[int, ...] = ()
 
-    def feedback(self, priorities: np.ndarray) -> dict[int, Feedback]:
-        """By shard, its part of the `priorities` [batches, items]."""
+    def feedback(self, priorities: np.ndarray) -> dict[Source, Feedback]:
+        """By source, its part of the `priorities` [batches, items]."""
         flat = priorities.ravel()
         return {
-            shard: Feedback(keys, flat[places], incarnation)
-            for shard, (places, keys, incarnation) in self.origins.items()
+            source: Feedback(keys, flat[places], incarnation)
+            for source, (places, keys, incarnation) in self.origins.items()
         }
 
 
 def merge(
-    table: int,
-    samples: Mapping[int, Sample],
+    samples: Mapping[Source, Sample],
     parts: tuple[int, ...],
     beta: float,
     rng: np.random.Generator,
@@ -69,10 +74,10 @@ def merge(
     origins = {}
     mass = np.empty(items)
     skew = np.empty(items)
-    for index, (shard, sample) in enumerate(samples.items()):
+    for index, (source, sample) in enumerate(samples.items()):
         places = np.concatenate([part[index] for part in dealt])
         if sample.masses is not None:
-            origins[shard] = (places, sample.keys, sample.incarnation)
+            origins[source] = (places, sample.keys, sample.incarnation)
             mass[places] = sample.masses
             skew[places] = np.repeat(skews[index], counts[index])
         for policy, batch in sample.batches.items():
@@ -89,4 +94,4 @@ def merge(
     if origins:
         kinds = zip(*(np.split(values.reshape(shape), cuts, axis=1) for values in (mass, skew)), strict=True)
         weight = np.hstack([importance_weights(masses, beta, skewed) for masses, skewed in kinds])
-    return Block(table, columns, weight, bool(origins), origins, parts)
+    return Block(columns, weight, bool(origins), origins, parts)

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from learner.feeds.block import Block
+from learner.feeds.block import Block, Source
 from replay_service.messages import Feedback
 
 
@@ -20,10 +20,8 @@ class Feed:
     def __init__(self) -> None:
         self.queued = Counter[str]()
 
-    def next(
-        self, versions: Mapping[str, int], feedback: Mapping[int, Mapping[int, Feedback]]
-    ) -> list[Block]:
-        """A block from each table that can give one. `feedback` is by table, then by shard."""
+    def next(self, versions: Mapping[str, int], feedback: Mapping[Source, Feedback]) -> list[Block]:
+        """A block for each policy that can have one, or for all of them together."""
         raise NotImplementedError
 
     def schedule(self, env_steps: int) -> None:

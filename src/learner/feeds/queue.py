@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from apex_plumbing.links import Links
-from learner.feeds.block import Allocate, Block
+from learner.feeds.block import Allocate, Block, Source
 from learner.feeds.feed import Feed
 from replay_service.data.spec import Columns, select
 from replay_service.messages import Feedback, Sample
@@ -34,20 +34,16 @@ class QueueFeed(Feed):
         self._asked: list[int] = []
         self._dropped = Counter[str]()
 
-    def next(
-        self, versions: Mapping[str, int], feedback: Mapping[int, Mapping[int, Feedback]]
-    ) -> list[Block]:
+    def next(self, versions: Mapping[str, int], feedback: Mapping[Source, Feedback]) -> list[Block]:
         self._links.renew()
         self._receive(versions)
         if min(self.queued.values()) < self._batch:
             self._request()
             self._receive(versions)
         self._request()
-        full = [
-            (table, policy) for table, policy in enumerate(self._pools) if self.queued[policy] >= self._batch
-        ]
+        full = [policy for policy in self._pools if self.queued[policy] >= self._batch]
         weight = np.ones((1, self._batch), np.float32)
-        return [Block(table, {policy: self._oldest(policy)}, weight) for table, policy in full]
+        return [Block({policy: self._oldest(policy)}, weight) for policy in full]
 
     def take_dropped(self) -> Counter[str]:
         return Counter({policy: self._dropped.pop(policy, 0) for policy in self._pools})

@@ -1,14 +1,15 @@
 """Brings blocks of batches from the shards, one block ahead, and takes priorities back."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from apex_plumbing.links import Links
 from apex_plumbing.schedule import Schedule
-from learner.feeds.block import Allocate, Block, merge
+from learner.feeds.block import Allocate, Block, Source, merge
 from learner.feeds.feed import Feed
+from replay_service.data.origin import Origin
 from replay_service.messages import Feedback, Sample
 from replay_service.storage.importance import split
 
@@ -18,6 +19,9 @@ class FeedPlan:
     """From each of `tables`, `batches` batches a call, with `parts[i]` items from the i-th kind of draw.
 
     `exponent` gives that of the importance weights, from the present value of `beta`.
+
+    With a dataset there is one policy. `recorded[i]` of the `parts[i]` items then come from the dataset's
+    table, which follows that of live steps, if there is one.
     """
 
     tables: int
@@ -25,6 +29,14 @@ class FeedPlan:
     parts: tuple[int, ...]
     beta: float
     exponent: Callable[[float], float] = float
+    recorded: tuple[int, ...] = ()
+
+    def draws(self) -> np.ndarray:
+        """[tables, kinds of draw]: the items that each of a shard's tables gives to a batch."""
+        if not self.recorded:
+            return np.tile(self.parts, (self.tables, 1))
+        live = np.subtract(self.parts, self.recorded)
+        return np.array([live, self.recorded] if live.any() else [self.recorded])
 
 
 class ReplayFeed(Feed):
@@ -38,7 +50,11 @@ class ReplayFeed(Feed):
         self._links = links
         self._plan = plan
         self._rng = rng
-        self._totals = np.zeros((len(links), plan.tables, len(plan.parts)))
+        self._draws = plan.draws()
+        tables = range(len(self._draws))
+        # The tables of a group make one block.
+        self._groups = [list(tables)] if plan.recorded else [[table] for table in tables]
+        self._totals = np.zeros((len(links), *self._draws.shape))
         self._asked: list[int] = []
         self._exponent = plan.exponent(float(plan.beta))
 
@@ -46,11 +62,8 @@ class ReplayFeed(Feed):
         if isinstance(beta := self._plan.beta, Schedule):
             self._exponent = self._plan.exponent(beta.at(env_steps))
 
-    def next(
-        self, versions: Mapping[str, int], feedback: Mapping[int, Mapping[int, Feedback]]
-    ) -> list[Block]:
+    def next(self, versions: Mapping[str, int], feedback: Mapping[Source, Feedback]) -> list[Block]:
         """The priorities ride on the request for the block after this one."""
-        plan = self._plan
         self._links.renew()
         for _ in range(4):  # The first request only learns the masses, and a lost shard spoils another.
             replies: dict[int, list[Sample]] = self._links.receive(self._asked)
@@ -58,23 +71,44 @@ class ReplayFeed(Feed):
                 self._totals[shard] = [sample.totals for sample in samples]
             timely = {shard: replies[shard] for shard in self._asked if shard in replies}
             self._request(feedback)
-            blocks = []
             feedback = {}
-            for table in range(plan.tables):
-                found = {shard: samples[table] for shard, samples in timely.items()}
-                if sum(len(sample.keys) for sample in found.values()) == plan.batches * sum(plan.parts):
-                    blocks.append(merge(table, found, plan.parts, self._exponent, self._rng, self._allocate))
+            blocks = [block for tables in self._groups if (block := self._block(tables, timely))]
             if blocks or not self._asked:
                 return blocks
         return []
 
-    def _request(self, feedback: Mapping[int, Mapping[int, Feedback]]) -> None:
+    def _block(self, tables: list[int], replies: Mapping[int, list[Sample]]) -> Block | None:
+        """Within each kind of draw, every table has a part, with importance weights of its own."""
+        plan = self._plan
+        found = {
+            Source(shard, table): _among(samples[table], place, len(tables))
+            for place, table in enumerate(tables)
+            for shard, samples in replies.items()
+        }
+        if sum(len(sample.keys) for sample in found.values()) != plan.batches * sum(plan.parts):
+            return None
+        parts = tuple(self._draws[tables].T.ravel().tolist())
+        block = merge(found, parts, self._exponent, self._rng, self._allocate)
+        for columns in block.columns.values() if plan.recorded else ():
+            columns["recorded"] = Origin.RECORDED.is_in(columns["counted_as"])
+        return replace(block, parts=plan.parts)
+
+    def _request(self, feedback: Mapping[Source, Feedback]) -> None:
         self._asked = self._links.idle
         totals = self._totals[self._asked]
         counts = np.zeros(totals.shape, int)
         for table, kind in np.argwhere(totals.sum(axis=0) > 0):
-            wanted = self._plan.batches * self._plan.parts[kind]
+            wanted = self._plan.batches * self._draws[table, kind]
             counts[:, table, kind] = split(wanted, totals[:, table, kind], self._rng)
         for shard, count in zip(self._asked, counts.tolist(), strict=True):
-            riding = {table: by_shard[shard] for table, by_shard in feedback.items() if shard in by_shard}
+            riding = {source.table: update for source, update in feedback.items() if source.shard == shard}
             self._links.send(shard, "sample", list(map(tuple, count)), riding)
+
+
+def _among(sample: Sample, place: int, tables: int) -> Sample:
+    """The sample of one of several tables, with zeros for the other tables' parts of a batch."""
+    if tables == 1:
+        return sample
+    own = np.arange(tables) == place
+    counts = np.outer(sample.counts, own).ravel()
+    return replace(sample, counts=tuple(counts), totals=tuple(np.outer(sample.totals, own).ravel()))

@@ -32,6 +32,10 @@ class Roster(BaseModel):
         return tuple(name for names in self.agents.values() for name in names)
 
     @property
+    def is_game(self) -> bool:
+        return self.names != (DEFAULT_AGENT,) or bool(self.patterns)
+
+    @property
     def acting_at_once(self) -> dict[str, int]:
         """By policy, the most of its known agents that act in one environment step."""
         return {policy: 1 if self.turn_based else len(names) for policy, names in self.agents.items()}

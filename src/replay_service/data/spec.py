@@ -44,6 +44,10 @@ class Leaf(BaseModel):
         low, high = self.bounds()
         return tuple(int(count) for count in high - low + 1)
 
+    def in_words(self, with_bounds: bool) -> str:
+        bounds = f" from {list(self.low)} to {list(self.high)}" if with_bounds else ""
+        return f"{self.kind} {self.dtype} of shape {self.shape}{bounds}"
+
 
 class Spec(BaseModel):
     """All that a policy must know of its environment, and what stands between the two.

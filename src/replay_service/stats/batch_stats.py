@@ -65,10 +65,14 @@ def measure(drawn: Mapping[str, Columns], agents: Mapping[str, tuple[str, ...]])
         for name, values in of_agents.items():
             stats |= by_agent(f"batch_{name}_total", policy, labels, values, bool(of_agents["steps"][-1]))
         stats |= {Series(f"replay_batch_{name}_total", policy): float(n) for name, n in of_policy.items()}
-        stats |= histogram("replay_sample_age", policy, columns["age"][filled])
+        # A recorded step has no age, and no version of the weights chose it.
+        timed = valid & ~Origin.RECORDED.is_in(columns["counted_as"]).reshape(valid.shape)
+        stats |= histogram(
+            "replay_sample_age", policy, columns["age"][timed.reshape(by_sample.shape)[..., 0]]
+        )
         stats |= histogram("replay_sample_draws", policy, columns["draws"][filled])
         if "lag" in columns:
-            stats |= histogram("replay_sample_lag", policy, columns["lag"].reshape(valid.shape)[valid])
+            stats |= histogram("replay_sample_lag", policy, columns["lag"].reshape(valid.shape)[timed])
     for name, keys in shared.items():
         stats[Series(f"replay_buffer_batch_distinct_{name}_total")] = int(_distinct(np.hstack(keys)).sum())
     if effective:

@@ -10,7 +10,7 @@ from replay_service.data.layout import Layout
 from replay_service.data.rows import Piece, blank_rows
 from replay_service.data.window import Rule
 from replay_service.messages import Chunk, Feedback, Sample
-from replay_service.stats.series import Stats
+from replay_service.stats.series import Stats, add_to
 from replay_service.storage.table import Table
 
 
@@ -59,7 +59,8 @@ class Shard:
     def stats(self) -> Stats:
         stats: Stats = {}
         for table in self._tables:
-            table.report(stats)
+            table.report(own := Stats())
+            add_to(stats, own)  # A policy with a dataset has two tables.
         return stats
 
 

@@ -1,0 +1,58 @@
+"""What `data.path` means for the other keys: the defaults that it changes, and what cannot go with it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from apex.config.schema import Config
+from apex.datasets.dataset import Dataset
+from apex.datasets.env_spec import as_settings
+from apex_plumbing.sections import ConfigError
+from learner.settings import AlgoSettings
+
+DEFAULT_UPDATES = 50_000
+
+
+def is_offline(given: Mapping[str, Any]) -> bool:
+    return given.get("actors.count") in (0, "0") and given["actors.count"] is not False
+
+
+def env_defaults(path: str, given: Mapping[str, Any]) -> dict[str, Any]:
+    """The environment of a run that names none: the dataset's, which an offline run can do without."""
+    if found := as_settings(Dataset(path).env_spec):
+        return found
+    if not is_offline(given):
+        raise ConfigError(f"env.id is missing, and the dataset {path} does not say how to build its own")
+    return {"env.id": None}
+
+
+def offline_defaults(given: Mapping[str, Any], algo: type[AlgoSettings]) -> dict[str, Any]:
+    if not is_offline(given):
+        return {}
+    defaults: dict[str, Any] = {}
+    if "imitation" in algo.model_fields:
+        defaults["algo.imitation"] = 1
+    if given.get("stop.seconds") is None:
+        defaults["stop.updates"] = DEFAULT_UPDATES
+    if given["env.id"] is None and given.get("eval.env.id") is None:
+        defaults["eval.episodes"] = 0
+    return defaults
+
+
+def check_dataset_keys(config: Config) -> None:
+    if config.data.path is None:
+        return
+    if config.algo.on_policy():
+        raise ConfigError(
+            f"data.path cannot go with algo.name={config.algo.name}, which learns only from the steps that "
+            "it has just taken; use an algorithm with replay, such as dqn or sac"
+        )
+    if config.connectors:
+        raise ConfigError(
+            "data.path cannot go with connectors: a dataset has the actions that the environment took, and "
+            "the policy's cannot be told from those. Make the connectors a wrapper of the environment"
+        )
+    if config.eval.episodes and config.eval.env.laid_over(config.env).id is None:
+        raise ConfigError(
+            f"eval.episodes={config.eval.episodes} needs an environment, and the dataset {config.data.path} "
+            "does not say how to build its own: give env.id"
+        )

@@ -1,0 +1,1 @@
+"""Minari datasets: reading, checking and writing them."""

@@ -1,0 +1,114 @@
+"""Opens a Minari dataset, and reads it an episode at a time."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from gymnasium.envs.registration import EnvSpec
+
+from actors.envs.masks import MASK, mask_leaf
+from actors.envs.spaces import describe, without
+from actors.settings import EnvSettings
+from apex.datasets.places import data_folder
+from apex_plumbing.sections import ConfigError
+from replay_service.data.spec import ACTION_MASK, Leaf, Spec, as_array
+
+# By Minari's names: `observations`, `actions`, `rewards`, `terminations`, `truncations` and `infos`.
+Episode = dict[str, Any]
+
+
+def import_minari(who: str) -> Any:
+    try:
+        importlib.import_module("h5py")
+        return importlib.import_module("minari")
+    except ImportError:
+        raise ConfigError(
+            f"{who} needs the `data` extra: pip install '.[data]' in the project's folder"
+        ) from None
+
+
+class Dataset:
+    """Opening it reads only the metadata. Every error is a `ConfigError` that names `data.path`.
+
+    Attributes:
+        episodes, steps: how many the metadata declares.
+        env_spec: the environment that it was recorded in, if it names one.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        minari = import_minari("data.path")
+        folder = data_folder(path)
+        with self.blamed("cannot be opened"):
+            self._minari = minari.MinariDataset(folder)
+            self.episodes = int(self._minari.total_episodes)
+            self.steps = int(self._minari.total_steps)
+        if self.episodes < 1 or self.steps < 1:
+            raise self.refusal("is empty")
+        self.env_spec: EnvSpec | None = self._minari.env_spec
+
+    def spec(self, env: EnvSettings) -> Spec:
+        """Its spaces, as a run with these settings sees them."""
+        with self.blamed("has spaces that cannot be used"):
+            spec = describe(without(self._minari.observation_space, env.leave_out), self._minari.action_space)
+        if not env.action_masks or spec.action.kind != "discrete" or ACTION_MASK in spec.leaves:
+            return spec
+        masks = (next(self.read(range(1), with_masks=True))["infos"] or {}).get(MASK)
+        if masks is None:
+            return spec
+        with self.blamed(f"has an infos/{MASK} that cannot be used"):
+            return Spec.model_validate(spec.model_dump() | {"mask": mask_leaf(spec, as_array(masks[0]))})
+
+    def check_spaces(self, env: EnvSettings, wanted: Spec) -> None:
+        """Refuse a dataset whose spaces are not the environment's."""
+        ours = _forms(self.spec(env))
+        theirs = _forms(wanted)
+        for name in theirs | ours:
+            if ours.get(name) != theirs.get(name):
+                raise self.refusal(
+                    f"has other spaces than {env.id}: from episode 0 on, {name} is "
+                    f"{ours.get(name, 'missing')}, and in the environment {theirs.get(name, 'missing')}"
+                )
+
+    def read(self, numbers: range, with_masks: bool) -> Iterator[Episode]:
+        episodes = self._episodes(numbers, with_masks)
+        for number in numbers:
+            with self.blamed(f"is damaged or cut off: episode {number} cannot be read"):
+                episode = next(episodes)
+            yield episode
+
+    def refusal(self, problem: str) -> ConfigError:
+        return ConfigError(f"data.path: {self.path} {problem}")
+
+    @contextmanager
+    def blamed(self, problem: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # Minari checks little, so a bad file can raise anything.
+            cause = str(error) if isinstance(error, ConfigError) else f"{type(error).__name__}: {error}"
+            raise self.refusal(f"{problem} ({cause.removeprefix('env.id: '):.300})") from error
+
+    def _episodes(self, numbers: range, with_masks: bool) -> Iterator[Episode]:
+        from apex.datasets import hdf5  # Only now, since it needs the extra.
+
+        storage = self._minari.storage
+        if hdf5.can_read(storage):
+            yield from hdf5.get_episodes(storage, numbers, with_masks)
+        else:
+            yield from storage.get_episodes(numbers)
+
+
+def field_name(root: str, leaf: Leaf) -> str:
+    """Such as `observations/goal`."""
+    return "/".join([root, *map(str, leaf.path)])
+
+
+def _forms(spec: Spec) -> dict[str, str]:
+    """A Box of observations may have other bounds, as in an evaluation's environment."""
+    forms = {
+        field_name("observations", leaf): leaf.in_words(with_bounds=leaf.kind == "discrete")
+        for leaf in spec.observation
+    }
+    actions = spec.action_parts or (spec.action,)
+    return forms | {field_name("actions", leaf): leaf.in_words(with_bounds=True) for leaf in actions}

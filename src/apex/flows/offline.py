@@ -1,0 +1,72 @@
+"""Offline: nothing is collected, and the learner trains on a dataset as fast as it can."""
+
+import math
+import warnings
+from collections.abc import Mapping
+
+from actors.settings import ActorSettings
+from apex.flows.flow import CallSizes, Pacer, Tables
+from apex.flows.replay import ReplayFlow
+from learner.learner import Progress
+from replay_service.data.roster import Roster
+
+_OF_COLLECTING = (
+    *(f"actors.{key}" for key in ActorSettings.model_fields if key != "count"),
+    "replay.capacity",
+    "replay.warmup",
+    "replay.samples_per_insert",
+    "data.share",
+    "stop.env_steps",
+    "checkpoint.replay",
+)
+_OF_EXPLORING = ("epsilon", "epsilon_spread")
+
+
+class OfflineFlow(ReplayFlow):
+    collects = False
+    implied = {"replay.warmup": 0, "replay.hindsight": 0, "data.share": 1, "checkpoint.replay": False}
+
+    def unused(self) -> dict[str, str]:
+        keys = [*_OF_COLLECTING]
+        keys += [f"algo.{key}" for key in _OF_EXPLORING if key in type(self.algo).model_fields]
+        if self.replay.hindsight != "auto":  # That asks for nothing, and becomes 0.
+            keys.append("replay.hindsight")
+        return super().unused() | dict.fromkeys(keys, "actors.count")
+
+    def check(self, roster: Roster, env_steps: float) -> None:
+        super().check(roster, env_steps)
+        if not hasattr(self.algo, "imitation"):
+            warnings.warn(
+                f"{self.algo.name} has no algo.imitation, so nothing pulls it towards the dataset's actions, "
+                "and offline it may come to prefer actions that nobody has tried",
+                stacklevel=3,
+            )
+
+    @property
+    def ratio(self) -> None:
+        return None
+
+    def steps_trained(self, collected: float) -> float:
+        return math.inf
+
+    def pacer(
+        self, budget: int | None, collected: int, roster: Roster, tables: Tables, calls: CallSizes
+    ) -> Pacer:
+        return OfflinePacer(collected, calls.updates)
+
+
+class OfflinePacer(Pacer):
+    """Grants no steps, and `block` updates whenever it is asked."""
+
+    def __init__(self, collected: int, block: int) -> None:
+        super().__init__(None, collected)
+        self._block = block
+
+    def grant_updates(self, most: float = math.inf) -> int:
+        return int(min(self._block, most))
+
+    def made_updates(self, granted: int, progress: Progress, stored: Mapping[str, int] = {}) -> None:
+        """It keeps no count."""
+
+    def _allowed_steps(self) -> float:
+        return 0
