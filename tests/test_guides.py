@@ -21,7 +21,7 @@ from building import ROOT, reports, summary
 
 GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md", "sweeps.md"]
 GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md", "changing.md", "goals.md"]
-GUIDES += ["datasets.md"]
+GUIDES += ["datasets.md", "algorithms.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
 
 
@@ -134,6 +134,12 @@ def test_the_snippets_on_callbacks_climb_a_curriculum(in_this_process):
 @pytest.mark.slow
 def test_the_snippet_on_goals_learns_to_reach_them(in_this_process):
     assert follow("goals.md", in_this_process) == "stop.eval_metric\n"
+
+
+@pytest.mark.slow
+def test_the_snippets_on_algorithms_train_each(in_this_process):
+    follow("algorithms.md", in_this_process)
+    assert all(summary(f"runs/{name}")["updates"] > 0 for name in ("xqc", "mdqn"))
 
 
 def test_the_snippets_on_python_objects_train_and_evaluate(in_this_process):
