@@ -21,7 +21,7 @@ class ActingPolicy(Protocol):
     views: Views
     state_size: int  # Floats of recurrent state per environment, zero at an episode's start.
     epsilon: float  # The chance of a random action under `explore=True`.
-    noise_steps: int  # How long its Gaussian noise lasts.
+    lasting_noise_steps: int  # How long its Gaussian noise lasts.
 
     def act(
         self, inputs: Columns, state: np.ndarray, rng: np.random.Generator | None
@@ -91,9 +91,8 @@ class Agent:
         self._views = policy.views
         self._connectors = [(path, import_named(path, "connectors")) for path in self.spec.connectors]
         self._rng = np.random.default_rng(seed)
-        self._noise: Any = (
-            LastingNoise(self._rng, policy.noise_steps) if policy.noise_steps > 1 else self._rng
-        )
+        steps = policy.lasting_noise_steps
+        self._noise: Any = LastingNoise(self._rng, steps) if steps > 1 else self._rng
         self._reads_rewards = "reward" in self._views.depths
         self._remembers = bool(policy.state_size or self._views.lookback or self.spec.views)
         self._warned = False

@@ -15,7 +15,7 @@ class FunctionPolicy:
 
     state_size = 0
     epsilon = 0.0
-    noise_steps = 1
+    lasting_noise_steps = 1
 
     def __init__(self, function: Callable[[Any], Any] | None, spec: Spec) -> None:
         self.views = Views(spec)

@@ -28,14 +28,14 @@ class Policy(nn.Module):
         action_size: the number of discrete actions, or the dimensions of a continuous one.
         state_size: floats of recurrent state. It starts at zero, and is carried and stored for you.
         epsilon: the chance of a random action under `agent.act(obs, explore=True)`.
-        noise_steps: above 1, `decide` gets a `LastingNoise` in place of its generator.
+        lasting_noise_steps: above 1, `decide` gets a `LastingNoise` in place of its generator.
         stored_notes: the notes of `decide` that travel with each step, into `Batch.notes`.
     """
 
     actions: ClassVar[str]
     state_size = 0
     epsilon = 0.0
-    noise_steps = 1
+    lasting_noise_steps = 1
     stored_notes: tuple[str, ...] = ()
 
     def __init__(self, spec: Spec, settings: AlgoSettings) -> None:

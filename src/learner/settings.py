@@ -105,8 +105,8 @@ class AlgoSettings(Section):
     encoder: ImportPath | None = None
     """Your own torch module in front of the hidden layers, as `module:Class`. See docs/views.md#encoders."""
     scale_obs: Switch = "auto"
-    """Maps images to [0, 1]: `true` by their declared bounds, and `auto` by the largest value so far, which
-    also suits a picture of small codes. Both map bounded vectors to [-1, 1], unless they are normalised."""
+    """Maps images to [0, 1]: `true` by their declared bounds, and `auto` by each channel's largest value so
+    far, which also suits small codes. Both map bounded vectors to [-1, 1], unless they are normalised."""
     normalize_obs: Switch = "auto"
     """Standardises vectors and unbounded images by their running mean and variance, which are saved with the
     weights. `auto` does so if the observation has any such part."""

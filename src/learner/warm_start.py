@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from apex_plumbing.process_lock import process_lock
 from learner.algorithm import Algorithm
 from learner.optimizer import Target
+from learner.policy import ValuePolicy
 from learner.settings import AlgoSettings
 from learner.state import State, tensors_of
 from learner.trainer import TrainingState
@@ -42,6 +43,8 @@ def start_from(
         if isinstance(part, nn.Module | Tensor) and name not in originals and id(part) not in of_policy:
             (taken if _take(group(others, f"{name}/"), tensors_of(part)) else fresh).append(name)
     policy.load(Weights(0, agent))  # Last, since another part may hold some of its layers.
+    if isinstance(policy, ValuePolicy):
+        policy.reward_scale.inherit()
     for name, original in originals.items():
         modules[name].load_state_dict(original.state_dict())
     for part in parts.values():

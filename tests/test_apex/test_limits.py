@@ -80,7 +80,7 @@ def test_a_number_past_either_limit_is_refused_before_an_environment_is_built(
 def test_the_docs_state_every_limit():
     page = (ROOT / "docs/settings.md").read_text()
     stated = set()
-    for key, limit in re.findall(r"^\| `([\w.]+)` .*at most ([\d,e^]+)[^|]*\|$", page, re.M):
+    for key, limit in re.findall(r"^\| `([\w.]+)` .*at most ([\d,.e^]+)[^|]*\|$", page, re.M):
         base, _, power = limit.replace(",", "").partition("^")
         stated.add((key, float(base) ** int(power or 1)))
     limits = {(key, float(limits_of(field)[0]["maximum"])) for _, key, field in NUMBERS}

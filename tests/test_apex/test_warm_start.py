@@ -35,6 +35,13 @@ def arrays(run, which, name):
     return Saved(run / "checkpoints" / which).by_policy(name)["default"]
 
 
+def assert_takes_over(new, source, which):
+    """All of the agent. Its unit of reward becomes the inherited one, and is measured anew."""
+    agent = arrays(source, which, "agent")
+    anew = {"reward_scale.moments": np.zeros(3), "reward_scale.inherited": agent["reward_scale.unit"]}
+    np.testing.assert_equal(arrays(new, "latest", "agent"), agent | anew)
+
+
 def files(folder):
     return {
         path: (path.read_bytes(), path.stat().st_mtime_ns) for path in folder.rglob("*") if path.is_file()
@@ -55,7 +62,7 @@ def test_sac_starts_with_the_best_agent_the_last_critics_and_no_random_steps(
     before = files(source)
     new = run(tmp_path, SAC | NO_UPDATE | {"init.run": source, "seed": 1}, quiet=False)
 
-    np.testing.assert_equal(arrays(new, "latest", "agent"), arrays(source, "best", "agent"))
+    assert_takes_over(new, source, "best")
     state = arrays(new, "latest", "learner")
     old = arrays(source, "latest", "learner")
     assert len(group(old, "critics/")) == 4
@@ -72,7 +79,7 @@ def test_sac_starts_with_the_best_agent_the_last_critics_and_no_random_steps(
 def test_a_temperature_that_is_set_is_obeyed_and_a_resume_needs_no_source(source, tmp_path):
     checkpoint = shutil.copytree(source / "checkpoints/latest", tmp_path / "checkpoint")
     new = run(tmp_path / "new", SAC | NO_UPDATE | {"init.run": checkpoint, "algo.temperature": 0.5})
-    np.testing.assert_equal(arrays(new, "latest", "agent"), arrays(source, "latest", "agent"))
+    assert_takes_over(new, source, "latest")
     assert arrays(new, "latest", "learner")["log_temperature/value"] == pytest.approx(np.log(0.5))
     shutil.rmtree(checkpoint)
     assert apex.resume(new, {"stop.env_steps": 120}, local=True, quiet=True).updates > 0
@@ -90,6 +97,9 @@ def test_a_subclass_starts_from_a_released_run_with_every_target_equal_to_the_ag
     monkeypatch.setitem(sys.modules, "mine", types.SimpleNamespace(OwnTarget=OwnTarget))
     old = ROOT / "tests/released/0.1.0/stored/dqn"
     settings = NO_UPDATE | {"init.run": old, "algo.name": "mine:OwnTarget", "eval.episodes": 1}
+    with pytest.raises(apex.ConfigError, match=r"would need algo\.scale_rewards=false"):
+        apex.train(old / "config.yaml", settings, out=tmp_path, local=True, quiet=True)
+    settings["algo.scale_rewards"] = False
     new = apex.train(old / "config.yaml", settings, out=tmp_path, local=True, quiet=True).out
     agent = arrays(old, "best", "agent")
     np.testing.assert_equal(arrays(new, "latest", "agent"), agent)
@@ -119,4 +129,4 @@ def test_what_does_not_fit_is_refused_by_name_before_anything_starts(source, tmp
 def test_on_ray_the_learner_starts_from_the_source(source, tmp_path):
     settings = SAC | NO_UPDATE | {"init.run": source, "actors.count": 1}
     new = apex.train(None, settings | {"algo.lr": {0: 1e-3, 99: 0}}, out=tmp_path, quiet=True).out
-    np.testing.assert_equal(arrays(new, "latest", "agent"), arrays(source, "best", "agent"))
+    assert_takes_over(new, source, "best")

@@ -101,14 +101,14 @@ def test_an_update_never_leaves_the_device(case):
 
 def test_frames_reach_the_device_as_bytes_and_become_floats_there():
     block, kind, settings, spec = block_for("dqn")
-    policy, moved = kind.Policy(spec, settings), []
+    policy, moved = kind.Policy(spec, settings).to("meta"), []
 
     class Fake(Transfer):
         def to_device(self, values):
             moved.append(values)
             return torch.empty(values.shape, dtype=torch.from_numpy(values).dtype, device=self.device)
 
-    with FakeTensorMode():
+    with FakeTensorMode(allow_non_fake_inputs=True):  # The policy's buffers are real.
         batch = first_batch(block, policy, Fake(torch.device("meta")))
     assert (batch.obs["obs"].dtype, batch.obs["obs"].shape) == (torch.float32, (9, 4, 84, 84))
     assert sum(values.nbytes for values in moved) < 9 * (2 * 4 * 84 * 84 + 100)
@@ -164,7 +164,8 @@ def test_a_recorded_update_learns_what_the_eager_one_does(case, monkeypatch):
     found, expected = trained(graphed), trained(learner(case))
     assert (execution(graphed).compiled, execution(graphed).fallbacks) == (True, ())
     for name, values in expected.items():
-        assert found[name] == pytest.approx(values, abs=1e-5), name
+        terms = 4 * 3 * 9 if name == "reward_scale.moments" else 1  # Its count sums every sample's weight.
+        assert found[name] == pytest.approx(values, abs=1e-5 * terms), name
 
 
 def failing_capture(work, generators):
@@ -274,7 +275,8 @@ def test_a_capture_that_really_fails_leaves_cuda_usable(monkeypatch):
 def test_a_pinned_transfer_gives_the_same_batches():
     found, expected = (trained(learner("sac", device="cuda", pinned=pinned)) for pinned in (True, False))
     for name, values in expected.items():
-        assert found[name] == pytest.approx(values, abs=1e-5), name
+        terms = 4 * 3 * 9 if name == "reward_scale.moments" else 1  # Its count sums every sample's weight.
+        assert found[name] == pytest.approx(values, abs=1e-5 * terms), name
 
 
 @needs_gpu

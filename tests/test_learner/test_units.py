@@ -9,6 +9,7 @@ import torch
 from gymnasium import spaces
 from torch import tensor
 
+import apex
 from actors.envs.spaces import describe
 from learner.algorithms.dqn import DQN
 from learner.algorithms.imitation import cloning_loss, conservative_loss
@@ -34,6 +35,15 @@ def observed(*blocks):
 ])  # fmt: skip
 def test_the_unit_of_reward(blocks, unit):
     assert float(observed(*blocks).unit) == pytest.approx(unit)
+
+
+@pytest.mark.parametrize(("reward", "unit"), [(0.0, 50), (6.0, 50), (4.0, 4), (70.0, 70)])
+def test_a_warm_start_keeps_the_unit_unless_it_is_far_too_large(reward, unit):
+    scale = observed(([50.0], [1], [1]))
+    scale.inherit()
+    assert scale.scaled_in_worker(np.array([5.0])).tolist() == [0.1]
+    scale.observe(tensor([reward]), tensor([1]), tensor([1]))
+    assert float(scale.unit) == unit
 
 
 def test_a_worker_allows_for_a_reward_that_the_learner_has_not_seen():
@@ -72,6 +82,15 @@ def test_a_picture_is_scaled_by_its_largest_value_so_far(scale_obs, widths):
         assert float(preprocess(ones)["obs"].max()) == pytest.approx(1 / width)
 
 
+def test_a_bright_channel_does_not_dim_the_others():
+    spec = describe(spaces.Box(0, 255, (5, 5, 3), np.uint8), spaces.Discrete(2))
+    preprocess = make(DQN, spec).policy.preprocess
+    picture = torch.ones(1, 5, 5, 3, dtype=torch.uint8)
+    picture[0, 0, 0] = tensor([255, 4, 1])
+    preprocess.observe({"obs": picture}, torch.ones(1))
+    assert preprocess({"obs": picture})["obs"][0, :, 1, 1].tolist() == pytest.approx([1 / 255, 1 / 4, 1])
+
+
 def test_only_recorded_actions_are_raised_and_only_over_legal_ones():
     steps = replace(
         batch([0] * 3, [0] * 3, [0] * 3, [0] * 3, [0] * 3, [1] * 3), recorded=tensor([1, 1, 0]) > 0
@@ -85,3 +104,25 @@ def test_the_distance_from_a_recorded_action_counts_in_the_units_of_the_values()
     steps = batch([0, 0], [0, 0], [[1.0, 0.0]] * 2, [0, 0], [0, 0], [1, 1])
     steps = replace(steps, recorded=tensor([True, False]))
     assert cloning_loss(steps, torch.zeros(2, 2), tensor([-4.0, 6.0])).tolist() == [0.5 * 5 / 2.5, 0]
+
+
+@pytest.mark.parametrize(("settings", "count", "chances"), [
+    ({}, 1, [0.9**26]),
+    ({}, 2, [0.9, 0.9**51]),
+    ({"algo.epsilon": 0.5}, 2, [0.5, 0.5**8]),
+])  # fmt: skip
+def test_mdqn_explores_neither_always_nor_never(settings, count, chances):
+    config = apex.load_config(None, {"env.id": "CartPole-v1", "algo.name": "mdqn"} | settings)
+    assert config.algo.epsilons(count, False).tolist() == pytest.approx(chances)
+
+
+class OwnImitation(apex.Algorithm):
+    class Settings(apex.AlgoSettings):
+        imitation: float = 0.1
+
+    Policy = DQN.Policy
+
+
+def test_an_algorithms_own_key_called_imitation_needs_no_dataset():
+    settings = {"env.id": "CartPole-v1", "algo.name": f"{__name__}:OwnImitation", "algo.imitation": 0.5}
+    assert apex.load_config(None, settings).to_dict()["algo"]["imitation"] == 0.5

@@ -22,8 +22,8 @@ def test_a_return_is_shared_between_its_two_bins_and_clipped_to_the_outer_ones()
 
 
 def test_the_target_is_the_lower_critics_distribution_with_the_entropy_bonus():
-    # The bins are -5, 0 and 5, and a reward counts for 2.5 * (1 - 0.6) = 1.
-    xqc = make(XQC, CONTINUOUS, bins=3, gamma=0.6, initial_temperature=0.5, lr=1e-9)
+    # The bins are -5, 0 and 5, and a reward counts for 2.5 * (1 - 0.9) = 0.25.
+    xqc = make(XQC, CONTINUOUS, bins=3, gamma=0.9, initial_temperature=0.5, lr=1e-9)
     for critics, chances in [
         (xqc.critics, [[0.25, 0.5, 0.25], [0.1, 0.1, 0.8]]),  # The means are 0 and 3.5.
         (xqc.target.network, [[0.1, 0.1, 0.8], [0.5, 0.25, 0.25]]),
@@ -32,15 +32,29 @@ def test_the_target_is_the_lower_critics_distribution_with_the_entropy_bonus():
         critics.last_bias.data.copy_(tensor(chances).log()[:, None])
     xqc.policy.sample = lambda obs, noise: (noise.clone().requires_grad_(), -2 * torch.ones(len(noise)))
     priority, metrics = xqc.update(
-        batch([1, 2], [3, 4], [[0.0], [1.0]], reward=[2, -1], discount=[0.5, 0], weight=[1, 0.5])
+        batch([1, 2], [3, 4], [[0.0], [1.0]], reward=[8, -4], discount=[0.5, 0], weight=[1, 0.5])
     )
     # The first sample's returns are 2 + 0.5 * (bin + 1): 0, 2.5 and 5. The second's is -1.
     targets = np.array([[0, 0.625, 0.375], [0.2, 0.8, 0]])
     losses = -targets @ np.log([[0.25, 0.5, 0.25], [0.1, 0.1, 0.8]]).T
     assert metrics["loss"] == pytest.approx((losses[0].sum() + 0.5 * losses[1].sum()) / 2, rel=1e-5)
-    assert priority.tolist() == pytest.approx([1.875, 4.5], rel=1e-5)
+    assert priority.tolist() == pytest.approx([4 * 1.875, 4 * 4.5], rel=1e-5)
     assert metrics["actor_loss"] == pytest.approx(0.5 * -2 - 0, abs=1e-5)
     assert metrics["entropy"] == 2
+
+
+def test_the_largest_reward_fits_into_the_bins_without_any_discounting():
+    xqc = make(XQC, CONTINUOUS, gamma=0)
+    assert 10 * xqc.reward_factor == xqc.values[-1]
+
+
+def test_the_actor_trains_on_both_agents_of_a_synchronized_pair():
+    xqc = make(XQC, CONTINUOUS)
+    zeros = [0] * 201
+    rows = xqc._one_of_each_pair(batch(zeros, zeros, [[0.0]] * 201, zeros, zeros, zeros))
+    assert (rows // 2).tolist() == list(range(101))
+    assert 35 < (rows % 2).sum() < 65
+    assert rows.max() == 200
 
 
 def test_batch_normalisation_uses_the_batch_or_the_running_statistics_as_asked():

@@ -16,7 +16,7 @@ from apex_plumbing.objects import ImportPath
 from apex_plumbing.schedule import Schedule
 from apex_plumbing.sections import NEVER, Section, between, positive, whole
 from learner.registry import find_algorithm
-from learner.settings import CUDA_ONLY, AlgoSettings, LearnerSettings
+from learner.settings import CUDA_ONLY, AlgoSettings, LearnerSettings, ValueSettings
 from replay_service.settings import ReplaySettings
 
 LARGEST_SEED = 2**128  # As much entropy as numpy's SeedSequence draws.
@@ -154,7 +154,7 @@ class Config(Section):
             unused["algo.lr_schedule"] = f"stop.{self.budget_key}"
         if self.data.path is None:
             unused["data.share"] = "data.path"
-        if self.data.path is None and getattr(self.algo, "imitation", None):
+        if self.data.path is None and isinstance(self.algo, ValueSettings) and self.algo.imitation:
             unused["algo.imitation"] = "data.path"
         if self.eval.env.laid_over(self.env).id is None:
             unused |= dict.fromkeys(["env.kwargs", "env.wrappers"], "env.id")

@@ -20,7 +20,10 @@ def conservative_loss(batch: Batch, all_q: Tensor, q: Tensor, obs: Features) -> 
 
 
 def cloning_loss(batch: Batch, action: Tensor, q: Tensor) -> Tensor:
-    """TD3+BC (Fujimoto and Gu, 2021): the distance from the recorded action, in the units of `q`."""
+    """TD3+BC (Fujimoto and Gu, 2021): the distance from the recorded action, in the units of `q`.
+
+    `action` must have no noise. A pull on the noise would raise the temperature, and so itself.
+    """
     if batch.recorded is None:
         return torch.zeros_like(batch.reward)
     distance = (action - batch.action).square().mean(dim=1)

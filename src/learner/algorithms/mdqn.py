@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -22,6 +23,10 @@ class MDQNSettings(DQNSettings):
     munchausen: Fraction = 0.9
     """The share of an action's disadvantage that is taken off its target once more. 0 turns that off."""
 
+    def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
+        """A lone environment takes the middle of the range, since the top is almost random play."""
+        return super().epsilons(3, warming_up)[1:2] if count == 1 else super().epsilons(count, warming_up)
+
 
 class MDQN(DQN):
     """DQN that widens the gap between the best action and the others, so that noise seldom swaps them.
@@ -34,7 +39,10 @@ class MDQN(DQN):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {"algo.lr_schedule": "linear"}
+        defaults: dict[str, Any] = {"algo.lr_schedule": "linear"}
+        if "algo.epsilon" in given:  # The wide spread suits only a chance near 1.
+            defaults["algo.epsilon_spread"] = DQNSettings.model_fields["epsilon_spread"].default
+        return defaults
 
     def td_target(self, batch: Batch) -> Tensor:
         q = self.target.network(batch.obs)

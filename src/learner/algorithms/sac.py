@@ -84,11 +84,16 @@ class GaussianPolicy(ValuePolicy):
         surprise = torch.addcmul(log_std, noise, noise, value=0.5).sub(torch.logaddexp(raw, -raw), alpha=2)
         return raw.tanh(), -self.action_size * math.log(4 * math.sqrt(2 * math.pi)) - surprise.sum(dim=1)
 
+    def mode(self, obs: Features) -> Tensor:
+        """The action without noise."""
+        mean: Tensor = self.network(obs)[:, : self.action_size]
+        return mean.tanh()
+
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor, Features]:
         if rng is None:
-            return self.network(obs)[:, : self.action_size].tanh(), state, {}
+            return self.mode(obs), state, {}
         noise = torch.from_numpy(rng.standard_normal((len(state), self.action_size), np.float32))
         action, log_density = self.sample(obs, noise)
         return action, state, {"entropy": -log_density}
@@ -126,6 +131,8 @@ class SAC(Algorithm):
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         return {
+            # It keeps the values of actions that a dataset lacks from running away (Ball et al., 2023).
+            "algo.layer_norm": given.get("data.path") is not None,
             "replay.prioritized": "algo.priority" in given,
             "replay.alpha": 0.6 if given.get("algo.priority") == "td" else 0.4,
             "replay.samples_per_insert": 64,
@@ -162,7 +169,8 @@ class SAC(Algorithm):
         weight = weight / weight.mean()
         losses = per_sample(self.actor_loss(drawn, action, log_density, temperature), weight, "actor_loss")
         if self.settings.imitation:
-            losses = losses + self.settings.imitation * cloning_loss(drawn, action, q)
+            distance = cloning_loss(drawn, self.policy.mode(drawn.obs), q)
+            losses = losses + self.settings.imitation * distance
         actor_loss = (weight * losses).mean()
         entropy = -(weight * log_density.detach()).mean()
         temperature_loss = (

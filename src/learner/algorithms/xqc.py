@@ -14,6 +14,7 @@ from learner.algorithms.imitation import cloning_loss
 from learner.algorithms.sac import GaussianPolicy
 from learner.batch import Batch, mapped
 from learner.networks.categorical_critics import CategoricalCritics
+from learner.networks.reward_scale import LARGEST_REWARD
 from learner.optimizer import Adam, Target
 from learner.settings import Positive, ValueSettings
 from replay_service.data.spec import Spec
@@ -57,7 +58,7 @@ class XQCSettings(ValueSettings):
 class XQCPolicy(GaussianPolicy):
     def __init__(self, spec: Spec, settings: XQCSettings) -> None:
         super().__init__(spec, settings)
-        self.noise_steps = settings.noise_steps
+        self.lasting_noise_steps = settings.noise_steps
 
 
 class XQC(Algorithm):
@@ -78,7 +79,8 @@ class XQC(Algorithm):
         self.critics = CategoricalCritics(policy.preprocess.shapes, size, settings.bins, settings)
         self.target = Target(self.critics)
         self.values = torch.linspace(-_LARGEST_VALUE, _LARGEST_VALUE, settings.bins)
-        self.reward_factor = _STEADY_VALUE * max(1 - settings.gamma, 1 / _LONGEST_HORIZON)
+        steady_factor = _STEADY_VALUE * max(1 - settings.gamma, 1 / _LONGEST_HORIZON)
+        self.reward_factor = min(steady_factor, _LARGEST_VALUE / LARGEST_REWARD)  # One reward must fit too.
         self.log_temperature = torch.tensor(settings.initial_temperature).log().requires_grad_()
         self.target_entropy = -size / 2 if settings.target_entropy == "auto" else settings.target_entropy
         self.critic_optimizer = Adam(self.critics.parameters(), settings.lr, settings.max_grad_norm)
@@ -101,7 +103,8 @@ class XQC(Algorithm):
         noise = torch.randn((2, *batch.action.shape), generator=self.rng, device=batch.action.device)
         critic_loss, q, td_error = self._train_critics(batch, temperature, noise[0])
         # Half of the batch at each update costs what the papers' actor does at every second one.
-        half = mapped(batch, lambda values: values[::2])
+        rows = self._one_of_each_pair(batch)
+        half = mapped(batch, lambda values: values[rows])
         actor_loss, entropy = self._train_actor(half, temperature, noise[1, ::2])
         self.target.follow(self.settings.tau)
 
@@ -113,6 +116,13 @@ class XQC(Algorithm):
             "entropy": entropy,
             "temperature": temperature * unit,
         }
+
+    def _one_of_each_pair(self, batch: Batch) -> Tensor:
+        """Rows at random, since every second one may belong to the same agent of a game."""
+        size = len(batch.reward)
+        firsts = torch.arange(0, size, 2, device=batch.reward.device)
+        coins = torch.rand(firsts.shape, generator=self.rng, device=firsts.device) < 0.5
+        return (firsts + coins).clamp_max(size - 1)
 
     def _train_critics(
         self, batch: Batch, temperature: Tensor, noise: Tensor
@@ -142,7 +152,8 @@ class XQC(Algorithm):
         q = self._mean(self.critics(batch.obs, action, running=True).softmax(dim=2)).amin(dim=0)
         losses = temperature * log_density - q
         if self.settings.imitation:
-            losses = losses + self.settings.imitation * cloning_loss(batch, action, q)
+            distance = cloning_loss(batch, self.policy.mode(batch.obs), q)
+            losses = losses + self.settings.imitation * distance
         weight = batch.weight / batch.weight.mean()
         loss = (weight * losses).mean()
         entropy = -(weight * log_density.detach()).mean()

@@ -119,24 +119,25 @@ class _Image(nn.Module):
     """Bounded values go to [0, 1]. Others are normalised, channel by channel.
 
     Attributes:
-        follows_values: 1 stands for the largest value so far, and not for the upper bound.
+        follows_values: 1 stands for a channel's largest value so far, and not for the upper bound.
     """
 
-    seen: Tensor  # How far values have risen above the lower bound.
+    seen: Tensor  # How far each channel's values have risen above the lower bound.
 
     def __init__(self, leaf: Leaf, rows: int, scale: bool | Literal["auto"], normalize: bool) -> None:
         super().__init__()
         self._shape = (rows * math.prod(leaf.shape[:-3]), *(1, *leaf.shape)[-3:])
         self._channels_last = len(leaf.shape) > 2 and _channels_last(*leaf.shape[-3:])
+        channels = self._shape[3 if self._channels_last else 1]
         low = min(leaf.low)
         width = max(leaf.high) - min(leaf.low)
         self._low, self._width = (low, width) if scale and 0 < width < WIDEST_BOUND else (0.0, 1.0)
         self.follows_values = scale == "auto" and self._width > 1
         if self.follows_values:
-            self.register_buffer("seen", torch.zeros(()))
+            self.register_buffer("seen", torch.zeros(self._shape[0] * channels, 1, 1))
         self.normalize = normalize and width >= WIDEST_BOUND
         if self.normalize:
-            pixel = Leaf(kind="box", shape=(self._shape[3 if self._channels_last else 1],), dtype=leaf.dtype)
+            pixel = Leaf(kind="box", shape=(channels,), dtype=leaf.dtype)
             self.channels = _Vector(pixel, self._shape[0], scale=False, normalize=True)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -149,8 +150,8 @@ class _Image(nn.Module):
 
     def widen(self, x: Tensor) -> None:
         # torch finds no maximum of unsigned numbers that are wider than a byte.
-        largest = (x if x.dtype is torch.uint8 else x.float()).amax()
-        self.seen.copy_(torch.maximum(self.seen, largest.float() - self._low))
+        largest = self._planes(x if x.dtype is torch.uint8 else x.float()).amax(dim=(0, 2, 3))
+        self.seen.copy_(torch.maximum(self.seen, largest.float()[:, None, None] - self._low))
 
     def observe(self, x: Tensor, weight: Tensor) -> None:
         pixels = self._planes(x).movedim(1, -1)
