@@ -1,9 +1,11 @@
 """Runs that learn from a dataset: beside live steps, and offline."""
 
 import shutil
+import warnings
 from concurrent.futures import Future
 
 import gymnasium as gym
+import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -16,6 +18,7 @@ from building import reports, saved_arrays, scrape, summary
 from processes import APEX, eventually, family, started
 from replay_service.storage.shard import Shard
 from toy_datasets import MARK, counted, one_step, write
+from toy_spaces import Strict
 
 SMALL = {"algo.hidden": [8], "learner.batch_size": 12, "learner.prefetch": 2, "learner.compile": False}
 ONLINE = SMALL | {"env.id": "toys:Counting", "actors.envs": 4, "eval.episodes": 0, "stop.env_steps": 200}
@@ -108,6 +111,24 @@ def test_an_offline_run_needs_no_environment_repeats_and_resumes(path, monkeypat
     online = {"env.id": "toys:Counting", "actors.count": 1, "replay.warmup": 16, "stop.updates": 60}
     result = apex.resume("../again", online, local=True, quiet=True)
     assert (result.updates, result.env_steps > 16) == (60, True)
+
+
+def test_an_agent_that_learnt_from_minaris_own_collector_goes_on_in_its_environment(tmp_path, monkeypatch):
+    """The keys of both spaces are out of alphabetical order, at two depths."""
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "my sets"))
+    kwargs = {"obs": "nested", "action": "nested choices"}
+    with warnings.catch_warnings(action="ignore"):
+        collector = minari.DataCollector(Strict(**kwargs))
+        collector.reset(seed=0)
+        for _ in range(3):
+            collector.step(collector.action_space.sample())
+        collector.create_dataset("strict-v0")
+    monkeypatch.setenv("HOME", str(tmp_path))
+    settings = OFFLINE | {"data.path": "~/my sets/strict-v0", "stop.updates": 2}
+    run = apex.train(None, settings, out=tmp_path / "run", local=True, quiet=True).out
+    env = {"env.id": "toy_spaces:Strict", "env.kwargs": kwargs, "eval.episodes": 1}
+    assert apex.evaluate(run, env)["return_mean"] == 3
+    assert apex.resume(run, env | {"stop.updates": 3}, local=True, quiet=True).eval_return == 3
 
 
 def test_offline_updates_count_as_steps_for_evaluations_and_schedules(path):

@@ -161,6 +161,20 @@ def test_other_spaces_are_refused(tmp_path):
     assert "actions is discrete int64 of shape () from [0.0] to [2.0]" in said
 
 
+def test_minari_forgets_the_type_of_a_discrete_space_and_that_is_no_other_space(tmp_path, monkeypatch):
+    narrow = spaces.Discrete(3, start=1, dtype=np.int32)
+    monkeypatch.setitem(SPACES, "narrow", narrow)
+    path = write(tmp_path / "set", [one_step(2, 3)], narrow, narrow)
+    strict = {"env.id": "toy_spaces:Strict", "env.kwargs": {"obs": "narrow", "action": "narrow"}}
+    plan = planned(ONLINE | strict | {"data.path": path})
+    found = windows(plan, all_chunks(plan, 9))
+    assert (found["now:obs"].tolist(), found["now:obs"].dtype, found["action"].tolist()) == (
+        [2],
+        "int32",
+        [2],
+    )
+
+
 def with_metadata(path, **changes):
     file = path / "data/metadata.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | changes))

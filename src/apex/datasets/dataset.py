@@ -1,16 +1,18 @@
 """Opens a Minari dataset, and reads it an episode at a time."""
 
 import importlib
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
 from actors.envs.masks import MASK, mask_leaf
 from actors.envs.spaces import describe, without
 from actors.settings import EnvSettings
-from apex.datasets.places import data_folder
+from apex.datasets.places import METADATA, data_folder
 from apex_plumbing.sections import ConfigError
 from replay_service.data.spec import ACTION_MASK, Leaf, Spec, as_array
 
@@ -44,6 +46,11 @@ class Dataset:
             self._minari = minari.MinariDataset(folder)
             self.episodes = int(self._minari.total_episodes)
             self.steps = int(self._minari.total_steps)
+            metadata = json.loads((folder / METADATA).read_bytes())
+            self._observation_space, self._action_space = (
+                _in_written_order(getattr(self._minari, name), json.loads(metadata.get(name, "{}")))
+                for name in ("observation_space", "action_space")
+            )
         if self.episodes < 1 or self.steps < 1:
             raise self.refusal("is empty")
         self.env_spec: EnvSpec | None = self._minari.env_spec
@@ -51,7 +58,7 @@ class Dataset:
     def spec(self, env: EnvSettings) -> Spec:
         """Its spaces, as a run with these settings sees them."""
         with self.blamed("has spaces that cannot be used"):
-            spec = describe(without(self._minari.observation_space, env.leave_out), self._minari.action_space)
+            spec = describe(without(self._observation_space, env.leave_out), self._action_space)
         if not env.action_masks or spec.action.kind != "discrete" or ACTION_MASK in spec.leaves:
             return spec
         masks = (next(self.read(range(1), with_masks=True))["infos"] or {}).get(MASK)
@@ -104,11 +111,24 @@ def field_name(root: str, leaf: Leaf) -> str:
     return "/".join([root, *map(str, leaf.path)])
 
 
+def _in_written_order(space: spaces.Space[Any], written: dict[str, Any]) -> spaces.Space[Any]:
+    """Minari sorts a Dict's keys as it reads them, and a network's inputs follow the environment's order."""
+    if not (parts := written.get("subspaces")):
+        return space
+    if isinstance(space, spaces.Dict):
+        return spaces.Dict([(key, _in_written_order(space[key], part)) for key, part in parts.items()])
+    assert isinstance(space, spaces.Tuple)
+    return spaces.Tuple(map(_in_written_order, space, parts))
+
+
 def _forms(spec: Spec) -> dict[str, str]:
     """A Box of observations may have other bounds, as in an evaluation's environment."""
-    forms = {
-        field_name("observations", leaf): leaf.in_words(with_bounds=leaf.kind == "discrete")
-        for leaf in spec.observation
-    }
     actions = spec.action_parts or (spec.action,)
-    return forms | {field_name("actions", leaf): leaf.in_words(with_bounds=True) for leaf in actions}
+    forms = {field_name("observations", leaf): _form(leaf, box_bounds=False) for leaf in spec.observation}
+    return forms | {field_name("actions", leaf): _form(leaf, box_bounds=True) for leaf in actions}
+
+
+def _form(leaf: Leaf, box_bounds: bool) -> str:
+    if leaf.kind == "discrete":  # Minari says of every Discrete that it is int64.
+        return leaf.model_copy(update={"dtype": "int64"}).in_words(with_bounds=True)
+    return leaf.in_words(with_bounds=box_bounds)

@@ -7,7 +7,7 @@ from pathlib import Path
 from apex_plumbing.sections import ConfigError
 
 DATA = "data"
-_METADATA = "metadata.json"
+METADATA = "metadata.json"
 _ID = re.compile(r"([-\w][-\w/]*[-\w]/)?[-\w]+-v\d+")
 
 
@@ -31,9 +31,9 @@ def data_folder(name: str) -> Path:
                 f"If it is a public one, fetch it first: minari download {name}"
             )
     for candidate in folder / DATA, folder:
-        if os.path.isfile(candidate / _METADATA):
+        if os.path.isfile(candidate / METADATA):
             return candidate.absolute()
-    problem = f"it has no {DATA}/{_METADATA}" if os.path.exists(folder) else "it does not exist"
+    problem = f"it has no {DATA}/{METADATA}" if os.path.exists(folder) else "it does not exist"
     raise ConfigError(f"data.path: {name} is no Minari dataset: {problem}")
 
 
