@@ -49,8 +49,8 @@ def record(
             as_spec(config.eval.env.laid_over(config.env)),
             str(manifest.algo.get("name")),
         )
-    written = f"{episodes:,} episodes of {player.steps:,} steps in all"
-    return f"{written}, with a mean return of {player.paid / episodes:.5g}, are in {writer.folder}"
+    written = f"{episodes:,} episode{'s' * (episodes > 1)} of {player.steps:,} steps in all"
+    return f"wrote {written}, with a mean return of {player.paid / episodes:.5g}, to {writer.folder}"
 
 
 def _config(manifest: Manifest, overrides: Mapping[str, Any]) -> Config:

@@ -3,6 +3,7 @@
 import minari
 import numpy as np
 import pytest
+from gymnasium import spaces
 from typer.testing import CliRunner
 
 import apex
@@ -83,6 +84,15 @@ def test_a_recording_never_overwrites_and_one_that_fails_leaves_nothing(tmp_path
     monkeypatch.setattr(Strict, "step", lambda env, action: 1 / 0 if env.taken[3:] else step(env, action))
     status, said = record(run, tmp_path / "set")
     assert (status, "episode 1 failed" in said, "ZeroDivisionError" in said) == (1, True, True)
+    assert list(tmp_path.iterdir()) == [run]
+
+
+@pytest.mark.parametrize("key", [1, "arm/left"])
+def test_a_key_that_minari_could_not_read_back_is_refused(tmp_path, monkeypatch, key):
+    monkeypatch.setitem(SPACES, "keyed", spaces.Tuple([spaces.Dict({key: SPACES["unit"]})]))
+    run = untrained(tmp_path, "toy_spaces:Strict", {"env.kwargs.obs": "keyed"})
+    status, said = record(run, tmp_path / "set")
+    assert (status, f"cannot store a Dict with the key {key!r}" in said) == (2, True)
     assert list(tmp_path.iterdir()) == [run]
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from gymnasium import Space
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Dict, Tuple
 
 from apex.datasets.dataset import Episode, import_minari
 from apex.datasets.places import DATA, is_id, minari_home
@@ -40,6 +41,8 @@ class Writer:
         from minari.data_collector import EpisodeBuffer
         from minari.dataset.minari_storage import MinariStorage
 
+        for space in spaces:
+            _check_keys(space)
         try:
             self.folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(prefix=".recording-", dir=self.folder.parent) as beside:
@@ -54,3 +57,17 @@ class Writer:
                 draft.rename(self.folder)  # This fails if anything has been put there meanwhile.
         except OSError as error:
             raise ConfigError(f"--out: cannot write {self.folder}: {error}") from error
+
+
+def _check_keys(space: Space[Any]) -> None:
+    """Each key of a Dict becomes a name in HDF5, where a slash would start a group."""
+    if isinstance(space, Tuple):
+        for part in space:
+            _check_keys(part)
+    elif isinstance(space, Dict):
+        for key, part in space.items():
+            if not isinstance(key, str) or "/" in key or key in ("", "."):
+                raise ConfigError(
+                    f"env.id: Minari cannot store a Dict with the key {key!r}; it needs text with no slash"
+                )
+            _check_keys(part)
