@@ -144,14 +144,16 @@ def test_an_offline_run_builds_no_environment_unless_it_evaluates(path):
     assert result.updates == 1
 
 
-@pytest.mark.parametrize(("space", "taken", "pull"), [
-    (spaces.Discrete(3, start=5), [6, 7], {}),
-    (spaces.Box(10, 20, (1,)), [[12.0], [18.0]], {"algo.imitation": 10}),
-], ids=["discrete", "continuous"])  # fmt: skip
-def test_offline_learning_takes_the_recorded_actions_and_no_untried_one(tmp_path, space, taken, pull):
+@pytest.mark.parametrize("name", ["dqn", "mdqn", "r2d2", "sac", "xqc"])
+def test_offline_learning_takes_the_recorded_actions_and_no_untried_one(tmp_path, name):
     """Both recorded actions lose, so an untried one, valued near zero, would look best."""
+    settings = {"algo.name": name, "algo.hidden": [16], "algo.lr": 0.01, "stop.updates": 200}
+    space, taken = spaces.Discrete(3, start=5), [6, 7]
+    if name in ("sac", "xqc"):
+        space, taken = spaces.Box(10, 20, (1,)), [[12.0], [18.0]]
+        settings["algo.imitation"] = 10
     path = write(tmp_path / "set", [one_step([-1], taken[0], -1), one_step([1], taken[1], -1)], UNIT, space)
-    result = train(path, OFFLINE | pull | {"algo.hidden": [16], "algo.lr": 0.01, "stop.updates": 200})
+    result = train(path, OFFLINE | settings)
     chosen = apex.load_agent(result.out).act(np.array([[-1], [1]], np.float32))
     np.testing.assert_allclose(chosen, taken, atol=0.5)
 

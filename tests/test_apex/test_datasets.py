@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+import warnings
 
 import gymnasium as gym
 import h5py
@@ -15,6 +16,7 @@ import apex
 from actors.envs.spaces import describe
 from actors.recording.recorder import Recorder
 from apex.cli.main import app
+from apex.config.layers import stored_config
 from apex.datasets.rows import recorded_rows
 from building import ROOT, planned
 from learner.networks.actions import ActionDecoder
@@ -253,6 +255,36 @@ def test_offline_runs_imitate_and_stop_on_updates_unless_told_otherwise(tmp_path
     config = apex.load_config(None, offline | {"algo.imitation": 0, "stop.seconds": 5})
     assert (config.algo.imitation, config.stop.updates, config.eval.episodes) == (0, None, 0)
     assert apex.load_config("cartpole", {"data.path": path}).algo.imitation == 0
+
+
+def test_a_saved_config_that_is_taken_offline_imitates_unless_told_otherwise(tmp_path):
+    path = write(tmp_path / "set", [counted(0)])
+    saved = apex.load_config(None, ONLINE | {"data.path": path}).to_dict()
+    assert saved["algo"]["imitation"] == 0
+    assert stored_config(saved, {"actors.count": 0}).algo.imitation == 1
+    without = stored_config(saved, {"actors.count": 0, "algo.imitation": 0})
+    assert stored_config(without.to_dict(), {"actors.count": 0}).algo.imitation == 0
+    saved["algo"]["imitation"] = 0.3
+    assert stored_config(saved, {"actors.count": 0}).algo.imitation == 0.3
+
+
+class Replacing(apex.DQN):
+    def update(self, batch):
+        return None, {}
+
+
+class Extending(apex.DQN):
+    def update(self, batch):
+        return super().update(batch)
+
+
+def test_an_update_that_leaves_out_the_inherited_pull_gets_a_warning(tmp_path):
+    offline = OFFLINE | {"data.path": write(tmp_path / "set", [counted(0)])}
+    with pytest.warns(UserWarning, match="algo.imitation=1 seems to have no effect"):
+        planned(offline | {"algo.name": Replacing})
+    with warnings.catch_warnings(action="error", category=UserWarning):
+        planned(offline | {"algo.name": Replacing, "algo.imitation": 0})
+        planned(offline | {"algo.name": Extending})
 
 
 def test_a_users_algorithm_without_a_pull_gets_a_warning_offline(tmp_path, monkeypatch):

@@ -38,6 +38,14 @@ def offline_defaults(given: Mapping[str, Any], algo: type[AlgoSettings]) -> dict
     return defaults
 
 
+def without_online_defaults(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
+    """A saved config spells out its defaults. One that is now taken offline must not keep imitation off."""
+    is_taken_offline = is_offline(later) and not is_offline(earlier)
+    if is_taken_offline and earlier.get("algo.imitation") == 0:
+        return {key: value for key, value in earlier.items() if key != "algo.imitation"}
+    return dict(earlier)
+
+
 def check_dataset_keys(config: Config) -> None:
     if config.data.path is None:
         return

@@ -26,6 +26,7 @@ from apex.config.dataset_keys import (
     env_defaults,
     is_offline,
     offline_defaults,
+    without_online_defaults,
 )
 from apex.config.other_names import our_name
 from apex.config.schema import Config, StopSettings
@@ -166,7 +167,7 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     given = earlier | later
     name = given.get("algo.name", "auto")
     _refuse_unknown([key for key in given if not key.startswith("algo.")], AlgoSettings)
-    earlier = _env_of_dataset(given) | earlier
+    earlier = _env_of_dataset(given) | without_online_defaults(earlier, later)
     given = earlier | later
     env = _validated(EnvSettings, _nest([earlier, later])["env"], "env.")
     _warn_of_yes_and_no(env.kwargs, "env.kwargs")

@@ -1,7 +1,6 @@
 """Offline: nothing is collected, and the learner trains on a dataset as fast as it can."""
 
 import math
-import warnings
 from collections.abc import Mapping
 
 from actors.settings import ActorSettings
@@ -32,15 +31,6 @@ class OfflineFlow(ReplayFlow):
         if self.replay.hindsight != "auto":  # That asks for nothing, and becomes 0.
             keys.append("replay.hindsight")
         return super().unused() | dict.fromkeys(keys, "actors.count")
-
-    def check(self, roster: Roster, env_steps: float) -> None:
-        super().check(roster, env_steps)
-        if not hasattr(self.algo, "imitation"):
-            warnings.warn(
-                f"{self.algo.name} has no algo.imitation, so nothing pulls it towards the dataset's actions, "
-                "and offline it may come to prefer actions that nobody has tried",
-                stacklevel=3,
-            )
 
     @property
     def ratio(self) -> None:

@@ -19,7 +19,7 @@ from apex.datasets.dataset import Dataset
 from apex.datasets.recordings import Recordings
 from apex.flows.flow import Flow
 from apex.plan import learner_sizes
-from apex.plan.dataset import check_fits_env, check_fits_policies
+from apex.plan.dataset import check_fits_env, check_fits_policies, check_imitation
 from apex.plan.deadlines import Deadlines
 from apex.plan.devices import check_device
 from apex.plan.evaluation_envs import evaluation_envs
@@ -190,6 +190,7 @@ def _policies(config: Config, roster: Roster) -> dict[str, Policy]:
         raise ConfigError(f"algo: the network cannot be built: {error}") from error
     if config.data.path is not None:
         check_fits_policies(policies)
+        check_imitation(config)
     return policies
 
 
