@@ -113,6 +113,16 @@ def test_an_offline_run_needs_no_environment_repeats_and_resumes(path, monkeypat
     assert (result.updates, result.env_steps > 16) == (60, True)
 
 
+def test_an_offline_resume_misses_no_replay_and_blames_a_dataset_with_other_spaces(path, capsys):
+    run = train(path, OFFLINE | {"stop.updates": 2}).out
+    apex.resume(run, {"stop.updates": 4}, local=True)
+    said = capsys.readouterr().err
+    assert ("the dataset's 10 steps, read again" in said, "not restored" in said) == (True, False)
+    other = write(path.with_name("other"), [one_step([0], 1)], UNIT)
+    with pytest.raises(apex.ConfigError, match=r"^data\.path: the agents or spaces of .*other are not"):
+        apex.resume(run, {"data.path": other}, local=True)
+
+
 def test_an_agent_that_learnt_from_minaris_own_collector_goes_on_in_its_environment(tmp_path, monkeypatch):
     """The keys of both spaces are out of alphabetical order, at two depths."""
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "my sets"))

@@ -10,6 +10,7 @@ import h5py
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from typer.testing import CliRunner
 
 import apex
@@ -145,6 +146,10 @@ def test_masks_come_from_infos_and_an_action_that_one_forbids_is_refused(tmp_pat
     assert windows(plan, all_chunks(plan, 9))["next:obs/action_mask"].tolist() == [[0, 1]]
     said = refusal(write(tmp_path / "bad", [masked([0, 1])]), OFFLINE)
     assert "episode 0, actions holds one that the action mask forbids, at step 0" in said
+    assert said.endswith("set env.action_masks=false")
+    assert (
+        planned(OFFLINE | {"data.path": tmp_path / "bad", "env.action_masks": False}).recordings.steps(0) == 1
+    )
 
 
 def test_a_dataset_without_the_environments_masks_gets_a_warning(tmp_path):
@@ -244,6 +249,13 @@ def test_the_command_exits_with_2_and_leaves_no_run(tmp_path, monkeypatch, comma
 def test_settings_that_cannot_apply_are_refused_by_name(tmp_path, settings, said):
     with pytest.raises(apex.ConfigError, match=re.escape(said)):
         planned({"data.path": write(tmp_path / "set", [counted(0)])} | settings)
+
+
+def test_an_offline_run_whose_environment_is_not_installed_is_told_how_to_do_without(tmp_path):
+    path = write(tmp_path / "set", [counted(0)], env_spec=EnvSpec("Absent-v0", "absent:Simulator"))
+    with pytest.raises(apex.ConfigError, match=r"(?s)No module named 'absent'.*set eval\.episodes=0"):
+        planned(OFFLINE | {"data.path": path})
+    assert planned(OFFLINE | {"data.path": path, "eval.episodes": 0}).eval_envs is None
 
 
 def test_offline_runs_imitate_and_stop_on_updates_unless_told_otherwise(tmp_path):

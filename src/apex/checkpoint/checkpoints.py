@@ -246,12 +246,21 @@ class Checkpoints:
         if self._env_calls.count:
             back += f"; {self._env_calls.count:,} calls of the environments"
         say(f"restored: {back}")
+        if missing := self._not_restored(resumption):
+            say(f"not restored: {'; '.join(missing)}")
+
+    def _not_restored(self, resumption: Resumption) -> list[str]:
+        has_played = bool(resumption.saved.manifest.env_steps)
         problems = {"replay": resumption.replay_problem, "the best score": resumption.best_problem}
-        for call in training.env_calls:
+        if not (has_played or self._plan.flow.collects):
+            del problems["replay"]
+        for call in resumption.training.env_calls:
             if call.arguments is None:
                 problems[f"calls of {call.method!r}"] = "their arguments were Python objects"
-        missing = "".join(f"{name} ({problem}); " for name, problem in problems.items() if problem)
-        say(f"not restored: {missing}unfinished episodes, since the environments start anew")
+        missing = [f"{name} ({problem})" for name, problem in problems.items() if problem]
+        if self._plan.flow.collects:
+            missing.append("unfinished episodes, since the environments start anew")
+        return missing
 
     def _manifest(self, weights: Mapping[str, Weights], **more: Any) -> Manifest:
         config = self._plan.config

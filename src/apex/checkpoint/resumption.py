@@ -59,13 +59,14 @@ def read_resumption(run: Path, checked: Checked) -> Resumption:
         if (now[section].get(name) != then[section].get(name)) if name else now[section] != then[section]:
             raise ConfigError(f"{key} cannot change in a resume: what the run has learnt depends on it")
     if checked.roster.with_inputs({}, ()).model_dump() != manifest.roster.with_inputs({}, ()).model_dump():
-        raise ConfigError(
-            f"env.id: the agents or spaces of {config.env.id} are not those that the run learnt"
-        )
+        key, value = ("env.id", config.env.id) if checked.eval_envs else ("data.path", config.data.path)
+        raise ConfigError(f"{key}: the agents or spaces of {value} are not those that the run learnt")
 
     problem = None
     if not config.flow.keeps_steps:
         problem = f"{config.algo.name} keeps none"
+    elif not config.flow.collects:
+        problem = "an offline run keeps no live steps"
     elif training.replay is None:
         problem = "checkpoint.replay was off"
     elif not config.checkpoint.replay:

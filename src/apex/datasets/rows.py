@@ -34,7 +34,10 @@ def recorded_rows(views: Views, episode: Episode, number: int) -> Columns:
     if ACTION_MASK in observations and spec.action.kind == "discrete":
         forbidden = is_forbidden(observations[ACTION_MASK][:-1], spec.factors, actions)
         if forbidden.any():
-            raise ValueError(f"actions holds one that the action mask forbids, at step {forbidden.argmax()}")
+            problem = f"actions holds one that the action mask forbids, at step {forbidden.argmax()}"
+            raise ValueError(
+                f"{problem}; to ignore infos/{MASK}, set env.action_masks=false" if spec.mask else problem
+            )
     terminated = _last_flag(episode, "terminations", steps)
     _last_flag(episode, "truncations", steps)
     rows = as_rows(views, observations, actions, rewards, terminated, first_episode(_RECORDED) + number)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from actors.envs.factory import EnvFactory
 from actors.hindsight.relabeller import Hindsight
-from actors.settings import EvalEnvSettings
+from actors.settings import EnvSettings, EvalEnvSettings
 from apex.config import yaml_text
 from apex.config.schema import Config
 from apex.datasets.dataset import Dataset
@@ -97,7 +97,7 @@ def check_config(config: Config) -> Checked:
         roster = _with_inputs(config, Roster(specs={DEFAULT_POLICY: dataset.spec(config.env)}))
         return Checked(config, None, None, roster, _policies(config, roster), Pace(), 0.0, dataset)
     env = config.env if collects else config.eval.env.laid_over(config.env)
-    envs = EnvFactory(env, config.info_keys)
+    envs = _env_factory(config, env)
     if envs.is_atari and "stack_num" not in env.kwargs:
         advice = f"`apex train atari env.id={envs.id}` stores each once"
         warnings.warn(f"ale-py stacks frames, so each is stored four times; {advice}", stacklevel=2)
@@ -173,6 +173,16 @@ def callbacks_of(config: Config) -> list[Callable[[Any], object]]:
         except ValueError:  # Some of Python's own functions declare no arguments.
             continue
     return callbacks
+
+
+def _env_factory(config: Config, env: EnvSettings) -> EnvFactory:
+    try:
+        return EnvFactory(env, config.info_keys)
+    except ConfigError as error:
+        if config.flow.collects:
+            raise
+        advice = "An offline run needs an environment only to evaluate; to do without, set eval.episodes=0"
+        raise ConfigError(f"{error}\n{advice}") from error
 
 
 def _with_inputs(config: Config, roster: Roster) -> Roster:
