@@ -1,6 +1,7 @@
 """Runs that learn from a dataset: beside live steps, and offline."""
 
 import shutil
+import signal
 import warnings
 from concurrent.futures import Future
 
@@ -11,6 +12,7 @@ import pytest
 from gymnasium import spaces
 
 import apex
+from apex.datasets.rows import recorded_rows
 from apex.metrics.tally import Tally
 from apex.runtime.inline import InlineCore, InlineRuntime
 from apex_plumbing.links import Lost
@@ -166,6 +168,20 @@ def test_offline_learning_takes_the_recorded_actions_and_no_untried_one(tmp_path
     result = train(path, OFFLINE | settings)
     chosen = apex.load_agent(result.out).act(np.array([[-1], [1]], np.float32))
     np.testing.assert_allclose(chosen, taken, atol=0.5)
+
+
+def test_one_signal_stops_the_check_of_a_dataset_and_leaves_no_run(path, monkeypatch):
+    read = []
+
+    def interrupted(views, episode, number):
+        read.append(number)
+        signal.raise_signal(signal.SIGTERM)
+        return recorded_rows(views, episode, number)
+
+    monkeypatch.setattr("apex.datasets.recordings.recorded_rows", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        train(path, OFFLINE)
+    assert (read, path.with_name("run").exists()) == ([0], False)
 
 
 class Dead:

@@ -1,7 +1,7 @@
 """A dataset that has been checked to its end, and is dealt out to the shards in chunks."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -25,12 +25,20 @@ class Recordings:
 
     Args:
         seconds: the most that reading one episode may take.
+        check: called after each episode. It stops the reading by raising.
 
     Attributes:
         mean_return: that of the episodes.
     """
 
-    def __init__(self, dataset: Dataset, layout: Layout, shards: int, seconds: float) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        layout: Layout,
+        shards: int,
+        seconds: float,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
         self.dataset = dataset
         self._layout = layout
         lengths: list[int] = []
@@ -38,6 +46,7 @@ class Recordings:
         paid = 0.0
         with alarm(seconds, lengths.__len__):
             for rows in self._rows(range(dataset.episodes)):
+                check()
                 lengths.append(len(rows["step"]) - 1)
                 steps += lengths[-1]
                 paid += float(rows["reward"].sum(dtype=np.float64))
@@ -70,10 +79,9 @@ class Recordings:
         for number, rows in zip(numbers, self._rows(numbers), strict=True):
             if len(rows["step"]) - 1 != self._lengths[number]:
                 raise self.dataset.refusal(f"has changed since the run started, in episode {number}")
-            first = int(self._first_items[number])
-            left = range(self._first_items[number + 1] - first)[
-                max(part.start - first, 0) : part.stop - first
-            ]
+            first, end = self._first_items[number : number + 2].tolist()
+            # The episode's items that lie in this part, counted from its own first.
+            left = range(max(part.start, first) - first, min(part.stop, end) - first)
             while left:
                 taken, left = left[:room], left[room:]
                 pieces.append(self._piece(rows, taken))

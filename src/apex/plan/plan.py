@@ -127,7 +127,10 @@ def check_episodes(checked: Checked) -> None:
         Recordings(checked.dataset, layout, 1, Deadlines(checked.config, checked.pace).reading)
 
 
-def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) -> Plan:
+def make_plan(
+    checked: Checked, local: bool, cluster: Capacity | None = None, check: Callable[[], None] = lambda: None
+) -> Plan:
+    """A dataset can take minutes to read. Meanwhile `check` is called, and stops that by raising."""
     config, envs, eval_envs, roster, policies, pace, share, dataset = checked
     algorithm = find_algorithm(config.algo.name)
     check_device(config, algorithm, cluster)
@@ -136,7 +139,8 @@ def make_plan(checked: Checked, local: bool, cluster: Capacity | None = None) ->
     deadlines = Deadlines(config, pace)
     recordings = None
     if dataset:
-        recordings = Recordings(dataset, sizes.tables[0][DEFAULT_POLICY], len(capacities), deadlines.reading)
+        layout = sizes.tables[0][DEFAULT_POLICY]
+        recordings = Recordings(dataset, layout, len(capacities), deadlines.reading, check)
     return Plan(
         config=config,
         cluster=cluster,

@@ -116,7 +116,7 @@ def _run(
 
             closing.enter_context(connected(address, config))
         on_cluster = not local and "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        plan = make_plan(checked, local, read_capacity() if on_cluster else None)
+        plan = make_plan(checked, local, read_capacity() if on_cluster else None, check)
         exporter = closing.enter_context(Exporter(config.metrics.host, config.metrics.port))
         tally = Tally(plan, started)
         display = Display(plan, folder, local, quiet)
