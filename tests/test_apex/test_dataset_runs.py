@@ -10,16 +10,20 @@ import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
+from matplotlib.figure import Figure
+from typer.testing import CliRunner
 
 import apex
+from apex.cli.main import app
 from apex.datasets.rows import recorded_rows
 from apex.metrics.tally import Tally
 from apex.runtime.inline import InlineCore, InlineRuntime
 from apex_plumbing.links import Lost
 from building import reports, saved_arrays, scrape, summary
-from processes import APEX, eventually, family, started
+from processes import APEX, eventually, hosts, started
 from replay_service.storage.shard import Shard
 from toy_datasets import MARK, counted, one_step, write
+from toy_goals import Walk
 from toy_spaces import Strict
 
 SMALL = {"algo.hidden": [8], "learner.batch_size": 12, "learner.prefetch": 2, "learner.compile": False}
@@ -57,10 +61,20 @@ def test_a_share_of_each_batch_is_recorded_and_the_dataset_lies_beside_replay(pa
     last = reports(result.out)[-1]
     assert (last["replay_live_steps_stored"], last["replay_steps_stored"]) == (60, 70)
     assert (last["replay_recorded_share"], last["replay_recorded_steps_evicted"]) == (0.25, 0)
-    assert [scrape(result.out)["apex_replay_recorded_steps_stored", "default", shard] for shard in "01"] == [
-        5,
-        5,
-    ]
+    series = scrape(result.out)
+    assert [series["apex_replay_recorded_steps_stored", "default", shard] for shard in "01"] == [5, 5]
+
+
+def test_hindsight_relabels_the_live_steps_beside_a_dataset(tmp_path):
+    places = {name: np.zeros((4, 1), np.float32) for name in Walk.observation_space}
+    path = write(
+        tmp_path / "set", [counted(0, observations=places)], Walk.observation_space, Walk.action_space
+    )
+    result = train(path, ONLINE | {"env.id": "toy_goals:Walk", "replay.capacity": 1000, "stop.env_steps": 80})
+    last = reports(result.out)[-1]
+    stored = [last[f"replay_{origin}_steps_stored"] for origin in ("live", "relabelled", "recorded")]
+    assert (stored, last["replay_recorded_share"]) == ([80, 320, 3], 0.5)
+    assert result.updates == (80 - 40) * 3 // 12
 
 
 def test_a_run_without_a_dataset_marks_nothing_as_recorded(tmp_path, monkeypatch):
@@ -149,6 +163,24 @@ def test_offline_updates_count_as_steps_for_evaluations_and_schedules(path):
     evaluated = sorted({line["eval_updates"] for line in lines if "eval_updates" in line})
     assert [updates // 16 for updates in evaluated[:2]] + evaluated[2:] == [1, 2, 41]
     assert lines[-1]["learner_lr"] == pytest.approx(0.002, abs=0.0021)
+
+
+def test_a_sweep_the_status_and_the_plot_of_offline_runs_go_by_updates(path, monkeypatch):
+    def said(*words):
+        done = CliRunner().invoke(app, words)
+        assert done.exit_code == 0, done.output
+        return done.output
+
+    monkeypatch.chdir(path.parent)
+    words = ["toys:Counting", "data.path=set", "actors.count=0", "stop.updates=3", "eval.episodes=1"]
+    assert "3 updates in" in said("sweep", *words, "--over", "seed=[0]", "--out", "runs", "--local")
+    names = [line[:12].strip() for line in said("status", "runs/seed=0").splitlines()]
+    assert names[2:9] == ["eval", "loss", "device", "time", "updates", "updates/s", "restarts"]
+    figures = []
+    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **options: figures.append(figure))
+    said("plot", "runs", "--out", "runs.png")
+    axes = figures[0].axes[0]
+    assert (axes.get_xlabel(), axes.lines[0].get_xydata().tolist()) == ("updates", [[3, 15]])
 
 
 def test_an_offline_run_builds_no_environment_unless_it_evaluates(path):
@@ -255,9 +287,8 @@ def test_a_chunk_whose_answer_is_lost_is_stored_once(path, monkeypatch):
 def test_shards_that_keep_dying_of_the_dataset_end_the_run(path, monkeypatch):
     monkeypatch.setattr(Shard, "add", lambda shard, table, chunk: chunk.ticket.number > 1 and Dead().add)
     monkeypatch.setattr("apex.run.loading._MOST_ITEMS", 4)
-    monkeypatch.setattr(
-        "apex.runtime.fleet._RECOVERY_SECONDS", 0
-    )  # Each has lived long enough to count anew.
+    # Each has lived long enough to count anew.
+    monkeypatch.setattr("apex.runtime.fleet._RECOVERY_SECONDS", 0)
     with pytest.raises(apex.RunError, match=r"shard 0 failed 3 times in a row .* data\.path"):
         train(path, OFFLINE | {"faults.restarts": 2})
 
@@ -287,7 +318,7 @@ def test_the_preset_on_ray_survives_a_lost_shard_and_resumes(tmp_path):
 
     with started([APEX, "train", *words], tmp_path) as run:
         eventually(lambda: is_whole(0, 0))
-        next(process for process in family(run) if "ray::HostedShard" in " ".join(process.cmdline())).kill()
+        hosts(run, "shard")[0].kill()
         eventually(lambda: is_whole(0, 1) and reports(folder)[-1]["replay_recorded_steps_evicted"] == 100)
         updates = reports(folder)[-1]["updates"]
         eventually(lambda: is_whole(updates + 100, 1))

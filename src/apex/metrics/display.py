@@ -51,8 +51,8 @@ class Display:
         if plan.recordings:
             dataset = plan.recordings.dataset
             self.say(
-                f"dataset: {dataset.path}; {dataset.episodes:,} episodes, {dataset.steps:,} steps, "
-                f"mean return {plan.recordings.mean_return:,.5g}; {config.data.share:.0%} of each batch"
+                f"dataset: {dataset.path}; episodes: {dataset.episodes:,}, steps: {dataset.steps:,}, "
+                f"mean return: {plan.recordings.mean_return:,.5g}; {config.data.share:.0%} of each batch"
             )
         if plan.hindsight:
             self.say(f"hindsight: {plan.hindsight.share:.0%} of replay has relabelled goals")

@@ -9,8 +9,9 @@ _SUCCESS = ("is_success", "success")
 _INFO = re.compile(r"(episode|eval)_info_([^/]+)")
 _OURS = {
     *("return", "eval", "length", "loss", "time left", "device", "time", "steps", "steps/s", "updates"),
-    *("updates/s", "workers", "run", "status", "checkpoint", "bottleneck"),
+    *("updates/s", "workers", "run", "status", "checkpoint", "bottleneck", "restarts"),
 }
+_OF_COLLECTING = ("return", "length", "steps", "steps/s", "workers")
 
 
 def fields(
@@ -37,7 +38,7 @@ def fields(
     found["loss"] = score("learner_loss")
     if time_left:
         found["time left"] = time_left
-    return found | {
+    found |= {
         "device": device or "-",
         "time": clock_time(values["train_seconds"]),
         "steps": shown("env_steps"),
@@ -46,6 +47,15 @@ def fields(
         "updates/s": shown("learner_updates_per_second"),
         "workers": f"{shown('actors_alive')} of {shown('actors_wanted')}, {shown('restarts')} restarts",
     }
+    if is_offline(values):
+        found = {name: text for name, text in found.items() if name not in _OF_COLLECTING}
+        found["restarts"] = shown("restarts")
+    return found
+
+
+def is_offline(values: Mapping[str, float]) -> bool:
+    """Whether this is the report of a run that has no workers."""
+    return values.get("actors_wanted") == 0
 
 
 def time_left(

@@ -16,6 +16,7 @@ from matplotlib.ticker import EngFormatter
 from apex.folder.report_file import Report, history, newest_report
 from apex.metrics.bootstrap import mean_and_interval
 from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO
+from apex.metrics.fields import is_offline
 from apex.metrics.groups import Group, find_runs, group_runs, label
 from apex_plumbing.sections import ConfigError
 
@@ -38,8 +39,8 @@ def plot(runs: Sequence[Path], out: Path) -> None:
     rows = {"return": "mean return"} | {f"info_{name}": name for name in _info_names(found)}
     figure = Figure(figsize=(11, 1.6 + 2.6 * len(rows)), layout="constrained")
     panels = figure.subplots(len(rows), 2, sharex="col", sharey="row", squeeze=False)
-    is_offline = all(_is_offline(newest_report(run) or {}) for run in found)
-    steps = "updates" if is_offline else "env_steps"
+    by_updates = all(is_offline(newest_report(run) or {}) for run in found)
+    steps = "updates" if by_updates else "env_steps"
     keys = ["updates", "eval_updates", "eval_env_steps"]
     keys += [f"{side}_{row}" for side in ("episode", "eval") for row in rows]
     handles: list[Artist] = []
@@ -59,7 +60,7 @@ def plot(runs: Sequence[Path], out: Path) -> None:
     for name, (by_steps, _) in zip(rows.values(), panels, strict=True):
         by_steps.set_ylabel(name, parse_math=False)
     by_steps, by_time = panels[-1]
-    by_steps.set(xlabel="updates" if is_offline else "environment steps")
+    by_steps.set(xlabel="updates" if by_updates else "environment steps")
     by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
     by_time.set(xlabel="seconds since the first step")
     for axes in panels.flat:
@@ -71,10 +72,6 @@ def plot(runs: Sequence[Path], out: Path) -> None:
         figure.savefig(out, dpi=120, bbox_inches="tight")  # A long legend makes the picture taller.
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot write {out}: {error}") from None
-
-
-def _is_offline(report: Report) -> bool:
-    return bool(report.get("updates")) and not report["env_steps"]
 
 
 def _info_names(runs: Sequence[Path]) -> list[str]:

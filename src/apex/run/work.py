@@ -87,9 +87,8 @@ class Work:
             expected = self._used.copy()
             expected.update(queued)
             self._tally.account.check_queue(sent, expected)
-        if (
-            self._is_starved and not self._tally.shards.live_stored
-        ):  # The last receipts were for a lost shard.
+        if self._is_starved and not self._tally.shards.live_stored:
+            # The last receipts were for a lost shard.
             self._is_starved = False
             self.pacer.restart(0)
 

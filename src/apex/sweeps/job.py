@@ -59,7 +59,8 @@ def attempt(job: Job, folder: Path) -> Ending:
         return Ending("failed", str(error))
     except Exception:  # Whatever it is, the other runs go on.
         return Ending("failed", traceback.format_exc())
-    return Ending("finished", f"{result.reason}, {result.env_steps:,} steps in {result.seconds:.1f} s")
+    work = f"{result.env_steps:,} steps" if job.config.flow.collects else f"{result.updates:,} updates"
+    return Ending("finished", f"{result.reason}, {work} in {result.seconds:.1f} s")
 
 
 @contextmanager
