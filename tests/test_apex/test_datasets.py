@@ -255,6 +255,10 @@ def test_an_offline_run_whose_environment_is_not_installed_is_told_how_to_do_wit
     path = write(tmp_path / "set", [counted(0)], env_spec=EnvSpec("Absent-v0", "absent:Simulator"))
     with pytest.raises(apex.ConfigError, match=r"(?s)No module named 'absent'.*set eval\.episodes=0"):
         planned(OFFLINE | {"data.path": path})
+    with pytest.raises(
+        apex.ConfigError, match=r"(?s)first step.*'absent'.*set eval\.episodes=0"
+    ):
+        planned(OFFLINE | {"data.path": path, "env.id": lambda: __import__("absent")})
     assert planned(OFFLINE | {"data.path": path, "eval.episodes": 0}).eval_envs is None
 
 

@@ -5,14 +5,15 @@ import math
 import re
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 from actors.envs.factory import EnvFactory
 from actors.hindsight.relabeller import Hindsight
-from actors.settings import EnvSettings, EvalEnvSettings
+from actors.settings import EvalEnvSettings
 from apex.config import yaml_text
 from apex.config.schema import Config
 from apex.datasets.dataset import Dataset
@@ -97,12 +98,17 @@ def check_config(config: Config) -> Checked:
         roster = _with_inputs(config, Roster(specs={DEFAULT_POLICY: dataset.spec(config.env)}))
         return Checked(config, None, None, roster, _policies(config, roster), Pace(), 0.0, dataset)
     env = config.env if collects else config.eval.env.laid_over(config.env)
-    envs = _env_factory(config, env)
+    with _advising_offline(config):
+        envs = EnvFactory(env, config.info_keys)
     if envs.is_atari and "stack_num" not in env.kwargs:
         advice = f"`apex train atari env.id={envs.id}` stores each once"
         warnings.warn(f"ale-py stacks frames, so each is stored four times; {advice}", stacklevel=2)
     twice = config.actors.envs == 1 or not collects
-    with trial(envs, config.agents.policies, config.faults, twice=twice) as (stepper, pace):
+    with ExitStack() as closing:
+        with _advising_offline(config):
+            stepper, pace = closing.enter_context(
+                trial(envs, config.agents.policies, config.faults, twice=twice)
+            )
         config = _with_fixed_count(config, envs.fixed_count if collects else None)
         roster = _with_inputs(config, stepper.roster)
         if dataset:
@@ -179,9 +185,11 @@ def callbacks_of(config: Config) -> list[Callable[[Any], object]]:
     return callbacks
 
 
-def _env_factory(config: Config, env: EnvSettings) -> EnvFactory:
+@contextmanager
+def _advising_offline(config: Config) -> Iterator[None]:
+    """For building an environment, which may be one that a dataset names and this machine lacks."""
     try:
-        return EnvFactory(env, config.info_keys)
+        yield
     except ConfigError as error:
         if config.flow.collects:
             raise
