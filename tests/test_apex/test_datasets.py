@@ -255,9 +255,7 @@ def test_an_offline_run_whose_environment_is_not_installed_is_told_how_to_do_wit
     path = write(tmp_path / "set", [counted(0)], env_spec=EnvSpec("Absent-v0", "absent:Simulator"))
     with pytest.raises(apex.ConfigError, match=r"(?s)No module named 'absent'.*set eval\.episodes=0"):
         planned(OFFLINE | {"data.path": path})
-    with pytest.raises(
-        apex.ConfigError, match=r"(?s)first step.*'absent'.*set eval\.episodes=0"
-    ):
+    with pytest.raises(apex.ConfigError, match=r"(?s)first step.*'absent'.*set eval\.episodes=0"):
         planned(OFFLINE | {"data.path": path, "env.id": lambda: __import__("absent")})
     assert planned(OFFLINE | {"data.path": path, "eval.episodes": 0}).eval_envs is None
 
@@ -282,6 +280,17 @@ def test_a_saved_config_that_is_taken_offline_imitates_unless_told_otherwise(tmp
     assert stored_config(without.to_dict(), {"actors.count": 0}).algo.imitation == 0
     saved["algo"]["imitation"] = 0.3
     assert stored_config(saved, {"actors.count": 0}).algo.imitation == 0.3
+
+
+@pytest.mark.parametrize("episodes", [0, 1])
+@pytest.mark.parametrize("name", ["dqn", "mdqn", "r2d2", "sac", "xqc"])
+def test_any_saved_config_can_be_taken_offline_and_back(name, episodes):
+    given = ONLINE | {"algo.name": name, "eval.episodes": episodes, "data.path": "set"}
+    online = apex.load_config(None, given)
+    offline = stored_config(online.to_dict(), {"actors.count": 0})
+    assert stored_config(offline.to_dict()) == offline
+    back = {"actors.count": "auto", "stop.env_steps": 200_000, "stop.updates": None, "algo.imitation": 0}
+    assert stored_config(offline.to_dict(), back).to_dict() == online.to_dict()
 
 
 class Replacing(apex.DQN):

@@ -188,10 +188,11 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     implied = dict(config.flow.implied)
     for key, switch in config.unused().items():
         asking = later if switch in later else earlier | later
-        is_asked = any(_is_within(name, key) for name in asking) and attrgetter(key)(config) not in (None, {})
-        if is_asked and (key, attrgetter(key)(config)) not in implied.items():
-            value = _in_words(switch, attrgetter(switch)(config))
-            raise ConfigError(f"{key} has no effect with {value}: remove it, or change {switch}")
+        value = attrgetter(key)(config)
+        is_asked = any(_is_within(name, key) for name in asking) and value not in (None, {}, ())
+        if is_asked and (key, value) not in implied.items():
+            cause = _in_words(switch, attrgetter(switch)(config))
+            raise ConfigError(f"{key} has no effect with {cause}: remove it, or change {switch}")
         layers = [{name: layer[name] for name in layer if not _is_within(name, key)} for layer in layers]
     if config.data.path is not None:
         layers.append({"data.path": from_anywhere(config.data.path)})
