@@ -65,16 +65,19 @@ def test_a_share_of_each_batch_is_recorded_and_the_dataset_lies_beside_replay(pa
     assert [series["apex_replay_recorded_steps_stored", "default", shard] for shard in "01"] == [5, 5]
 
 
-def test_hindsight_relabels_the_live_steps_beside_a_dataset(tmp_path):
+def test_hindsight_starts_with_the_live_steps_and_leaves_the_dataset_alone(tmp_path):
     places = {name: np.zeros((4, 1), np.float32) for name in Walk.observation_space}
     path = write(
         tmp_path / "set", [counted(0, observations=places)], Walk.observation_space, Walk.action_space
     )
-    result = train(path, ONLINE | {"env.id": "toy_goals:Walk", "replay.capacity": 1000, "stop.env_steps": 80})
+    run = train(path, OFFLINE | {"env.id": "toy_goals:Walk", "eval.episodes": 1, "stop.updates": 2}).out
+    assert reports(run)[-1]["replay_steps_stored"] == 3
+    online = {"actors.count": 1, "replay.capacity": 1000, "stop.env_steps": 80, "stop.updates": None}
+    result = apex.resume(run, ONLINE | online | {"env.id": "toy_goals:Walk"}, local=True, quiet=True)
     last = reports(result.out)[-1]
     stored = [last[f"replay_{origin}_steps_stored"] for origin in ("live", "relabelled", "recorded")]
     assert (stored, last["replay_recorded_share"]) == ([80, 320, 3], 0.5)
-    assert result.updates == (80 - 40) * 3 // 12
+    assert result.updates == 2 + (80 - 40) * 3 // 12
 
 
 def test_a_run_without_a_dataset_marks_nothing_as_recorded(tmp_path, monkeypatch):

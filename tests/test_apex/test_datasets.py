@@ -244,6 +244,7 @@ def test_the_command_exits_with_2_and_leaves_no_run(tmp_path, monkeypatch, comma
     (OFFLINE | {"stop.env_steps": 9}, "stop.env_steps has no effect with actors.count=0"),
     (OFFLINE | {"replay.capacity": 9}, "replay.capacity has no effect with actors.count=0"),
     (OFFLINE | {"data.share": 0.5}, "data.share has no effect with actors.count=0"),
+    (OFFLINE | {"replay.hindsight": 0.5}, "replay.hindsight has no effect with actors.count=0"),
     (OFFLINE | {"algo.epsilon": 0.1}, "algo.epsilon has no effect with actors.count=0"),
 ])  # fmt: skip
 def test_settings_that_cannot_apply_are_refused_by_name(tmp_path, settings, said):

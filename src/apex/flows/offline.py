@@ -23,12 +23,12 @@ _OF_EXPLORING = ("epsilon", "epsilon_spread")
 
 class OfflineFlow(ReplayFlow):
     collects = False
-    implied = {"replay.warmup": 0, "replay.hindsight": 0, "data.share": 1, "checkpoint.replay": False}
+    implied = {"replay.warmup": 0, "data.share": 1, "checkpoint.replay": False}
 
     def unused(self) -> dict[str, str]:
         keys = [*_OF_COLLECTING]
         keys += [f"algo.{key}" for key in _OF_EXPLORING if key in type(self.algo).model_fields]
-        if self.replay.hindsight != "auto":  # That asks for nothing, and becomes 0.
+        if self.replay.hindsight not in ("auto", 0):  # Those are kept, for a resume with workers.
             keys.append("replay.hindsight")
         return super().unused() | dict.fromkeys(keys, "actors.count")
 
