@@ -287,8 +287,10 @@ def test_a_saved_config_that_is_taken_offline_imitates_unless_told_otherwise(tmp
 @pytest.mark.parametrize("name", ["dqn", "mdqn", "r2d2", "sac", "xqc"])
 def test_any_saved_config_can_be_taken_offline_and_back(name, episodes):
     given = ONLINE | {"algo.name": name, "eval.episodes": episodes, "data.path": "set"}
+    given |= {"stop.env_steps": 200_000, "stop.eval_return": 9 if episodes else None}
     online = apex.load_config(None, given)
     offline = stored_config(online.to_dict(), {"actors.count": 0})
+    assert (offline.stop.updates, offline.stop.env_steps) == (50_000, None)
     assert stored_config(offline.to_dict()) == offline
     back = {"actors.count": "auto", "stop.env_steps": 200_000, "stop.updates": None, "algo.imitation": 0}
     assert stored_config(offline.to_dict(), back).to_dict() == online.to_dict()

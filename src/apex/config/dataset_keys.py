@@ -10,6 +10,7 @@ from apex_plumbing.sections import ConfigError
 from learner.settings import AlgoSettings
 
 DEFAULT_UPDATES = 50_000
+_ONLINE_DEFAULTS = {"algo.imitation": 0, "stop.updates": None}
 
 
 def is_offline(given: Mapping[str, Any]) -> bool:
@@ -39,11 +40,10 @@ def offline_defaults(given: Mapping[str, Any], algo: type[AlgoSettings]) -> dict
 
 
 def without_online_defaults(earlier: Mapping[str, Any], later: Mapping[str, Any]) -> dict[str, Any]:
-    """A saved config spells out its defaults. One that is now taken offline must not keep imitation off."""
+    """A saved config spells out its defaults. One that is now taken offline gets `offline_defaults`."""
     is_taken_offline = is_offline(later) and not is_offline(earlier)
-    if is_taken_offline and earlier.get("algo.imitation") == 0:
-        return {key: value for key, value in earlier.items() if key != "algo.imitation"}
-    return dict(earlier)
+    dropped = _ONLINE_DEFAULTS.items() if is_taken_offline else ()
+    return {key: value for key, value in earlier.items() if (key, value) not in dropped}
 
 
 def check_dataset_keys(config: Config) -> None:
