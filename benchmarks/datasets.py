@@ -27,12 +27,13 @@ from harness import OUT
 
 FOLDER = OUT / "datasets"
 SEEDS = range(3)
-HOPPER = {"env.id": "Hopper-v5", "stop.env_steps": 500_000}
+HOPPER = {"env.id": "Hopper-v5", "algo.name": "xqc", "stop.env_steps": 100_000}
+LANDER = {"env.id": "LunarLander-v3", "algo.name": "mdqn", "stop.env_steps": 100_000}
 # By the name of its option: how an agent is trained, and the episodes that are recorded of it.
 AGENTS = {
-    "good-hopper": (None, HOPPER | {"stop.eval_return": 3000}, 20),
-    "half-hopper": (None, HOPPER | {"stop.eval_return": 1200}, 200),
-    "half-lander": ("lunarlander", {"stop.eval_return": 50, "eval.every_steps": 2000}, 200),
+    "good-hopper": (HOPPER | {"stop.eval_return": 3000, "eval.every_steps": 5000}, 20),
+    "half-hopper": (HOPPER | {"stop.eval_return": 1200, "eval.every_steps": 1000}, 200),
+    "half-lander": (LANDER | {"stop.eval_return": 50, "eval.every_steps": 2000}, 200),
 }
 TARGET = 2500
 EPISODE_LENGTHS = (1000, 200, 50)
@@ -52,14 +53,14 @@ def kept(name, measure, options):
 def recording(name, options):
     dataset = FOLDER / name
     if not dataset.exists():
-        preset, settings, episodes = AGENTS[name]
+        settings, episodes = AGENTS[name]
         if (run := getattr(options, name.replace("-", "_"))) is None:
             run = FOLDER / f"{name}-run"
             if (run / "checkpoints/latest/manifest.json").exists():
                 apex.resume(run, local=True)
             else:
                 shutil.rmtree(run, ignore_errors=True)
-                apex.train(preset, settings, out=run, local=True)
+                apex.train(None, settings | {"seed": 100}, out=run, local=True)
         print(record(run, str(dataset), {}, episodes, 0, "best"))
     return dataset
 
@@ -166,7 +167,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("words", nargs="*", metavar="PART | KEY=VALUE")
     parser.add_argument("--report", action="store_true", help="only report what has finished")
-    parser.add_argument("--updates", type=int, default=50_000, help="of each offline run")
+    parser.add_argument("--updates", type=int, default=20_000, help="of each offline run")
     for agent in AGENTS:
         parser.add_argument(f"--{agent}", type=Path, metavar="RUN", help="record this run's best agent")
     options = parser.parse_intermixed_args()

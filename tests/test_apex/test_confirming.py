@@ -95,6 +95,13 @@ def test_without_confirming_the_first_play_counts_on_the_seed_that_old_checkpoin
     assert repeated_seed(tmp_path, "best") == seed_of(tmp_path, 3)
 
 
+def test_a_run_that_had_no_evaluations_does_not_pass_for_an_old_one(tmp_path):
+    settings = {"env.id": "toys:Bit", "eval.episodes": 0, "stop.env_steps": 16}
+    apex.train(None, settings, out=tmp_path, local=True, quiet=True)
+    apex.resume(tmp_path, {"eval.episodes": 1, "stop.env_steps": 32}, local=True, quiet=True)
+    assert apex.load_config(tmp_path / "config.yaml").eval.confirm
+
+
 def test_a_score_does_not_count_if_the_evaluator_is_lost_in_its_second_play(tmp_path):
     with pytest.raises(apex.RunError, match="the simulator broke"):
         train(tmp_path, [9, "crash"], {"stop.eval_return": 8, "faults.restarts": 1})

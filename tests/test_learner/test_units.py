@@ -100,10 +100,11 @@ def test_only_recorded_actions_are_raised_and_only_over_legal_ones():
     assert conservative_loss(steps, all_q, all_q[:, 0], obs).exp().tolist() == pytest.approx([8, 4, 1])
 
 
-def test_the_distance_from_a_recorded_action_counts_in_the_units_of_the_values():
+@pytest.mark.parametrize(("q", "scale"), [([-4.0, 6.0], 5), ([0.0, 0.1], 1)])
+def test_the_distance_from_a_recorded_action_counts_in_the_units_of_the_values(q, scale):
     steps = batch([0, 0], [0, 0], [[1.0, 0.0]] * 2, [0, 0], [0, 0], [1, 1])
     steps = replace(steps, recorded=tensor([True, False]))
-    assert cloning_loss(steps, torch.zeros(2, 2), tensor([-4.0, 6.0])).tolist() == [0.5 * 5 / 2.5, 0]
+    assert cloning_loss(steps, torch.zeros(2, 2), tensor(q)).tolist() == pytest.approx([0.5 * 1.6 * scale, 0])
 
 
 @pytest.mark.parametrize(("settings", "count", "chances"), [

@@ -13,7 +13,8 @@ from pydantic_core import ErrorDetails
 from learner.settings import ValueSettings
 
 # Each entry's key is a setting that a release added, so a stored config that lacks it is older than that.
-# Such a config gets the entry's values, which say how runs behaved then.
+# It must be one that is stored even where it has no effect. Such a config gets the entry's values, which
+# say how runs behaved then.
 _BEFORE: dict[str, dict[str, Any]] = {
     "learner.compile": {
         "learner.compile": False,
@@ -21,9 +22,8 @@ _BEFORE: dict[str, dict[str, Any]] = {
         "learner.pinned": False,
         "learner.cuda_graph": False,
     },
-    "env.true_scores": {"env.action_masks": False, "env.true_scores": False},
+    "env.true_scores": {"env.action_masks": False, "env.true_scores": False, "eval.confirm": False},
     "replay.hindsight": {"replay.hindsight": 0},
-    "eval.confirm": {"eval.confirm": False},
 }
 _OPEN_ENDED = {
     *("minibatch_size", "target_every", "epsilon_spread"),

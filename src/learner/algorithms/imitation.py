@@ -6,7 +6,8 @@ from torch import Tensor
 from learner.batch import Batch, Features
 from replay_service.data.spec import ACTION_MASK
 
-_VALUE_WEIGHT = 2.5  # TD3+BC's alpha.
+# TD3+BC has 0.4. That was too weak for recordings of greedy play, which show only one action in each place.
+_CLONING_WEIGHT = 1.6
 
 
 def conservative_loss(batch: Batch, all_q: Tensor, q: Tensor, obs: Features) -> Tensor:
@@ -27,4 +28,5 @@ def cloning_loss(batch: Batch, action: Tensor, q: Tensor) -> Tensor:
     if batch.recorded is None:
         return torch.zeros_like(batch.reward)
     distance = (action - batch.action).square().mean(dim=1)
-    return batch.recorded * distance * (q.detach().abs().mean() / _VALUE_WEIGHT)
+    scale = q.detach().abs().mean().clamp_min(1)  # Rare rewards leave all values near zero.
+    return batch.recorded * distance * (_CLONING_WEIGHT * scale)
