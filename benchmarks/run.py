@@ -41,8 +41,8 @@ OVER_RELEASE = {
     "default DQN": ["env.id=LunarLander-v3"],
     "SAC 64x64": ["env.id=Pendulum-v1", "algo.hidden=[64,64]"],
     "minatar": ["minatar"],
-    "pong": ["pong", "replay.warmup=2000", "replay.capacity=20000", "stop.eval_return=null"],
 }
+PONG = ["pong", "replay.warmup=2000", "replay.capacity=20000", "stop.eval_return=null"]
 COMPILED = {
     "cartpole": ("cartpole", "replay.shards=1"),
     "DQN": (None, "env.id=LunarLander-v3"),
@@ -75,11 +75,11 @@ def solve(preset, seed):
     return figures
 
 
-def rate_on_ray(words, seed, counter="updates", release=False):
+def rate_on_ray(words, seed, counter="updates", release=False, window=WINDOW):
     start = 2 if release else SETTLING
-    stop = ["stop.env_steps=1e9", f"stop.seconds={start + WINDOW}"]
+    stop = ["stop.env_steps=1e9", f"stop.seconds={start + window}"]
     reports, _ = train(*words, f"seed={seed}", *stop, "eval.episodes=0", release=release)
-    first, *_, last = (report for report in reports if start <= report["train_seconds"] <= start + WINDOW)
+    first, *_, last = (report for report in reports if start <= report["train_seconds"] <= start + window)
     return (last[counter] - first[counter]) / (last["train_seconds"] - first["train_seconds"])
 
 
@@ -107,6 +107,14 @@ def over_release(seed):
     return {
         f"{label}, {name}": rate_on_ray(words, seed, release=name == "release")
         for label, words in OVER_RELEASE.items()
+        for name in ("now", "release")
+    }
+
+
+def pong(seed):
+    """Updates per second. They are slow, so the window is longer."""
+    return {
+        name: rate_on_ray(PONG, seed, release=name == "release", window=4 * WINDOW)
         for name in ("now", "release")
     }
 
@@ -209,6 +217,7 @@ BENCHMARKS = {
     ),
     "sac-updates": (sac_updates, 3, [("Ray", "SBX"), ("Ray", "SB3")]),
     "over-release": (over_release, 3, [(f"{label}, now", f"{label}, release") for label in OVER_RELEASE]),
+    "pong": (pong, 3, [("now", "release")]),
     "learner-memory": (learner_memory, 1, []),
     "compiling": (compiling, 1, []),
     "replay": (
