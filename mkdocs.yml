@@ -40,6 +40,7 @@ nav:
       - Goals and hindsight: goals.md
       - Datasets and offline training: datasets.md
       - Several agents: multi-agent.md
+      - Opponents: opponents.md
       - Inference: inference.md
       - Pixels and the GPU: gpu.md
       - Sweeps and comparisons: sweeps.md

@@ -206,6 +206,7 @@ BENCHMARKS = {
     },
     "ppo-steps": (ppo_steps, 3, [("Ray", "SB3"), ("Ray", "RLlib")]),
     "worker": (worker, 3, [(f"{label}, worker", f"{label}, bare") for label in WORKERS]),
+    "pool": (partial(side, "ours_cores", "pool"), 3, [("pool", "plain")]),
     "shard": (shard, 3, [("Atari, copied", "Atari, served")]),
     "scale": (scale, 1, []),
     "metrics": (metrics, 3, [(f"{length}, metrics", f"{length}, training") for length in (100, 100_000)]),

@@ -10,6 +10,7 @@ import apex
 from actors.envs.spaces import describe
 from actors.recording.recorder import Recorder
 from apex.checkpoint.folder import Saved
+from apex.checkpoint.opponents import with_opponents
 from apex.plan import recipes
 from apex.plan.plan import check_config, make_plan
 from apex.runtime.inline import InlineCore
@@ -57,7 +58,7 @@ def chunk(layout, rewards, end="terminated", first=0):
 
 
 def planned(settings, source=None):
-    return make_plan(check_config(apex.load_config(source, settings)), local=True)
+    return make_plan(with_opponents(check_config(apex.load_config(source, settings))), local=True)
 
 
 def holding(core):

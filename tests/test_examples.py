@@ -1,9 +1,11 @@
 """Each example runs as its first lines say, and reaches what it promises."""
 
+import itertools
 import runpy
 
 import pytest
 
+import apex
 from building import ROOT
 
 
@@ -32,3 +34,15 @@ def test_the_csv_example_learns_to_heat_a_cold_room_from_a_log(example, monkeypa
 
 def test_the_inference_example_plays_an_episode(example):
     assert example("inference.py")["total"] > 100
+
+
+def test_a_person_plays_connect_four_to_its_end(example, monkeypatch, capsys):
+    apex.train("connect-four", {"stop.env_steps": 64, "eval.episodes": 0}, out="four", local=True, quiet=True)
+    answers = itertools.cycle(["8", "one", *"1234567"])
+    monkeypatch.setattr("builtins.input", lambda question: next(answers))
+    monkeypatch.setattr("sys.argv", ["play_connect_four.py", "four", "--second"])
+    example("play_connect_four.py")
+    lines = capsys.readouterr().out.splitlines()
+    assert "".join(lines[:6]).count("O") == 1
+    assert lines[7] == "Choose one of 1, 2, 3, 4, 5, 6, 7."
+    assert lines[-1] in ("You won.", "It is a draw.", "The agent won.")

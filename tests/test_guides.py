@@ -21,7 +21,7 @@ from building import ROOT, reports, summary
 
 GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md", "sweeps.md"]
 GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md", "changing.md", "goals.md"]
-GUIDES += ["datasets.md", "algorithms.md"]
+GUIDES += ["datasets.md", "algorithms.md", "opponents.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
 
 
@@ -140,6 +140,14 @@ def test_the_snippet_on_goals_learns_to_reach_them(in_this_process):
 def test_the_snippets_on_algorithms_train_each(in_this_process):
     follow("algorithms.md", in_this_process)
     assert all(summary(f"runs/{name}")["updates"] > 0 for name in ("xqc", "mdqn"))
+
+
+@pytest.mark.slow
+def test_the_snippets_on_opponents_train_and_play_two_runs_against_each_other(in_this_process):
+    printed = follow("opponents.md", in_this_process)
+    assert len(re.findall(r"^won [\d.]+%, drawn [\d.]+%, lost [\d.]+%$", printed, re.M)) == 2
+    assert reports("runs/second")[-1]["eval_info_won"] > 0.6  # A random second player wins 29%.
+    assert reports("runs/league")[-1]["pool_versions"] > 1
 
 
 def test_the_snippets_on_python_objects_train_and_evaluate(in_this_process):

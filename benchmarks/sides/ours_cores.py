@@ -6,6 +6,7 @@ import pstats
 import tempfile
 import time
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 from statistics import median
 
@@ -15,7 +16,9 @@ from work import rate
 
 import apex
 import learner.learner
+from actors.opponents.pool import PastVersion
 from actors.worker import Permit
+from apex.checkpoint.opponents import with_opponents
 from apex.config.layers import parse_assignments
 from apex.metrics.records import Records
 from apex.plan import recipes
@@ -38,7 +41,9 @@ HOOK_FILES = ("callbacks.py", "env_calls.py", "info_values.py", "schedule.py")
 def _cores(preset, words):
     """A plan, its shard, and a worker and a learner on that, all in this process."""
     torch.set_num_threads(1)
-    plan = make_plan(check_config(apex.load_config(preset, parse_assignments(words))), local=True)
+    plan = make_plan(
+        with_opponents(check_config(apex.load_config(preset, parse_assignments(words)))), local=True
+    )
     (shard := InlineCore()).build(recipes.shard(plan, 0, 0)).result()
     return plan, shard, recipes.worker(plan, 0, [shard])(), recipes.learner(plan, 0, [shard])()
 
@@ -118,6 +123,28 @@ def worker(preset, words, seconds):
         {name: steps * rate(work, seconds / 3) for name, (work, steps) in sides.items()} for _ in range(3)
     ]
     return {name: median(turn[name] for turn in turns) for name in sides}
+
+
+def pool(seed):
+    """A worker's moves per second in connect four: with 16 past versions in half the games, and with none."""
+
+    def turn_of(share, versions):
+        plan, shard, worker, learner = _cores("connect-four", [f"agents.past={share}", f"seed={seed}"])
+        shard.core.add = lambda table, chunk: None
+        _, weights = learner.train(0, 0)
+        past = [PastVersion(number, weights) for number in range(1, versions + 1)]
+        permit = replace(_permit(plan, 10_000), pool={version.number: 1 / versions for version in past})
+        worker.collect(permit, weights, *past)
+
+        def turn():
+            stats = worker.collect(permit, weights).collected
+            return stats.lengths.sum() / stats.seconds
+
+        return turn
+
+    turns = {"pool": turn_of(0.5, 16), "plain": turn_of(0, 0)}
+    rates = [{name: turn() for name, turn in turns.items()} for _ in range(3)]
+    return {name: median(rate[name] for rate in rates) for name in turns}
 
 
 def metrics_cost(length, seed, seconds):

@@ -1,17 +1,30 @@
 """The config sections that acting owns."""
 
+import os
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from apex_plumbing.objects import Arguments, ImportPath
-from apex_plumbing.sections import NEVER, SIZE_OR_AUTO, Section, whole
+from apex_plumbing.sections import NEVER, SIZE_OR_AUTO, Fraction, Section, whole
 
 MOST_WORKERS = 10_000
 MOST_EPISODES = 100_000
 
 InfoKey = Annotated[str, Field(min_length=1, max_length=200)]
 _Wrappers = tuple[ImportPath | dict[ImportPath, Arguments], ...]
+
+
+def _from_anywhere(opponent: Any) -> Any:
+    """A run's folder becomes absolute, so that a resume or an evaluation finds it from any other."""
+    is_name = isinstance(opponent, os.PathLike) or (type(opponent) is str and opponent not in ("", "random"))
+    if is_name and os.path.exists(folder := Path(os.path.expanduser(opponent))):
+        return str(folder.absolute())
+    return os.fspath(opponent) if is_name else opponent
+
+
+_Opponent = Annotated[ImportPath, BeforeValidator(_from_anywhere)]
 
 
 class EnvSettings(Section):
@@ -82,6 +95,12 @@ class EvalSettings(Section):
     confirm: bool = True
     """Play an evaluation again on fresh episodes if it would give a new best agent or stop the run, and count
     only the second result. See docs/evaluation.md#confirming-a-high-score."""
+    opponent: _Opponent | None = None
+    """In a game, the learners play each seat in turn against this: `random`, a run or checkpoint, or
+    `module:function`. The score is then their own return. See docs/opponents.md#scoring."""
+    random_opening: Annotated[int, whole(100_000, least=0)] = 0
+    """Against `eval.opponent`, everyone moves at random for the first so many steps of each game. Without
+    that, two greedy players may play the same game every time."""
     env: EvalEnvSettings = EvalEnvSettings()
 
 
@@ -93,6 +112,18 @@ class AgentSettings(Section):
     policies: dict[str, Annotated[str, Field(min_length=1)]] = {}
     """Which policy each agent of a game follows, as `pattern: policy name`. By default, agents with equal
     spaces share one policy. See docs/multi-agent.md#policies."""
+    fixed: dict[str, _Opponent] = {}
+    """Seats that do not learn, as `pattern: opponent`. An opponent is `random`, a run or checkpoint, or
+    `module:function`. See docs/opponents.md#fixed-seats."""
+    teams: tuple[str | tuple[str, ...], ...] = ()
+    """The agents that win together. Each team is a pattern, or a list of them. By default, names that differ
+    only in a last number are a team, unless that makes one team of all. See docs/opponents.md#teams."""
+    past: Fraction = 0.0
+    """The share of games that one team plays against a past version. See docs/opponents.md#past-versions."""
+    past_every: Annotated[int, whole(NEVER)] = 10_000
+    """Environment steps between two past versions."""
+    past_versions: Annotated[int, whole(1000)] = 16
+    """The most past versions that are kept. Together they may take 256 MiB."""
 
 
 def _merged(under: Any, over: Any) -> Any:

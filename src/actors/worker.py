@@ -4,7 +4,7 @@ import math
 import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -14,6 +14,8 @@ from actors.collect_stats import CollectStats
 from actors.env_calls import EnvCall, EnvCallError
 from actors.envs.stepper import Stepper, first_episode
 from actors.hindsight.relabeller import Hindsight, Relabeller
+from actors.opponents.dealers import PastDealer
+from actors.opponents.pool import PastVersion, Result
 from actors.recording.outbox import Outbox
 from actors.recording.recorder import Recorder
 from actors.recording.sender import Sender
@@ -35,6 +37,7 @@ class Permit:
         seconds: return early, with fewer steps, after this long.
         flush: afterwards send the steps that still wait for their lookahead.
         env_calls: the methods to call on every environment first.
+        pool: by its number, each past version's chance of being drawn.
     """
 
     steps: int
@@ -42,6 +45,7 @@ class Permit:
     seconds: float = math.inf
     flush: bool = False
     env_calls: tuple[EnvCall, ...] = ()
+    pool: Mapping[int, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -54,6 +58,7 @@ class Receipt:
         notes: the means of the policy's scalar notes.
         out_of_reach: the shards that have long given no answer.
         notices: what the user should be told, once.
+        results: of the games against past versions.
     """
 
     collected: CollectStats
@@ -62,6 +67,7 @@ class Receipt:
     notes: dict[tuple[str, str], float]
     out_of_reach: tuple[int, ...] = ()
     notices: tuple[str, ...] = ()
+    results: tuple[Result, ...] = ()
 
 
 class Worker:
@@ -89,6 +95,7 @@ class Worker:
         self._outbox = Outbox(shards, deadline, serial)
         self._sender = Sender(self._outbox, self._policies, tables, prioritized)
         self._stepper = stepper()
+        self._past = self._stepper.dealer if isinstance(self._stepper.dealer, PastDealer) else None
         self._seed = seed
         self._stepper.next_episode = first_episode(serial)
         recorders = [
@@ -114,8 +121,8 @@ class Worker:
     def turns(self) -> int:
         return self._rollout.turns
 
-    def collect(self, permit: Permit, weights: Mapping[str, Weights] | None) -> Receipt:
-        """`weights` is None when this worker has the newest already."""
+    def collect(self, permit: Permit, weights: Mapping[str, Weights] | None, *past: PastVersion) -> Receipt:
+        """`weights` is None when this worker has the newest already. `past` are the versions it lacks."""
         if permit.env_calls and not self._started:
             self._stepper.reset(self._seed)  # As those that first got the calls had been.
         for method, args, kwargs in permit.env_calls:
@@ -127,6 +134,8 @@ class Worker:
         if not self._started:
             self._started = True
             self._rollout.reset(self._seed)
+        if self._past and permit.pool:
+            self._past.update(permit.pool, past, permit.epsilons)
         for policy, newest in (weights or {}).items():
             self._policies[policy].load(newest)
             self._rollout.versions[policy] = newest.version
@@ -143,6 +152,7 @@ class Worker:
             dict(self._sender.notes),
             self._outbox.out_of_reach,
             self._relabeller.notices if self._relabeller else (),
+            self._past.take_results() if self._past else (),
         )
 
     def connect(self, index: int, shard: Handle) -> None:

@@ -17,6 +17,7 @@ from actors.rollout import Rollout
 from actors.settings import EvalSettings
 from apex.checkpoint.agents import is_agents_code, load
 from apex.checkpoint.manifest import Manifest
+from apex.checkpoint.opponents import seated_for_evaluation
 from apex.cluster.kept_code import importable
 from apex.config.layers import dotted_keys, evaluation_config
 from apex.config.schema import LARGEST_SEED
@@ -76,7 +77,8 @@ class SavedAgents:
         self._config = evaluation_config(stored, {**overrides, **count})
         if not self._config.eval.episodes:
             raise ConfigError("eval.episodes: an evaluation needs at least one")
-        self._envs, _ = evaluation_envs(self._config, manifest.roster, policies)
+        envs, _ = evaluation_envs(self._config, manifest.roster, policies)
+        self._envs = seated_for_evaluation(envs, self._config, manifest.roster, policies)
         self._seed = _own_seed(manifest) if seed is None else derive_seed(int(seed), "eval")
 
     def play(self) -> CollectStats:

@@ -18,6 +18,7 @@ from actors.envs.factory import EnvFactory
 from actors.envs.registry import extra_for
 from actors.envs.stepper import Stepper
 from actors.evaluator import GREEDY
+from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from apex.alarm import alarm
 from apex.outcome import RunError
@@ -86,10 +87,11 @@ def trial(
 
 
 def try_a_step(stepper: Stepper, policies: Mapping[str, ActingPolicy]) -> None:
-    """Take one step as a worker would, through the views and the connectors."""
-    rollout = Rollout(stepper, policies)
+    """Take one step as a worker would, through the views and the connectors. Other agents act at random."""
+    others = {name: FunctionPolicy(None, spec) for name, spec in stepper.roster.specs.items()}
+    rollout = Rollout(stepper, {**others, **policies})
     rollout.reset(0)
-    rollout.steps(1, dict.fromkeys(policies, GREEDY))
+    rollout.steps(1, dict.fromkeys(others, (True, 1.0)) | dict.fromkeys(policies, GREEDY))
 
 
 def try_masks(policies: Mapping[str, ActingPolicy]) -> None:

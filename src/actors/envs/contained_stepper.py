@@ -34,6 +34,7 @@ class ContainedStepper:
         self.roster = self._stepper.roster
         self.metadata = self._stepper.metadata
         self.spaces = self._stepper.spaces
+        self.dealer = self._stepper.dealer
         self.next_episode = 0
 
     def in_use(self) -> AbstractContextManager[None]:

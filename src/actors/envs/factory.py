@@ -2,9 +2,9 @@
 
 import importlib
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from actors.envs.diagnosis import OLD_API, diagnose
 from actors.envs.env_list import EnvList
 from actors.envs.own_globals import OwnGlobals, return_to, undo_imports, working_folder
 from actors.envs.registry import find
+from actors.envs.seats import Dealer
 from actors.envs.stepper import Reading, Stepper
 from actors.envs.vector_stepper import VectorStepper
 from actors.settings import EnvSettings
@@ -50,6 +51,7 @@ class EnvFactory:
         self.id = settings.id
         self.one_per_process = False
         self.fixed_count: int | None = None
+        self._dealer: Callable[[], Dealer] | None = None
         self._reading = Reading(
             settings.id, tuple(info_keys), settings.leave_out, settings.action_masks, settings.true_scores
         )
@@ -78,6 +80,12 @@ class EnvFactory:
             importlib.import_module(module)
         undo_imports()
 
+    def dealt_by(self, dealer: Callable[[], Dealer]) -> "EnvFactory":
+        """The same games with opponents. Each stepper makes a dealer of its own."""
+        seated = copy(self)
+        seated._dealer = dealer
+        return seated
+
     def stepper(
         self,
         count: int,
@@ -94,7 +102,9 @@ class EnvFactory:
             seed: for constructors that draw from a global generator.
             extra: more arguments for each environment.
         """
-        build = partial(self._build, 1 if self.one_per_process else count, roster, resets_at_once, extra)
+        count = 1 if self.one_per_process else count
+        dealer = self._dealer() if self._dealer else None
+        build = partial(self._build, count, roster, resets_at_once, dealer, extra)
         return ContainedStepper(build, seed, self.one_per_process)
 
     def diagnose(self) -> str | None:
@@ -102,11 +112,16 @@ class EnvFactory:
         return OwnGlobals(0).run(self._diagnose)
 
     def _build(
-        self, count: int, roster: Roster | Mapping[str, str], resets_at_once: bool, extra: dict[str, Any]
+        self,
+        count: int,
+        roster: Roster | Mapping[str, str],
+        resets_at_once: bool,
+        dealer: Dealer | None,
+        extra: dict[str, Any],
     ) -> Stepper:
         with ExitStack() as on_failure:
             envs = self._make(count, resets_at_once, extra, on_failure)
-            stepper = stepper_for(envs, roster, self._reading)
+            stepper = stepper_for(envs, roster, self._reading, dealer)
             on_failure.pop_all()
         return stepper
 
@@ -191,7 +206,9 @@ def _is_env(env: Any) -> bool:
     return isinstance(env, gym.Env | VectorEnv) or hasattr(type(env), "num_agents")
 
 
-def stepper_for(envs: Any, roster: Roster | Mapping[str, str], reading: Reading = _AS_GIVEN) -> Stepper:
+def stepper_for(
+    envs: Any, roster: Roster | Mapping[str, str], reading: Reading = _AS_GIVEN, dealer: Dealer | None = None
+) -> Stepper:
     """For a Gymnasium vector environment, or for one or more PettingZoo environments."""
     if isinstance(envs, VectorEnv):
         return VectorStepper(envs, reading, roster if isinstance(roster, Roster) else None)
@@ -209,4 +226,4 @@ def stepper_for(envs: Any, roster: Roster | Mapping[str, str], reading: Reading 
             f"not {envs!r:.80}"
         )
     known = roster if isinstance(roster, Roster) else map_policies(games[0], roster)
-    return GameStepper(games, known, reading)
+    return GameStepper(games, known, reading, dealer)

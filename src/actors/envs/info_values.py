@@ -9,6 +9,7 @@ import numpy as np
 from replay_service.data.spec import Columns
 
 SUCCESS_KEYS = ("is_success", "success")
+OUTCOME_KEYS = ("won", "drawn", "lost")  # Of a game against opponents. They are ours, and in no `info`.
 
 # The prefixes of the columns in `Arrival.ended`.
 INFO = "info:"

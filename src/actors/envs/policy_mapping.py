@@ -1,11 +1,11 @@
 """Finds a game's agents, and gives each one a policy."""
 
 from collections.abc import Mapping
-from fnmatch import fnmatchcase
 from typing import Any
 
 import numpy as np
 
+from actors.envs.agent_names import pattern_for, stem
 from actors.envs.games import Game
 from actors.envs.spaces import describe, random_action
 from apex_plumbing.sections import ConfigError
@@ -22,17 +22,21 @@ def map_policies(game: Game, patterns: Mapping[str, str]) -> Roster:
     if not specs:
         raise ConfigError("env.id: the environment has no agent after reset")
     for pattern in patterns if hasattr(game.env, "possible_agents") else ():
-        if not any(_pattern_for(agent, patterns) == pattern for agent in specs):
+        if not any(pattern_for(agent, patterns) == pattern for agent in specs):
             raise ConfigError(f"agents.policies: {pattern!r} is the first match for none of {list(specs)}")
     policies: dict[str, list[str]] = {}
     unnamed: dict[str, list[str]] = {}
     for agent, spec in specs.items():
-        if (found := _pattern_for(agent, patterns)) is not None:
+        if (found := pattern_for(agent, patterns)) is not None:
             policies.setdefault(patterns[found], []).append(agent)
         else:
             unnamed.setdefault(spec.model_dump_json(), []).append(agent)
     for agents in unnamed.values():
-        names = [DEFAULT_POLICY] * (len(unnamed) == 1) + [_stem(agents), agents[0], f"{agents[0]}-default"]
+        names = [DEFAULT_POLICY] * (len(unnamed) == 1) + [
+            _shared_stem(agents),
+            agents[0],
+            f"{agents[0]}-default",
+        ]
         policies[next(name for name in names if name and name not in policies)] = agents
     for policy, (first, *others) in policies.items():
         for other in others:
@@ -50,7 +54,7 @@ def map_policies(game: Game, patterns: Mapping[str, str]) -> Roster:
 
 
 def policy_of_newcomer(roster: Roster, agent: str, spec: Spec) -> str:
-    pattern = _pattern_for(agent, roster.patterns)
+    pattern = pattern_for(agent, roster.patterns)
     for policy, known in roster.specs.items():
         is_allowed = pattern is None or roster.patterns[pattern] == policy
         if is_allowed and known.model_dump(exclude=_INPUTS) == spec.model_dump(exclude=_INPUTS):
@@ -58,13 +62,8 @@ def policy_of_newcomer(roster: Roster, agent: str, spec: Spec) -> str:
     raise ValueError(f"agent {agent!r} joined, and no policy fits its spaces; list it in possible_agents")
 
 
-def _pattern_for(agent: str, patterns: Mapping[str, str]) -> str | None:
-    return agent if agent in patterns else next((key for key in patterns if fnmatchcase(agent, key)), None)
-
-
-def _stem(agents: list[str]) -> str:
-    """What is left of names such as adversary_0 and adversary_1, if that is the same for all."""
-    stems = {agent.rstrip("0123456789").rstrip("_-. ") for agent in agents}
+def _shared_stem(agents: list[str]) -> str:
+    stems = set(map(stem, agents))
     return stems.pop() if len(stems) == 1 else ""
 
 

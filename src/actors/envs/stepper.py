@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from actors.envs.goals import Goals
+from actors.envs.seats import Dealer
 from replay_service.data.roster import Roster
 from replay_service.data.spec import Columns
 
@@ -18,7 +19,7 @@ class Arrival(NamedTuple):
     Attributes:
         final: by policy, the last rows of lives, which need no action.
         acting: by policy, the rows to act on. A policy with none is left out.
-        acted: for each environment, how many agents' actions it took; zero if it only reset.
+        acted: for each environment, how many of the policies' actions it took; zero if it only reset.
         ended: the episodes that finished, as the arrays of `CollectStats`, and their values from `info`.
     """
 
@@ -53,6 +54,7 @@ class Stepper(Protocol):
         tuple[Space[Any], Space[Any]] | None
     )  # One environment's observations and actions; a game has none.
     is_closed: bool
+    dealer: Dealer | None  # In a game with opponents.
 
     def in_use(self) -> AbstractContextManager[None]:
         """Hold this around a series of steps, to make them cheaper."""

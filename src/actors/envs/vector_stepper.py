@@ -15,6 +15,7 @@ from actors.envs.info_values import Values, as_columns, info_of, read_values
 from actors.envs.known_wrappers import action_space_of, refuse_moving_statistics, tap_rewards
 from actors.envs.masks import MASK, mask_column, mask_leaf, masks_in, masks_of
 from actors.envs.methods import method_of
+from actors.envs.seats import Dealer
 from actors.envs.spaces import describe, random_action, without
 from actors.envs.stepper import Arrival, Reading
 from actors.envs.tensors import tensor_maker
@@ -32,6 +33,7 @@ class VectorStepper:
         roster: says whether a mask comes beside the observation. Without one, the first reset shows that.
     """
 
+    dealer: Dealer | None = None
     is_closed = False
 
     def __init__(

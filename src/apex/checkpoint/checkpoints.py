@@ -9,11 +9,13 @@ from dataclasses import replace
 from typing import Any
 
 from actors.env_calls import EnvCalls
+from actors.opponents.pool import Pool
 from actors.settings import EvalEnvSettings
 from apex.checkpoint.env_calls import as_saved
 from apex.checkpoint.folder import Draft, Saved
 from apex.checkpoint.held_state import HeldState
 from apex.checkpoint.manifest import Manifest, SavedChunk, Training
+from apex.checkpoint.pool import write_pool
 from apex.checkpoint.replay import as_groups, dealt, read_chunk
 from apex.checkpoint.resumption import Resumption
 from apex.config import yaml_text
@@ -42,8 +44,16 @@ class Checkpoints:
     """
 
     def __init__(
-        self, plan: Plan, fleet: Fleet, tally: Tally, records: Records, held: HeldState, env_calls: EnvCalls
+        self,
+        plan: Plan,
+        fleet: Fleet,
+        tally: Tally,
+        records: Records,
+        held: HeldState,
+        env_calls: EnvCalls,
+        pool: Pool,
     ) -> None:
+        self._pool = pool
         self._env_calls = env_calls
         self._plan = plan
         self._fleet = fleet
@@ -157,6 +167,7 @@ class Checkpoints:
                 replay=replay,
                 unstored=tally.account.unstored,
                 env_calls=as_saved(self._env_calls.since(0)),
+                pool=write_pool(draft, self._pool),
             )
             eval_seed = self.eval_seed if self.evaluated_updates == counts["updates"] else None
             draft.commit(self._manifest(weights, training=training, eval_seed=eval_seed, **counts))
@@ -243,6 +254,8 @@ class Checkpoints:
             back += f"; {stored:,} of replay's {steps:,} steps{', with their priorities' if kept else ''}"
         if recorded:
             back += f"; the dataset's {recorded:,} steps, read again"
+        if self._pool.members:
+            back += f"; {len(self._pool.members)} past versions, and the rating"
         if self._env_calls.count:
             back += f"; {self._env_calls.count:,} calls of the environments"
         say(f"restored: {back}")
@@ -271,6 +284,7 @@ class Checkpoints:
             eval=config.eval.model_copy(update={"env": EvalEnvSettings()}),
             eval_env=yaml_text.dump(config.eval.env.model_dump()),
             info=config.metrics.info,
+            agents=config.agents.model_dump(mode="json", include={"fixed", "teams"}),
             seed=config.seed,
             versions={name: part.version for name, part in weights.items()},
             **more,

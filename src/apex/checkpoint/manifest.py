@@ -37,6 +37,19 @@ class SavedCall(_Part):
     arguments: str | None
 
 
+class SavedVersion(_Part):
+    """A member of the pool. Its weights are in the file `past-NUMBER`."""
+
+    number: Annotated[int, Field(gt=0)]
+    rating: float
+    score: float
+
+
+class SavedPool(_Part):
+    versions: list[SavedVersion] = []
+    rating: float = 0.0
+
+
 class Training(_Part):
     """What `apex resume` needs beside the files."""
 
@@ -49,6 +62,7 @@ class Training(_Part):
     replay: list[SavedChunk] | None
     unstored: int = 0  # Steps that had reached no shard's count. A resume counts them as lost.
     env_calls: list[SavedCall] = []
+    pool: SavedPool = SavedPool()
 
 
 class Manifest(_Part):
@@ -68,6 +82,7 @@ class Manifest(_Part):
     eval: EvalSettings  # Without its `env`.
     eval_env: str = "{}"  # As YAML.
     info: tuple[str, ...] = ()
+    agents: dict[str, Any] = {}  # That section's `fixed` and `teams`.
     seed: int
     env_steps: int
     updates: int
@@ -88,6 +103,7 @@ class Manifest(_Part):
         return {
             "env": older | env,
             "eval": self.eval.model_dump() | {"env": eval_env},
+            "agents": self.agents,
             "metrics": {"info": self.info},
         }
 

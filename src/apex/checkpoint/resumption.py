@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from actors.opponents.pool import Pool
 from apex.checkpoint.folder import Saved, find
 from apex.checkpoint.manifest import MANIFEST, Training
+from apex.checkpoint.pool import read_pool
 from apex.config import yaml_text
 from apex.config.layers import evaluation_config, load_stored_config, stored_config
 from apex.config.schema import Config
@@ -29,6 +31,7 @@ class Resumption:
     best: Score | None
     best_problem: str | None
     replay_problem: str | None
+    pool: Pool
 
 
 def read_config(run: Path, overrides: Mapping[str, Any] | None) -> Config:
@@ -58,6 +61,8 @@ def read_resumption(run: Path, checked: Checked) -> Resumption:
         section, _, name = key.partition(".")
         if (now[section].get(name) != then[section].get(name)) if name else now[section] != then[section]:
             raise ConfigError(f"{key} cannot change in a resume: what the run has learnt depends on it")
+    if checked.roster.fixed.keys() != manifest.roster.fixed.keys():
+        raise ConfigError(f"agents.fixed must take the same seats in a resume: {list(manifest.roster.fixed)}")
     if checked.roster.with_inputs({}, ()).model_dump() != manifest.roster.with_inputs({}, ()).model_dump():
         key, value = ("env.id", config.env.id) if checked.eval_envs else ("data.path", config.data.path)
         raise ConfigError(f"{key}: the agents or spaces of {value} are not those that the run learnt")
@@ -85,7 +90,10 @@ def read_resumption(run: Path, checked: Checked) -> Resumption:
     training_state = {
         name: TrainingState(Weights(manifest.versions[name], agents[name]), states[name]) for name in agents
     }
-    return Resumption(saved, training, training_state, *_best(run / "checkpoints" / "best", config), problem)
+    best, best_problem = _best(run / "checkpoints" / "best", config)
+    size = config.agents.past_versions if config.agents.past else len(training.pool.versions)
+    pool = read_pool(saved, training.pool, size)
+    return Resumption(saved, training, training_state, best, best_problem, problem, pool)
 
 
 def _training(saved: Saved) -> Training:
@@ -106,12 +114,13 @@ def _best(folder: Path, config: Config) -> tuple[Score | None, str | None]:
         return None, f"{cause}, so the next evaluated agent becomes the best"
     best = saved.manifest
     if _terms(evaluation_config(best.settings(), {})) != _terms(config):
-        cause = "it was for another env, eval.metric or eval.max_steps"
+        cause = "it was for another env, opponent, eval.metric or eval.max_steps"
         return None, f"{cause}, so the next evaluated agent becomes the best"
     return None if best.eval_return is None else Score(best.eval_return, best.eval_metric), None
 
 
-def _terms(config: Config) -> tuple[str, str | None, int]:
+def _terms(config: Config) -> tuple[Any, ...]:
     """What a score depends on, besides the agent."""
     env = yaml_text.dump(config.eval.env.laid_over(config.env).model_dump())
-    return env, config.eval.metric, config.eval.max_steps
+    opponents = (config.eval.opponent, config.eval.random_opening, config.agents.fixed, config.agents.teams)
+    return env, opponents, config.eval.metric, config.eval.max_steps

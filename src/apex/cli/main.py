@@ -148,6 +148,7 @@ def config(
         print(_help_on_keys(words or []) or context.get_help())
         return
 
+    from apex.checkpoint.opponents import with_opponents
     from apex.checkpoint.warm_start import read_warm_start
     from apex.config import yaml_text
     from apex.config.layers import blaming_lines, load_config
@@ -156,7 +157,7 @@ def config(
     with redirect_stdout(sys.stderr):  # An environment's prints must not break the YAML.
         resolved = load_config(*(arguments := config_arguments(words)))
         with blaming_lines(*arguments):
-            read_warm_start(checked := check_config(resolved))
+            read_warm_start(checked := with_opponents(check_config(resolved)))
             check_episodes(checked)
     sys.stdout.write(yaml_text.dump(resolved.to_dict()))
 
@@ -190,6 +191,7 @@ def evaluate(
     which: Which = "best",
 ) -> None:
     """Play a trained agent greedily, and print its returns."""
+    from actors.envs.info_values import OUTCOME_KEYS
     from actors.evaluator import as_result
     from actors.settings import MOST_EPISODES
     from apex.checkpoint.agents import load
@@ -212,7 +214,10 @@ def evaluate(
     print(f"return {result['return_mean']:.5g} +/- {result['return_std']:.3g} over {episodes_of}")
     for agent, mean in result.get("agents", {}).items():
         print(f"  {agent!r}: {mean:.5g}")
-    for key, mean in result["info"].items():
+    info = result["info"]
+    if info.keys() >= set(OUTCOME_KEYS):
+        print(", ".join(f"{key} {info.pop(key):.1%}" for key in OUTCOME_KEYS))
+    for key, mean in info.items():
         print(f"info[{key!r}] {mean:.5g}")
 
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from actors.envs.agent_names import pattern_for
 from actors.envs.factory import EnvFactory
 from actors.envs.registrar import with_module
 from actors.settings import EnvSettings, EvalEnvSettings
@@ -53,12 +54,13 @@ SECTIONS: dict[str, type[Section]] = {
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 } | {"eval.env": EvalEnvSettings}
 # Mappings with the user's own keys: set whole, or one key at a time.
-OPEN_KEYS = ("views", "env.kwargs", "eval.env.kwargs", "agents.policies")
+OPEN_KEYS = ("views", "env.kwargs", "eval.env.kwargs", "agents.policies", "agents.fixed")
 # What a key amounts to with all its entries commented out.
 _EMPTY: dict[str, Any] = {key: {} for key in OPEN_KEYS}
-_EMPTY |= {key: [] for key in ("env.wrappers", "connectors", "callbacks", "metrics.info")}
+_EMPTY |= {key: [] for key in ("env.wrappers", "connectors", "callbacks", "metrics.info", "agents.teams")}
 # What may be set when a saved agent is evaluated, besides the entries of these.
-_EVALUATION_KEYS = ("env", "eval.env", "eval.episodes", "eval.max_steps", "metrics.info")
+_EVALUATION_KEYS: tuple[str, ...] = ("env", "eval.env", "eval.episodes", "eval.max_steps", "metrics.info")
+_EVALUATION_KEYS += ("eval.opponent", "eval.random_opening", "agents.fixed", "agents.teams")
 
 
 def load_config(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -126,10 +128,14 @@ def evaluation_config(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
         if not any(_is_within(key, allowed) for allowed in _EVALUATION_KEYS):
             raise ConfigError(
                 f"{key} has no effect on an evaluation, which takes eval.episodes, eval.max_steps, "
-                "eval.env.id, eval.env.kwargs, eval.env.wrappers and metrics.info"
+                "eval.env.id, eval.env.kwargs, eval.env.wrappers, metrics.info, and in a game eval.opponent, "
+                "eval.random_opening, agents.fixed and agents.teams"
             )
     stored_layer = _flatten(data)
     config = _validated(Config, _nest([stored_layer, later]))
+    for key, switch in config.unused().items():
+        if key in later and switch == "eval.opponent":
+            raise ConfigError(f"{key} has no effect without eval.opponent")
     if any(_is_within(key, "env") for key in later):
         before = _validated(Config, _nest([stored_layer]))
         is_hidden = config.eval.env.laid_over(before.env) == config.eval.env.laid_over(config.env)
@@ -219,7 +225,9 @@ def _suited_algorithm(config: Config) -> str:
     if config.data.path is not None and config.actors.count == 0:
         return default_algorithm(Dataset(config.data.path).spec(config.env))
     with trial(EnvFactory(config.env), {}, config.faults, twice=False) as (stepper, _):
-        suited = set(map(default_algorithm, stepper.roster.specs.values()))
+        seats = stepper.roster.seats
+    learning = [spec for seat, spec in seats.items() if pattern_for(seat, config.agents.fixed) is None]
+    suited = set(map(default_algorithm, learning or seats.values()))
     return suited.pop() if len(suited) == 1 else "ppo"
 
 
@@ -318,7 +326,7 @@ def _nest(layers: Iterable[Layer]) -> dict[str, Any]:
     nested: dict[str, Any] = {}
     for layer in layers:
         for key in sorted(layer, key=lambda key: key.count(".")):
-            *parents, name = key.split(".", 2 if key.startswith("agents.policies.") else -1)
+            *parents, name = key.split(".", 2 if key.startswith("agents.") else -1)
             holder = nested
             for parent in parents:
                 holder = holder.setdefault(parent, {})

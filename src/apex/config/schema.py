@@ -164,13 +164,20 @@ class Config(Section):
             unused |= {f"learner.{key}": "learner.device" for key in CUDA_ONLY}
         if self.metrics.port is None:
             unused["metrics.host"] = "metrics.port"
+        if not self.agents.past:
+            unused |= dict.fromkeys(["agents.past_every", "agents.past_versions"], "agents.past")
+        if self.eval.opponent is None:
+            unused["eval.random_opening"] = "eval.opponent"
+        if not (self.agents.fixed or self.agents.past or self.eval.opponent):
+            unused["agents.teams"] = "eval.opponent"
         stops = [f"stop.{key}" for key in _EVAL_STOPS if getattr(self.stop, key) is not None]
         if self.eval.every_steps is None:
             unused |= dict.fromkeys(stops, "eval.every_steps")
         if self.eval.metric is None:
             unused["stop.eval_metric"] = "eval.metric"
         if self.eval.episodes == 0:
-            keys = ["every_steps", "max_steps", "metric", "confirm", "env.id", "env.kwargs", "env.wrappers"]
+            keys = ["every_steps", "max_steps", "metric", "confirm", "opponent", "random_opening"]
+            keys += ["env.id", "env.kwargs", "env.wrappers"]
             unused |= dict.fromkeys([*stops, *(f"eval.{key}" for key in keys)], "eval.episodes")
             if not self.flow.collects:
                 unused["metrics.info"] = "eval.episodes"

@@ -33,6 +33,8 @@ _RUN = {
     "eval_updates": "Updates made when that evaluation began.",
     "eval_best_return": "The best agent's mean return: without `eval.metric`, the highest so far.",
     "eval_best_metric": "The best agent's mean of `eval.metric`.",
+    "pool_versions": "The past versions that are kept, under `agents.past`.",
+    "pool_rating": "The learner's Elo rating, from its training games against them. The first has 0.",
     "actors_alive": "Workers that are running.",
     "actors_wanted": "Workers that should be running.",
     "actors_busy_seconds_total": "Time that workers spent collecting, summed over them.",

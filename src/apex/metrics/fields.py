@@ -3,13 +3,14 @@
 import re
 from collections.abc import Mapping
 
+from actors.envs.info_values import OUTCOME_KEYS, SUCCESS_KEYS
 from apex.metrics.trend import Trend
 
-_SUCCESS = ("is_success", "success")
+_SHARES = (*SUCCESS_KEYS, *OUTCOME_KEYS)
 _INFO = re.compile(r"(episode|eval)_info_([^/]+)")
 _OURS = {
     *("return", "eval", "length", "loss", "time left", "device", "time", "steps", "steps/s", "updates"),
-    *("updates/s", "workers", "run", "status", "checkpoint", "bottleneck", "restarts"),
+    *("updates/s", "workers", "run", "status", "checkpoint", "bottleneck", "restarts", "rating"),
 }
 _OF_COLLECTING = ("return", "length", "steps", "steps/s", "workers")
 
@@ -34,6 +35,8 @@ def fields(
     elif "eval_best_return" in values:
         found["eval"] += f" (best {score('eval_best_return')})"
     found |= _info(values)
+    if "pool_rating" in values:
+        found["rating"] = f"{shown('pool_rating')} ({shown('pool_versions')} past versions)"
     found["length"] = score("episode_length")
     found["loss"] = score("learner_loss")
     if time_left:
@@ -80,17 +83,17 @@ def number(value: float) -> str:
 
 
 def _info(values: Mapping[str, float]) -> dict[str, str]:
-    """Each value from `info`, in training and in the last evaluation. Success leads."""
+    """Each value from `info`, in training and in the last evaluation. Shares lead."""
     by_name: dict[str, dict[str, float]] = {}
     for key, value in values.items():
         if match := _INFO.fullmatch(key):
             by_name.setdefault(match[2], {})[match[1]] = value
     found: dict[str, str] = {}
-    for name in sorted(by_name, key=lambda name: (name not in _SUCCESS, name)):
+    for name in [*filter(by_name.get, _SHARES), *sorted(by_name.keys() - _SHARES)]:
         means = by_name[name]
-        is_share = name in _SUCCESS and all(0 <= mean <= 1 for mean in means.values())
+        is_share = name in _SHARES and all(0 <= mean <= 1 for mean in means.values())
         texts = {where: f"{mean:.0%}" if is_share else number(mean) for where, mean in means.items()}
-        label = "success" if name in _SUCCESS else name
+        label = "success" if name in SUCCESS_KEYS else name
         if label in found or label in _OURS:
             label = f"info {name}"
         found[label] = texts.get("episode", "-") + (f" (eval {texts['eval']})" if "eval" in texts else "")

@@ -62,7 +62,8 @@ class Records:
         values = self._tally.values(stats)
         if self._tally.execution:
             self.display.announce(self._tally.execution)
-        for problem in self._tally.info.take_problems(is_last, bool(self.config.eval.episodes)):
+        problems = self._tally.info.take_problems(is_last, bool(self.config.eval.episodes))
+        for problem in problems + self._tally.cancelling.take_problems():
             self.display.say(problem, "yellow")
         line = {"time": round(time.time(), 3)} | values
         self.display.show(values, bottleneck(self._plan, self._tally, values))

@@ -6,6 +6,7 @@ import numpy as np
 
 from actors.collect_stats import CollectStats
 from actors.worker import Receipt
+from apex.metrics.cancelling import CancellingReturns
 from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO, series_name
 from apex.metrics.info_values import InfoValues
 from apex.metrics.levels import RecentStats, flatten
@@ -61,6 +62,7 @@ class Tally:
         self._readings: deque[np.ndarray] = deque(maxlen=1000)
         self.rates = dict.fromkeys(_RATES, 0.0)
         self.info = InfoValues(plan.config.info_keys, plan.config.eval.metric)
+        self.cancelling = CancellingReturns(plan.config, plan.roster)
         self.best: Score | None = None
 
     @property
@@ -125,6 +127,7 @@ class Tally:
         self._returns += stats.returns[-_EPISODES:].tolist()
         self._lengths += stats.lengths[-_EPISODES:].tolist()
         self.info.trained_on(stats)
+        self.cancelling.trained_on(stats)
         self.set("actors_policy_lag", self.updates - version)
         for (policy, name), mean in receipt.notes.items():
             self._stats[Series(series_name("actors_", name), policy)] = mean

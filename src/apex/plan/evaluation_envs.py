@@ -6,6 +6,7 @@ from actors.agent import ActingPolicy
 from actors.envs.factory import EnvFactory
 from actors.settings import EvalEnvSettings
 from apex.config.schema import Config
+from apex.plan.opponents import learning_roster
 from apex.trial import Pace, trial, try_a_step
 from apex_plumbing.objects import import_named, restored, stands_for_object
 from apex_plumbing.sections import ConfigError
@@ -22,7 +23,8 @@ def evaluation_envs(
     try:
         envs = EnvFactory(settings, config.info_keys)
         with trial(envs, roster.patterns, config.faults) as (stepper, pace):
-            _check_spaces(envs.id, roster, stepper.roster)
+            found = learning_roster(config, stepper.roster)
+            _check_spaces(envs.id, roster, found)
             try_a_step(stepper, policies)
     except ConfigError as error:
         if settings == config.env:
@@ -49,15 +51,22 @@ def _check_spaces(env_id: str, learnt: Roster, found: Roster) -> None:
         raise ConfigError(
             f"env.id: {env_id} has the policies {list(found.specs)}, and the run has {list(learnt.specs)}"
         )
+    if learnt.fixed.keys() != found.fixed.keys():
+        raise ConfigError(
+            f"agents.fixed: it takes the seats {list(found.fixed)}, and in training took {list(learnt.fixed)}"
+        )
     for policy, spec in learnt.specs.items():
-        ours = _forms(spec)
-        theirs = _forms(found.specs[policy])
-        for name in ours | theirs:
-            if ours.get(name) != theirs.get(name):
-                raise ConfigError(
-                    f"env.id: in {env_id}, {name} is {theirs.get(name, 'missing')}, "
-                    f"and in training {ours.get(name, 'missing')}"
-                )
+        if difference := difference_in_spaces(spec, found.specs[policy]):
+            raise ConfigError(f"env.id: in {env_id}, {difference}")
+
+
+def difference_in_spaces(learnt: Spec, found: Spec) -> str | None:
+    ours = _forms(learnt)
+    theirs = _forms(found)
+    for name in ours | theirs:
+        if ours.get(name) != theirs.get(name):
+            return f"{name} is {theirs.get(name, 'missing')}, and in training {ours.get(name, 'missing')}"
+    return None
 
 
 def _forms(spec: Spec) -> dict[str, str]:

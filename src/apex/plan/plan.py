@@ -27,6 +27,7 @@ from apex.plan.evaluation_envs import evaluation_envs
 from apex.plan.hindsight import hindsight_share
 from apex.plan.machine import Capacity
 from apex.plan.memory import networks_that_fit
+from apex.plan.opponents import check_pool_fits, learning_roster
 from apex.plan.seeds import derive_seed
 from apex.plan.sizes import Sizes
 from apex.trial import Pace, trial, try_a_step, try_masks
@@ -95,7 +96,8 @@ def check_config(config: Config) -> Checked:
     dataset = None if config.data.path is None else Dataset(config.data.path)
     collects = config.flow.collects
     if dataset and not collects and not config.eval.episodes:
-        roster = _with_inputs(config, Roster(specs={DEFAULT_POLICY: dataset.spec(config.env)}))
+        recorded = Roster(specs={DEFAULT_POLICY: dataset.spec(config.env)})
+        roster = _with_inputs(config, learning_roster(config, recorded))
         return Checked(config, None, None, roster, _policies(config, roster), Pace(), 0.0, dataset)
     env = config.env if collects else config.eval.env.laid_over(config.env)
     with _advising_offline(config):
@@ -110,7 +112,7 @@ def check_config(config: Config) -> Checked:
                 trial(envs, config.agents.policies, config.faults, twice=twice)
             )
         config = _with_fixed_count(config, envs.fixed_count if collects else None)
-        roster = _with_inputs(config, stepper.roster)
+        roster = _with_inputs(config, learning_roster(config, stepper.roster))
         if dataset:
             check_fits_env(dataset, env, roster)
         policies = _policies(config, roster)
@@ -210,6 +212,7 @@ def _policies(config: Config, roster: Roster) -> dict[str, Policy]:
             policies = acting_policies(find_algorithm(config.algo.name).Policy, roster, config.algo)
     except (RuntimeError, MemoryError) as error:
         raise ConfigError(f"algo: the network cannot be built: {error}") from error
+    check_pool_fits(config, policies)
     if config.data.path is not None:
         check_fits_policies(policies)
         check_imitation(config)

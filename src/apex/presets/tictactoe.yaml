@@ -8,7 +8,8 @@ algo:
   epsilon: 0.9  # Play must often stray, or the agent meets only its own moves.
   epsilon_spread: 15
 eval:
-  episodes: 1  # Greedy self-play is always the same game.
+  opponent: random
+  episodes: 320
   every_steps: 10_000
 stop:
   env_steps: 60_000

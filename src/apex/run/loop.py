@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from actors.env_calls import EnvCallError, EnvCalls
 from actors.evaluator import as_result
+from actors.opponents.pool import Pool
 from apex.checkpoint.checkpoints import Checkpoints
 from apex.checkpoint.env_calls import restored_calls
 from apex.checkpoint.held_state import HeldState
@@ -20,6 +21,7 @@ from apex.plan.plan import Plan, callbacks_of
 from apex.run.callbacks import Run, call_all
 from apex.run.evaluations import Evaluations
 from apex.run.loading import Loading
+from apex.run.past_versions import PastVersions
 from apex.run.watchdog import Watchdog
 from apex.run.work import Work
 from apex.runtime.calls import Process
@@ -65,10 +67,12 @@ class Loop:
         self._env_calls = env_calls = EnvCalls(
             restored_calls(resumption.training.env_calls) if resumption else ()
         )
-        self._work = Work(plan, self._fleet, tally, self._held, self._watchdog, env_calls)
+        pool = resumption.pool if resumption else Pool(plan.config.agents.past_versions)
+        past = PastVersions(plan, runtime, tally, pool)
+        self._work = Work(plan, self._fleet, tally, self._held, self._watchdog, env_calls, past)
         self._loading = Loading(plan, self._fleet)
         self._polls = Polls(self._fleet, tally, self._work.polled)
-        self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held, env_calls)
+        self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held, env_calls, pool)
         self._evaluations = Evaluations(
             plan, runtime, self._fleet, tally, self._checkpoints, self._watchdog, self._may_evaluate
         )

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from apex.checkpoint.folder import remove_leftovers, what_is_on_disk
+from apex.checkpoint.opponents import with_opponents
 from apex.checkpoint.resumption import read_config, read_resumption
 from apex.checkpoint.warm_start import read_warm_start
 from apex.cluster import kept_code
@@ -105,7 +106,7 @@ def _run(
     with ExitStack() as closing:
         if resuming:  # First, since building an environment might disturb the live run's.
             closing.enter_context(claimed(folder, new=False))
-        checked = check_config(config)
+        checked = with_opponents(check_config(config))
         resumption = read_resumption(folder, checked) if resuming else None
         warm_start = None if resuming else read_warm_start(checked)
         for checkpoint in folder.glob("checkpoints/*") if resuming else ():

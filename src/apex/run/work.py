@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, deque
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from apex.checkpoint.held_state import HeldState
 from apex.flows.flow import CallSizes
 from apex.metrics.tally import Tally
 from apex.plan.plan import Plan
+from apex.run.past_versions import PastVersions
 from apex.run.watchdog import Watchdog
 from apex.runtime.calls import Process
 from apex.runtime.fleet import Fleet
@@ -32,8 +34,16 @@ class Work:
     """
 
     def __init__(
-        self, plan: Plan, fleet: Fleet, tally: Tally, held: HeldState, watchdog: Watchdog, env_calls: EnvCalls
+        self,
+        plan: Plan,
+        fleet: Fleet,
+        tally: Tally,
+        held: HeldState,
+        watchdog: Watchdog,
+        env_calls: EnvCalls,
+        past: PastVersions,
     ) -> None:
+        self._past = past
         self._env_calls = env_calls
         self._plan = plan
         self._fleet = fleet
@@ -118,6 +128,7 @@ class Work:
         self._tally.set("actors_wanted", len(self._fleet.all("worker")))
 
     def grant_collection(self, seconds: float) -> None:
+        self._past.add_if_due(self.weights)
         while self._free and self.weights is not None and self._fleet.ready("shard"):
             if self._free[0].state != "ready":
                 self._free.popleft()
@@ -170,6 +181,7 @@ class Work:
         weights = None if worker.version == self._generation or permit.flush else self.weights
         if not permit.flush:
             worker.version = self._generation
+        chances, past = ({}, []) if permit.flush else self._past.offer(worker)
         updates = self._tally.updates
         asked = clock.awake()
 
@@ -189,6 +201,7 @@ class Work:
             )
             self._tally.account.collected(worker, stats.n_agent_steps, receipt.inserted)
             self._tally.collected(receipt, updates, due)
+            self._past.collected(receipt)
             if permit.flush:
                 self._flushed(worker, permit, receipt, flush_until)
                 return
@@ -202,7 +215,8 @@ class Work:
                 )
 
         self.collecting += 1
-        self._fleet.calls.watch(worker, worker.core.call("collect", permit, weights), collected)
+        call = worker.core.call("collect", replace(permit, pool=chances), weights, *past)
+        self._fleet.calls.watch(worker, call, collected)
 
     def _flushed(self, worker: Process, permit: Permit, receipt: Receipt, until: float) -> None:
         if not receipt.unanswered:

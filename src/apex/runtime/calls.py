@@ -32,6 +32,7 @@ class Process:
     worked: float = 0.0  # Seconds from then until it last answered.
     version: int | None = None  # For a worker, of the weights that it holds.
     env_calls: int = 0  # For a worker, how many of the run's it has been sent.
+    past_version: int = 0  # For a worker, the number of the newest that it has been sent.
 
     def __str__(self) -> str:
         return f"{self.role} {self.index}" if self.role in ("worker", "shard") else f"the {self.role}"

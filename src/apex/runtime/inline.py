@@ -78,6 +78,9 @@ class InlineRuntime:
         for core in list(self._cores):
             self.end(core, gently=True)
 
+    def keep(self, value: Any) -> Any:
+        return value
+
     def fetch(self, kept: Any) -> Future[Any]:
         return _done(lambda: kept)
 

@@ -33,6 +33,9 @@ class Runtime(Protocol):
     def end(self, core: Core, gently: bool) -> None:
         """`gently` lets it close its environments first."""
 
+    def keep(self, value: Any) -> Any:
+        """A reference to pass to calls in the value's place. It lasts as long as this process holds it."""
+
     def fetch(self, kept: Any) -> Future[Any]:
         """A copy of the value, in this process. It fails with `Lost` if the value went with its machine."""
 

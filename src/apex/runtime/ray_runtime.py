@@ -77,6 +77,11 @@ class RayRuntime:
             del self._cores[core]
             self._ray.kill(core.actor)
 
+    def keep(self, value: Any) -> Any:
+        import ray
+
+        return ray.put(value)
+
     def fetch(self, kept: Any) -> Future[Any]:
         if self._nodes.what_ended() is None:
             return copied(kept)

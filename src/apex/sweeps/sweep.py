@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from apex.checkpoint.opponents import with_opponents
 from apex.checkpoint.warm_start import read_warm_start
 from apex.cluster import kept_code
 from apex.cluster.capacity import read_capacity
@@ -108,7 +109,7 @@ def _jobs(configs: Mapping[str, Config], local: bool, cluster: Capacity | None) 
 def _job(name: str, config: Config, local: bool, cluster: Capacity | None) -> Job:
     count = config.actors.count
     workers = 0 if local or count == "auto" or count == 1 else count
-    checked = check_config(config)
+    checked = with_opponents(check_config(config))
     read_warm_start(checked)
     plan = make_plan(checked, local=not workers, cluster=cluster)
     return Job(name, config, workers, workers + plan.threads, plan.memory, plan.deadlines)

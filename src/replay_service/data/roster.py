@@ -18,6 +18,7 @@ class Roster(BaseModel):
         specs: each policy's spaces.
         agents: each policy's agents, as far as they are known at the start.
         patterns: `agents.policies`, for agents that only turn up later.
+        fixed: the spaces of each agent of `agents.fixed`. Those follow no policy, and are not among `agents`.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -26,14 +27,22 @@ class Roster(BaseModel):
     agents: dict[str, tuple[str, ...]] = {DEFAULT_POLICY: (DEFAULT_AGENT,)}
     patterns: dict[str, str] = {}
     turn_based: bool = False
+    fixed: dict[str, Spec] = {}
 
     @cached_property
     def names(self) -> tuple[str, ...]:
         return tuple(name for names in self.agents.values() for name in names)
 
     @property
+    def seats(self) -> dict[str, Spec]:
+        """The spaces of every known agent, fixed or not."""
+        return {
+            name: self.specs[policy] for policy, names in self.agents.items() for name in names
+        } | self.fixed
+
+    @property
     def is_game(self) -> bool:
-        return self.names != (DEFAULT_AGENT,) or bool(self.patterns)
+        return self.names != (DEFAULT_AGENT,) or bool(self.patterns or self.fixed)
 
     @property
     def acting_at_once(self) -> dict[str, int]:
