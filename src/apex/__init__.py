@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from learner.algorithms.sac import SAC
     from learner.algorithms.xqc import XQC
     from learner.batch import Batch, Joint
+    from learner.networks.board_encoder import BoardEncoder
     from learner.networks.encoder import Torso
     from learner.networks.residual_encoder import ResidualEncoder
     from learner.optimizer import Adam, Target
@@ -46,6 +47,7 @@ _MODULES = {
     "AlgoSettings": "learner.settings",
     "Algorithm": "learner.algorithm",
     "Batch": "learner.batch",
+    "BoardEncoder": "learner.networks.board_encoder",
     "CollectStats": "actors.collect_stats",
     "Collector": "apex.collector",
     "Config": "apex.config.schema",
@@ -81,6 +83,7 @@ __all__ = [
     "AlgoSettings",
     "Algorithm",
     "Batch",
+    "BoardEncoder",
     "CollectStats",
     "Collector",
     "Config",

@@ -1,11 +1,12 @@
-# DQN in self-play on PettingZoo's connect four, for 20 minutes (needs the multi-agent extra)
+# MDQN in self-play on PettingZoo's connect four, for 2,000,000 moves (needs the multi-agent extra)
 env:
   id: pettingzoo.classic.connect_four.connect_four:raw_env  # The mask already keeps moves legal.
 algo:
-  name: dqn
+  name: mdqn
+  encoder: apex:BoardEncoder
   hidden: [128]
   n_step: 1
-  lr: 1e-3
+  lr: 1.5e-3
   epsilon: 0.5
   epsilon_spread: 4
 agents:
@@ -21,4 +22,4 @@ eval:
   episodes: 320
   every_steps: 100_000
 stop:
-  seconds: 1200
+  env_steps: 2_000_000

@@ -1,15 +1,13 @@
-# DQN in self-play on PettingZoo's tic-tac-toe, for 60,000 moves (needs the multi-agent extra)
+# MDQN in self-play on PettingZoo's tic-tac-toe, for 200,000 moves (needs the multi-agent extra)
 env:
   id: pettingzoo.classic.tictactoe.tictactoe:env
 algo:
-  name: dqn
+  name: mdqn
   n_step: 1
-  lr_schedule: linear
-  epsilon: 0.9  # Play must often stray, or the agent meets only its own moves.
-  epsilon_spread: 15
+  epsilon_spread: 30  # Play must often stray, or the agent meets only its own moves.
 eval:
   opponent: random
   episodes: 320
-  every_steps: 10_000
+  every_steps: 20_000
 stop:
-  env_steps: 60_000
+  env_steps: 200_000
