@@ -129,7 +129,8 @@ class Rollout:
         turns = 0
         finished: list[Columns] = []
         envs = self._stepper.count
-        cap = max_steps or math.inf
+        # An episode that is cut off needs a reset of all. That would upset a dealer's order of seats.
+        cap = math.inf if self._stepper.dealer else max_steps or math.inf
         owed = (count - np.arange(envs) + envs - 1) // envs
         while owed.any():
             if not self._latest or self._stepper.is_closed:
@@ -141,8 +142,8 @@ class Rollout:
                 seen = len(finished)
                 self._keep_held(running)
                 taken += self._release(finished, envs)
+                finished[seen:] = [_within_shares(ended, owed) for ended in finished[seen:]]
                 for ended in finished[seen:]:
-                    owed[ended["envs"]] -= 1
                     running[ended["envs"]] = (owed[ended["envs"]] > 0) & (ended["lengths"] < cap)
                 if not running.any():
                     break
@@ -277,3 +278,12 @@ class Rollout:
             not_numbers=not_numbers,
             **episodes,
         )
+
+
+def _within_shares(ended: Columns, owed: np.ndarray) -> Columns:
+    """Take the episodes that are still `owed` off it. With opponents, a step may end several in a row."""
+    counts = np.zeros(len(ended["envs"]), bool)
+    for row, env in enumerate(ended["envs"]):
+        counts[row] = owed[env] > 0
+        owed[env] -= counts[row]
+    return select(ended, counts)

@@ -17,7 +17,7 @@ from actors.rollout import Rollout
 from actors.settings import EvalSettings
 from apex.checkpoint.agents import is_agents_code, load
 from apex.checkpoint.manifest import Manifest
-from apex.checkpoint.opponents import seated_for_evaluation
+from apex.checkpoint.opponents import check_fixed_players_play, seated_for_evaluation
 from apex.cluster.kept_code import importable
 from apex.config.layers import dotted_keys, evaluation_config
 from apex.config.schema import LARGEST_SEED
@@ -78,7 +78,8 @@ class SavedAgents:
         if not self._config.eval.episodes:
             raise ConfigError("eval.episodes: an evaluation needs at least one")
         envs, _ = evaluation_envs(self._config, manifest.roster, policies)
-        self._envs = seated_for_evaluation(envs, self._config, manifest.roster, policies)
+        check_fixed_players_play(self._config, manifest.roster, manifest.agents.get("fixed", {}))
+        self._envs, _ = seated_for_evaluation(envs, self._config, manifest.roster, policies)
         self._seed = _own_seed(manifest) if seed is None else derive_seed(int(seed), "eval")
 
     def play(self) -> CollectStats:
@@ -115,7 +116,9 @@ class SavedAgents:
         with closing(stepper):
             rollout = Rollout(stepper, self._policies)
             fps = stepper.metadata.get("render_fps") or 30
+            greedy = dict.fromkeys(self._policies, GREEDY)
             rollout.reset(self._seed)
+            rollout.steps(0, greedy)  # Leaves out the games that opponents ended before our first turn.
             if (first := np.asarray(stepper.render())).ndim != 3:
                 raise ConfigError("--video: the environment gives no picture under render_mode='rgb_array'")
             gif_pace = {"duration": max(1000 / fps, 20), "loop": 0}
@@ -124,7 +127,7 @@ class SavedAgents:
             with writer(out, mode="I", **pace) as video:
                 video.append_data(first)
                 for _ in range(self._config.eval.max_steps):
-                    is_over = rollout.steps(1, dict.fromkeys(self._policies, GREEDY)).n_episodes
+                    is_over = rollout.steps(1, greedy).n_episodes
                     video.append_data(np.asarray(stepper.render()))
                     if is_over:
                         break

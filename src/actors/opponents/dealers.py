@@ -32,7 +32,6 @@ class FixedDealer:
         self._teams = teams
         self._players: list[Player] = []
         self._fixed = self._made(fixed)
-        self._learning_teams = [team for team in teams if not set(team) <= fixed.keys()]
 
     def reset(self, seed: int) -> None:
         self.rng = np.random.default_rng([seed, _STREAM])
@@ -43,19 +42,22 @@ class FixedDealer:
         return Deal(self._fixed)
 
     def judge(self, deal: Deal, returns: Mapping[str, float]) -> Values:
-        """The best team with a learner in it, against the best without. A team scores its members' mean."""
-        ours: list[float] = []
-        theirs: list[float] = []
-        for team in self._teams:
-            if scores := [returns[agent] for agent in team if agent in returns]:
-                (theirs if set(team) <= deal.opponents.keys() else ours).append(fmean(scores))
-            elif set(team) <= deal.opponents.keys():  # The game ended before their first turn.
-                theirs.append(0.0)
+        """The best team with a learner in it, against the best without."""
+        ours, theirs = self._sides(deal, returns)
         if not theirs:
             return {}
-        is_drawn = math.isclose(max(ours), max(theirs), abs_tol=1e-9)
-        is_won = not is_drawn and max(ours) > max(theirs)
-        return dict(zip(OUTCOME_KEYS, map(float, (is_won, is_drawn, not (is_won or is_drawn))), strict=True))
+        score = _score(ours, max(theirs.values()))
+        return {key: float(score == value) for key, value in zip(OUTCOME_KEYS, (1, 0.5, 0), strict=True)}
+
+    def _sides(self, deal: Deal, returns: Mapping[str, float]) -> tuple[float, dict[Team, float]]:
+        """The mean return of the learners' best team, and that of each other team that took part."""
+        means = {
+            team: fmean(members)
+            for team in self._teams
+            if (members := [returns[agent] for agent in team if agent in returns])
+        }
+        theirs = {team: mean for team, mean in means.items() if set(team) <= deal.opponents.keys()}
+        return max(mean for team, mean in means.items() if team not in theirs), theirs
 
     def _made(self, recipes: Recipes) -> dict[str, Opponent]:
         players = {recipe: recipe() for recipe in dict.fromkeys(recipes.values())}
@@ -68,10 +70,18 @@ class FixedDealer:
 
 
 class RotatingDealer(FixedDealer):
-    """The learners take each of their teams in turn, and `rivals` all the other seats."""
+    """The learners take each of the `learning` teams in turn, and `rivals` all the other seats."""
 
-    def __init__(self, teams: Sequence[Team], fixed: Recipes, rivals: Recipes, random_opening: int) -> None:
+    def __init__(
+        self,
+        teams: Sequence[Team],
+        fixed: Recipes,
+        learning: Sequence[Team],
+        rivals: Recipes,
+        random_opening: int,
+    ) -> None:
         super().__init__(teams, fixed)
+        self._learning_teams = learning
         self.random_opening = random_opening
         self._rivals = self._made(rivals)
         self._games = Counter[int]()  # By environment.
@@ -101,6 +111,7 @@ class PastDealer(FixedDealer):
         policies: Callable[[], Mapping[str, TrainedPolicy]],
     ) -> None:
         super().__init__(teams, fixed)
+        self._learning_teams = [team for team in teams if not set(team) <= fixed.keys()]
         self._share = share
         self._roster = roster
         self._policies = policies
@@ -137,10 +148,13 @@ class PastDealer(FixedDealer):
         return Deal(self._against(team, self._versions[self._current]), self._current)
 
     def judge(self, deal: Deal, returns: Mapping[str, float]) -> Values:
-        outcome = super().judge(deal, returns)
+        """The rating takes each of the version's teams apart, so that equals score a half among three too."""
         if deal.version is not None:
-            self._results.append(Result(deal.version, float(outcome["won"]) + float(outcome["drawn"]) / 2))
-        return outcome
+            ours, theirs = self._sides(deal, returns)
+            scores = [_score(ours, mean) for team, mean in theirs.items() if team in self._learning_teams]
+            if scores:
+                self._results.append(Result(deal.version, fmean(scores)))
+        return super().judge(deal, returns)
 
     def _seated(self, version: PastVersion) -> dict[str, PolicyPlayer]:
         seats: dict[str, PolicyPlayer] = {}
@@ -150,3 +164,7 @@ class PastDealer(FixedDealer):
             player.reset(self.rng.integers(2**31, size=2).tolist())
             seats |= dict.fromkeys(self._roster.agents[name], player)
         return seats
+
+
+def _score(ours: float, theirs: float) -> float:
+    return 0.5 if math.isclose(ours, theirs, abs_tol=1e-9) else float(ours > theirs)

@@ -19,7 +19,7 @@ class PastVersion(NamedTuple):
 
 
 class Result(NamedTuple):
-    """Of one game against a past version. The learner's `score` is 1, a half or 0."""
+    """Of one game against a past version. The learner's `score` is from 0 for a loss to 1 for a win."""
 
     version: int
     score: float

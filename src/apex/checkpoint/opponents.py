@@ -15,7 +15,7 @@ from apex.checkpoint.agents import choose_policy, load
 from apex.config.schema import Config
 from apex.plan.evaluation_envs import difference_in_spaces
 from apex.plan.plan import Checked
-from apex.trial import trial
+from apex.trial import Pace, trial
 from apex_plumbing.objects import import_named, stands_for_object
 from apex_plumbing.sections import ConfigError
 from learner.policy import acting_policies
@@ -27,66 +27,96 @@ _TRIED_STEPS = 3
 
 
 def with_opponents(checked: Checked) -> Checked:
-    """Give the environments their dealers."""
+    """Give the environments their dealers. Deadlines then allow for the time that opponents take."""
     config = checked.config
     roster = checked.roster
-    envs = checked.envs
-    if envs and (roster.fixed or config.agents.past):
-        teams = _teams(config, roster)
-        fixed = _fixed(config, roster)
-        if config.agents.past:
-            if sum(not set(team) <= fixed.keys() for team in teams) < 2:
-                raise ConfigError(
-                    f"agents.past needs learners in two teams, and the teams are {teams}; see agents.teams"
-                )
-            policies = partial(acting_policies, find_algorithm(config.algo.name).Policy, roster, config.algo)
-            envs = envs.dealt_by(partial(PastDealer, teams, fixed, config.agents.past, roster, policies))
-        else:
-            envs = envs.dealt_by(partial(FixedDealer, teams, fixed))
-        _try(envs, config, roster, checked.policies)
-    eval_envs = checked.eval_envs and seated_for_evaluation(
-        checked.eval_envs, config, roster, checked.policies
-    )
-    return checked._replace(envs=envs, eval_envs=eval_envs)
+    paces = [checked.pace]
+    if envs := checked.envs:
+        envs, pace = _seated_for_training(envs, config, roster, checked.policies)
+        paces.append(pace)
+    if eval_envs := checked.eval_envs:
+        eval_envs, pace = seated_for_evaluation(eval_envs, config, roster, checked.policies)
+        paces.append(pace)
+    return checked._replace(envs=envs, eval_envs=eval_envs, pace=Pace(*map(max, Pace(), *paces)))
+
+
+def _seated_for_training(
+    envs: EnvFactory, config: Config, roster: Roster, policies: Mapping[str, ActingPolicy]
+) -> tuple[EnvFactory, Pace]:
+    if not (roster.fixed or config.agents.past):
+        return envs, Pace()
+    teams = _teams(config, roster)
+    fixed = _fixed(config, roster.fixed)
+    if not config.agents.past:
+        envs = envs.dealt_by(partial(FixedDealer, teams, fixed))
+    elif len(_learning_teams(config, roster)) < 2:
+        raise ConfigError(
+            f"agents.past needs learners in two teams, and the teams are {teams}; "
+            "set agents.past=0, or see agents.teams and agents.fixed"
+        )
+    else:
+        untrained = partial(acting_policies, find_algorithm(config.algo.name).Policy, roster, config.algo)
+        envs = envs.dealt_by(partial(PastDealer, teams, fixed, config.agents.past, roster, untrained))
+    return envs, _try(envs, config, roster, policies)
 
 
 def seated_for_evaluation(
     envs: EnvFactory, config: Config, roster: Roster, policies: Mapping[str, ActingPolicy]
-) -> EnvFactory:
+) -> tuple[EnvFactory, Pace]:
     opponent = config.eval.opponent
     if opponent is None and not roster.fixed:
-        return envs
+        return envs, Pace()
     teams = _teams(config, roster)
-    fixed = _fixed(config, roster)
+    fixed = _fixed(config, _fixed_in_evaluation(config, roster))
     if opponent is None:
         envs = envs.dealt_by(partial(FixedDealer, teams, fixed))
     else:
         if len(teams) < 2:
             raise ConfigError(f"eval.opponent needs two teams, and agents.teams makes one of {teams[0]}")
-        learning = [team for team in teams if set(team) - roster.fixed.keys()]
-        kept = (
-            learning[0] if len(learning) == 1 else ()
-        )  # The opponent need not fit seats that it never gets.
-        seats = {seat: spec for seat, spec in roster.seats.items() if seat not in kept}
+        learning = _learning_teams(config, roster)
+        # The opponent need not fit seats that it never gets.
+        never_taken = learning[0] if len(learning) == 1 else ()
+        seats = {seat: spec for seat, spec in roster.seats.items() if seat not in never_taken}
         rivals = _recipes("eval.opponent", opponent, seats)
-        envs = envs.dealt_by(partial(RotatingDealer, teams, fixed, rivals, config.eval.random_opening))
-    _try(envs, config, roster, policies)
-    return envs
+        dealer = partial(RotatingDealer, teams, fixed, learning, rivals, config.eval.random_opening)
+        envs = envs.dealt_by(dealer)
+    return envs, _try(envs, config, roster, policies)
+
+
+def check_fixed_players_play(config: Config, roster: Roster, stored: Mapping[str, str]) -> None:
+    """Refuse another player than the `stored` one, for seats that `eval.opponent` takes anyway."""
+    fixed = config.agents.fixed
+    playing = {pattern_for(seat, fixed) for seat in _fixed_in_evaluation(config, roster)} if fixed else ()
+    for pattern, opponent in fixed.items():
+        if pattern not in playing and opponent != stored.get(pattern):
+            raise ConfigError(
+                f"agents.fixed.{pattern} has no effect, since eval.opponent={config.eval.opponent} takes "
+                "those seats; set eval.opponent instead"
+            )
 
 
 def _teams(config: Config, roster: Roster) -> list[Team]:
     return find_teams(list(roster.seats), config.agents.teams)
 
 
-def _fixed(config: Config, roster: Roster) -> Recipes:
+def _learning_teams(config: Config, roster: Roster) -> list[Team]:
+    return [team for team in _teams(config, roster) if set(team) - roster.fixed.keys()]
+
+
+def _fixed_in_evaluation(config: Config, roster: Roster) -> dict[str, Spec]:
+    """Against `eval.opponent`, only a learner's teammates keep their players."""
+    if config.eval.opponent is None:
+        return roster.fixed
+    teammates = {seat for team in _learning_teams(config, roster) for seat in team}
+    return {seat: spec for seat, spec in roster.fixed.items() if seat in teammates}
+
+
+def _fixed(config: Config, seats: Mapping[str, Spec]) -> Recipes:
+    fixed = config.agents.fixed
     recipes: dict[str, Callable[[], Player]] = {}
-    for pattern, opponent in config.agents.fixed.items():
-        seats = {
-            seat: spec
-            for seat, spec in roster.fixed.items()
-            if pattern_for(seat, config.agents.fixed) == pattern
-        }
-        recipes |= _recipes(f"agents.fixed.{pattern}", opponent, seats)
+    for pattern, opponent in fixed.items():
+        if matching := {seat: spec for seat, spec in seats.items() if pattern_for(seat, fixed) == pattern}:
+            recipes |= _recipes(f"agents.fixed.{pattern}", opponent, matching)
     return recipes
 
 
@@ -122,9 +152,10 @@ def _saved_agents(key: str, run: str, seats: Mapping[str, Spec]) -> Recipes:
     return recipes
 
 
-def _try(envs: EnvFactory, config: Config, roster: Roster, policies: Mapping[str, ActingPolicy]) -> None:
+def _try(envs: EnvFactory, config: Config, roster: Roster, policies: Mapping[str, ActingPolicy]) -> Pace:
     """Play a few moves, so that an opponent which cannot play is named before anything starts."""
-    with trial(envs, roster, config.faults, twice=False) as (stepper, _):
+    with trial(envs, roster, config.faults, twice=False) as (stepper, pace):
         rollout = Rollout(stepper, policies)
         rollout.reset(0)
-        rollout.steps(_TRIED_STEPS, dict.fromkeys(policies, (True, 1.0)))
+        stats = rollout.steps(_TRIED_STEPS, dict.fromkeys(policies, (True, 1.0)))
+    return pace._replace(step=stats.seconds / _TRIED_STEPS)
