@@ -83,7 +83,10 @@ def _read_once(path: Path) -> _Source:
 
 
 def _check_policies(checked: Checked, manifest: Manifest) -> None:
-    if checked.roster.specs.keys() != manifest.roster.specs.keys():
+    """A policy whose seats are all fixed now is not needed."""
+    ours = checked.roster
+    needed = {name for name, agents in manifest.roster.agents.items() if set(agents) - ours.fixed.keys()}
+    if not needed <= ours.specs.keys() <= manifest.roster.specs.keys():
         raise ConfigError(
             f"it has the policies {list(manifest.roster.specs)}, and this run {list(checked.roster.specs)}; "
             "see agents.policies"

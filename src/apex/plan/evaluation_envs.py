@@ -47,13 +47,14 @@ def _check_given(own: EvalEnvSettings) -> None:
 
 
 def _check_spaces(env_id: str, learnt: Roster, found: Roster) -> None:
+    if learnt.fixed.keys() != found.fixed.keys():
+        raise ConfigError(
+            f"agents.fixed: it takes the seats {list(found.fixed)}, and in training took "
+            f"{list(learnt.fixed)}. They must be the same; eval.opponent can take any seat"
+        )
     if learnt.specs.keys() != found.specs.keys():
         raise ConfigError(
             f"env.id: {env_id} has the policies {list(found.specs)}, and the run has {list(learnt.specs)}"
-        )
-    if learnt.fixed.keys() != found.fixed.keys():
-        raise ConfigError(
-            f"agents.fixed: it takes the seats {list(found.fixed)}, and in training took {list(learnt.fixed)}"
         )
     for policy, spec in learnt.specs.items():
         if difference := difference_in_spaces(spec, found.specs[policy]):
