@@ -6,7 +6,7 @@ from actors.collect_stats import CollectStats
 from apex.config.schema import Config
 from replay_service.data.roster import Roster
 
-_GAMES = 50  # That have had a winner.
+_GAMES = 20  # That have had a winner.
 
 
 class CancellingReturns:

@@ -36,7 +36,7 @@ def fields(
         found["eval"] += f" (best {score('eval_best_return')})"
     found |= _info(values)
     if "pool_rating" in values:
-        found["rating"] = f"{shown('pool_rating')} ({shown('pool_versions')} past versions)"
+        found["rating"] = f"{shown('pool_rating')} (pool of {shown('pool_versions')})"
     found["length"] = score("episode_length")
     found["loss"] = score("learner_loss")
     if time_left:
