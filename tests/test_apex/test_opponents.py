@@ -1,6 +1,8 @@
 """Fixed seats, past versions and scores against an opponent. Seeded, in local mode unless slow."""
 
 import json
+import time
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -9,13 +11,18 @@ from pettingzoo import ParallelEnv
 from typer.testing import CliRunner
 
 import apex
+from actors.envs.seats import Deal
+from actors.evaluator import GREEDY
+from actors.opponents.dealers import FixedDealer, PastDealer
 from actors.opponents.pool import Pool, Result
 from actors.opponents.teams import find_teams
+from actors.rollout import Rollout
 from actors.worker import Worker
 from apex.checkpoint.folder import Saved
 from apex.cli.main import app
-from building import reports, saved_arrays, summary
+from building import planned, reports, saved_arrays, summary
 from learner.algorithms.dqn import DQN
+from replay_service.data.roster import Roster
 
 QUICK = {"algo.lr": 5e-3, "learner.batch_size": 32, "replay.samples_per_insert": 8, "eval.episodes": 32}
 QUICK |= {"learner.prefetch": 4}  # Short calls, since a version can join only between two.
@@ -114,9 +121,19 @@ def test_a_learner_finds_the_reply_to_a_fixed_players_weakness_in_a_turn_based_g
 
 
 @pytest.mark.parametrize("mask", ["obs", "info", "mover"])
-def test_a_game_that_ends_before_a_learners_turn_does_not_count(play, mask):
-    result = play("Nim", 200, {"agents.fixed.x": "random", "eval.episodes": 50}, mask=mask)
-    assert apex.evaluate(result.out)["length_mean"] >= 2
+def test_a_game_that_ends_before_a_learners_turn_counts(play, mask):
+    """An eighth of the piles are of one, which the first player takes."""
+    result = play("Nim", 200, {"agents.fixed.x": takes_one, "eval.episodes": 1}, mask=mask)
+    plan = planned({"env.id": "toy_games:Nim", "env.kwargs.mask": mask, "agents.fixed.x": takes_one})
+    with closing(plan.envs.stepper(16, plan.roster)) as stepper:
+        rollout = Rollout(stepper, plan.policies())
+        rollout.reset(0)
+        stats = rollout.episodes(803, {"default": GREEDY})
+    at_once = stats.lengths == 1
+    assert np.bincount(stats.envs).tolist() == [51] * 3 + [50] * 13
+    assert at_once.mean() == pytest.approx(1 / 8, abs=0.03)
+    assert set(stats.returns[at_once]) == {-1}
+    assert set(stats.info["lost"][at_once]) == {1}
     assert reports(result.out)[-1]["replay_steps_lost"] == 0
 
 
@@ -129,14 +146,67 @@ def test_evaluation_plays_every_team_against_the_opponent(play, agents):
     assert outcomes(result.out, {"eval.opponent": lambda observation: 2}) == (0, 1, 0)
 
 
-@pytest.mark.parametrize("episodes", [2, 20])
-def test_the_seats_alternate(play, episodes):
-    """The first player takes the only one, and wins, or the game ends before the second's turn."""
-    run = play("Nim", 16, {"eval.opponent": takes_one, "eval.episodes": 1}, pile=2, mask="obs").out
-    found = apex.evaluate(run, episodes=episodes)
-    assert found["agents"]["o"] == 0
-    assert set(found["agents"]) == {"x", "o"}
-    assert found["info"]["won"] >= 0.5
+@pytest.mark.parametrize("players", ["xo", "xoz"])
+def test_the_seats_alternate(play, players):
+    """The first player takes the only one, and wins. Nobody else has a turn."""
+    run = play("Nim", 16, {"eval.opponent": "random", "eval.episodes": 1}, pile=1, players=list(players)).out
+    for episodes in 6, 18, 96:
+        found = apex.evaluate(run, episodes=episodes)
+        assert found["agents"] == dict.fromkeys(players, -1) | {"x": 0}
+        assert found["info"]["won"] == pytest.approx(1 / len(players))
+        assert found["episodes"] == episodes
+
+
+def test_games_that_are_cut_off_keep_the_order_of_seats(play):
+    """Seats earn 1 and 101 in the one step. Each of 16 environments plays twice, and one a third time."""
+    lives = {"a": [[0, 5]], "b": [[0, 5]]}
+    run = play("Stage", 16, {"eval.opponent": "random", "eval.episodes": 1}, lives=lives).out
+    returns = apex.evaluate(run, {"eval.max_steps": 1}, episodes=33)["returns"]
+    assert returns == [1, 101] * 8 + [101, 1] * 8 + [1]
+
+
+def test_a_team_that_never_joins_is_not_judged():
+    dealer = FixedDealer([("a",), ("b",), ("c",)], {})
+    deal = Deal(dict.fromkeys("bc"))
+    assert dealer.judge(deal, {"a": -1, "b": -2}) == {"won": 1, "drawn": 0, "lost": 0}
+    assert dealer.judge(deal, {"a": -1}) == {}
+
+
+def test_equals_score_a_half_among_three_and_a_fixed_seat_does_not_move_the_rating():
+    dealer = PastDealer([("a",), ("b",), ("c",), ("d",)], {"d": object}, 1.0, Roster(specs={}), dict)
+    for winner in "abc":
+        returns = dict.fromkeys("abc", 0.0) | {winner: 1.0, "d": 9.0}
+        assert dealer.judge(Deal(dict.fromkeys("bcd"), 1), returns)["lost"] == 1
+    assert [result.score for result in dealer.take_results()] == [1, 0.25, 0.25]
+
+
+@pytest.mark.parametrize("key", ["agents.fixed.left", "eval.opponent"])
+def test_deadlines_allow_for_a_slow_opponent(key):
+    def slow(observation):
+        time.sleep(0.05)
+        return 0
+
+    settings = {"env.id": Duel, key: slow, "actors.envs": 100, "faults.deadline_seconds": 5}
+    assert planned(settings).deadlines.call("worker") >= 100 * 0.05 * 3
+
+
+def test_a_fixed_player_that_the_opponent_replaces_is_neither_needed_nor_changed_in_vain(play):
+    settings = {"agents.fixed.left": lambda observation: 0, "eval.opponent": bids_one, "eval.episodes": 1}
+    run = play("Duel", 16, settings).out
+    assert apex.evaluate(run) == apex.evaluate(run, {"agents.fixed.left": lambda observation: 0})
+    with pytest.raises(apex.ConfigError, match=r"agents\.fixed\.left has no effect, since eval\.opponent="):
+        apex.evaluate(run, {"agents.fixed.left": "random"})
+
+
+def test_a_warm_start_leaves_out_the_policies_whose_seats_are_now_fixed(play):
+    both = play("Cues", 200, QUICK, sizes={"b": 3}).out
+    one = play("Cues", 16, QUICK | {"init.run": both, "agents.fixed.a": both}, sizes={"b": 3})
+    before, after = (apex.load_agent(run, policy="b").policy.parameters() for run in (both, one.out))
+    assert [part.tolist() for part in before] == [part.tolist() for part in after]
+    with pytest.raises(apex.ConfigError, match=r"agents\.fixed: it takes the seats \['a'\], and in training"):
+        apex.evaluate(both, {"agents.fixed.a": "random"})
+    with pytest.raises(apex.ConfigError, match=r"it has the policies \['b'\], and this run \['a', 'b'\]"):
+        play("Cues", 16, {"init.run": one.out}, sizes={"b": 3})
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
