@@ -18,9 +18,8 @@ FOLDER = OUT / "games"
 GAMES = 1000
 SEARCHES = {"tictactoe": game_players.perfect_tictactoe, "connect-four": game_players.two_moves_deep}
 JOBS = [("tictactoe", "preset", seed) for seed in range(3)]
-JOBS += [("connect-four", variant, seed) for variant in ("preset", "past", "plain") for seed in range(2)]
-HALF = {"stop.env_steps": 2_000_000}
-VARIANTS = {"preset": {}, "past": HALF, "plain": HALF | {"agents.past": 0}}
+JOBS += [("connect-four", variant, seed) for seed in range(2) for variant in ("past", "plain")]
+VARIANTS = {"preset": {}, "past": {"agents.past": 0.5}, "plain": {"agents.past": 0}}
 
 
 def path(preset, variant, seed):

@@ -1,4 +1,4 @@
-# MDQN in self-play on PettingZoo's connect four, for 4,000,000 moves (needs the multi-agent extra)
+# MDQN in self-play on PettingZoo's connect four, for 2,000,000 moves (needs the multi-agent extra)
 env:
   id: pettingzoo.classic.connect_four.connect_four:raw_env  # The mask already keeps moves legal.
 algo:
@@ -22,4 +22,4 @@ eval:
   episodes: 320
   every_steps: 100_000
 stop:
-  env_steps: 4_000_000
+  env_steps: 2_000_000

@@ -1,13 +1,16 @@
-# MDQN in self-play on PettingZoo's tic-tac-toe, for 200,000 moves (needs the multi-agent extra)
+# MDQN in self-play on PettingZoo's tic-tac-toe, for 400,000 moves (needs the multi-agent extra)
 env:
-  id: pettingzoo.classic.tictactoe.tictactoe:env
+  id: pettingzoo.classic.tictactoe.tictactoe:raw_env  # The mask already keeps moves legal.
 algo:
   name: mdqn
   n_step: 1
-  epsilon_spread: 30  # Play must often stray, or the agent meets only its own moves.
+  epsilon: 0.6  # Play must often stray, or the agent meets only its own moves.
+  epsilon_spread: 0  # Otherwise rare positions arise only against near-random play, where traps pay.
+actors:
+  envs: 64
 eval:
   opponent: random
   episodes: 320
-  every_steps: 20_000
+  every_steps: 40_000
 stop:
-  env_steps: 200_000
+  env_steps: 400_000
