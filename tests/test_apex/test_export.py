@@ -30,7 +30,7 @@ def test_the_onnx_file_acts_as_the_agent_with_its_memory_as_inputs_and_outputs(t
         for port in session.get_inputs()
         if port.name in names
     }
-    envs = gym.vector.SyncVectorEnv([lambda: Zoo(algo == "sac")] * 5)
+    envs = gym.vector.SyncVectorEnv([lambda: Zoo(algo in ("sac", "xqc"))] * 5)
     (obs, _), reward = envs.reset(seed=0), np.zeros(5)
     for _ in range(10):
         given = {
