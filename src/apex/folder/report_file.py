@@ -17,6 +17,8 @@ _NEWEST = "report.json"  # There only while the newest report is not the last of
 _TIMED_BYTES = 2 * 2**20
 _EVALUATION_BYTES = 2**20
 _YOUNG_SECONDS = 60.0
+# These tell one evaluation from the next. Steps stand still offline, and updates during the warm-up.
+_EVALUATION_MARKS = ("eval_env_steps", "eval_updates", "eval_return")
 _HEADLINES = {"time", "train_seconds", "env_steps", "updates", "episode_return", "episode_length"}
 
 
@@ -33,7 +35,7 @@ class ReportFile:
         self._taken = taken
         self._timed = _Allowance(_TIMED_BYTES, age)
         self._evaluations = _Allowance(_EVALUATION_BYTES, age)
-        self._evaluation: tuple[float | None, ...] = (None, None)
+        self._evaluation: tuple[float | None, ...] = (None,) * len(_EVALUATION_MARKS)
         self._skipped: Report | None = None
         if (path := run / _LINES).exists():  # A kill may have left half a line.
             os.truncate(path, path.stat().st_size - len(last_lines(path)[-1]))
@@ -41,7 +43,7 @@ class ReportFile:
         (run / _NEWEST).unlink(missing_ok=True)
 
     def add(self, report: Report) -> None:
-        evaluation = (report.get("eval_updates"), report.get("eval_return"))
+        evaluation = tuple(map(report.get, _EVALUATION_MARKS))
         is_evaluation = evaluation != self._evaluation
         self._evaluation = evaluation
         self._skipped = report
