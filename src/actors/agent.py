@@ -178,6 +178,8 @@ class Agent:
 
     def decide_in_lanes(self, rows: Columns, explore: bool, epsilon: float | np.ndarray) -> Decision:
         """Decide for some lanes only, each with a memory of its own that a life's first row clears."""
+        if isinstance(self._noise, LastingNoise):
+            self._noise.lanes = rows["lane"]
         if not self._remembers:
             return self.decide(rows, explore, epsilon)
         lanes = rows["lane"]

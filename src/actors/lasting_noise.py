@@ -13,9 +13,13 @@ class LastingNoise:
 
     It is a sum of Ornstein-Uhlenbeck processes that last from one step to `steps`. That is close to pink
     noise, which suits more tasks than any one duration does (Eberhard et al., 2023).
+
+    Attributes:
+        lanes: whose rows the next draws are for, if not simply the first so many.
     """
 
     def __init__(self, rng: np.random.Generator, steps: int) -> None:
+        self.lanes: np.ndarray | None = None
         self._rng = rng
         durations = np.geomspace(1, steps, math.ceil(math.log(steps, _RATIO)) + 1)
         self._kept = (1 - 1 / durations)[:, None, None]
@@ -23,12 +27,14 @@ class LastingNoise:
         self._parts = np.zeros((len(durations), 0, 0))
 
     def standard_normal(self, shape: tuple[int, int], dtype: Any = np.float64) -> np.ndarray:
-        """[environments, action dimensions]. In a game the number of rows may vary from step to step."""
+        """[rows, action dimensions]."""
         rows, size = shape
         count, known, _ = self._parts.shape
-        if rows > known:
-            self._parts = self._rng.standard_normal((count, rows, size))
-        parts = self._parts[:, :rows]
-        parts *= self._kept
+        lanes = np.arange(rows) if self.lanes is None else self.lanes
+        if (more := lanes.max() + 1 - known) > 0:
+            new = self._rng.standard_normal((count, more, size))
+            self._parts = np.concatenate([self._parts, new], axis=1) if known else new
+        parts = self._kept * self._parts[:, lanes]
         parts += self._renewed * self._rng.standard_normal(parts.shape)
+        self._parts[:, lanes] = parts
         return np.asarray(parts.sum(axis=0) / math.sqrt(count), dtype)

@@ -59,6 +59,9 @@ class ActorSettings(Section):
     run more workers than it has cores. With `data.path`, 0 trains offline. See docs/datasets.md#offline."""
     envs: Annotated[int, whole(100_000)] = 16
     """The number of environments in each worker."""
+    threads: Annotated[int, whole(1024)] = 1
+    """How many of a worker's environments step at the same time, each in a thread. This is for simulators
+    that wait, and only for those that are safe in threads. See docs/slow.md#simulators-that-wait."""
 
 
 class EvalEnvSettings(Section):

@@ -34,11 +34,15 @@ _MISUSE = (TypeError, ValueError, LookupError, AttributeError, AssertionError, I
 
 
 class Pace(NamedTuple):
-    """The seconds that one environment took, in the check at the start."""
+    """The seconds that one environment took, in the check at the start.
+
+    `wait` is the part of its step in which it used no CPU.
+    """
 
     build: float = 0.0
     reset: float = 0.0
     step: float = 0.0
+    wait: float = 0.0
 
 
 class Faults(Protocol):
@@ -86,12 +90,16 @@ def trial(
         raise RunError(f"{envs.id} failed on its first step or before:\n{cause}") from error
 
 
-def try_a_step(stepper: Stepper, policies: Mapping[str, ActingPolicy]) -> None:
+def try_a_step(stepper: Stepper, policies: Mapping[str, ActingPolicy]) -> Pace:
     """Take one step as a worker would, through the views and the connectors. Other agents act at random."""
     others = {name: FunctionPolicy(None, spec) for name, spec in stepper.roster.specs.items()}
     rollout = Rollout(stepper, {**others, **policies})
     rollout.reset(0)
+    start = time.monotonic()
+    cpu_before = time.thread_time()
     rollout.steps(1, dict.fromkeys(others, (True, 1.0)) | dict.fromkeys(policies, GREEDY))
+    seconds = time.monotonic() - start
+    return Pace(step=seconds, wait=seconds - (time.thread_time() - cpu_before))
 
 
 def try_masks(policies: Mapping[str, ActingPolicy]) -> None:

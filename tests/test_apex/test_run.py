@@ -198,7 +198,9 @@ def test_the_display_names_the_side_that_holds_the_run_back(train, monkeypatch):
     common = {"metrics.every_seconds": 1e-6, "learner.prefetch": 4, "eval.episodes": 1, "actors.envs": 4}
     train("Faulty", 300, common | {"replay.samples_per_insert": 4, "learner.batch_size": 8}, seconds=0.01)
     assert "replay.warmup" in lines[0]
-    assert [line for line in lines if line != "finishing"][-1].endswith("raise actors.count or actors.envs")
+    last = [line for line in lines if line != "finishing"][-1]
+    assert last.startswith("workers (")
+    assert last.endswith("ms; if the simulator is safe in threads, raise actors.threads")
 
 
 def test_the_run_folder(train):

@@ -91,6 +91,17 @@ def test_lasting_noise_is_standard_normal_and_resembles_its_past():
     assert (draws[0][:, 0] * draws[0][:, 1]).mean() == pytest.approx(0, abs=0.02)
 
 
+def test_lasting_noise_stays_with_its_lane_when_lanes_take_turns():
+    noise = LastingNoise(np.random.default_rng(0), 16)
+    draws = []
+    for lanes in [0, 1], [2], [1]:
+        noise.lanes = np.array(lanes)
+        draws.append(noise.standard_normal((len(lanes), 20_000)))
+    expected = (0.75 + 15 / 16) / 3
+    assert (draws[0] * draws[2]).mean(axis=1) == pytest.approx([0, expected], abs=0.03)
+    assert (draws[1] * draws[2]).mean() == pytest.approx(0, abs=0.03)
+
+
 @pytest.mark.parametrize(("noise_steps", "low", "high"), [(64, 0.5, 0.8), (1, -0.1, 0.1)])
 def test_an_exploring_agents_actions_last(noise_steps, low, high):
     agent = apex.Agent(make(XQC, CONTINUOUS, noise_steps=noise_steps).policy, seed=0)

@@ -12,22 +12,29 @@ from actors.envs.masks import MASK, flat_mask, mask_method
 from actors.envs.spaces import describe, one_number, without
 from actors.envs.stepper import Reading
 from actors.envs.tensors import skip_checker
+from actors.envs.threads import EnvThreads, Threading
 
 
 class EnvList(VectorEnv[Any, Any, Any]):
-    """Steps them in turn, and checks each result, so that an error can say where it came from.
+    """Steps them, in turn or in threads, and checks each result, so that an error can say where it came from.
 
     Gymnasium's `SyncVectorEnv` does the same at several times the cost, most of it to merge the infos,
     which are kept apart here. The arrays of an observation are written again by the next call.
 
     Attributes:
+        arrived: the environments that the latest results are of. Unless the threads are in lockstep, the
+            others are still busy: their rewards and flags are zero, and their observations mean nothing.
         reads_masks: fill `masks`, and `final_masks` for episodes that end.
         infos: each environment's latest.
         first_obs: of the latest episode, as the environment gave it.
     """
 
-    def __init__(self, envs: Sequence[gym.Env[Any, Any]], mode: AutoresetMode, reading: Reading) -> None:
+    def __init__(
+        self, envs: Sequence[gym.Env[Any, Any]], mode: AutoresetMode, reading: Reading, threading: Threading
+    ) -> None:
         self.envs = envs
+        self.threads = EnvThreads(threading)
+        self.arrived = list(range(len(envs)))
         self._info_keys = reading.info_keys
         self.infos: list[Any] = [None] * len(envs)
         self._final_values: dict[int, Values] = {}
@@ -55,36 +62,26 @@ class EnvList(VectorEnv[Any, Any, Any]):
         self._is_over = [False] * len(envs)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self.threads.all_results()  # Steps that are under way end first, and are not used.
         for index in range(self.num_envs):
-            self._reset(index, None if seed is None else seed + index)
+            self.threads.start(index, self._reset, None if seed is None else seed + index)
+        self.arrived = list(self.threads.all_results())
         return self._observation, {}
 
     def step(self, actions: Any) -> Any:
+        """Take an action for each environment that has `arrived`."""
+        for place, index in enumerate(self.arrived):
+            self.threads.start(index, self._step, self._spec.action_at(actions, place))
+        outcomes = self.threads.next_results()
+        self.arrived = list(outcomes)
         rewards = [0.0] * self.num_envs
         terminated = [False] * self.num_envs
         truncated = [False] * self.num_envs
         info: dict[str, Any] = {}
-        for index, env in enumerate(self.envs):
-            if self._is_over[index]:
-                self._reset(index, None)
-                continue
-            obs, reward, ends, is_cut, self.infos[index] = env.step(self._spec.action_at(actions, index))
-            self._steps[index] += 1
-            rewards[index] = self._take(index, obs, reward)
-            if self.reads_masks:  # After a termination, no action is left to ask about.
-                self.masks[index] = None if ends else self._mask(index)
-            if ends or is_cut:
-                self.final_masks[index] = self.masks[index]
-                terminated[index] = bool(ends)
-                truncated[index] = bool(is_cut)
-                self._is_over[index] = True
-                # Now, since a reset may empty the dict.
-                self._final_values[index] = read_values(self.infos[index], self._info_keys)
-                if self.autoreset_mode is AutoresetMode.SAME_STEP:
-                    info.setdefault("final_obs", np.empty(self.num_envs, object))[index] = (
-                        self._spec.conformed(obs)
-                    )
-                    self._reset(index, None)
+        for index, outcome in outcomes.items():
+            rewards[index], terminated[index], truncated[index], final_obs = outcome
+            if final_obs is not None:
+                info.setdefault("final_obs", np.empty(self.num_envs, object))[index] = final_obs
         return self._observation, rewards, terminated, truncated, info
 
     def values(self, index: int, is_over: bool) -> Values:
@@ -95,8 +92,34 @@ class EnvList(VectorEnv[Any, Any, Any]):
         return (self.envs[0].render(),)
 
     def close_extras(self, **kwargs: Any) -> None:
+        self.threads.close()
         for env in self.envs:
             env.close()
+
+    def _step(self, index: int, action: Any) -> tuple[float, bool, bool, Any]:
+        """The reward, both flags, and the last observation if a reset has replaced it.
+
+        This may run in a thread, so it writes only to the environment's own places.
+        """
+        if self._is_over[index]:
+            self._reset(index, None)
+            return 0.0, False, False, None
+        obs, reward, ends, is_cut, self.infos[index] = self.envs[index].step(action)
+        self._steps[index] += 1
+        reward = self._take(index, obs, reward)
+        if self.reads_masks:  # After a termination, no action is left to ask about.
+            self.masks[index] = None if ends else self._mask(index)
+        if not (ends or is_cut):
+            return reward, False, False, None
+        self.final_masks[index] = self.masks[index]
+        self._is_over[index] = True
+        # Now, since a reset may empty the dict.
+        self._final_values[index] = read_values(self.infos[index], self._info_keys)
+        final_obs = None
+        if self.autoreset_mode is AutoresetMode.SAME_STEP:
+            final_obs = self._spec.conformed(obs)
+            self._reset(index, None)
+        return reward, bool(ends), bool(is_cut), final_obs
 
     def _reset(self, index: int, seed: int | None) -> None:
         self._steps[index] = 0

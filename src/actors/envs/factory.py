@@ -20,6 +20,7 @@ from actors.envs.own_globals import OwnGlobals, return_to, undo_imports, working
 from actors.envs.registry import find
 from actors.envs.seats import Dealer
 from actors.envs.stepper import Reading, Stepper
+from actors.envs.threads import Threading
 from actors.envs.vector_stepper import VectorStepper
 from actors.settings import EnvSettings
 from apex_plumbing.objects import import_named, restored, stands_for_object
@@ -30,6 +31,10 @@ _AS_GIVEN = Reading()
 _ONE_INSTANCE = (
     "One instance was built, and a later one failed. If a process can hold only one, set actors.envs=1"
 )
+_STEPS_ITSELF = (
+    "actors.threads cannot apply to {}, which is a vector environment and steps its parts itself. "
+    "Name a single environment as env.id"
+)
 
 
 class EnvFactory:
@@ -37,19 +42,21 @@ class EnvFactory:
 
     Args:
         info_keys: what its steppers read from each episode's last `info`, beside its success.
+        threads: `actors.threads`.
 
     Attributes:
         one_per_process: each stepper has one environment, and those in one process take turns.
         fixed_count: the size of a vector environment that cannot be given one, once it has been built.
     """
 
-    def __init__(self, settings: EnvSettings, info_keys: Sequence[str] = ()) -> None:
+    def __init__(self, settings: EnvSettings, info_keys: Sequence[str] = (), threads: int = 1) -> None:
         if settings.id is None:
             raise ConfigError(
                 "env.id is missing: the run learnt from a dataset alone, so name an environment"
             )
         self.id = settings.id
         self.one_per_process = False
+        self._threads = threads
         self.fixed_count: int | None = None
         self._dealer: Callable[[], Dealer] | None = None
         self._reading = Reading(
@@ -59,10 +66,17 @@ class EnvFactory:
         self._source = imports.run(find, settings.id)
         self._kwargs = _arguments(settings.kwargs, "env.kwargs.{}")
         self.is_atari = isinstance(self._source, EnvSpec) and is_atari(self._source)
+        is_only_a_vector = isinstance(self._source, EnvSpec) and not self._source.entry_point
+        self._steps_itself = self.is_atari or is_only_a_vector
         if self.is_atari and settings.wrappers:
             raise ConfigError(
                 f"env.wrappers cannot apply to {self.id}, which runs and is preprocessed in ale-py's vector "
                 "environment. Set env.kwargs, or name a function that builds the wrapped game as env.id"
+            )
+        if self.is_atari and threads > 1:
+            raise ConfigError(
+                f"actors.threads cannot apply to {self.id}, which runs in ale-py's vector environment. "
+                "That has threads of its own: set env.kwargs.num_threads"
             )
         if self.is_atari and settings.true_scores:
             refuse_episodes_by_life(settings.kwargs)
@@ -80,6 +94,11 @@ class EnvFactory:
             importlib.import_module(module)
         undo_imports()
 
+    @property
+    def can_use_threads(self) -> bool:
+        """As far as is known from the environments that it has built."""
+        return not (self._steps_itself or self.one_per_process)
+
     def dealt_by(self, dealer: Callable[[], Dealer]) -> "EnvFactory":
         """The same games with opponents. Each stepper makes a dealer of its own."""
         seated = copy(self)
@@ -92,6 +111,7 @@ class EnvFactory:
         roster: Roster | Mapping[str, str],
         resets_at_once: bool = False,
         seed: int = 0,
+        may_lag: float | None = None,
         **extra: Any,
     ) -> Stepper:
         """`count` environments: the native vector environment, if there is one and it can serve.
@@ -100,12 +120,17 @@ class EnvFactory:
             roster: or, to find it, the patterns of `agents.policies`.
             resets_at_once: no call is spent on a reset, so each makes exactly `count` steps.
             seed: for constructors that draw from a global generator.
+            may_lag: the seconds that a step may take in a thread while the other environments go on.
+                Without it, they keep in lockstep. With it, the process must hold no other stepper.
             extra: more arguments for each environment.
         """
         count = 1 if self.one_per_process else count
         dealer = self._dealer() if self._dealer else None
-        build = partial(self._build, count, roster, resets_at_once, dealer, extra)
-        return ContainedStepper(build, seed, self.one_per_process)
+        threading = Threading(self._threads)
+        if may_lag is not None and self._threads > 1:
+            threading = Threading(self._threads, in_lockstep=False, deadline=may_lag)
+        build = partial(self._build, count, roster, resets_at_once, dealer, threading, extra)
+        return ContainedStepper(build, seed, self.one_per_process, runs_on=not threading.in_lockstep)
 
     def diagnose(self) -> str | None:
         """After a failure: how a Gymnasium environment breaks its interface, if it does."""
@@ -117,15 +142,23 @@ class EnvFactory:
         roster: Roster | Mapping[str, str],
         resets_at_once: bool,
         dealer: Dealer | None,
+        threading: Threading,
         extra: dict[str, Any],
     ) -> Stepper:
         with ExitStack() as on_failure:
-            envs = self._make(count, resets_at_once, extra, on_failure)
-            stepper = stepper_for(envs, roster, self._reading, dealer)
+            envs = self._make(count, resets_at_once, threading, extra, on_failure)
+            stepper = stepper_for(envs, roster, self._reading, dealer, threading.count)
             on_failure.pop_all()
         return stepper
 
-    def _make(self, count: int, resets_at_once: bool, extra: dict[str, Any], on_failure: ExitStack) -> Any:
+    def _make(
+        self,
+        count: int,
+        resets_at_once: bool,
+        threading: Threading,
+        extra: dict[str, Any],
+        on_failure: ExitStack,
+    ) -> Any:
         source = self._source
         mode = AutoresetMode.SAME_STEP if resets_at_once else AutoresetMode.NEXT_STEP
         if isinstance(source, EnvSpec) and source.vector_entry_point and not self._wrappers:
@@ -134,7 +167,9 @@ class EnvFactory:
                 return make_atari(
                     source, count, kwargs, filmed=bool(extra), reads_info=bool(self._reading.info_keys)
                 )
-            if not (extra or resets_at_once or source.additional_wrappers):
+            if threading.count > 1 and self._steps_itself:
+                raise ConfigError(_STEPS_ITSELF.format(self.id))
+            if not (extra or resets_at_once or source.additional_wrappers or threading.count > 1):
                 return gym.make_vec(source, count, **_copied(self._kwargs))
         is_sized = "num_envs" not in self._kwargs and _takes_num_envs(source)
         folder = working_folder()
@@ -149,6 +184,9 @@ class EnvFactory:
                 raise
             on_failure.callback(_close, env)
             if isinstance(env, VectorEnv):
+                self._steps_itself = True
+                if threading.count > 1:
+                    raise ConfigError(_STEPS_ITSELF.format(self.id))
                 self.fixed_count = None if is_sized and env.num_envs == count else env.num_envs
                 return env
             if is_sized:  # Its `num_envs` means something else.
@@ -156,7 +194,7 @@ class EnvFactory:
                 _close(env)
                 continue
             envs.append(env)
-        return EnvList(envs, mode, self._reading) if isinstance(envs[0], gym.Env) else envs
+        return EnvList(envs, mode, self._reading, threading) if isinstance(envs[0], gym.Env) else envs
 
     def _diagnose(self) -> str | None:
         with suppress(Exception), closing(self._single({})) as env:
@@ -207,7 +245,11 @@ def _is_env(env: Any) -> bool:
 
 
 def stepper_for(
-    envs: Any, roster: Roster | Mapping[str, str], reading: Reading = _AS_GIVEN, dealer: Dealer | None = None
+    envs: Any,
+    roster: Roster | Mapping[str, str],
+    reading: Reading = _AS_GIVEN,
+    dealer: Dealer | None = None,
+    threads: int = 1,
 ) -> Stepper:
     """For a Gymnasium vector environment, or for one or more PettingZoo environments."""
     if isinstance(envs, VectorEnv):
@@ -226,4 +268,4 @@ def stepper_for(
             f"not {envs!r:.80}"
         )
     known = roster if isinstance(roster, Roster) else map_policies(games[0], roster)
-    return GameStepper(games, known, reading, dealer)
+    return GameStepper(games, known, reading, dealer, threads)

@@ -40,6 +40,14 @@ class NewRows:
     final: dict[str, list[Row]] = field(default_factory=lambda: defaultdict(list))
     opposing: dict[Opponent, list[Row]] = field(default_factory=lambda: defaultdict(list))
 
+    def extend(self, later: "NewRows") -> None:
+        for policy, rows in later.acting.items():
+            self.acting[policy] += rows
+        for policy, rows in later.final.items():
+            self.final[policy] += rows
+        for opponent, rows in later.opposing.items():
+            self.opposing[opponent] += rows
+
 
 def stacked(rows: list[Row]) -> Columns:
     observations, labels, envs, agents = zip(*rows, strict=True)

@@ -18,6 +18,7 @@ from actors.envs.policy_mapping import policy_of_newcomer
 from actors.envs.seats import Deal, Dealer, Opponent
 from actors.envs.spaces import describe, random_action
 from actors.envs.stepper import Arrival, Reading
+from actors.envs.threads import EnvThreads, Threading
 from replay_service.data.roster import Roster
 from replay_service.data.spec import Columns, Spec
 
@@ -31,15 +32,17 @@ class GameStepper:
     """Opponents move within a step, until each game waits for a policy again. So their rows never leave.
 
     A game may end before a learner's first turn. One step, or a reset, can then end several in a row.
+    In threads, games keep in lockstep, since opponents decide for all of them at once.
     """
 
     is_closed = False
     spaces: Any = None
 
     def __init__(
-        self, games: Sequence[Game], roster: Roster, reading: Reading, dealer: Dealer | None = None
+        self, games: Sequence[Game], roster: Roster, reading: Reading, dealer: Dealer | None, threads: int
     ) -> None:
         self.dealer = dealer
+        self._threads = EnvThreads(Threading(threads))
         self._games = games
         self._info_keys = reading.info_keys
         self._name = reading.id or str(games[0].env)
@@ -66,6 +69,8 @@ class GameStepper:
             self.dealer.reset(seed)
         for env in range(self.count):
             self._start(env, None if seed is None else seed + env)
+        for rows in self._threads.all_results().values():
+            self._rows.extend(rows)
         self._let_opponents_move(None)
         return self._arrival(np.zeros(self.count, np.int64))
 
@@ -91,27 +96,45 @@ class GameStepper:
         return self._games[0].env.render()
 
     def close(self) -> None:
+        self._threads.close()
         for game in self._games:
             game.env.close()
 
     def _start(self, env: int, seed: int | None) -> None:
         deal = self.dealer.deal(env) if self.dealer else _NO_OPPONENTS
-        episode = GameEpisode(self.next_episode, env, deal, self._new_life, self._info_keys)
-        self._episodes[env] = episode
+        self._episodes[env] = GameEpisode(self.next_episode, env, deal, self._new_life, self._info_keys)
         self.next_episode += 1
-        if not episode.take(self._games[env].reset(seed), self._rows):
+        self._threads.start(env, self._reset_game, seed)
+
+    def _reset_game(self, env: int, seed: int | None) -> NewRows:
+        rows = NewRows()
+        if not self._episodes[env].take(self._games[env].reset(seed), rows):
             raise ValueError(f"environment {env} has no agent to act after reset")
+        return rows
+
+    def _step_game(self, env: int, moves: dict[Any, Any], max_steps: int | None) -> tuple[NewRows, bool]:
+        """Its rows, and whether it goes on."""
+        episode = self._episodes[env]
+        episode.tick += 1
+        is_last = episode.tick >= (max_steps or math.inf)
+        rows = NewRows()
+        return rows, episode.take(self._games[env].step(moves, last=is_last), rows)
 
     def _play(self, moves: _Moves, max_steps: int | None) -> None:
         """Step the games that are in `moves`, with their opponents' moves added."""
         self._add_opponents_moves(moves)
         for env, of_game in moves.items():
-            episode = self._episodes[env]
-            episode.tick += 1
-            is_last = episode.tick >= (max_steps or math.inf)
-            if not episode.take(self._games[env].step(of_game, last=is_last), self._rows):
-                self._ended.append(episode)
+            self._threads.start(env, self._step_game, of_game, max_steps)
+        stepped = self._threads.all_results()
+        for env, (_, goes_on) in stepped.items():
+            if not goes_on:
+                self._ended.append(self._episodes[env])
                 self._start(env, None)
+        started = self._threads.all_results()
+        for env, (rows, _) in stepped.items():
+            self._rows.extend(rows)
+            if env in started:
+                self._rows.extend(started[env])
 
     def _let_opponents_move(self, max_steps: int | None) -> None:
         for _ in range(_MOST_MOVES):

@@ -30,6 +30,7 @@ class Goals:
 
     Args:
         infos: gives each environment's `info` of the latest step.
+        wait_for: returns once the given environments are not busy in a thread.
 
     Attributes:
         spec: that of an observation with nothing but its two goals.
@@ -40,8 +41,15 @@ class Goals:
         CannotRelabel: they are no goal environments, or not as the agent sees them.
     """
 
-    def __init__(self, envs: VectorEnv[Any, Any, Any], spec: Spec, infos: Callable[[], list[Any]]) -> None:
+    def __init__(
+        self,
+        envs: VectorEnv[Any, Any, Any],
+        spec: Spec,
+        infos: Callable[[], list[Any]],
+        wait_for: Callable[[Sequence[int]], None],
+    ) -> None:
         self.infos = infos
+        self._wait_for = wait_for
         stacks = [[*layers(envs), *layers(env)] for env in instances(envs) or [None] * envs.num_envs]
         self.layers = [_down_to(stack, REWARD) for stack in stacks]
         self._ends = [_down_to(stack, TERMINATED)[-1:] for stack in stacks]
@@ -63,6 +71,7 @@ class Goals:
 
     def outcomes(self, env: int, rows: Columns, infos: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
         """The reward and the termination that environment `env` gives for arriving at each of `rows`."""
+        self._wait_for([env])
         try:
             reward = self._ask(self.layers[env][-1], REWARD, rows, infos)
         except NotImplementedError:

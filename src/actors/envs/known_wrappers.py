@@ -38,14 +38,17 @@ def refuse_moving_statistics(envs: VectorEnv[Any, Any, Any]) -> None:
         )
 
 
-def tap_rewards(envs: VectorEnv[Any, Any, Any]) -> Callable[[], np.ndarray] | None:
-    """If wrappers rescale rewards: a function that gives the environments' own, since its last call."""
+def tap_rewards(envs: VectorEnv[Any, Any, Any]) -> Callable[[np.ndarray], np.ndarray] | None:
+    """If wrappers rescale rewards: a function that gives the environments' own, since its last call.
+
+    It takes a flag for each environment, and leaves those without it alone: they are busy in a thread.
+    """
     if taps := [tap for env in instances(envs) if (tap := _tap(env, _Tap))]:
         if len(taps) < envs.num_envs:
             raise ValueError("only some instances of the environment rescale their rewards")
-        return lambda: np.array([tap.take() for tap in taps])
+        return lambda flags: np.array([tap.take() if flags[env] else 0.0 for env, tap in enumerate(taps)])
     whole = _tap(envs, _VectorTap)
-    return whole.take if whole else None
+    return (lambda _: whole.take()) if whole else None
 
 
 def _all_layers(envs: VectorEnv[Any, Any, Any]) -> list[Any]:

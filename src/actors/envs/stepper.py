@@ -14,7 +14,9 @@ from replay_service.data.spec import Columns
 
 
 class Arrival(NamedTuple):
-    """What one step of every environment brought. Nothing in it shares memory with them.
+    """What one step of the environments brought. Nothing in it shares memory with them.
+
+    An environment that is still busy in a thread has no rows, and has not `acted`, until a later one.
 
     Attributes:
         final: by policy, the last rows of lives, which need no action.

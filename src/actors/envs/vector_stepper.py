@@ -1,7 +1,7 @@
 """A Gymnasium vector environment, in any autoreset mode, as a source of checked rows."""
 
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
@@ -25,7 +25,7 @@ from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, as_array,
 
 
 class VectorStepper:
-    """Every environment has one row to act on at every step.
+    """Every environment has one row to act on at every step, unless it is still busy in a thread.
 
     Under NEXT_STEP an episode's final row is one of those, and the action on it is ignored.
 
@@ -70,7 +70,7 @@ class VectorStepper:
         self._next_step = np.zeros(self.count, np.int32)
         self._returns = np.zeros(self.count)
         self._episodes = np.zeros(self.count, np.int64)
-        self._resetting: np.ndarray | None = None  # Under NEXT_STEP, those whose next step is a reset.
+        self._everyone = np.ones(self.count, bool)
         self._goals: Goals | None = None
         self._info: dict[str, Any] = {}  # Of the latest step.
         self._over = np.zeros(self.count, bool)  # The episodes that it ended.
@@ -81,11 +81,11 @@ class VectorStepper:
     def reset(self, seed: int | None) -> Arrival:
         no = np.zeros(self.count, bool)
         self._next_step = np.zeros(self.count, np.int32)
-        self._resetting = None
         observation, info = self._first_reset(seed) if self._is_new else self._envs.reset(seed=seed)
         if self._own_rewards:
-            self._own_rewards()
+            self._own_rewards(self._everyone)
         rows = self._rows(observation, np.zeros(self.count), no, no, info)
+        self._next_step = self._next_step + 1
         for name, leaf in self._spec.leaves.items():
             if rows[name].shape[1:] != leaf.shape:
                 raise ValueError(f"{name} has shape {rows[name].shape[1:]}, and its space {leaf.shape}")
@@ -102,20 +102,21 @@ class VectorStepper:
         if self._seeks_mask:
             self._warn_of_late_mask(info)
         rows = self._rows(observation, reward, terminated, truncated, info)
-        acted = np.minimum(rows["step"], 1)
+        arrived = self._arrived()
+        self._next_step = self._next_step + arrived
+        acted = np.minimum(rows["step"], arrived)
         over = rows["terminated"] | rows["truncated"]
         self._info = info
         self._over = over
-        self._returns += self._own_rewards() if self._own_rewards else rows["reward"]
-        if self._resetting is not None:
-            self._start(rows, self._resetting)
-        self._resetting = None
+        self._returns += self._own_rewards(arrived) if self._own_rewards else rows["reward"]
+        if np.count_nonzero(only_reset := arrived > acted):
+            self._start(rows, only_reset)
         ended = over
         if max_steps is not None:
             rows["truncated"] |= (rows["step"] >= max_steps) & ~rows["terminated"]
             ended = over | rows["truncated"]
         if not np.count_nonzero(ended):
-            return Arrival({}, {DEFAULT_POLICY: rows}, acted, None)
+            return Arrival({}, self._acting(rows, arrived), acted, None)
         episodes = {
             "returns": self._returns[ended],
             "agent_returns": self._returns[ended, None],
@@ -127,17 +128,17 @@ class VectorStepper:
         final = {}
         if self._mode is AutoresetMode.NEXT_STEP:
             self._next_step[over] = 0
-            self._resetting = over
         elif over.any():
             final[DEFAULT_POLICY] = self._restart(rows, over, info)
-        return Arrival(final, {DEFAULT_POLICY: rows}, acted, episodes)
+        return Arrival(final, self._acting(rows, arrived), acted, episodes)
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
+        self._wait_for(range(self.count))
         for env in self._envs.envs if isinstance(self._envs, EnvList) else [self._envs]:
             method_of(env, method, self._name)(*args, **kwargs)
 
     def goals(self) -> Goals:
-        self._goals = self._goals or Goals(self._envs, self._spec, self._infos)
+        self._goals = self._goals or Goals(self._envs, self._spec, self._infos, self._wait_for)
         return self._goals
 
     def render(self) -> Any:
@@ -145,6 +146,20 @@ class VectorStepper:
 
     def close(self) -> None:
         self._envs.close()
+
+    def _arrived(self) -> np.ndarray:
+        if not isinstance(self._envs, EnvList) or len(self._envs.arrived) == self.count:
+            return self._everyone
+        arrived = np.zeros(self.count, bool)
+        arrived[self._envs.arrived] = True
+        return arrived
+
+    def _acting(self, rows: Columns, arrived: np.ndarray) -> dict[str, Columns]:
+        return {DEFAULT_POLICY: rows if arrived is self._everyone else select(rows, arrived)}
+
+    def _wait_for(self, envs: Iterable[int]) -> None:
+        if isinstance(self._envs, EnvList):
+            self._envs.threads.wait_for(envs)
 
     def _first_reset(self, seed: int | None) -> tuple[Any, Any]:
         """Find out whether the environment gives masks, and whether it takes tensors."""
@@ -243,7 +258,6 @@ class VectorStepper:
     ) -> Columns:
         terminated = np.array(terminated, bool)
         step = self._next_step
-        self._next_step = step + 1
         values = self._observed(observation, info) | {
             "reward": np.array(reward, np.float64).reshape(self.count)
         }

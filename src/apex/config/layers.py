@@ -60,7 +60,7 @@ _EMPTY: dict[str, Any] = {key: {} for key in OPEN_KEYS}
 _EMPTY |= {key: [] for key in ("env.wrappers", "connectors", "callbacks", "metrics.info", "agents.teams")}
 # What may be set when a saved agent is evaluated, besides the entries of these.
 _EVALUATION_KEYS: tuple[str, ...] = ("env", "eval.env", "eval.episodes", "eval.max_steps", "metrics.info")
-_EVALUATION_KEYS += ("eval.opponent", "eval.random_opening", "agents.fixed", "agents.teams")
+_EVALUATION_KEYS += ("eval.opponent", "eval.random_opening", "agents.fixed", "agents.teams", "actors.threads")
 
 
 def load_config(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -128,8 +128,8 @@ def evaluation_config(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
         if not any(_is_within(key, allowed) for allowed in _EVALUATION_KEYS):
             raise ConfigError(
                 f"{key} has no effect on an evaluation, which takes eval.episodes, eval.max_steps, "
-                "eval.env.id, eval.env.kwargs, eval.env.wrappers, metrics.info, and in a game eval.opponent, "
-                "eval.random_opening, agents.fixed and agents.teams"
+                "eval.env.id, eval.env.kwargs, eval.env.wrappers, metrics.info, actors.threads, and in a "
+                "game eval.opponent, eval.random_opening, agents.fixed and agents.teams"
             )
     stored_layer = _flatten(data)
     config = _validated(Config, _nest([stored_layer, later]))

@@ -180,7 +180,7 @@ class Config(Section):
             keys += ["env.id", "env.kwargs", "env.wrappers"]
             unused |= dict.fromkeys([*stops, *(f"eval.{key}" for key in keys)], "eval.episodes")
             if not self.flow.collects:
-                unused["metrics.info"] = "eval.episodes"
+                unused |= dict.fromkeys(["metrics.info", "actors.threads"], "eval.episodes")
         return unused
 
     def to_dict(self) -> dict[str, Any]:

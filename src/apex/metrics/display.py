@@ -45,6 +45,8 @@ class Display:
         where = "in one process" if self._local else "on a cluster" if plan.cluster else "on Ray"
         self.say(f"{config.algo.name} on {config.env.id or 'a dataset'}, {where}, until {stops}", "bold")
         workers = f"workers: {plan.workers} x {config.actors.envs} environments"
+        if config.actors.threads > 1:
+            workers += f" in {config.actors.threads} threads"
         if not plan.flow.collects:
             workers = "offline" if config.eval.episodes else "offline, with no evaluations"
         self.say(f"{workers}; {plan.flow} shards: {len(plan.capacities)}; run folder: {self._out}")

@@ -3,7 +3,6 @@
 import inspect
 import math
 import re
-import time
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -80,7 +79,9 @@ class Plan:
     largest_permit: int
     chunk_steps: int
     hindsight: Hindsight | None
-    threads: int
+    threads: int  # The learner's.
+    in_lockstep: bool  # Whether a worker's environments wait for each other, even in threads.
+    env_wait: float  # Seconds in which the check's one step used no CPU.
     memory: int  # Bytes, as estimated.
     deadlines: Deadlines
 
@@ -92,6 +93,7 @@ def check_config(config: Config) -> Checked:
     """Refuse what could run on no machine: build the environment and the policies, and take one step."""
     _check_saving(config)
     _check_info_keys(config)
+    _check_threads(config)
     callbacks_of(config)
     dataset = None if config.data.path is None else Dataset(config.data.path)
     collects = config.flow.collects
@@ -101,7 +103,7 @@ def check_config(config: Config) -> Checked:
         return Checked(config, None, None, roster, _policies(config, roster), Pace(), 0.0, dataset)
     env = config.env if collects else config.eval.env.laid_over(config.env)
     with _advising_offline(config):
-        envs = EnvFactory(env, config.info_keys)
+        envs = EnvFactory(env, config.info_keys, config.actors.threads)
     if envs.is_atari and "stack_num" not in env.kwargs:
         advice = f"`apex train atari env.id={envs.id}` stores each once"
         warnings.warn(f"ale-py stacks frames, so each is stored four times; {advice}", stacklevel=2)
@@ -116,9 +118,8 @@ def check_config(config: Config) -> Checked:
         if dataset:
             check_fits_env(dataset, env, roster)
         policies = _policies(config, roster)
-        start = time.monotonic()
-        try_a_step(stepper, policies)
-        pace = pace._replace(step=max(time.monotonic() - start - pace.reset, 0.0))  # It resets first.
+        stepped = try_a_step(stepper, policies)
+        pace = pace._replace(step=stepped.step, wait=stepped.wait)
         try_masks(policies)
         share = hindsight_share(config, stepper, policies)
     eval_envs = envs
@@ -170,6 +171,9 @@ def make_plan(
         chunk_steps=sizes.chunk_steps(),
         hindsight=sizes.hindsight,
         threads=learner_sizes.threads(config, policies, sizes.workers, local, cluster),
+        # A seed repeats a local run, and a late step would be older than a queue's lag allows.
+        in_lockstep=local or not config.flow.keeps_steps,
+        env_wait=pace.wait,
         memory=sizes.memory(),
         deadlines=deadlines,
     )
@@ -226,6 +230,15 @@ def _check_info_keys(config: Config) -> None:
         name = re.sub(r"[^a-zA-Z0-9_]", "_", key).removesuffix("_total")
         if by_name.setdefault(name, key) != key:
             raise ConfigError(f"metrics.info: {by_name[name]!r} and {key!r} would both be reported as {name}")
+
+
+def _check_threads(config: Config) -> None:
+    actors = config.actors
+    if config.flow.collects and actors.threads > actors.envs:
+        raise ConfigError(
+            f"actors.threads={actors.threads} is more than a worker has environments: "
+            f"set actors.envs={actors.threads} too, or actors.threads={actors.envs}"
+        )
 
 
 def _check_saving(config: Config) -> None:

@@ -36,6 +36,7 @@ def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Wo
             plan.roster,
             plan.flow.resets_at_once,
             seed=plan.seed("envs", serial),
+            may_lag=None if plan.in_lockstep else plan.deadlines.call("worker"),
         ),
         policies=partial(traced_policies, plan.policies),
         tables=plan.tables,
