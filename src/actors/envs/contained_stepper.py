@@ -1,7 +1,7 @@
 """Keeps what environments do to their process away from the run, and from each other."""
 
 from collections.abc import Callable, Mapping
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, ClassVar
 
@@ -18,7 +18,7 @@ class ContainedStepper:
     Args:
         takes_turns: the simulator allows one instance in a process. So whoever else has one here
             closes it first, and builds it again when its turn comes.
-        runs_on: its environments go on in threads between calls, so it keeps the globals until it closes.
+        runs_on: its environments go on in threads between calls, so the process keeps their globals.
     """
 
     _holder: ClassVar["ContainedStepper | None"] = None  # Of those that take turns, the one that is open.
@@ -37,9 +37,8 @@ class ContainedStepper:
         self.spaces = self._stepper.spaces
         self.dealer = self._stepper.dealer
         self.next_episode = 0
-        self._until_closed = ExitStack()
         if runs_on:
-            self._until_closed.enter_context(self.in_use())
+            self._globals.keep()
 
     def in_use(self) -> AbstractContextManager[None]:
         return self._globals.in_use()
@@ -80,8 +79,7 @@ class ContainedStepper:
             ContainedStepper._holder = None
         if not self.is_closed:
             self.is_closed = True
-            with self._until_closed:
-                self._globals.run(self._stepper.close)
+            self._globals.run(self._stepper.close)
 
     def _open(self) -> None:
         if self._takes_turns and ContainedStepper._holder is not None:

@@ -50,6 +50,12 @@ class OwnGlobals:
                 self._state = _capture()
                 _restore(outer)
 
+    def keep(self) -> None:
+        """Swap them in for good. That is only for a process that serves no other environments."""
+        if self._state is not None:
+            _restore(self._state)
+        self._is_in_use = True
+
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
         """Call environments' code. torch's modes are swapped each time, since a policy acts in between."""
         if not self._is_in_use:
