@@ -22,11 +22,15 @@ class BatchNorm(nn.Module):
 
     mean: Tensor
     variance: Tensor
+    shift: Tensor
 
-    def __init__(self, critics: int, width: int) -> None:
+    def __init__(self, critics: int, width: int, *, shifts: bool = True) -> None:
         super().__init__()
         self.gain = nn.Parameter(torch.ones(critics, 1, width))
-        self.shift = nn.Parameter(torch.zeros(critics, 1, width))
+        if shifts:
+            self.shift = nn.Parameter(torch.zeros(critics, 1, width))
+        else:
+            self.register_buffer("shift", torch.zeros(critics, 1, width))
         self.register_buffer("mean", torch.zeros(critics, 1, width))
         self.register_buffer("variance", torch.ones(critics, 1, width))
 
@@ -47,7 +51,8 @@ class CategoricalCritics(nn.Module):
         super().__init__()
         self.encoder, size = make_encoder(shapes, settings)
         sizes = [size + action_size, *settings.hidden]
-        self.input_norm = BatchNorm(1, sizes[0])
+        # The next norm would undo a shift. Its gradient would be only rounding, which Adam turns into steps.
+        self.input_norm = BatchNorm(1, sizes[0], shifts=False)
         self.weights = nn.ParameterList(torch.randn(_CRITICS, *shape) for shape in pairwise(sizes))
         self.norms = nn.ModuleList(BatchNorm(_CRITICS, width) for width in settings.hidden)
         bound = sizes[-1] ** -0.5  # As nn.Linear starts.
