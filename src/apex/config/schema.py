@@ -180,7 +180,8 @@ class Config(Section):
             keys += ["env.id", "env.kwargs", "env.wrappers"]
             unused |= dict.fromkeys([*stops, *(f"eval.{key}" for key in keys)], "eval.episodes")
             if not self.flow.collects:
-                unused |= dict.fromkeys(["metrics.info", "actors.threads"], "eval.episodes")
+                unused["metrics.info"] = "eval.episodes"
+                unused["actors.threads"] = "actors.count"
         return unused
 
     def to_dict(self) -> dict[str, Any]:
