@@ -239,6 +239,13 @@ def make(seen):
     pathlib.Path(seen, f"{os.stat('/proc/self/ns/net').st_ino}-{os.getpid()}").touch()
     return gymnasium.make("Inner-v0")
 """,
+    "stopping.py": """
+import os
+
+def when_told(run):
+    if os.path.exists("enough") and not run.stop_reason:
+        run.stop("told to")
+""",
     "level.txt": "flat",
     "maps/first.txt": "empty",
     ".gitignore": "ignored.py",
@@ -404,7 +411,8 @@ class TestTwoMachines:
     def test_a_run_finishes_after_losing_the_second_node(self, cluster, tmp_path):
         head, second = cluster
         out = head.folder / "run"
-        run = head.start(f"{own_run(tmp_path)} actors.count=3 replay.shards=2 stop.seconds=60 --out run")
+        settings = "actors.count=3 replay.shards=2 stop.seconds=250 callbacks=[stopping:when_told]"
+        run = head.start(f"{own_run(tmp_path)} {settings} --out run")
         eventually(lambda: run.poll() is not None or reports(out)[-1]["updates"])
         assert run.poll() is None, run.communicate()[0]
         eventually(lambda: reports(out)[-1]["actors_alive"] == 3 and any(out.glob("checkpoints/*")))
@@ -413,7 +421,12 @@ class TestTwoMachines:
         for process in second.node():
             with suppress(psutil.NoSuchProcess):
                 process.kill()
+        eventually(
+            lambda: scrape(out)["apex_restarts_total", "worker"] and reports(out)[-1]["actors_alive"] == 3
+        )
         before = reports(out)[-1]
+        eventually(lambda: reports(out)[-1]["updates"] > before["updates"] + 500)
+        (head.folder / "enough").touch()
         output = run.communicate(timeout=200)[0]
         eventually(lambda: re.search(rf"{SECOND} +worker +dead", head.run("apex cluster status")), 60)
         assert "has ended" in second.run("apex cluster status", 2)

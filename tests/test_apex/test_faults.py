@@ -472,7 +472,8 @@ def test_a_run_on_ray_survives_each_death_and_changes_its_number_of_workers(tmp_
 def test_a_run_on_ray_replaces_processes_that_hang_or_fall_silent(tmp_path):
     folder, orders = tmp_path / "run", tmp_path / "orders"
     orders.mkdir()
-    with started([APEX, "train", *ON_RAY, "faults.deadline_seconds=15", "--out", folder], tmp_path) as run:
+    hasty = ["faults.deadline_seconds=15", "learner.compile=false"]  # A learner that may compile gets longer.
+    with started([APEX, "train", *ON_RAY, *hasty, "--out", folder], tmp_path) as run:
         at_work(folder, 2)
         stuck = [*hosts(run, "worker"), hosts(run, "shard")[0]]
         stuck[0].suspend()
