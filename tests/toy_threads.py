@@ -5,7 +5,9 @@ import random
 import threading
 import time
 
+import gymnasium as gym
 import numpy as np
+import torch
 
 from toy_games import Nim
 from toy_goals import Walk
@@ -76,6 +78,9 @@ class Straggling(Counting):
     def note(self):
         self.shared.calls.append(self.is_busy)
 
+    def close(self):
+        self.note()
+
 
 class Uneven(Counting):
     """Waits for a random time. It shows its last action in place of its length."""
@@ -111,3 +116,24 @@ class UnevenWalk(Walk):
     def compute_reward(self, *args):
         assert not self.is_waiting
         return super().compute_reward(*args)
+
+
+class Numbered(gym.Env):
+    """Shows its own number, as a tensor. It takes only arrays, and pays 1 if gradients are off."""
+
+    observation_space = gym.spaces.Box(0, 100, (1,), np.float32)
+    action_space = gym.spaces.Box(-1, 1, (1,), np.float32)
+
+    def __init__(self, shared, dtype=torch.float32):
+        self.number = next(shared.numbers)
+        torch.set_grad_enabled(False)
+        torch.set_default_dtype(dtype)
+
+    def reset(self, *, seed=None, options=None):
+        return torch.tensor([self.number], dtype=torch.float32), {}
+
+    def step(self, action):
+        if not isinstance(action, np.ndarray):
+            time.sleep(0.01 * self.number)
+            raise TypeError("not an array")
+        return self.reset()[0], float(not torch.is_grad_enabled()), True, False, {}

@@ -96,10 +96,10 @@ def try_a_step(stepper: Stepper, policies: Mapping[str, ActingPolicy]) -> Pace:
     rollout = Rollout(stepper, {**others, **policies})
     rollout.reset(0)
     start = time.monotonic()
-    cpu_before = time.thread_time()
+    cpu_before = time.process_time()
     rollout.steps(1, dict.fromkeys(others, (True, 1.0)) | dict.fromkeys(policies, GREEDY))
     seconds = time.monotonic() - start
-    return Pace(step=seconds, wait=seconds - (time.thread_time() - cpu_before))
+    return Pace(step=seconds, wait=seconds - (time.process_time() - cpu_before))
 
 
 def try_masks(policies: Mapping[str, ActingPolicy]) -> None:

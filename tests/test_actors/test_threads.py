@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 
 import apex
 from actors.envs.factory import EnvFactory
@@ -21,7 +22,7 @@ from apex.plan.plan import check_config, make_plan
 from building import holding, planned, reports, saved_arrays, summary
 from processes import finished
 from replay_service.data.window import NEXT, NOW
-from toy_threads import Meeting, MeetingNim, Shared, Straggling
+from toy_threads import Meeting, MeetingNim, Numbered, Shared, Straggling
 
 AT_RANDOM = {"default": (True, 1.0)}
 
@@ -87,18 +88,37 @@ def test_one_slow_environment_does_not_hold_up_the_others_and_then_joins_in_agai
         shared.gate.set()
         stepper.call("note")  # It waits for the slow one.
         after = rollout.steps(300, AT_RANDOM)
-    assert shared.calls == [False] * 3
+    assert shared.calls[:3] == [False] * 3
     assert 0 in after.envs
     assert {*before.returns, *after.returns} == {15}
     assert len({*before.episodes, *after.episodes}) == before.n_episodes + after.n_episodes
 
 
-def test_one_that_hangs_while_the_others_go_on_is_named():
+def test_one_that_hangs_while_the_others_go_on_is_named_and_closed_last():
     shared = Shared()
-    with closing(stepper_of(lambda: Straggling(shared), 3, 3, may_lag=1)) as stepper:
-        with pytest.raises(TimeoutError, match="environment 0 has not finished a step or a reset in 1 s"):
-            at_random(stepper).steps(10**9, AT_RANDOM, seconds=15)
-        shared.gate.set()
+    stepper = stepper_of(lambda: Straggling(shared), 3, 3, may_lag=1)
+    words = "environment 0 has not finished a step or a reset in 1 s"
+    with closing(stepper), pytest.raises(TimeoutError, match=words):
+        at_random(stepper).steps(10**9, AT_RANDOM, seconds=15)
+    shared.gate.set()
+    assert shared.calls == [False, False, True]
+
+
+@pytest.mark.parametrize("may_lag", [None, 60])
+def test_environments_of_tensors_keep_their_own_observations_and_gradient_switch(may_lag):
+    shared = Shared()
+    with closing(stepper_of(lambda: Numbered(shared), 8, 8, may_lag=may_lag)) as stepper:
+        rows = stepper.reset(0).acting["default"]
+        for _ in range(400):
+            rows = stepper.step({"default": np.zeros((len(rows["env"]), 1), np.float32)}).acting["default"]
+            assert rows["obs"][:, 0].tolist() == rows["env"].tolist()
+            assert rows["reward"].tolist() == rows["step"].tolist()
+
+
+def test_one_that_sets_the_default_dtype_may_not_run_free():
+    stepper = stepper_of(lambda: Numbered(Shared(), torch.float64), 2, 2, may_lag=60)
+    with closing(stepper), pytest.raises(apex.ConfigError, match="sets torch's default dtype"):
+        stepper.reset(0)
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import numpy as np
 from actors.envs.goals import Goals
 from actors.envs.own_globals import OwnGlobals, seed_globals
 from actors.envs.stepper import Arrival, Stepper
+from apex_plumbing.sections import ConfigError
 
 
 class ContainedStepper:
@@ -37,6 +38,7 @@ class ContainedStepper:
         self.spaces = self._stepper.spaces
         self.dealer = self._stepper.dealer
         self.next_episode = 0
+        self._runs_on = runs_on
         if runs_on:
             self._globals.keep()
 
@@ -52,6 +54,11 @@ class ContainedStepper:
                 seed_globals(seed)
             self._stepper.next_episode = self.next_episode
             arrival = self._globals.run(self._stepper.reset, seed)
+        if self._runs_on and self._globals.has_another_dtype:
+            raise ConfigError(
+                "actors.threads: the environment sets torch's default dtype, and cannot keep its own while "
+                "the policy acts beside it. Give its tensors their dtype, or set actors.threads=1"
+            )
         self.next_episode = self._stepper.next_episode
         self.roster = self._stepper.roster
         return arrival

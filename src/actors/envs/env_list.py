@@ -70,8 +70,7 @@ class EnvList(VectorEnv[Any, Any, Any]):
 
     def step(self, actions: Any) -> Any:
         """Take an action for each environment that has `arrived`."""
-        for place, index in enumerate(self.arrived):
-            self.threads.start(index, self._step, self._spec.action_at(actions, place))
+        self._start_steps(actions)
         outcomes = self.threads.next_results()
         self.arrived = list(outcomes)
         rewards = [0.0] * self.num_envs
@@ -84,6 +83,11 @@ class EnvList(VectorEnv[Any, Any, Any]):
                 info.setdefault("final_obs", np.empty(self.num_envs, object))[index] = final_obs
         return self._observation, rewards, terminated, truncated, info
 
+    def step_all(self, actions: Any) -> None:
+        """Try whether the actions are taken: no failure is left to come later. Then `reset`."""
+        self._start_steps(actions)
+        self.threads.all_results()
+
     def values(self, index: int, is_over: bool) -> Values:
         """Those in the `info` of an environment's last step."""
         return self._final_values[index] if is_over else read_values(self.infos[index], self._info_keys)
@@ -92,9 +96,12 @@ class EnvList(VectorEnv[Any, Any, Any]):
         return (self.envs[0].render(),)
 
     def close_extras(self, **kwargs: Any) -> None:
-        self.threads.close()
-        for env in self.envs:
-            env.close()
+        for index in self.threads.close(self.num_envs):
+            self.envs[index].close()
+
+    def _start_steps(self, actions: Any) -> None:
+        for place, index in enumerate(self.arrived):
+            self.threads.start(index, self._step, self._spec.action_at(actions, place))
 
     def _step(self, index: int, action: Any) -> tuple[float, bool, bool, Any]:
         """The reward, both flags, and the last observation if a reset has replaced it.
@@ -126,12 +133,13 @@ class EnvList(VectorEnv[Any, Any, Any]):
         self._is_over[index] = False
         env = self.envs[index]
         try:
-            self.first_obs, self.infos[index] = env.reset(seed=seed, options=None)
+            obs, self.infos[index] = env.reset(seed=seed, options=None)
         except RuntimeError as error:
             if not ("requires grad" in str(error) and skip_checker(env)):
                 raise
-            self.first_obs, self.infos[index] = env.reset(seed=seed, options=None)
-        self._take(index, self.first_obs, 0)
+            obs, self.infos[index] = env.reset(seed=seed, options=None)
+        self._take(index, obs, 0)
+        self.first_obs = obs
         if self.reads_masks:
             self.masks[index] = self._mask(index)
 

@@ -96,9 +96,8 @@ class GameStepper:
         return self._games[0].env.render()
 
     def close(self) -> None:
-        self._threads.close()
-        for game in self._games:
-            game.env.close()
+        for env in self._threads.close(self.count):
+            self._games[env].env.close()
 
     def _start(self, env: int, seed: int | None) -> None:
         deal = self.dealer.deal(env) if self.dealer else _NO_OPPONENTS

@@ -50,6 +50,11 @@ class OwnGlobals:
                 self._state = _capture()
                 _restore(outer)
 
+    @property
+    def has_another_dtype(self) -> bool:
+        """Whether torch's default dtype is not the same for the environments as for their caller."""
+        return self._modes is not None and self._modes[0] != sys.modules["torch"].get_default_dtype()
+
     def keep(self) -> None:
         """Swap them in for good. That is only for a process that serves no other environments."""
         if self._state is not None:
@@ -72,6 +77,12 @@ class OwnGlobals:
             self._modes = (torch.get_default_dtype(), torch.is_grad_enabled())
             if self._modes != outer:
                 _set_modes(torch, outer)
+
+
+def with_this_threads_modes(function: Callable[[], None]) -> Callable[[], None]:
+    """For a new thread, which would start with torch's gradients on."""
+    torch = sys.modules.get("torch")
+    return torch.no_grad()(function) if torch and not torch.is_grad_enabled() else function
 
 
 def seed_globals(seed: int) -> None:

@@ -7,10 +7,11 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from actors.envs.own_globals import with_this_threads_modes
 from apex_plumbing import clock
 
 _GATHERING_SECONDS = 0.001  # About what a turn costs, however few environments take part in it.
-_CLOSING_SECONDS = 5.0
+_CLOSING_SECONDS = 1.0  # Well within the time that a process on Ray gets to close.
 
 
 class Threading(NamedTuple):
@@ -44,6 +45,7 @@ class EnvThreads:
         self._returns = SimpleQueue[tuple[int, Any]]()
         self._running: dict[int, float] = {}  # By environment, since when. The oldest comes first.
         self._results: dict[int, Any] = {}
+        self._in_a_call: set[int] = set()
         self._is_closed = False
 
     def start(self, env: int, function: Callable[..., Any], *args: Any) -> None:
@@ -53,7 +55,8 @@ class EnvThreads:
             return
         self._running[env] = clock.awake()
         if len(self._threads) < min(len(self._running), self._settings.count):
-            self._threads.append(threading.Thread(target=self._serve, name="apex-env", daemon=True))
+            serve = with_this_threads_modes(self._serve)
+            self._threads.append(threading.Thread(target=serve, name="apex-env", daemon=True))
             self._threads[-1].start()
         self._calls.put((env, function, args))
 
@@ -79,14 +82,20 @@ class EnvThreads:
             while env in self._running:
                 self._receive(clock.TICK)
 
-    def close(self) -> None:
-        """Calls that have not begun are dropped. Those that have get a few seconds to end."""
+    def close(self, envs: int) -> list[int]:
+        """Drop the calls that have not begun, and give the others a moment to end.
+
+        Returns:
+            The order in which to close that many environments. Those still in a call come last, since
+            closing one may block. They are not left out: nothing else may end a simulator that hangs.
+        """
         self._is_closed = True
         for _ in self._threads:
             self._calls.put(None)
         end = clock.now() + _CLOSING_SECONDS
         for thread in self._threads:
             thread.join(max(end - clock.now(), 0.0))
+        return sorted(range(envs), key=lambda env: env in self._in_a_call)
 
     def _receive(self, seconds: float) -> bool:
         """Take the result of one call, if one comes within `seconds`."""
@@ -121,8 +130,10 @@ class EnvThreads:
     def _serve(self) -> None:
         while (call := self._calls.get()) and not self._is_closed:
             env, function, args = call
+            self._in_a_call.add(env)
             try:
                 result = function(env, *args)
             except BaseException as error:
                 result = _Failure(error)
+            self._in_a_call.remove(env)
             self._returns.put((env, result))

@@ -180,8 +180,9 @@ class VectorStepper:
 
     def _can_step(self, actions: Any, seed: int | None) -> bool:
         self._envs.reset(seed=seed)
+        step = self._envs.step_all if isinstance(self._envs, EnvList) else self._envs.step
         with suppress(TypeError, ValueError, LookupError, AttributeError, AssertionError, RuntimeError):
-            self._envs.step(actions)
+            step(actions)
             return True
         return False
 
