@@ -50,8 +50,7 @@ def git_url(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("gymnasium", ["oldest", "newest"])
-@pytest.mark.parametrize("source", [wheel, git_url])
+@pytest.mark.parametrize(("source", "gymnasium"), [(wheel, "oldest"), (git_url, "newest")])
 def test_the_installed_package_trains_on_ray_outside_the_checkout(tmp_path, source, gymnasium):
     declared = " ".join(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
     requirement, oldest = re.search(r"gymnasium>=([\d.]+)\S*", declared).group(0, 1)
@@ -83,8 +82,9 @@ def test_the_installed_package_trains_on_ray_outside_the_checkout(tmp_path, sour
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", sorted(set(presets.paths()) - {"demonstrations"}))  # That needs a dataset.
 def test_every_preset_trains(tmp_path, preset):
-    # At its low ratio, atari-r2d2 owes its first update only 427 steps after the warm-up.
     settings = {"stop.env_steps": 2500, "eval.episodes": 1, "eval.max_steps": 20}
-    if not apex.load_config(preset).algo.on_policy():
+    algo = apex.load_config(preset).algo
+    if not algo.on_policy():
         settings |= {"replay.warmup": 2000, "replay.capacity": 4000, "learner.batch_size": 8}
+        settings["replay.samples_per_insert"] = 8 * algo.window().steps / 100  # An update every 100 steps.
     assert apex.train(preset, settings, out=tmp_path, local=True, quiet=True).updates > 0

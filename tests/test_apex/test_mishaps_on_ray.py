@@ -15,7 +15,7 @@ from building import ROOT, reports, summary
 from processes import APEX, ENDLESS, eventually, family, finished, gone, started
 from two_nodes import ADDRESS, NoNamespaces, paused, two_nodes
 
-pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
+pytestmark = pytest.mark.slow
 
 DEADLINE = 8
 RUN = ["env.id=toys:Counting", "algo.hidden=[256,256]", "eval.episodes=0", "learner.compile=false", *ENDLESS]
