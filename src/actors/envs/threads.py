@@ -4,6 +4,7 @@ import math
 import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
@@ -14,7 +15,8 @@ _GATHERING_SECONDS = 0.001  # About what a turn costs, however few environments 
 _CLOSING_SECONDS = 1.0  # Well within the time that a process on Ray gets to close.
 
 
-class Threading(NamedTuple):
+@dataclass(frozen=True)
+class Threading:
     """How a stepper calls its environments.
 
     Attributes:
