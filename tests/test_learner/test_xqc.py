@@ -67,6 +67,17 @@ def test_batch_normalisation_uses_the_batch_or_the_running_statistics_as_asked()
         )
 
 
+def test_the_first_layer_is_centred_by_its_inputs_so_its_norm_keeps_no_mean_of_rounding():
+    xqc = make(XQC, CONTINUOUS, hidden=(4, 3))
+    first, second = xqc.critics.norms
+    means = []
+    first.register_forward_hook(lambda norm, inputs, outputs: means.append(outputs.detach().mean(dim=1)))
+    xqc.critics({"obs": tensor([[1.0], [2.0], [7.0]])}, tensor([[0.3], [1.0], [0.9]]))
+    torch.testing.assert_close(means[0], torch.zeros(2, 4))
+    assert not first.mean.any()
+    assert second.mean.all()
+
+
 def test_hidden_weights_have_length_one_after_an_update():
     xqc = make(XQC, CONTINUOUS, hidden=(4, 3), lr=0.5)
     before = xqc.critics.weights[1].detach().clone()

@@ -24,8 +24,9 @@ class BatchNorm(nn.Module):
     variance: Tensor
     shift: Tensor
 
-    def __init__(self, critics: int, width: int, *, shifts: bool = True) -> None:
+    def __init__(self, critics: int, width: int, *, centres: bool = True, shifts: bool = True) -> None:
         super().__init__()
+        self._centres = centres
         self.gain = nn.Parameter(torch.ones(critics, 1, width))
         if shifts:
             self.shift = nn.Parameter(torch.zeros(critics, 1, width))
@@ -35,7 +36,7 @@ class BatchNorm(nn.Module):
         self.register_buffer("variance", torch.ones(critics, 1, width))
 
     def forward(self, x: Tensor, running: bool) -> Tensor:
-        mean = self.mean if running else x.mean(dim=1, keepdim=True)
+        mean = x.mean(dim=1, keepdim=True) if self._centres and not running else self.mean
         centred = x - mean
         variance = self.variance if running else centred.square().mean(dim=1, keepdim=True)
         if self.training and not running:
@@ -54,7 +55,10 @@ class CategoricalCritics(nn.Module):
         # The next norm would undo a shift. Its gradient would be only rounding, which Adam turns into steps.
         self.input_norm = BatchNorm(1, sizes[0], shifts=False)
         self.weights = nn.ParameterList(torch.randn(_CRITICS, *shape) for shape in pairwise(sizes))
-        self.norms = nn.ModuleList(BatchNorm(_CRITICS, width) for width in settings.hidden)
+        # The first layer's outputs are centred as its inputs are, so their mean would be only rounding too.
+        self.norms = nn.ModuleList(
+            BatchNorm(_CRITICS, width, centres=layer > 0) for layer, width in enumerate(settings.hidden)
+        )
         bound = sizes[-1] ** -0.5  # As nn.Linear starts.
         self.last_weight = nn.Parameter(torch.empty(_CRITICS, sizes[-1], bins).uniform_(-bound, bound))
         self.last_bias = nn.Parameter(-_FIRST_FALL * torch.linspace(-1, 1, bins).abs().repeat(_CRITICS, 1, 1))
