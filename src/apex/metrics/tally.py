@@ -32,7 +32,7 @@ _RATES = (
 _COUNTERS = (
     *_RATES,
     *("agent_steps_total", "episodes_total", "checkpoints_total", "learner_not_finite_total"),
-    *("learner_steps_trained_total", "learner_steps_due_total"),
+    *("learner_steps_trained_total", "learner_steps_due_total", "episodes_rewarded_total"),
 )
 
 
@@ -79,6 +79,12 @@ class Tally:
         return self.env_steps if self._plan.flow.collects else self.updates
 
     @property
+    def has_only_zero_returns(self) -> bool:
+        """Training episodes have finished, and none of them has paid or cost anything."""
+        episodes = self._stats[Series("episodes_total")]
+        return episodes > 0 and self._stats[Series("episodes_rewarded_total")] == 0
+
+    @property
     def best_return(self) -> float | None:
         return self.best.mean_return if self.best else None
 
@@ -123,6 +129,7 @@ class Tally:
         self.count("agent_steps_total", stats.n_agent_steps)
         self.count("learner_steps_due_total", due)
         self.count("episodes_total", stats.n_episodes)
+        self.count("episodes_rewarded_total", _rewarded_episodes(stats))
         self.count("actors_busy_seconds_total", stats.seconds)
         self._returns += stats.returns[-_EPISODES:].tolist()
         self._lengths += stats.lengths[-_EPISODES:].tolist()
@@ -196,3 +203,9 @@ class Tally:
         seconds, *grown = (now - self._readings[0]).tolist()
         if seconds > 0:
             self.rates = {name: amount / seconds for name, amount in zip(_RATES, grown, strict=True)}
+
+
+def _rewarded_episodes(stats: CollectStats) -> int:
+    """By each agent's own return, since those of a game may cancel out."""
+    by_agent = np.nan_to_num(np.stack(list(stats.agent_returns.values())))
+    return int(np.count_nonzero(by_agent.any(axis=0)))

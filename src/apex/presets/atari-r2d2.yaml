@@ -37,6 +37,7 @@ algo:
   target_every: 2500
   priority_max_share: 0.9
   rescale_values: true
+  search_epsilon: null
 replay:
   capacity: 4_000_000
   warmup: 50_000

@@ -60,7 +60,7 @@ class Work:
         self._updating = 0  # The updates in those calls.
         self._generation = 0  # Counts the weights that have come, which a new learner's may not advance.
         self._free: deque[Process] = deque()  # A worker is here once for each call it can take.
-        self._ladders: dict[bool, dict[Process, np.ndarray]] = {}
+        self._ladders: dict[tuple[bool, bool], dict[Process, np.ndarray]] = {}
         self._has_trained = False
         self._may_compile = False
         self._is_starved = False  # Whether the learner's last call found no batch.
@@ -164,18 +164,23 @@ class Work:
     def _epsilons(self, worker: Process, at_random: bool) -> np.ndarray:
         """The ladder over all running workers is dealt in turn, so that each of them spans it."""
         algo = self._plan.config.algo
+        search_epsilon = getattr(algo, "search_epsilon", None)
+        is_searching = search_epsilon is not None and self._tally.has_only_zero_returns
         if isinstance(schedule := getattr(algo, "epsilon", None), Schedule):
             epsilon = schedule.at(self._tally.env_steps)
             self._tally.set("actors_epsilon", epsilon)
             algo = algo.model_copy(update={"epsilon": epsilon})
             self._ladders = {}
-        if at_random not in self._ladders:
+        phase = (at_random, is_searching)
+        if phase not in self._ladders:
+            if is_searching:
+                algo = algo.model_copy(update={"epsilon": search_epsilon})
             workers = self._fleet.ready("worker")
             ladder = algo.epsilons(len(workers) * self._plan.config.actors.envs, at_random)
-            self._ladders[at_random] = {
+            self._ladders[phase] = {
                 worker: ladder[rank :: len(workers)] for rank, worker in enumerate(workers)
             }
-        return self._ladders[at_random][worker]
+        return self._ladders[phase][worker]
 
     def _collect(self, worker: Process, permit: Permit, flush_until: float = 0.0) -> None:
         weights = None if worker.version == self._generation or permit.flush else self.weights

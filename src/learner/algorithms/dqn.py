@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
+from pydantic import model_validator
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
@@ -36,6 +37,17 @@ class DQNSettings(ValueSettings):
     epsilon_spread: Annotated[float, between(0, 1e6)] = 7.0
     """Each environment explores at its own rate, from `epsilon` down to `epsilon^(1 +
     epsilon_spread)`."""
+    search_epsilon: Fraction | None = 0.9
+    """Takes the place of `epsilon` while every finished episode has returned zero. `null` turns that off,
+    and is the default if you set `epsilon`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _a_given_epsilon_holds_throughout(cls, values: Any) -> Any:
+        """So does that of a stored run which is older than `search_epsilon`."""
+        if isinstance(values, dict) and "epsilon" in values:
+            return {"search_epsilon": None} | values
+        return values
 
     def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
         return np.asarray(self.epsilon ** (1 + self.epsilon_spread * np.linspace(0, 1, count)))
