@@ -68,6 +68,24 @@ def test_the_users_rates_hold(train, top_rates, given, expected):
     assert top_rates == expected
 
 
+def test_a_subclass_keeps_its_own_rate(train, top_rates):
+    class Careful(apex.DQN):
+        class Settings(apex.DQN.Settings):
+            epsilon: float = 0.05
+
+    train("", 500, ONE_ENVIRONMENT | {"env.id": PaidOnce, "algo.name": Careful})
+    assert top_rates == [0.05]
+
+
+@pytest.mark.parametrize("algo", ["dqn", "r2d2"])
+def test_a_warm_start_does_not_search(train, top_rates, algo):
+    settings = ONE_ENVIRONMENT | {"env.id": PaidOnce, "algo.name": algo}
+    earlier = train("", 200, settings)
+    top_rates.clear()
+    train("", 500, settings | {"init.run": str(earlier.out)})
+    assert top_rates == [USUAL]
+
+
 def test_a_run_of_the_first_release_never_searches(tmp_path, top_rates):
     """It has no count of rewarded episodes."""
     run = shutil.copytree(ROOT / "tests/released/0.1.0/stored/dqn", tmp_path / "run")

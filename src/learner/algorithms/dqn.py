@@ -1,5 +1,6 @@
 """Double, dueling, n-step DQN on the Ape-X ladder of exploration rates (Horgan et al., 2018)."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
@@ -39,13 +40,18 @@ class DQNSettings(ValueSettings):
     epsilon_spread)`."""
     search_epsilon: Fraction | None = 0.9
     """Takes the place of `epsilon` while every finished episode has returned zero. `null` turns that off,
-    and is the default if you set `epsilon`."""
+    and is the default if you set `epsilon`. See docs/algorithms.md#before-the-first-reward."""
 
     @model_validator(mode="before")
     @classmethod
-    def _a_given_epsilon_holds_throughout(cls, values: Any) -> Any:
-        """So does that of a stored run which is older than `search_epsilon`."""
-        if isinstance(values, dict) and "epsilon" in values:
+    def _a_given_epsilon_holds_throughout(cls, values: dict[str, Any]) -> dict[str, Any]:
+        """So does a subclass's own default, and that of a stored run older than `search_epsilon`."""
+
+        def is_inherited(name: str) -> bool:
+            return bool(cls.model_fields[name].default == DQNSettings.model_fields[name].default)
+
+        is_chosen = "epsilon" in values or not is_inherited("epsilon")
+        if is_chosen and is_inherited("search_epsilon"):
             return {"search_epsilon": None} | values
         return values
 
@@ -87,6 +93,11 @@ class QLearning(Algorithm):
         self.target = Target(policy.network)
         self.optimizer = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
         self.updates = 0
+
+    @classmethod
+    def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
+        knows_of_rewards = given.get("init.run") or given.get("data.path")
+        return {"algo.search_epsilon": None} if knows_of_rewards else {}
 
     def after_update(self) -> None:
         self.updates += 1

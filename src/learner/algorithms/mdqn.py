@@ -20,6 +20,7 @@ class MDQNSettings(DQNSettings):
 
     epsilon: Fraction = 0.9
     epsilon_spread: Annotated[float, between(0, 1e6)] = 50.0
+    search_epsilon: Fraction | None = None
     munchausen: Fraction = 0.9
     """The share of an action's disadvantage that is taken off its target once more. 0 turns that off."""
 

@@ -129,7 +129,7 @@ class R2D2(QLearning):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {
+        return super().defaults(given) | {
             "learner.batch_size": 32,
             "replay.alpha": 0.9,
             "replay.beta": 0.6,
