@@ -12,6 +12,7 @@ from torch import Tensor
 
 from apex_plumbing.allocator import keep_freed_memory
 from apex_plumbing.links import Handle, Links
+from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.devices.hardware import choose_hardware
 from learner.devices.process_state import GlobalGenerator, tuned
@@ -19,6 +20,7 @@ from learner.execution import Execution, Outlook
 from learner.feeds.block import Block, Source
 from learner.feeds.feed import Feed
 from learner.settings import AlgoSettings, LearnerSettings
+from learner.sharing.group import ConnectedGroup, Group, Membership
 from learner.staging import Staged
 from learner.trainer import Trainer, TrainingState
 from replay_service.data.roster import Roster
@@ -27,6 +29,7 @@ from replay_service.stats.batch_stats import MEASURED, measure, measure_prioriti
 from replay_service.stats.series import Stats, add_to
 
 _GAPS = "updates in which some agent has no step run eagerly, since synchronized batches then vary in size"
+_UNSPLIT = "each learner takes the whole of a synchronized batch in which some agent has no step"
 
 
 @dataclass
@@ -67,7 +70,11 @@ class _Work:
 
 
 class Learner:
-    """Values leave the device once a call, and once a block for priorities; never once an update."""
+    """Values leave the device once a call, and once a block for priorities; never once an update.
+
+    With a `membership` it is one of several, which all get the same calls of `train`. Their leader
+    speaks for them: it alone has the run's state at the start, talks to the shards, and returns weights.
+    """
 
     def __init__(
         self,
@@ -85,12 +92,12 @@ class Learner:
         training_state: Mapping[str, TrainingState] | None = None,
         outlook: Outlook | None = None,
         gpu_reserved: bool = False,
+        membership: Membership | None = None,
     ) -> None:
         self._outlook = outlook or Outlook()
         self._hardware = hardware = choose_hardware(options, self._outlook.cores, gpu_reserved)
-        if hardware.device.type == "cuda":
-            torch.cuda.manual_seed(seed)
-        self._generator = GlobalGenerator(seed)
+        self._group = ConnectedGroup(membership, hardware.device) if membership else Group()
+        self._seed_globally(seed)
         self._transfer = hardware.transfer
         self.tuned = partial(tuned, threads, options.tf32)
         keep_freed_memory()
@@ -102,14 +109,18 @@ class Learner:
                     settings,
                     options,
                     hardware.device,
-                    hardware.compiler,
+                    None if membership else hardware.compiler,
                     seed + place,
                     self._outlook.env_steps,
+                    self._group,
                 )
                 for place, (policy, spec) in enumerate(roster.specs.items(), 1)
             }
         for policy, state in (training_state or {}).items():
             self.trainers[policy].restore(state)
+        if membership:
+            self._start_alike()
+            self._seed_globally(seed + membership.rank)  # So that dropout differs between the shares.
         self._agents = roster.agents
         self._synchronized = synchronized
         self._links = Links(shards, deadline)
@@ -136,12 +147,15 @@ class Learner:
                     self._update(work, self._made, self._made + count, progress)
                 self._made += count
                 progress.updates += count
-            if self._transfer.lag and not self._feed.is_fresh and self._work and self._made == self._batches:
+            if self._fetches_early and self._work and self._made == self._batches:
                 self._fetch(progress)  # Before reading the metrics and the weights waits for the device.
         progress.execution = self._execution()
         progress.may_compile = any(trainer.updater.may_compile for trainer in self.trainers.values())
         progress.metrics = {policy: trainer.metrics() for policy, trainer in self.trainers.items()}
-        weights = {policy: trainer.weights() for policy, trainer in self.trainers.items()}
+        self._refuse_private_steps(progress)
+        weights = {
+            policy: trainer.weights() for policy, trainer in self.trainers.items() if self._group.leads
+        }
         progress.out_of_reach = self._links.out_of_reach
         progress.versions = self._versions()
         progress.queued = self._feed.queued.copy()
@@ -155,6 +169,28 @@ class Learner:
     def connect(self, index: int, shard: Handle) -> None:
         self._links.connect(index, shard)
 
+    @property
+    def _fetches_early(self) -> bool:
+        """Several learners must fetch at the same moment, though their transfers may differ."""
+        return bool(self._transfer.lag) and not self._feed.is_fresh and self._group.size == 1
+
+    def _seed_globally(self, seed: int) -> None:
+        if self._hardware.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
+        self._generator = GlobalGenerator(seed)
+
+    def _start_alike(self) -> None:
+        for policy, state in self._group.from_leader(self.training_state).items():
+            if not self._group.leads:
+                self.trainers[policy].restore(state)
+
+    def _refuse_private_steps(self, progress: Progress) -> None:
+        if progress.updates and self._group.size > 1 and not self._group.gradient_steps:
+            raise ConfigError(
+                f"learner.count={self._group.size} averages gradients in apex.Adam's `minimize`, which "
+                "this algorithm's update does not call; use that, or learner.count=1"
+            )
+
     def _versions(self) -> dict[str, int]:
         return {policy: trainer.version for policy, trainer in self.trainers.items()}
 
@@ -164,6 +200,8 @@ class Learner:
         fallbacks += [line for updater in updaters for line in updater.fallbacks]
         if self._had_gaps and any(updater.is_compiled or updater.may_compile for updater in updaters):
             fallbacks.append(_GAPS)
+        if self._had_gaps and self._group.size > 1:
+            fallbacks.append(_UNSPLIT)
         return Execution(
             device=self._hardware.name,
             compiled=all(updater.is_compiled for updater in updaters),
@@ -200,7 +238,7 @@ class Learner:
             feedback |= block.feedback(priorities)
         start = time.perf_counter()
         self._work = []
-        blocks = self._feed.next(self._versions(), feedback)
+        blocks = self._group.from_leader(partial(self._feed.next, self._versions(), feedback))
         progress.waiting_seconds += time.perf_counter() - start
         self._work = [_Work(self._staged(block)) for block in blocks]
         self._made = 0

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from learner.sharing.split import present_split
 from learner.torch_private import foreach_div, foreach_lerp, foreach_norm, fused_adam
 
 
@@ -46,11 +47,15 @@ class Adam:
         return found | {"step": self._step}
 
     def minimize(self, loss: Tensor) -> None:
-        """Take one step down `loss`. Other parameters that it depends on get no gradient."""
+        """Take one step down `loss`. Other parameters that it depends on get no gradient.
+
+        With several learners, the step is down the mean of their losses.
+        """
         found = torch.autograd.grad(loss, self._parameters, materialize_grads=True)
         with torch.no_grad():
+            averaged = present_split().group.average_gradients(found)
             # The kernel ignores strides, so a parameter and its gradient must lie as its moments do.
-            grads = list(map(_laid_out_as, found, self._means))
+            grads = list(map(_laid_out_as, averaged, self._means))
             weights = list(map(_laid_out_as, self._parameters, self._means))
             if self._max_grad_norm is not None:
                 norm = torch.linalg.vector_norm(torch.stack(foreach_norm(grads)))

@@ -28,6 +28,9 @@ class LearnerSettings(Section):
 
     batch_size: Annotated[int, whole(2**22)] = 128
     """The number of transitions in an update; under R2D2, of sequences."""
+    count: Annotated[int, whole(1024)] = 1
+    """The number of learners that share each batch, each with a GPU of its own if there are any. It is for
+    large networks. See docs/learners.md."""
     device: Literal["auto", "cpu", "cuda"] = "auto"
     """Where the learner trains. `auto` takes a GPU if there is one, and reserves it through Ray."""
     prefetch: _Blocks = "auto"
@@ -62,6 +65,20 @@ class OnPolicy:
 
     rollout: int
     max_lag: int
+
+
+@dataclass(frozen=True)
+class SplitUnit:
+    """What several learners divide between them.
+
+    Attributes:
+        rows: each learner's share is a multiple of so many.
+        minibatch_key: the setting that sizes minibatches, if the algorithm takes whole batches and splits
+            those itself.
+    """
+
+    rows: int = 1
+    minibatch_key: str | None = None
 
 
 class AlgoSettings(Section):
@@ -137,6 +154,9 @@ class AlgoSettings(Section):
     def draws(self) -> tuple[int, ...]:
         """The equal parts of a prioritized batch: drawn by priority (1), evenly (0), or against it (-1)."""
         return (1,)
+
+    def split_unit(self) -> SplitUnit:
+        return SplitUnit()
 
     def importance_exponent(self, beta: float) -> float:
         """The exponent of the importance weights, given `replay.beta`."""

@@ -1,6 +1,7 @@
 """Every private name of torch that the learner uses. pyproject.toml allows only tested versions."""
 
 from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -71,3 +72,12 @@ def decomposition(operation: Operation) -> Callable[..., Any] | None:
 
 def distributions_validate() -> bool:
     return torch.distributions.Distribution._validate_args
+
+
+def gloo_on(address: str, store: Any, rank: int, size: int, timeout: timedelta) -> Any:
+    """A process group that listens on `address`. The public way takes that of the host's name."""
+    gloo: Any = torch.distributed.ProcessGroupGloo
+    options = gloo._Options()
+    options._devices = [gloo.create_device(hostname=address)]
+    options._timeout = timeout
+    return gloo(store, rank, size, options)

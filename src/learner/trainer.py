@@ -10,11 +10,15 @@ import torch
 from torch import Tensor
 
 from apex_plumbing.schedule import Schedule
+from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
+from learner.batch import share_of
 from learner.compiling.compilers import Compiler
 from learner.compiling.updater import Results, Updater
 from learner.schedule import StepSizes
 from learner.settings import AlgoSettings, LearnerSettings
+from learner.sharing.group import Group
+from learner.sharing.split import Split, under
 from learner.staging import Staged
 from learner.state import State
 from replay_service.data.spec import Columns, Spec
@@ -43,7 +47,10 @@ class Trainer:
         compiler: Compiler | None,
         seed: int,
         step_budget: float,
+        group: Group,
     ) -> None:
+        self._group = group
+        self._has_whole_batches = group.size == 1 or settings.split_unit().minibatch_key is not None
         self.policy = algorithm.Policy(spec, settings).to(device)
         self.version = 0
         rng = torch.Generator(device).manual_seed(seed)
@@ -53,6 +60,7 @@ class Trainer:
         if compiler and not algorithm.capturable:
             self.updater.give_up(f"{settings.name} does not set `capturable = True`")
         self._state = State(self.algorithm)
+        self._refuse_other_optimizers()
         lr = Schedule({0: settings.lr, step_budget: 0}) if settings.lr_schedule == "linear" else settings.lr
         self._step_sizes = None
         if isinstance(lr, Schedule):
@@ -87,6 +95,8 @@ class Trainer:
         """The means over the updates since the last call."""
         means = {name: float(torch.cat(values).mean()) for name, values in sorted(self._metrics.items())}
         self._metrics.clear()
+        if self._group.size > 1:
+            means = self._over_learners(means)
         self.refuse_non_finite(means)
         return means | ({"lr": self._step_sizes.lr} if self._step_sizes else {})
 
@@ -115,13 +125,38 @@ class Trainer:
     def _update(self, name: str, staged: Staged, filled: np.ndarray | None, row: Sequence[Tensor]) -> Results:
         """The function that is traced: from a row of a block's tensors to tensors by name."""
         batch = staged.batch(name, row, filled)
-        priorities, metrics = self.algorithm.update(batch)
+        split = Split(self._group)
+        if not self._has_whole_batches and filled is None:
+            split = split.of(*batch.parts)
+            batch = share_of(batch, split)
+        with under(split):
+            priorities, metrics = self.algorithm.update(batch)
+        self._refuse_other_optimizers()
         results = {_METRIC + key: _scalar(key, value, batch.weight) for key, value in metrics.items()}
         if not batch.prioritized:
             return results
         if priorities is None or priorities.shape != batch.weight.shape:
             raise ValueError("under prioritized replay, update returns one priority a sample")
-        return results | {_PRIORITY: priorities.detach()}
+        return results | {_PRIORITY: split.joined(priorities.detach())}
+
+    def _refuse_other_optimizers(self) -> None:
+        """Each learner would step on its own share, and they would drift apart."""
+        if self._group.size == 1:
+            return
+        for name, part in self._state.parts().items():
+            if isinstance(part, torch.optim.Optimizer):
+                raise ConfigError(
+                    f"learner.count={self._group.size} cannot average the gradients of `{name}`, which is a "
+                    f"{type(part).__name__} of torch.optim; use apex.Adam, or learner.count=1"
+                )
+
+    def _over_learners(self, means: dict[str, float]) -> dict[str, float]:
+        leaders = self._group.from_leader(lambda: means)
+        if not leaders:
+            return {}
+        own = [means.get(name, value) for name, value in leaders.items()]
+        averaged = self._group.average(torch.tensor(own, device=self.algorithm.rng.device))
+        return dict(zip(leaders, averaged.tolist(), strict=True))
 
     def _with_gaps(self, name: str, staged: Staged, filled: np.ndarray, index: int) -> Results:
         """One update under synchronized sampling, on the slots whose agents acted."""

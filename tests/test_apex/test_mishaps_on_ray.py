@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 import pytest
 
+import apex
 from apex.checkpoint.folder import Saved
 from building import ROOT, reports, summary
 from processes import APEX, ENDLESS, eventually, family, finished, gone, started
@@ -130,6 +132,38 @@ def test_a_silent_node_is_passed_over_and_the_heads_end_is_said_in_a_line(cluste
         said
     )
     assert assert_saved_as_said(run, said).versions["default"] > 0
+
+
+def test_two_learners_on_two_nodes_outlive_the_loss_of_either_and_resume_as_one(cluster, tmp_path):
+    head, second = cluster()
+    run = tmp_path / "run"
+    (tmp_path / "stopping.py").write_text(
+        "import os\ndef when_told(run):\n    if os.path.exists('enough'): run.stop('told to')"
+    )
+    job = train(head, "run", "learner.count=2", "actors.count=1", "callbacks=[stopping:when_told]")
+    at_work(run)
+    for losses, (node, end) in enumerate([(second, "kill"), (head, "kill"), (second, "suspend")], 1):
+        assert reports(run)[-1]["learners_alive"] == 2
+        group = head.processes("learner") + second.processes("learner")
+        [victim] = node.processes("learner")
+        getattr(victim, end)()
+        eventually(lambda losses=losses: reports(run)[-1]["restarts"] == losses)
+        at_work(run)
+        if end == "suspend":
+            with suppress(psutil.NoSuchProcess):
+                victim.resume()
+        gone(group)
+    (tmp_path / "enough").touch()
+    assert (job.wait(100), summary(run)["status"]) == (0, "finished"), (tmp_path / "run.err").read_text()
+    assert {report["learners_alive"] for report in reports(run)} == {0, 2}
+    assert reports(run)[-1]["restarts"] == 3
+
+    before = reports(run)[-1]
+    later = {"learner.count": 1, "callbacks": [], "stop.env_steps": before["env_steps"] + 1000}
+    assert apex.resume(run, later, local=True, quiet=True).updates > before["updates"]
+    for node in head, second:  # With no route out, the kernel counts each attempt to find one.
+        names, counts = Path(f"/proc/{node.pid}/net/snmp").read_text().splitlines()[:2]
+        assert counts.split()[names.split().index("OutNoRoutes")] == "0"
 
 
 def test_a_node_with_a_gpu_and_no_cpu_takes_the_learner_and_a_second_run_names_the_gpu(cluster, tmp_path):

@@ -22,6 +22,7 @@ from processes import (
     free_port,
     get,
     gone,
+    hosts,
     is_loopback,
     needs,
     started,
@@ -222,3 +223,15 @@ def test_state_and_views_travel_through_ray_and_environments_are_closed(tmp_path
     status, errors = finished(words, tmp_path)
     assert (status, summary(tmp_path / "run")["reason"]) == (0, "stop.eval_return"), errors
     assert len(list(tmp_path.glob("closed-*"))) >= 3  # The driver's check, a worker and the evaluator.
+
+
+@pytest.mark.slow
+def test_a_local_run_resumes_into_two_learners_which_stay_on_loopback_and_solve_cartpole(tmp_path):
+    run = tmp_path / "run"
+    apex.train("cartpole", {"stop.env_steps": 2000}, out=run, local=True, quiet=True)
+    with started([APEX, "resume", run, "learner.count=2", "stop.env_steps=200000"], tmp_path) as job:
+        eventually(lambda: reports(run)[-1]["learners_alive"] == 2)
+        sockets = [socket for learner in hosts(job, "learner") for socket in learner.net_connections()]
+        assert job.wait(280) == 0, (tmp_path / "apex.err").read_text()
+    assert sockets and all(is_loopback(socket.laddr.ip) for socket in sockets)
+    assert summary(run)["eval_return"] >= 475

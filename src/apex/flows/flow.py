@@ -155,6 +155,10 @@ class Flow:
         """How a shard draws each part of a batch."""
         raise NotImplementedError
 
+    def batch_parts(self) -> tuple[int, ...]:
+        """A batch's items, by kind of draw."""
+        return (self.learner.batch_size,)
+
     def feed(self, tables: Tables, batches: int, seed: int) -> Callable[..., Feed]:
         """What makes the learner's feed, which may fetch `batches` at a time."""
         raise NotImplementedError

@@ -68,7 +68,7 @@ class ReplayFlow(Flow):
     def feed(self, tables: Tables, batches: int, seed: int) -> Callable[..., Feed]:
         exponent = self.algo.importance_exponent
         plan = FeedPlan(
-            len(tables), batches, self._parts(), self.replay.beta, exponent, self._recorded_parts()
+            len(tables), batches, self.batch_parts(), self.replay.beta, exponent, self._recorded_parts()
         )
         return partial(ReplayFeed, plan=plan, rng=np.random.default_rng(seed))
 
@@ -88,8 +88,7 @@ class ReplayFlow(Flow):
             update_steps=self.learner.batch_size * item_steps,
         )
 
-    def _parts(self) -> tuple[int, ...]:
-        """A batch's items, by kind of draw."""
+    def batch_parts(self) -> tuple[int, ...]:
         kinds = len(self.selectors())
         parts = [self.learner.batch_size // kinds] * kinds
         parts[kinds // 2] += self.learner.batch_size % kinds
@@ -99,16 +98,20 @@ class ReplayFlow(Flow):
         """Those of them that come from the dataset."""
         if self.data.path is None:
             return ()
-        ends = np.round(np.cumsum(self._parts()) * self.data.share).astype(int)
+        ends = np.round(np.cumsum(self.batch_parts()) * self.data.share).astype(int)
         return tuple(np.diff(ends, prepend=0).tolist())
 
     def _check_share(self) -> None:
         share = f"data.share={self.data.share:g}"
         batch = f"a batch of {self.learner.batch_size} (learner.batch_size)"
-        where = batch if len(self._parts()) == 1 else f"one of the {len(self._parts())} parts of {batch}"
+        where = (
+            batch
+            if len(self.batch_parts()) == 1
+            else f"one of the {len(self.batch_parts())} parts of {batch}"
+        )
         if not all(self._recorded_parts()):
             raise ConfigError(f"{share} leaves no recorded step in {where}; raise either")
-        if not np.subtract(self._parts(), self._recorded_parts()).all():
+        if not np.subtract(self.batch_parts(), self._recorded_parts()).all():
             raise ConfigError(
                 f"{share} leaves no live step in {where}; to learn from the dataset alone, set actors.count=0"
             )

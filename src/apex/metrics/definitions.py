@@ -37,6 +37,7 @@ _RUN = {
     "pool_versions": "The past versions that are kept, under `agents.past`.",
     "pool_rating": "The learner's Elo rating, from its training games against them. The first has 0.",
     "actors_alive": "Workers that are running.",
+    "learners_alive": "Learners that are running.",
     "actors_wanted": "Workers that should be running.",
     "actors_busy_seconds_total": "Time that workers spent collecting, summed over them.",
     "actors_policy_lag": "Updates made between a worker getting weights and finishing with them.",

@@ -55,7 +55,7 @@ class Tally:
         self.shards = ShardTotals(len(plan.capacities))
         self._window = RecentStats(plan.config.metrics.window)
         self.account = StepAccount(self.shards, plan.roster.acting_at_once)
-        self._stats: Stats = dict.fromkeys(map(Series, (*_COUNTERS, "actors_alive")), 0)
+        self._stats: Stats = dict.fromkeys(map(Series, (*_COUNTERS, "actors_alive", "learners_alive")), 0)
         self._stats |= {Series("restarts_total", role=role): 0 for role in ROLES}
         self._returns: deque[float] = deque(maxlen=_EPISODES)
         self._lengths: deque[float] = deque(maxlen=_EPISODES)

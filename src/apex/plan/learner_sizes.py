@@ -62,8 +62,10 @@ def threads(
     node_cores = int(min(filter(None, cluster.cpus), default=1)) if cluster else all_cores
     # Under a ratio, workers spend most of their time waiting for a learner this slow.
     busy = 0 if local else workers // 2 if config.flow.is_paced else workers
-    free = max(min(all_cores - busy, node_cores, _MOST_THREADS), 1)
-    return free if parameters * _batch_steps(config) >= _HEAVY_UPDATE else 1
+    learners = 1 if local else config.learner.count
+    on_a_node = math.ceil(learners / (sum(map(bool, cluster.cpus)) or 1)) if cluster else learners
+    free = max(min((all_cores - busy) // learners, node_cores // on_a_node, _MOST_THREADS), 1)
+    return free if parameters * _batch_steps(config) / learners >= _HEAVY_UPDATE else 1
 
 
 def outlook(config: Config, roster: Roster) -> Outlook:

@@ -24,6 +24,7 @@ from apex.plan.deadlines import Deadlines
 from apex.plan.devices import check_device
 from apex.plan.evaluation_envs import evaluation_envs
 from apex.plan.hindsight import hindsight_share
+from apex.plan.learner_count import check_learner_count, learners
 from apex.plan.machine import Capacity
 from apex.plan.memory import networks_that_fit
 from apex.plan.opponents import check_pool_fits, learning_roster
@@ -74,12 +75,13 @@ class Plan:
     block_batches: int
     call_updates: int
     outlook: Outlook
+    learners: int
     workers: int
     most_workers: int
     largest_permit: int
     chunk_steps: int
     hindsight: Hindsight | None
-    threads: int  # The learner's.
+    threads: int  # Each learner's.
     in_lockstep: bool  # Whether a worker's environments wait for each other, even in threads.
     env_wait: float  # Seconds in which the check's one step used no CPU.
     memory: int  # Bytes, as estimated.
@@ -94,6 +96,7 @@ def check_config(config: Config) -> Checked:
     _check_saving(config)
     _check_info_keys(config)
     _check_threads(config)
+    check_learner_count(config)
     callbacks_of(config)
     dataset = None if config.data.path is None else Dataset(config.data.path)
     collects = config.flow.collects
@@ -165,6 +168,7 @@ def make_plan(
         block_batches=learner_sizes.block_batches(config, sizes.tables),
         call_updates=learner_sizes.call_updates(config, sizes.tables),
         outlook=learner_sizes.outlook(config, roster),
+        learners=learners(config, local),
         workers=sizes.workers,
         most_workers=sizes.most_workers,
         largest_permit=sizes.largest_permit(),

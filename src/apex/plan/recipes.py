@@ -9,6 +9,7 @@ from apex.plan.plan import Plan
 from apex_plumbing.links import Handle
 from learner.compiling.acting import traced_policies
 from learner.learner import Learner
+from learner.sharing.group import Membership
 from learner.trainer import TrainingState
 from replay_service.storage.shard import Shard
 
@@ -55,6 +56,7 @@ def learner(
     shards: Sequence[Handle],
     training_state: Mapping[str, TrainingState] | None = None,
     has_gpu: bool = False,
+    membership: Membership | None = None,
 ) -> Callable[[], Learner]:
     config = plan.config
     seed = plan.seed("learner", serial)
@@ -73,6 +75,7 @@ def learner(
         training_state=training_state,
         outlook=plan.outlook,
         gpu_reserved=has_gpu,
+        membership=membership,
     )
 
 

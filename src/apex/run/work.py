@@ -75,7 +75,8 @@ class Work:
             self.workers_changed()
         elif process.role == "learner":
             self._has_trained = False
-            self._train(process, 0)  # For its weights.
+            self._tally.set("learners_alive", self._plan.learners)
+            self._train(0)  # For its weights.
 
     def lost(self, process: Process) -> None:
         if process.role == "worker":
@@ -83,6 +84,7 @@ class Work:
             self.workers_changed()
         elif process.role == "learner":
             self.weights = None
+            self._tally.set("learners_alive", 0)
             self._held.copy_now()
         elif process.role == "shard":
             self._tally.shards.lose(process.index)
@@ -145,10 +147,9 @@ class Work:
     def grant_training(self) -> None:
         if self.weights is None:  # A new learner's first answer says whether it may compile.
             return
-        for learner in self._fleet.ready("learner"):
-            while self.training < _IN_FLIGHT and (updates := self.pacer.grant_updates(self._updates_left())):
-                self._tally.start()
-                self._train(learner, updates)
+        while self.training < _IN_FLIGHT and (updates := self.pacer.grant_updates(self._updates_left())):
+            self._tally.start()
+            self._train(updates)
 
     def flush(self, worker: Process) -> None:
         """Have a worker send all that it holds, or give that up. One that is retiring then ends."""
@@ -234,7 +235,8 @@ class Work:
         if worker.state == "retiring":
             self._fleet.retire(worker)
 
-    def _train(self, learner: Process, updates: int) -> None:
+    def _train(self, updates: int) -> None:
+        learner, *followers = self._fleet.ready("learner")
         if isinstance(beta := self._plan.config.replay.beta, Schedule):
             self._tally.set("replay_beta", beta.at(self._tally.schedule_steps))
         asked = clock.awake()
@@ -270,6 +272,9 @@ class Work:
         self._updating += updates
         seconds = self._plan.deadlines.training(is_first=not self._has_trained, may_compile=self._may_compile)
         self._fleet.calls.watch(learner, call, trained, seconds)
+        for follower in followers:
+            following = follower.core.call("train", updates, self._tally.schedule_steps)
+            self._fleet.calls.watch(follower, following, lambda _: None, seconds)
 
     def _note_links(self, process: Process, out_of_reach: tuple[int, ...]) -> None:
         for shard in out_of_reach:

@@ -25,7 +25,9 @@ class Process:
     index: int
     core: Core
     failures: int = 0  # Of its predecessors, in a row.
+    serial: int = 0  # Among all that the run has started in its role.
     state: Literal["placing", "building", "ready", "retiring", "gone"] = "placing"
+    is_ahead: bool = False  # Whether it is done with that state, and waits for the other learners.
     since: float = 0.0  # When it came into that state, by `clock.awake`.
     waited_since: float = 0.0  # When it last answered, or was called while idle, likewise.
     born: float = math.inf  # When it became ready, by `clock.now`.
@@ -35,7 +37,8 @@ class Process:
     past_version: int = 0  # For a worker, the number of the newest that it has been sent.
 
     def __str__(self) -> str:
-        return f"{self.role} {self.index}" if self.role in ("worker", "shard") else f"the {self.role}"
+        is_numbered = self.role in ("worker", "shard") or self.index > 0
+        return f"{self.role} {self.index}" if is_numbered else f"the {self.role}"
 
 
 Then = Callable[[Any], None]

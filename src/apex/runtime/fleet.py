@@ -4,6 +4,7 @@ import math
 import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, Literal, Protocol
 
 from actors.env_calls import EnvCallError
@@ -15,6 +16,7 @@ from apex.runtime.interface import Core, Runtime
 from apex_plumbing import clock
 from apex_plumbing.links import Lost
 from apex_plumbing.sections import ConfigError
+from learner.sharing.group import Membership
 from learner.trainer import TrainingState
 
 _RECOVERY_SECONDS = 15.0  # A replacement that works for this long ends its row of failures.
@@ -33,6 +35,9 @@ class Listener(Protocol):
 
 class Fleet:
     """Every role's processes, by index.
+
+    The learners are a team: they are built together once all have a place, become ready together, and
+    are replaced together. Any other process is a team of its own. The listener hears of a team once.
 
     Attributes:
         started: by role, how many processes the run has started.
@@ -57,7 +62,7 @@ class Fleet:
     def start(self) -> None:
         counts = (
             len(self._plan.capacities),
-            1,
+            self._plan.learners,
             self._plan.workers,
             int(bool(self._plan.config.eval.episodes)),
         )
@@ -126,6 +131,7 @@ class Fleet:
                 process
                 for process in self.all(role)
                 if process.state == "placing"
+                and not process.is_ahead
                 and clock.awake() - process.since > min(_ROOM_SECONDS, limit / 2)
             ]
             for process in late:
@@ -145,35 +151,53 @@ class Fleet:
     def _spawn(self, role: str, index: int, failures: int = 0) -> None:
         process = Process(role, index, self._runtime.spawn(role, index), failures, since=clock.awake())
         self._processes[role][index] = process
-        serial = self.started[role]
-        self.started[role] = self.started[role] + 1
+        process.serial = self.started[role]
+        self.started[role] += 1
+        placing = process.core.placed()
+        self.calls.watch(process, placing, lambda _: self._placed(process), math.inf)  # See `look_for_room`.
 
-        def placed(_: None) -> None:
-            if process.state == "placing":
-                _become(process, "building")
-                building = process.core.build(self._recipe(process, serial))
-                self.calls.watch(process, building, built, self._plan.deadlines.build(role))
+    def _placed(self, process: Process) -> None:
+        team = self._team(process)
+        if process.state != "placing" or not _is_last_of(team, process):
+            return
+        for member, recipe in zip(team, self._recipes(process), strict=True):
+            _become(member, "building")
+            seconds = self._plan.deadlines.build(member.role)
+            self.calls.watch(member, member.core.build(recipe), partial(self._built, member), seconds)
 
-        def built(_: None) -> None:
-            if process.state == "building":
-                _become(process, "ready")
-                process.born = clock.now()
-                if role == "shard" and process.core is not self._handles[index]:
-                    self._introduce(process)
-                self._listener.ready(process)
+    def _built(self, process: Process, _: None) -> None:
+        team = self._team(process)
+        if process.state != "building" or not _is_last_of(team, process):
+            return
+        for member in team:
+            _become(member, "ready")
+            member.born = clock.now()
+        if process.role == "shard" and process.core is not self._handles[process.index]:
+            self._introduce(process)
+        self._listener.ready(team[0])
 
-        self.calls.watch(process, process.core.placed(), placed, math.inf)  # See `look_for_room`.
+    def _team(self, process: Process) -> list[Process]:
+        return self.all("learner") if process.role == "learner" else [process]
 
-    def _recipe(self, process: Process, serial: int) -> Callable[[], Any]:
+    def _recipes(self, process: Process) -> list[Callable[[], Any]]:
+        """For each of its team."""
+        plan = self._plan
         if process.role == "shard":
-            return recipes.shard(self._plan, process.index, serial)
+            return [recipes.shard(plan, process.index, process.serial)]
         if process.role == "evaluator":
-            return recipes.evaluator(self._plan)
+            return [recipes.evaluator(plan)]
         if process.role == "worker":
-            return recipes.worker(self._plan, serial, self._handles)
-        return recipes.learner(
-            self._plan, serial, self._handles, self._listener.training_state(), self._runtime.reserves_gpu
-        )
+            return [recipes.worker(plan, process.serial, self._handles)]
+        learner = partial(recipes.learner, plan, self.all("learner")[0].serial, self._handles)
+        state = self._listener.training_state()
+        has_gpu = self._runtime.reserves_gpu
+        if plan.learners == 1:
+            return [learner(state, has_gpu)]
+        place = self._runtime.meeting_place()
+        return [
+            learner(None if rank else state, has_gpu, Membership(rank, plan.learners, place))
+            for rank in range(plan.learners)
+        ]
 
     def _introduce(self, shard: Process) -> None:
         self._handles = [
@@ -195,6 +219,9 @@ class Fleet:
         misplaced = process.state == "placing" and process.failures > 0
         self._runtime.end(process.core, gently=False)
         _become(process, "gone")
+        team = self._team(process)
+        for member in team:  # Gloo cannot give up an exchange that is under way.
+            self.retire(member)
         own = getattr(error, "cause", error)  # Ray wraps what an actor raised.
         is_passing = isinstance(error, Lost) or process.role in ("worker", "evaluator")
         is_passing &= not isinstance(own, EnvCallError)
@@ -209,7 +236,8 @@ class Fleet:
             cause = f"{type(own).__name__}: {own}".removeprefix("Lost: ").partition("\n")[0]
             notice = f"{process} failed, and is being replaced: {cause:.300}"
             self._listener.lost(process, None if misplaced else notice)
-            self._spawn(process.role, process.index, failures)
+            for member in team:
+                self._spawn(member.role, member.index, failures)
             return
         self._listener.lost(process, None)
         if is_wanted and isinstance(own, ConfigError) and process.role == "learner":
@@ -225,8 +253,15 @@ class Fleet:
             raise RunError(f"{process} failed{times}{where}:{_described(error)}{advice}") from own
 
 
+def _is_last_of(team: list[Process], process: Process) -> bool:
+    """Note that `process` is done with its state, and say whether all its team now is."""
+    process.is_ahead = True
+    return all(member.is_ahead for member in team)
+
+
 def _become(process: Process, state: Literal["building", "ready", "retiring", "gone"]) -> None:
     process.state = state
+    process.is_ahead = False
     process.since = clock.awake()
 
 

@@ -12,6 +12,7 @@ from apex.alarm import alarm
 from apex.plan.deadlines import Deadlines
 from apex.plan.plan import Plan
 from apex_plumbing.process_lock import process_lock
+from learner.sharing.group import MeetingPlace
 
 
 class InlineCore:
@@ -77,6 +78,9 @@ class InlineRuntime:
     def close(self) -> None:
         for core in list(self._cores):
             self.end(core, gently=True)
+
+    def meeting_place(self) -> MeetingPlace:
+        raise NotImplementedError("a plan for local mode has one learner")
 
     def keep(self, value: Any) -> Any:
         return value

@@ -5,6 +5,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from apex_plumbing.links import Handle
+from learner.sharing.group import MeetingPlace
 
 
 class Core(Handle, Protocol):
@@ -25,13 +26,16 @@ class Core(Handle, Protocol):
 
 class Runtime(Protocol):
     permit_seconds: float  # When a worker returns early, so that a slow one still reports.
-    reserves_gpu: bool  # For the learner.
+    reserves_gpu: bool  # For each learner.
     logs: str | None  # Where to find what a process printed before it died.
 
     def spawn(self, role: str, index: int) -> Core: ...
 
     def end(self, core: Core, gently: bool) -> None:
         """`gently` lets it close its environments first."""
+
+    def meeting_place(self) -> MeetingPlace:
+        """A new one, for a group of learners."""
 
     def keep(self, value: Any) -> Any:
         """A reference to pass to calls in the value's place. It lasts as long as this process holds it."""

@@ -28,6 +28,7 @@ NAMES = {
     "client_server": "ray._private.node:Node.start_ray_client_server",
     "dashboard": "ray._private.node:Node.start_api_server",
     "dashboard_kind": "ray._private.ray_constants:PROCESS_TYPE_DASHBOARD",
+    "delete_key": "ray.experimental.internal_kv:_internal_kv_del",
     "find_heads": "ray._private.services:find_gcs_addresses",
     "key_service": "ray.core.generated.gcs_service_pb2_grpc:InternalKVGcsServiceStub",
     "log_relay": "ray._private.node:Node.start_log_monitor",
@@ -37,6 +38,8 @@ NAMES = {
     "popen": "ray._private.services:ConsolePopen",
     "print": "ray._private.worker:print_to_stdstream",
     "probe_route": "ray._private.services:node_ip_address_from_perspective",
+    "put_key": "ray.experimental.internal_kv:_internal_kv_put",
+    "read_key": "ray.experimental.internal_kv:_internal_kv_get",
     "start_command": f"{LAUNCHER}:start",
     "start_process": "ray._private.services:start_ray_process",
     "token_loader": "ray._raylet:AuthenticationTokenLoader",
@@ -129,6 +132,20 @@ def ask_head(channel: Any, **call: Any) -> tuple[list[Any], str]:
     request = _find("ask_for_key")(namespace=b"dashboard", key=b"dashboard")
     dashboard = _find("key_service")(channel).InternalKVGet(request, **call)
     return list(nodes.node_info_list), dashboard.value.decode()
+
+
+def put_key(key: str, value: str | bytes) -> None:
+    """In the head's key-value store."""
+    _find("put_key")(key, value)
+
+
+def read_key(key: str) -> bytes | None:
+    value: bytes | None = _find("read_key")(key)
+    return value
+
+
+def delete_key(key: str) -> None:
+    _find("delete_key")(key)
 
 
 def prefer_node(node_id: str) -> Any:

@@ -13,6 +13,7 @@ from apex.runtime import ray_internals
 from apex.runtime.private_ray import private_ray
 from apex.runtime.ray_core import RayCore, copied
 from apex.runtime.ray_host import HOSTS, import_path
+from apex.runtime.ray_meeting import RayMeetingPlace
 from apex.runtime.ray_nodes import Nodes
 from apex_plumbing import clock
 from apex_plumbing.links import Lost
@@ -46,10 +47,15 @@ class RayRuntime:
         self._cores: dict[RayCore, frozenset[str]] = {}  # With the nodes that each was kept from.
         self._path = import_path()
         device = plan.config.learner.device
-        has_gpu = ray.cluster_resources().get("GPU", 0) >= 1
-        self.reserves_gpu = device == "cuda" or (device == "auto" and has_gpu)
-        if self.reserves_gpu and not (has_gpu or self._cluster):
+        gpus = int(ray.cluster_resources().get("GPU", 0))
+        self.reserves_gpu = device == "cuda" or (device == "auto" and gpus > 0)
+        if self.reserves_gpu and not (gpus or self._cluster):
             raise ConfigError("learner.device=cuda, but Ray has no GPU to reserve")
+        if self.reserves_gpu and 0 < gpus < plan.learners and not (plan.cluster and plan.cluster.autoscaled):
+            raise ConfigError(
+                f"learner.count={plan.learners} needs a GPU for each learner, and Ray has {gpus}; "
+                "lower it, or set learner.device=cpu"
+            )
 
     def spawn(self, role: str, index: int) -> RayCore:
         gpus = int(self.reserves_gpu and role == "learner")
@@ -58,8 +64,7 @@ class RayRuntime:
         if self._cluster:
             if not gpus:  # A node with a GPU may offer no CPU.
                 options["num_cpus"] = _WORKER_CPUS if role == "worker" else _OTHER_CPUS
-            place = index if role == "shard" else 0
-            options["scheduling_strategy"] = "SPREAD" if role == "worker" or gpus else self._node_at(place)
+            options["scheduling_strategy"] = "SPREAD" if role == "worker" or gpus else self._node_at(index)
         if silent:
             options["label_selector"] = {"ray.io/node-id": f"!in({','.join(sorted(silent))})"}
         core = RayCore(self._hosts[role].options(**options).remote(self._path, _NICENESS[role]))
@@ -76,6 +81,9 @@ class RayRuntime:
         if self._nodes.what_ended() is None:
             del self._cores[core]
             self._ray.kill(core.actor)
+
+    def meeting_place(self) -> RayMeetingPlace:
+        return RayMeetingPlace()
 
     def keep(self, value: Any) -> Any:
         import ray
@@ -121,7 +129,7 @@ class RayRuntime:
                 self._ray.kill(core.actor)
 
     def _node_at(self, place: int) -> Any:
-        """Shards take the nodes in turn. The others stay by the driver, without which the run ends anyway."""
+        """A role's processes take the nodes in turn, from the driver's, without which the run ends anyway."""
         nodes = self._nodes.with_cpus() or [self._nodes.here]
         return ray_internals.prefer_node(nodes[place % len(nodes)])
 
@@ -131,7 +139,7 @@ def ray_runtime(plan: Plan, log: Path) -> Iterator[RayRuntime]:
     """Use the cluster that the plan was made for, or else a private Ray."""
     with ExitStack() as closing:
         if plan.cluster is None:
-            actors = plan.workers + len(plan.capacities) + 1 + bool(plan.config.eval.episodes)
+            actors = plan.workers + len(plan.capacities) + plan.learners + bool(plan.config.eval.episodes)
             closing.enter_context(private_ray(actors, log))
         runtime = RayRuntime(plan, log)
         closing.callback(runtime.close)

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from learner.batch import Batch, Features
+from learner.sharing.split import average
 from replay_service.data.spec import ACTION_MASK
 
 # TD3+BC has 0.4. That was too weak for recordings of greedy play, which show only one action in each place.
@@ -28,5 +29,5 @@ def cloning_loss(batch: Batch, action: Tensor, q: Tensor) -> Tensor:
     if batch.recorded is None:
         return torch.zeros_like(batch.reward)
     distance = (action - batch.action).square().mean(dim=1)
-    scale = q.detach().abs().mean().clamp_min(1)  # Rare rewards leave all values near zero.
+    scale = average(q.detach().abs().mean()).clamp_min(1)  # Rare rewards leave all values near zero.
     return batch.recorded * distance * (_CLONING_WEIGHT * scale)

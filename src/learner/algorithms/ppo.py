@@ -22,7 +22,8 @@ from learner.networks.distributions import Categorical, Gaussian
 from learner.networks.encoder import Torso
 from learner.optimizer import Adam
 from learner.policy import Policy
-from learner.settings import AlgoSettings, Layers, OnPolicy, Positive, Steps, Width
+from learner.settings import AlgoSettings, Layers, OnPolicy, Positive, SplitUnit, Steps, Width
+from learner.sharing.split import present_split
 from replay_service.data.spec import Spec
 from replay_service.data.window import Window
 
@@ -73,6 +74,9 @@ class PPOSettings(AlgoSettings):
 
     def on_policy(self) -> OnPolicy:
         return OnPolicy(self.rollout, self.max_lag)
+
+    def split_unit(self) -> SplitUnit:
+        return SplitUnit(rows=self.length if self.lstm else 1, minibatch_key="minibatch_size")
 
     def unused(self, prioritized: bool) -> dict[str, str]:
         return {"algo.n_step": "algo.name"} | ({} if self.lstm else {"algo.length": "algo.lstm"})
@@ -174,9 +178,10 @@ class PPO(Algorithm):
         """A step on each minibatch of `rows`. Returns what `loss` does, joined over them."""
 
         def step(minibatch: Tensor) -> tuple[Tensor, ...]:
-            loss, *rest = self.loss(batch, minibatch, targets)
+            split = present_split().of(len(minibatch))
+            loss, entropy, log_ratio, clipped = self.loss(batch, split.own(minibatch), targets)
             self.optimizer.minimize(loss)
-            return loss.detach(), *rest
+            return loss.detach(), entropy, split.joined(log_ratio), split.joined(clipped)
 
         size = min(max(self.settings.minibatch_size // self.length, 1), len(rows))
         full = len(rows) - len(rows) % size
@@ -190,16 +195,10 @@ class PPO(Algorithm):
         assert batch.continues is not None
         settings = self.settings
         size = len(batch.reward)
-        log_prob, _, value, state = self._evaluate(batch, rows)
-        log_prob = log_prob[:size]
-        value = value[:size]
-        state = state[:size]
-        memory = self.policy.remember(self.policy.torso(batch.next_obs), state)[0] if settings.lstm else state
+        split = present_split().of(len(rows))
+        log_prob, *values = (split.joined(own)[:size] for own in self._judge(batch, split.own(rows)))
         _, offset, variance = self.scale
-        value, next_value = (
-            offset + variance.sqrt() * normalized
-            for normalized in (value, self._value(batch.next_obs, memory))
-        )
+        value, next_value = (offset + variance.sqrt() * normalized for normalized in values)
 
         ratio = self.ratio(log_prob, batch)
         td_error = batch.reward + batch.discount * next_value - value
@@ -253,6 +252,14 @@ class PPO(Algorithm):
     def critic_loss(self, value: Tensor, target: Tensor) -> Tensor:
         """[B]: the critic's loss on each step of a minibatch. Both arguments are standardised."""
         return nn.functional.mse_loss(value, target, reduction="none")
+
+    def _judge(self, batch: Batch, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For rows [sequences, length], flattened: log pi, the value, and that of the next observation."""
+        log_prob, _, value, memory = self._evaluate(batch, rows)
+        next_obs = {name: values.index_select(0, rows.flatten()) for name, values in batch.next_obs.items()}
+        if self.settings.lstm:
+            memory, _ = self.policy.remember(self.policy.torso(next_obs), memory)
+        return log_prob, value, self._value(next_obs, memory)
 
     def _evaluate(self, batch: Batch, rows: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """For rows [sequences, length], flattened: log pi, the mean entropy, the value, the next state."""

@@ -18,6 +18,7 @@ from learner.networks.encoder import Shapes, Torso
 from learner.networks.q_values import QHead, action_count, greedy, noted_values, pick
 from learner.policy import ValuePolicy
 from learner.settings import Layers, Positive, Steps, Width
+from learner.sharing.split import average
 from replay_service.data.spec import Columns, Spec
 from replay_service.data.window import NOW, Window
 from replay_service.settings import NStep
@@ -153,13 +154,14 @@ class R2D2(QLearning):
             trained = {name: values[:, : settings.length] for name, values in obs.items()}
             pull = conservative_loss(batch, all_q[:, : settings.length], q, trained)
             losses = losses + settings.imitation * pull
-        loss = (batch.weight[:, None] * valid * losses).sum() / valid.sum()
+        steps = average(valid.sum(dtype=losses.dtype))
+        loss = (batch.weight[:, None] * valid * losses).sum() / steps
         self.optimizer.minimize(loss)
 
         q = q.detach()
         value = (unsquash(q) if settings.rescale_values else q) * self.policy.reward_scale.unit
         priority = settings.priority(target - q, valid) if batch.prioritized else None
-        return priority, {"loss": loss.detach(), "q_mean": (value * valid).sum() / valid.sum()}
+        return priority, {"loss": loss.detach(), "q_mean": (value * valid).sum() / steps}
 
     def loss(self, batch: Batch, q: Tensor, target: Tensor) -> Tensor:
         """[B, length]: each step's loss. `update` leaves out the padding, and weighs and averages the rest.

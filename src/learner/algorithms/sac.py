@@ -18,6 +18,7 @@ from learner.networks.twin_critics import TwinCritics
 from learner.optimizer import Adam, Target
 from learner.policy import ValuePolicy
 from learner.settings import Layers, Positive, ValueSettings
+from learner.sharing.split import average, pairs_of_normals
 from replay_service.data.spec import Spec
 from replay_service.settings import NStep
 
@@ -147,7 +148,7 @@ class SAC(Algorithm):
         temperature = self.log_temperature.detach().exp()
         if not self.learns_temperature:
             temperature = temperature / unit
-        noise = torch.randn((2, *batch.action.shape), generator=self.rng, device=batch.action.device)
+        noise = pairs_of_normals(batch.action, self.rng)
 
         with torch.no_grad():
             next_action, next_log_density = self.policy.sample(batch.next_obs, noise[0])
@@ -166,7 +167,7 @@ class SAC(Algorithm):
         drawn = mapped(batch, lambda values: values[actor_rows]) if mode == "la3p" else batch
         action, log_density = self.policy.sample(drawn.obs, noise[1, actor_rows])
         weight = batch.weight if mode in ("td", "corrected") else torch.ones_like(log_density)
-        weight = weight / weight.mean()
+        weight = weight / average(weight.mean())
         losses = per_sample(self.actor_loss(drawn, action, log_density, temperature), weight, "actor_loss")
         if self.settings.imitation:
             distance = cloning_loss(drawn, self.policy.mode(drawn.obs), q)
@@ -204,7 +205,7 @@ class SAC(Algorithm):
 
     def _floor(self, error: Tensor, weight: Tensor) -> Tensor:
         """LAP's threshold, in units of the buffer's mean error, so that it holds at any reward scale."""
-        mean = (weight * error).sum() / weight.sum()
+        mean = average((weight * error).sum()) / average(weight.sum())
         known = self.typical_error > 0
         self.typical_error.copy_(torch.where(known, self.typical_error.lerp(mean, _FLOOR_STEP), mean))
         return self.settings.priority_floor * self.typical_error

@@ -16,7 +16,8 @@ from learner.batch import Batch, mapped
 from learner.networks.categorical_critics import CategoricalCritics
 from learner.networks.reward_scale import LARGEST_REWARD
 from learner.optimizer import Adam, Target
-from learner.settings import Positive, ValueSettings
+from learner.settings import Positive, SplitUnit, ValueSettings
+from learner.sharing.split import average, pairs_of_normals, present_split
 from replay_service.data.spec import Spec
 
 _LARGEST_VALUE = 5.0  # The bins lie evenly from minus this to this.
@@ -53,6 +54,10 @@ class XQCSettings(ValueSettings):
     def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
         """The untrained policy's lasting noise gets further than random actions do."""
         return np.zeros(count)
+
+    def split_unit(self) -> SplitUnit:
+        """The actor trains on one of each pair of rows."""
+        return SplitUnit(rows=2)
 
 
 class XQCPolicy(GaussianPolicy):
@@ -100,7 +105,7 @@ class XQC(Algorithm):
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         batch = self.policy.reward_scale.scaled(batch)
         temperature = self.log_temperature.detach().exp()
-        noise = torch.randn((2, *batch.action.shape), generator=self.rng, device=batch.action.device)
+        noise = pairs_of_normals(batch.action, self.rng)
         critic_loss, q, td_error = self._train_critics(batch, temperature, noise[0])
         # Half of the batch at each update costs what the papers' actor does at every second one.
         rows = self._one_of_each_pair(batch)
@@ -121,8 +126,9 @@ class XQC(Algorithm):
         """Rows at random, since every second one may belong to the same agent of a game."""
         size = len(batch.reward)
         firsts = torch.arange(0, size, 2, device=batch.reward.device)
-        coins = torch.rand(firsts.shape, generator=self.rng, device=firsts.device) < 0.5
-        return (firsts + coins).clamp_max(size - 1)
+        split = present_split()
+        coins = torch.rand(len(firsts) * split.shares, generator=self.rng, device=firsts.device) < 0.5
+        return (firsts + split.own(coins)).clamp_max(size - 1)
 
     def _train_critics(
         self, batch: Batch, temperature: Tensor, noise: Tensor
@@ -154,7 +160,7 @@ class XQC(Algorithm):
         if self.settings.imitation:
             distance = cloning_loss(batch, self.policy.mode(batch.obs), q)
             losses = losses + self.settings.imitation * distance
-        weight = batch.weight / batch.weight.mean()
+        weight = batch.weight / average(batch.weight.mean())
         loss = (weight * losses).mean()
         entropy = -(weight * log_density.detach()).mean()
         self.actor_optimizer.minimize(loss + self.log_temperature * (entropy - self.target_entropy))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from learner.batch import Features
 from learner.networks.encoder import Shapes, make_encoder
 from learner.settings import AlgoSettings
+from learner.sharing.split import average
 
 _CRITICS = 2
 _MOMENTUM = 0.01
@@ -36,9 +37,9 @@ class BatchNorm(nn.Module):
         self.register_buffer("variance", torch.ones(critics, 1, width))
 
     def forward(self, x: Tensor, running: bool) -> Tensor:
-        mean = x.mean(dim=1, keepdim=True) if self._centres and not running else self.mean
+        mean = average(x.mean(dim=1, keepdim=True)) if self._centres and not running else self.mean
         centred = x - mean
-        variance = self.variance if running else centred.square().mean(dim=1, keepdim=True)
+        variance = self.variance if running else average(centred.square().mean(dim=1, keepdim=True))
         if self.training and not running:
             self.mean.lerp_(mean.detach(), _MOMENTUM)
             self.variance.lerp_(variance.detach(), _MOMENTUM)

@@ -1,0 +1,1 @@
+"""Lets several learners share each batch. See docs/learners.md."""
