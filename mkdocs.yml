@@ -43,6 +43,7 @@ nav:
       - Opponents: opponents.md
       - Inference: inference.md
       - Pixels and the GPU: gpu.md
+      - Several learners: learners.md
       - Sweeps and comparisons: sweeps.md
       - Clusters: clusters.md
       - Faults, scaling and resuming: faults.md

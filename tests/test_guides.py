@@ -21,7 +21,7 @@ from building import ROOT, reports, summary
 
 GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md", "sweeps.md"]
 GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md", "changing.md", "goals.md"]
-GUIDES += ["datasets.md", "algorithms.md", "opponents.md"]
+GUIDES += ["datasets.md", "algorithms.md", "opponents.md", "learners.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,16 @@ from replay_service.data.window import NOTE
 
 # By policy: whether it explores, and the chance of a random action, which may be one an environment.
 Exploration = Mapping[str, tuple[bool, Any]]
+
+
+class Rounds(NamedTuple):
+    """A long call hands over its rows after every so many `steps`, and then asks whether to go on."""
+
+    steps: float
+    may_go_on: Callable[[], bool]
+
+
+_ONE_ROUND = Rounds(math.inf, lambda: True)
 
 
 class Rollout:
@@ -72,11 +82,17 @@ class Rollout:
         self._arrive(self._stepper.reset(seed))
 
     def steps(
-        self, count: int, exploration: Exploration, *, seconds: float = math.inf, flush: bool = False
+        self,
+        count: int,
+        exploration: Exploration,
+        *,
+        seconds: float = math.inf,
+        flush: bool = False,
+        rounds: Rounds = _ONE_ROUND,
     ) -> CollectStats:
         """Take exactly `count` steps, or fewer if `seconds` run out. `flush` then cuts all episodes."""
         with self._stepper.in_use():
-            return self._steps(count, exploration, seconds, flush)
+            return self._steps(count, exploration, seconds, flush, rounds)
 
     def episodes(self, count: int, exploration: Exploration, max_steps: int | None = None) -> CollectStats:
         """Finish exactly `count` episodes, of at most `max_steps` steps each.
@@ -103,8 +119,11 @@ class Rollout:
 
         return play
 
-    def _steps(self, count: int, exploration: Exploration, seconds: float, flush: bool) -> CollectStats:
+    def _steps(
+        self, count: int, exploration: Exploration, seconds: float, flush: bool, rounds: Rounds
+    ) -> CollectStats:
         start = time.perf_counter()
+        round_end = rounds.steps
         taken = 0
         turns = 0
         finished: list[Columns] = []
@@ -114,6 +133,11 @@ class Rollout:
             taken += self._release(finished, count - taken)
             if taken == count or (taken and time.perf_counter() - start > seconds):
                 break
+            if taken >= round_end:
+                round_end = taken + rounds.steps
+                self._cut(exploration)
+                if not rounds.may_go_on():
+                    break
             if (turns := turns + 1) % self._cut_every == 0:
                 self._cut(exploration)
             self._advance(exploration)

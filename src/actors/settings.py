@@ -54,9 +54,10 @@ class ActorSettings(Section):
     """The `actors` section."""
 
     count: Annotated[Annotated[int, whole(MOST_WORKERS, least=0)] | Literal["auto"], SIZE_OR_AUTO] = "auto"
-    """The number of workers, the processes that step environments. `auto` is the number of cores less two,
-    from 1 to 8 (a cluster may have more), or as many as fit in memory; in local mode it is 1. One machine may
-    run more workers than it has cores. With `data.path`, 0 trains offline. See docs/datasets.md#offline."""
+    """The number of workers, the processes that step environments. `auto` starts as many as keep the learner
+    busy, up to the number of cores less two (8 on one machine); see docs/slow.md#how-many-workers. One
+    machine may run more workers than it has cores. With `data.path`, 0 trains offline. See
+    docs/datasets.md#offline."""
     envs: Annotated[int, whole(100_000)] = 16
     """The number of environments in each worker."""
     threads: Annotated[int, whole(1024)] = 1

@@ -19,7 +19,7 @@ from actors.opponents.pool import PastVersion, Result
 from actors.recording.outbox import Outbox
 from actors.recording.recorder import Recorder
 from actors.recording.sender import Sender
-from actors.rollout import Rollout
+from actors.rollout import Rollout, Rounds
 from apex_plumbing.allocator import keep_freed_memory
 from apex_plumbing.links import Handle
 from apex_plumbing.sections import ConfigError
@@ -75,6 +75,7 @@ class Worker:
 
     Args:
         serial: its number among all the workers that the run has started.
+        round_steps: the most steps whose rows it gathers before it sends them, however long the permit.
     """
 
     def __init__(
@@ -85,6 +86,7 @@ class Worker:
         policies: Callable[[], Mapping[str, TrainedPolicy]],
         tables: Sequence[Mapping[str, Layout]],
         chunk_steps: int,
+        round_steps: int,
         prioritized: bool,
         shards: Sequence[Handle],
         deadline: float,
@@ -114,6 +116,7 @@ class Worker:
             ahead=prioritized,
             relabeller=self._relabeller,
         )
+        self._rounds = Rounds(round_steps, self._has_room)
         self._started = False
         keep_freed_memory()
 
@@ -139,10 +142,11 @@ class Worker:
         for policy, newest in (weights or {}).items():
             self._policies[policy].load(newest)
             self._rollout.versions[policy] = newest.version
-        self._outbox.open()
-        steps = 0 if self._outbox.is_full else permit.steps
+        steps = permit.steps if self._has_room() else 0
         exploration = dict.fromkeys(self._policies, (True, permit.epsilons))
-        collected = self._rollout.steps(steps, exploration, seconds=permit.seconds, flush=permit.flush)
+        collected = self._rollout.steps(
+            steps, exploration, seconds=permit.seconds, flush=permit.flush, rounds=self._rounds
+        )
         if permit.flush:
             self._outbox.push(everything=True)
         return Receipt(
@@ -160,3 +164,7 @@ class Worker:
 
     def close(self) -> None:
         self._stepper.close()
+
+    def _has_room(self) -> bool:
+        self._outbox.open()
+        return not self._outbox.is_full

@@ -80,6 +80,11 @@ class SplitUnit:
     rows: int = 1
     minibatch_key: str | None = None
 
+    @property
+    def key(self) -> str:
+        """The setting that sizes a gradient step."""
+        return f"algo.{self.minibatch_key}" if self.minibatch_key else "learner.batch_size"
+
 
 class AlgoSettings(Section):
     """The `algo` section. An algorithm extends it with its own keys, and says what it needs."""
@@ -154,6 +159,10 @@ class AlgoSettings(Section):
     def draws(self) -> tuple[int, ...]:
         """The equal parts of a prioritized batch: drawn by priority (1), evenly (0), or against it (-1)."""
         return (1,)
+
+    def gradient_steps(self, batch_size: int) -> float:
+        """Of each network, in one update."""
+        return 1
 
     def split_unit(self) -> SplitUnit:
         return SplitUnit()

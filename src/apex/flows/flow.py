@@ -36,6 +36,9 @@ class Pacer:
 
     Args:
         budget: the most steps to collect, the `collected` ones of earlier processes included.
+
+    Attributes:
+        least_permit: in a run with very many workers, the steps that make a call worth its cost.
     """
 
     def __init__(self, budget: int | None, collected: int) -> None:
@@ -43,6 +46,7 @@ class Pacer:
         self.collected = collected
         self._collecting = 0
         self.workers = 1
+        self.least_permit = 0
 
     @property
     def warming_up(self) -> bool:

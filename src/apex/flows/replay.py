@@ -212,9 +212,10 @@ class RatioPacer(Pacer):
     def _lead(self, ratio: float) -> float:
         """Enough to keep two calls of the learner and every worker busy; more as the run grows."""
         learner = 2 * self._block * self._update_steps / ratio / self._agents
-        least = max(1.5 * learner, self.workers * self._envs)
+        least = max(1.5 * learner, self.workers * max(self._envs, 2 * self.least_permit))
         most = learner + 2 * self.workers * self._largest_permit
         return max(least, min(_TOLERANCE * self._due / self._agents, most))
 
     def _permit(self, steps: float) -> int:
-        return min(max(int(steps // self._envs), 1) * self._envs, self._largest_permit)
+        usual = min(max(int(steps // self._envs), 1) * self._envs, self._largest_permit)
+        return max(usual, math.ceil(self.least_permit / self._envs) * self._envs)

@@ -1,5 +1,6 @@
 """Names what a run waits for, and the key that relieves it."""
 
+import math
 from collections.abc import Mapping
 
 from apex.metrics.tally import Tally
@@ -8,6 +9,9 @@ from apex.plan.plan import Plan
 _CHANGES = "(this changes learning)"
 _LEAST_WAIT = 0.001  # Seconds a step. Below that, threads cost what they gain.
 _LEAST_SHARE = 1 / 3  # Of a step's time.
+_SHORT_GPU_STEP = 0.005  # Seconds. An estimate.
+_LONG_CPU_STEP = 0.05
+_OTHER_CORES = 1  # For the driver, the shards and Ray.
 
 
 def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
@@ -27,7 +31,7 @@ def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
     if waiting > 0.3 * training > 0.3 * collecting:
         return f"replay ({waiting / training:.0%} of the learner's time): raise replay.shards"
     if not plan.flow.collects:
-        return "the learner, which is all that an offline run has"
+        return f"the learner, which is all that an offline run has{_advice_on_idle_hardware(plan, tally)}"
     if not plan.flow.is_paced:
         line = "neither side waits for the other, since replay.samples_per_insert is null"
         return f"{line}; {advice}" if (advice := _advice_on_waiting(plan, rates)) else line
@@ -36,7 +40,28 @@ def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
         return f"each side waits for the other ({busy}): {plan.flow.advice_when_idle} {_CHANGES}"
     if collecting > training:
         return f"workers ({busy}): {_advice_on_waiting(plan, rates) or 'raise actors.count or actors.envs'}"
-    return f"learner ({busy}): lower {plan.flow.lighter_learning} {_CHANGES}"
+    lighter = f"lower {plan.flow.lighter_learning} {_CHANGES}"
+    return f"learner ({busy}): {lighter}{_advice_on_idle_hardware(plan, tally)}"
+
+
+def _advice_on_idle_hardware(plan: Plan, tally: Tally) -> str:
+    """More learners pay only if a gradient step takes much longer than exchanging its gradients."""
+    rates = tally.rates
+    if tally.execution is None or not rates["learner_updates_total"]:
+        return ""
+    steps_per_update = plan.config.algo.gradient_steps(plan.config.learner.batch_size)
+    step_seconds = rates["learner_busy_seconds_total"] / rates["learner_updates_total"] / steps_per_update
+    larger_batch = f"raise {plan.config.algo.split_unit().key} {_CHANGES}"
+    if tally.execution.device != "cpu":
+        idle = plan.hardware.gpus - plan.learners
+        if step_seconds < _SHORT_GPU_STEP:
+            return f"; or, since the GPU is hardly used, {larger_batch}"
+        return f"; or raise learner.count, for the idle GPUs ({idle})" if idle > 0 else ""
+    used = math.ceil(rates["actors_busy_seconds_total"]) + plan.learners * plan.threads + _OTHER_CORES
+    if (idle := plan.hardware.cores - used) < max(plan.threads, 2):
+        return ""
+    remedy = "raise learner.count" if step_seconds > _LONG_CPU_STEP else larger_batch
+    return f"; or, for the idle cores ({idle:,}), {remedy}"
 
 
 def _advice_on_waiting(plan: Plan, rates: Mapping[str, float]) -> str | None:

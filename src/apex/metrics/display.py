@@ -18,6 +18,7 @@ from apex.plan.plan import Plan
 from learner.execution import Execution
 
 _PLAIN_SECONDS = 5.0
+_STARTING_SECONDS = 15.0
 _MANY_LOST = 0.01  # As a share of all steps.
 
 
@@ -34,6 +35,7 @@ class Display:
         self._trend = Trend()
         self._is_live = self._console.is_interactive and not quiet
         self._next_line = 0.0
+        self._next_starting_line = time.monotonic() + _STARTING_SECONDS
         self._earlier_seconds = math.inf  # `stop.seconds` counts this process alone.
         self._execution: Execution | None = None
         self._values: dict[str, float] = {}
@@ -44,7 +46,8 @@ class Display:
         stops = " or ".join(f"stop.{key}={value:,.10g}" for key, value in config.stop if value is not None)
         where = "in one process" if self._local else "on a cluster" if plan.cluster else "on Ray"
         self.say(f"{config.algo.name} on {config.env.id or 'a dataset'}, {where}, until {stops}", "bold")
-        workers = f"workers: {plan.workers} x {config.actors.envs} environments"
+        count = f"{plan.first_workers} to " * (plan.first_workers < plan.workers) + str(plan.workers)
+        workers = f"workers: {count} x {config.actors.envs} environments"
         if config.actors.threads > 1:
             workers += f" in {config.actors.threads} threads"
         if not plan.flow.collects:
@@ -69,6 +72,15 @@ class Display:
 
     def __exit__(self, *error: object) -> None:
         self._live.stop()
+
+    def starting(self, running: int, started: int) -> None:
+        """There are no reports yet."""
+        line = f"starting: {running:,} of {started:,} workers are up" if started else "starting"
+        if self._is_live:
+            self._live.show(Text(line, "dim"))
+        elif time.monotonic() >= self._next_starting_line:
+            self._next_starting_line = time.monotonic() + _STARTING_SECONDS
+            self.say(line)
 
     def announce(self, execution: Execution) -> None:
         """Say how the learner runs, whenever that has changed."""

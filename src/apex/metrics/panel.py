@@ -57,7 +57,7 @@ class LivePanel(Live):
         self._drawn = _Measured(Text("starting", "dim"))
         super().__init__(self._drawn, console=console, auto_refresh=False, redirect_stdout=False)
 
-    def show(self, panel: Panel) -> None:
+    def show(self, panel: Panel | Text) -> None:
         self._drawn.content = panel
         self.refresh()
 

@@ -117,6 +117,9 @@ class Tally:
         self.count("checkpoints_total")  # A checkpoint's series are from before it was written.
         self.best = best
 
+    def total(self, name: str) -> float:
+        return self._stats[Series(name)]
+
     def set(self, name: str, value: float) -> None:
         self._stats[Series(name)] = value
 

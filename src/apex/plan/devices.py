@@ -1,14 +1,27 @@
-"""Refuses, before anything starts, a way of running updates that cannot be had."""
+"""Counts the cores and GPUs, and refuses a way of running updates that cannot be had on them."""
 
 import warnings
+from typing import NamedTuple
 
 import torch
 
 from apex.config.schema import Config
+from apex.plan import machine
 from apex.plan.machine import Capacity
 from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.settings import CUDA_ONLY
+
+
+class Hardware(NamedTuple):
+    cores: int
+    gpus: int
+
+
+def all_hardware(cluster: Capacity | None) -> Hardware:
+    if cluster:
+        return Hardware(sum(map(int, cluster.cpus)), int(sum(cluster.gpus)))
+    return Hardware(machine.cores(), torch.cuda.device_count())
 
 
 def check_device(config: Config, algorithm: type[Algorithm], cluster: Capacity | None) -> None:

@@ -16,10 +16,8 @@ def check_learner_count(config: Config) -> None:
             raise ConfigError(f"learner.{key}=true cannot go with {count}: several learners run eagerly")
     unit = config.algo.split_unit()
     if unit.minibatch_key:
-        key = f"algo.{unit.minibatch_key}"
         parts: tuple[int, ...] = (getattr(config.algo, unit.minibatch_key),)
     elif config.flow.keeps_steps:
-        key = "learner.batch_size"
         parts = config.flow.batch_parts()
     else:
         raise ConfigError(f"{count} cannot split the streams of steps that {config.algo.name} trains on")
@@ -27,7 +25,7 @@ def check_learner_count(config: Config) -> None:
         multiple = unit.rows * options.count * len(parts)
         fitting = -(-sum(parts) // multiple) * multiple
         raise ConfigError(
-            f"{count} cannot split {key}={sum(parts)} evenly: "
+            f"{count} cannot split {unit.key}={sum(parts)} evenly: "
             f"make it a multiple of {multiple}, such as {fitting}"
         )
 

@@ -21,7 +21,7 @@ from apex.flows.flow import Flow
 from apex.plan import learner_sizes
 from apex.plan.dataset import check_fits_env, check_fits_policies, check_imitation
 from apex.plan.deadlines import Deadlines
-from apex.plan.devices import check_device
+from apex.plan.devices import Hardware, all_hardware, check_device
 from apex.plan.evaluation_envs import evaluation_envs
 from apex.plan.hindsight import hindsight_share
 from apex.plan.learner_count import check_learner_count, learners
@@ -75,8 +75,10 @@ class Plan:
     block_batches: int
     call_updates: int
     outlook: Outlook
+    hardware: Hardware
     learners: int
     workers: int
+    first_workers: int  # Under `auto`, the others start only once the learner is seen to wait for steps.
     most_workers: int
     largest_permit: int
     chunk_steps: int
@@ -168,8 +170,10 @@ def make_plan(
         block_batches=learner_sizes.block_batches(config, sizes.tables),
         call_updates=learner_sizes.call_updates(config, sizes.tables),
         outlook=learner_sizes.outlook(config, roster),
+        hardware=all_hardware(cluster),
         learners=learners(config, local),
         workers=sizes.workers,
+        first_workers=sizes.first_workers(pace.step),
         most_workers=sizes.most_workers,
         largest_permit=sizes.largest_permit(),
         chunk_steps=sizes.chunk_steps(),

@@ -42,6 +42,7 @@ def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Wo
         policies=partial(traced_policies, plan.policies),
         tables=plan.tables,
         chunk_steps=plan.chunk_steps,
+        round_steps=plan.largest_permit,
         prioritized=plan.config.replay.prioritized,
         shards=shards,
         deadline=plan.deadlines.link,

@@ -27,6 +27,7 @@ _UNSENT_BYTES = 192 * 2**20  # The rows that a worker's unfinished episodes may 
 _STRETCH = (50, 1000)  # The least and the most steps of an episode that hindsight draws goals from.
 _ITEM = 34  # Bytes: an anchor, and its share of a tree.
 _EPISODE_COPIES = 3  # Of a dataset's episode: as it was read, as rows, and the one before it.
+_WARMUP_SECONDS = 10.0
 _FLOAT = 4  # Bytes.
 
 
@@ -92,6 +93,14 @@ class Sizes:
 
     def memory(self) -> int:
         return self._memory.total(self.workers, self._shards, self._capacity)
+
+    def first_workers(self, step_seconds: float) -> int:
+        """Under a ratio, `auto` starts with those that fill the warm-up soon, by the check's one step."""
+        config = self._config
+        if config.actors.count != "auto" or self._flow.ratio is None:
+            return self.workers
+        seconds = config.replay.warmup * step_seconds / config.actors.threads
+        return int(np.clip(math.ceil(seconds / _WARMUP_SECONDS), 1, self.workers))
 
     def largest_permit(self) -> int:
         affordable = max(1, min(256, MESSAGE_BYTES // self._sent_bytes))

@@ -22,6 +22,7 @@ from apex.run.callbacks import Run, call_all
 from apex.run.evaluations import Evaluations
 from apex.run.loading import Loading
 from apex.run.past_versions import PastVersions
+from apex.run.sizing import Sizing
 from apex.run.watchdog import Watchdog
 from apex.run.work import Work
 from apex.runtime.calls import Process
@@ -69,7 +70,8 @@ class Loop:
         )
         pool = resumption.pool if resumption else Pool(plan.config.agents.past_versions)
         past = PastVersions(plan, runtime, tally, pool)
-        self._work = Work(plan, self._fleet, tally, self._held, self._watchdog, env_calls, past)
+        self._sizing = Sizing(plan, tally, runtime.permit_seconds)
+        self._work = Work(plan, self._fleet, tally, self._held, self._watchdog, env_calls, past, self._sizing)
         self._loading = Loading(plan, self._fleet)
         self._polls = Polls(self._fleet, tally, self._work.polled)
         self._checkpoints = Checkpoints(plan, self._fleet, tally, records, self._held, env_calls, pool)
@@ -91,7 +93,7 @@ class Loop:
         """Train until a stop condition is met, and return its key."""
         self._start()
         while not (reason := self._stop_reason()):
-            self._work.grant_collection(min(self._runtime.permit_seconds, self._seconds_left()))
+            self._work.grant_collection(self._seconds_left())
             self._grant_training()
             self._evaluations.start_if_due(self._work.weights)
             self._checkpoints.save_if_due()
@@ -172,6 +174,7 @@ class Loop:
                 self._wait(lambda: bool(fleet.ready("learner")))
                 self._save()
         self._phase = None
+        self._sizing.start()
         self._next_report = 0.0
 
     def _can_start(self) -> bool:
@@ -350,16 +353,32 @@ class Loop:
         self._say_notices()
         room = self._fleet.look_for_room()
         roles = [role for role in ("learner", "shard", "worker") if self._fleet.all(role)]
-        missing = [f"waiting for a {role} to start" for role in roles if not self._fleet.ready(role)]
+        missing = [f"waiting for a {role} to start" for role in roles if not self._fleet.has_ready(role)]
         if not self._loading.can_serve:
             missing.append("waiting for a shard to get the dataset")
+        running = len(self._fleet.ready("worker"))
+        started = len(self._fleet.all("worker"))
+        if running < started:
+            missing.append(f"starting workers ({running:,} of {started:,} are up)")
         self._tally.waiting_for = room or self._phase or next(iter(missing), None)
-        if room and self._phase == "starting":
+        if self._phase == "starting" and room:
             self._records.report()
+        elif self._phase == "starting":
+            self._records.display.starting(running, started)
+        self._follow_requests_and_load(running, started)
+
+    def _follow_requests_and_load(self, running: int, started: int) -> None:
         if self._phase != "finishing" and (count := take_request(self._records.out, self._plan.most_workers)):
-            leaving = self._fleet.scale(count)
-            self._work.workers_changed()
-            for worker in leaving:
-                self._work.flush(worker)
+            self._sizing.keep_count()
+            self._scale(count)
             self._records.scaled(count)
             self._records.display.say(f"scaling to {count} worker{'s' * (count > 1)}")
+        elif self._phase is None and (wanted := self._sizing.look(running, started)) > started:
+            self._scale(wanted)
+            self._records.display.say(f"scaling to {wanted} workers, since the learner waits for steps")
+
+    def _scale(self, count: int) -> None:
+        leaving = self._fleet.scale(count)
+        self._work.workers_changed()
+        for worker in leaving:
+            self._work.flush(worker)

@@ -14,6 +14,7 @@ from apex.flows.flow import CallSizes
 from apex.metrics.tally import Tally
 from apex.plan.plan import Plan
 from apex.run.past_versions import PastVersions
+from apex.run.sizing import Sizing
 from apex.run.watchdog import Watchdog
 from apex.runtime.calls import Process
 from apex.runtime.fleet import Fleet
@@ -22,6 +23,7 @@ from apex_plumbing.schedule import Schedule
 from learner.learner import Progress
 
 _IN_FLIGHT = 2  # Calls a core: one runs while the next waits, so it never idles for the loop.
+_PERMITS_AT_ONCE = 100  # Then the loop takes a turn, or thousands of workers would keep the learner waiting.
 
 
 class Work:
@@ -42,7 +44,9 @@ class Work:
         watchdog: Watchdog,
         env_calls: EnvCalls,
         past: PastVersions,
+        sizing: Sizing,
     ) -> None:
+        self._sizing = sizing
         self._past = past
         self._env_calls = env_calls
         self._plan = plan
@@ -60,7 +64,8 @@ class Work:
         self._updating = 0  # The updates in those calls.
         self._generation = 0  # Counts the weights that have come, which a new learner's may not advance.
         self._free: deque[Process] = deque()  # A worker is here once for each call it can take.
-        self._ladders: dict[tuple[bool, bool], dict[Process, np.ndarray]] = {}
+        self._ladders: dict[tuple[bool, bool], np.ndarray] = {}
+        self._ranks: dict[Process, int] = {}  # Of the running workers.
         self._has_trained = False
         self._may_compile = False
         self._is_starved = False  # Whether the learner's last call found no batch.
@@ -124,14 +129,20 @@ class Work:
 
     def workers_changed(self) -> None:
         self._ladders = {}
-        alive = len(self._fleet.ready("worker"))
+        self._ranks = {worker: rank for rank, worker in enumerate(self._fleet.ready("worker"))}
+        alive = len(self._ranks)
         self.pacer.workers = max(alive, 1)
         self._tally.set("actors_alive", alive)
         self._tally.set("actors_wanted", len(self._fleet.all("worker")))
 
-    def grant_collection(self, seconds: float) -> None:
+    def grant_collection(self, seconds_left: float) -> None:
         self._past.add_if_due(self.weights)
-        while self._free and self.weights is not None and self._fleet.ready("shard"):
+        if self.weights is None or not self._fleet.has_ready("shard"):
+            return
+        self.pacer.least_permit = self._sizing.least_permit
+        seconds = min(self._sizing.permit_seconds, seconds_left)
+        most_open = self.collecting + _PERMITS_AT_ONCE
+        while self._free and self.collecting < most_open:
             if self._free[0].state != "ready":
                 self._free.popleft()
                 continue
@@ -176,12 +187,8 @@ class Work:
         if phase not in self._ladders:
             if is_searching:
                 algo = algo.model_copy(update={"epsilon": search_epsilon})
-            workers = self._fleet.ready("worker")
-            ladder = algo.epsilons(len(workers) * self._plan.config.actors.envs, at_random)
-            self._ladders[phase] = {
-                worker: ladder[rank :: len(workers)] for rank, worker in enumerate(workers)
-            }
-        return self._ladders[phase][worker]
+            self._ladders[phase] = algo.epsilons(len(self._ranks) * self._plan.config.actors.envs, at_random)
+        return self._ladders[phase][self._ranks[worker] :: len(self._ranks)]
 
     def _collect(self, worker: Process, permit: Permit, flush_until: float = 0.0) -> None:
         weights = None if worker.version == self._generation or permit.flush else self.weights
@@ -222,7 +229,8 @@ class Work:
 
         self.collecting += 1
         call = worker.core.call("collect", replace(permit, pool=chances), weights, *past)
-        self._fleet.calls.watch(worker, call, collected)
+        seconds = self._plan.deadlines.call("worker") + self._sizing.extra_seconds
+        self._fleet.calls.watch(worker, call, collected, seconds)
 
     def _flushed(self, worker: Process, permit: Permit, receipt: Receipt, until: float) -> None:
         if not receipt.unanswered:

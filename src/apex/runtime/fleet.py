@@ -63,7 +63,7 @@ class Fleet:
         counts = (
             len(self._plan.capacities),
             self._plan.learners,
-            self._plan.workers,
+            self._plan.first_workers,
             int(bool(self._plan.config.eval.episodes)),
         )
         for role, count in zip(self._processes, counts, strict=True):
@@ -76,6 +76,9 @@ class Fleet:
 
     def ready(self, role: str) -> list[Process]:
         return [process for process in self.all(role) if process.state == "ready"]
+
+    def has_ready(self, role: str) -> bool:
+        return any(process.state == "ready" for process in self._processes[role].values())
 
     def scale(self, count: int) -> list[Process]:
         """Start workers until there are `count`, or return those that are too many, to be retired."""

@@ -7,7 +7,7 @@ import time
 import uuid
 from datetime import timedelta
 
-import torch.distributed as dist
+from torch.distributed import Store  # type: ignore[attr-defined]
 
 from apex.runtime import ray_internals
 from learner.sharing.group import TIMEOUT
@@ -25,9 +25,9 @@ class RayMeetingPlace:
     def own_address(self) -> str:
         import ray
 
-        return str(ray.util.get_node_ip_address())
+        return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
 
-    def store(self) -> dist.Store:
+    def store(self) -> Store:
         self._store = _Store(self._name)  # torch does not keep the Python object alive.
         return self._store
 
@@ -36,7 +36,7 @@ class RayMeetingPlace:
             self._store.delete_own_keys()
 
 
-class _Store(dist.Store):
+class _Store(Store):
     """As much of a store as gloo and NCCL use."""
 
     def __init__(self, name: str) -> None:
@@ -62,7 +62,7 @@ class _Store(dist.Store):
                 raise RuntimeError("not all learners came")
             time.sleep(_LOOK_SECONDS)
 
-    def clone(self) -> dist.Store:
+    def clone(self) -> Store:
         return self
 
     def delete_own_keys(self) -> None:

@@ -139,7 +139,9 @@ def ray_runtime(plan: Plan, log: Path) -> Iterator[RayRuntime]:
     """Use the cluster that the plan was made for, or else a private Ray."""
     with ExitStack() as closing:
         if plan.cluster is None:
-            actors = plan.workers + len(plan.capacities) + plan.learners + bool(plan.config.eval.episodes)
+            actors = (
+                plan.first_workers + len(plan.capacities) + plan.learners + bool(plan.config.eval.episodes)
+            )
             closing.enter_context(private_ray(actors, log))
         runtime = RayRuntime(plan, log)
         closing.callback(runtime.close)

@@ -75,6 +75,9 @@ class PPOSettings(AlgoSettings):
     def on_policy(self) -> OnPolicy:
         return OnPolicy(self.rollout, self.max_lag)
 
+    def gradient_steps(self, batch_size: int) -> float:
+        return self.epochs * max(batch_size / self.minibatch_size, 1)
+
     def split_unit(self) -> SplitUnit:
         return SplitUnit(rows=self.length if self.lstm else 1, minibatch_key="minibatch_size")
 

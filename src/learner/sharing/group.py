@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 import torch
-import torch.distributed as dist
 from torch import Tensor
 
 from apex_plumbing.links import Lost
@@ -27,7 +26,8 @@ class MeetingPlace(Protocol):
 
     def own_address(self) -> str: ...
 
-    def store(self) -> dist.Store: ...
+    def store(self) -> Any:
+        """A `torch.distributed.Store` that all of them share."""
 
     def leave(self) -> None:
         """All have met, so what this learner left there can go."""
@@ -91,7 +91,9 @@ class ConnectedGroup(Group):
                 "lower it, or set learner.device=cpu"
             )
         if have_gpus:
-            self._tensors = dist.ProcessGroupNCCL(dist.PrefixStore("nccl", store), self.rank, self.size)
+            distributed: Any = torch.distributed
+            own_keys = distributed.PrefixStore("nccl", store)
+            self._tensors = distributed.ProcessGroupNCCL(own_keys, self.rank, self.size, TIMEOUT)
             self.average(torch.zeros(1, device=device)).item()  # NCCL connects at its first exchange.
         place.leave()
 

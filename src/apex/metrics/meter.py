@@ -1,0 +1,45 @@
+"""Measures both sides of a run over stretches of a few seconds, for the sizes that follow them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from apex.metrics.tally import Tally
+from apex_plumbing import clock
+
+_COUNTERS = (
+    "env_steps_total",
+    "learner_steps_trained_total",
+    "actors_busy_seconds_total",
+    "learner_busy_seconds_total",
+)
+
+
+class Load(NamedTuple):
+    """All per second. So `busy_workers` is how many worked at a time, and `busy_learner` a share."""
+
+    env_steps: float
+    steps_trained: float
+    busy_workers: float
+    busy_learner: float
+
+
+class Meter:
+    def __init__(self, tally: Tally) -> None:
+        self._tally = tally
+        self.restart()
+
+    def restart(self) -> None:
+        self._since = clock.awake()
+        self._before = self._totals()
+
+    def read(self, seconds: float) -> Load | None:
+        """The load since the last reading, if that is at least so long ago."""
+        if (passed := clock.awake() - self._since) < seconds:
+            return None
+        load = Load(*((self._totals() - self._before) / passed).tolist())
+        self.restart()
+        return load
+
+    def _totals(self) -> np.ndarray:
+        return np.array([self._tally.total(name) for name in _COUNTERS], float)

@@ -1,0 +1,83 @@
+"""The sizes that follow a run's measured load: the number of workers, and the length of their permits."""
+
+import math
+
+from apex.metrics.meter import Load, Meter
+from apex.metrics.tally import Tally
+from apex.plan.plan import Plan
+
+_READING_SECONDS = 4.0
+_BUSY = 0.8  # The share of its time from which a side counts as fully used.
+_SPARE = 1.25  # Times the workers that would just keep the learner busy.
+_MOST_GROWTH = 8  # Times as many, at once.
+_CROWD = 32  # Workers, from which their calls could load the driver.
+_CALLS_PER_SECOND = 120.0  # To all workers together. Each costs the driver about a millisecond.
+
+
+class Sizing:
+    """The clock has a say in these, so they stay as they are in local mode.
+
+    Args:
+        permit_seconds: how long a permit lasts in a small run.
+
+    Attributes:
+        least_permit: the steps that keep a crowd's calls few enough.
+    """
+
+    def __init__(self, plan: Plan, tally: Tally, permit_seconds: float) -> None:
+        self._plan = plan
+        self._tally = tally
+        self._usual_seconds = permit_seconds
+        self._meter = Meter(tally)
+        self._may_grow = plan.first_workers < plan.workers
+        self._workers = 0
+        self.least_permit = 0
+
+    @property
+    def extra_seconds(self) -> float:
+        """By how much a crowd's permits outlast the usual ones."""
+        return max(self._workers / _CALLS_PER_SECOND - self._usual_seconds, 0) if self._is_crowd else 0
+
+    @property
+    def permit_seconds(self) -> float:
+        return self._usual_seconds + self.extra_seconds
+
+    def start(self) -> None:
+        self._meter.restart()
+
+    def keep_count(self) -> None:
+        """The user has chosen one."""
+        self._may_grow = False
+
+    def look(self, running: int, started: int) -> int:
+        """Return how many workers there should be."""
+        if math.isinf(self._usual_seconds):
+            return started
+        if self._may_grow and running != self._workers:
+            self._meter.restart()  # A reading tells of one number of workers.
+        self._workers = running
+        load = self._meter.read(_READING_SECONDS + self.extra_seconds)
+        if load is None:
+            return started
+        self.least_permit = round(self._lasting_speed(load) / _CALLS_PER_SECOND) if self._is_crowd else 0
+        if self._may_grow and running == started:
+            return min(workers_for(load, running), self._plan.workers)
+        return started
+
+    @property
+    def _is_crowd(self) -> bool:
+        return self._workers >= _CROWD
+
+    def _lasting_speed(self, load: Load) -> float:
+        """Steps a second. Under a ratio it is the learner's, since longer permits let the workers spurt."""
+        if (ratio := self._plan.flow.ratio) is None:
+            return load.env_steps
+        agent_steps = max(self._tally.total("agent_steps_total"), 1) / max(self._tally.env_steps, 1)
+        return load.steps_trained / ratio / agent_steps
+
+
+def workers_for(load: Load, workers: int) -> int:
+    """More, if these are fully used and the learner is not. Never fewer: one that waits costs no CPU."""
+    if load.busy_workers < _BUSY * workers or load.busy_learner > _BUSY:
+        return workers
+    return math.ceil(workers * _SPARE / max(load.busy_learner, _SPARE / _MOST_GROWTH))
