@@ -60,7 +60,7 @@ def filled_shard(layout, steps, rule=0.6):
     return shard
 
 
-def fed_learner(spec, algo, steps=2000, prefetch=1, rule=None, **learner):
+def fed_learner(spec, algo, steps=2000, prefetch=1, rule=None, membership=None, **learner):
     """`algo` and `learner` are those sections of a config."""
     algorithm, options = find_algorithm(algo["name"]), LearnerSettings(**learner)
     settings = algorithm.Settings(**algo)
@@ -77,4 +77,5 @@ def fed_learner(spec, algo, steps=2000, prefetch=1, rule=None, **learner):
         feed=partial(ReplayFeed, plan=plan, rng=np.random.default_rng(0)),
         threads=1 if options.threads == "auto" else options.threads,
         seed=0,
+        membership=membership,
     )
