@@ -174,7 +174,7 @@ class ReplayBuffer:
                 f"nothing can be drawn yet ({self._waiting()} steps wait for their lookahead): collect more"
             )
         sample = table.sample((batch_size,))
-        batch = sample.batches[policy]
+        batch = sample.stacked(policy)
         weight = None
         seen = {name: batch[name][None] for name in MEASURED}
         if sample.masses is not None:

@@ -12,6 +12,8 @@ from learner.batch import Batch, Features, Joint, mapped
 from learner.devices.transfer import Transfer
 from learner.feeds.block import Block
 from learner.policy import Policy, ValuePolicy
+from replay_service.data import codec
+from replay_service.data.frames import inputs_of
 from replay_service.data.spec import group
 from replay_service.data.window import NEXT, NOTE, NOW
 
@@ -29,7 +31,7 @@ def slot_weights(block: Block, policy: str) -> np.ndarray:
 
 
 class Staged:
-    """A block on the device. It moves there in its stored dtypes, and is encoded there.
+    """A block on the device. It moves there in its stored dtypes, and is stacked and encoded there.
 
     Attributes:
         weights: by policy, its `slot_weights`.
@@ -107,7 +109,21 @@ class Staged:
         inputs = [prefix + name for prefix in (NOW, NEXT) for name in self._policies[policy].views.inputs]
         notes = [name for name in columns if name.startswith(NOW + NOTE)]
         wanted = [name for name in (*_TENSORS, *inputs, *notes) if name in columns]
-        return {name: self._transfer.to_device(columns[name]) for name in wanted}
+        moved = {name: self._transfer.to_device(columns[name]) for name in wanted}
+        for name in self.block.frames.get(policy, {}):
+            frames = self._move_frames(policy, name)
+            for column in inputs_of(name, moved):
+                numbers = moved[column]
+                moved[column] = frames.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
+        return moved
+
+    def _move_frames(self, policy: str, name: str) -> Tensor:
+        frames = self.block.frames[policy][name]
+        if codec.is_compressed(frames):
+            leaf = self._policies[policy].views.inputs[name]
+            pixels = self._transfer.allocate((len(frames), *leaf.shape), leaf.dtype)
+            frames = codec.decompress(frames, leaf, out=pixels)
+        return self._transfer.to_device(frames)
 
     def _encoded(self, policy: str, columns: Features) -> Features:
         shape = columns.get("present", columns["weight"]).shape

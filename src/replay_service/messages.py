@@ -1,10 +1,11 @@
 """What workers, shards and the learner say to each other."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
+from replay_service.data.frames import stacked
 from replay_service.data.rows import Piece
 from replay_service.data.spec import Columns
 
@@ -44,6 +45,7 @@ class Sample:
     """Shard to learner: each policy's windows, [keys * slots, ...], one kind of draw after the other.
 
     `masses` is None under uniform replay. `totals` holds the table's mass under each draw's rule.
+    `frames` holds, by policy and image, the frames that its inputs give by number (`data/frames.py`).
     """
 
     batches: dict[str, Columns]
@@ -52,6 +54,11 @@ class Sample:
     counts: tuple[int, ...]
     totals: tuple[float, ...]
     incarnation: int = 0
+    frames: dict[str, Columns] = field(default_factory=dict)
+
+    def stacked(self, policy: str) -> Columns:
+        """A policy's windows, with pixels in place of frame numbers. Its frames must not be compressed."""
+        return stacked(self.batches[policy], self.frames[policy])
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from building import cores
 GIB = 2**30
 CAMERA = {"env.id": "toy_sizes:Camera", "algo.name": "dqn", "algo.hidden": [8], "learner.batch_size": 8}
 CAMERA |= {"replay.warmup": 100, "algo.encoder": "toy_spaces:Dawdling"}
+PLAIN = {"replay.compress": False}
 
 
 @pytest.fixture
@@ -38,14 +39,14 @@ def nodes(*gib, autoscaled=False):
 
 
 @pytest.mark.parametrize("local", [False, True])
-def test_atari_is_refused_on_16_gib_with_a_capacity_that_fits(memory, local):
+def test_plain_atari_is_refused_on_16_gib_with_a_capacity_that_fits(memory, local):
     memory(16)
     with pytest.raises(apex.ConfigError, match=r"replay\.capacity=2000000 needs .* 16\.0 GiB") as refusal:
-        plan("atari", {}, local=local)
+        plan("atari", PLAIN, local=local)
     parts = ["replay", "workers", "the learner", "the driver", *["shards", "the object store"] * (not local)]
     assert [part for part in parts if not re.search(rf"{part} [\d.]+ [MG]iB", str(refusal.value))] == []
     fits = int(re.search(r"(\d+) steps would fit", str(refusal.value))[1])
-    assert plan("atari", {"replay.capacity": fits}, local=local).capacities == ((fits,),)
+    assert plan("atari", PLAIN | {"replay.capacity": fits}, local=local).capacities == ((fits,),)
 
 
 @pytest.mark.parametrize("cluster", [nodes(16, autoscaled=True), nodes(autoscaled=True), nodes(64, 8)])

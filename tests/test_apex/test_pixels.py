@@ -16,7 +16,7 @@ SMALL = {"replay.capacity": 4000, "replay.warmup": 100, "actors.envs": 2, "learn
 @pytest.fixture(scope="module")
 def invaders():
     """Random play, which scores in fives. Its shard, and the receipts."""
-    plan = planned(SMALL | {"env.id": "ALE/SpaceInvaders-v5"}, "atari")
+    plan = planned(SMALL | {"env.id": "ALE/SpaceInvaders-v5", "replay.compress": False}, "atari")
     shard, worker, _ = cores(plan)
     return shard, [worker.collect(Permit(200, np.ones(2), flush=left == 1), None) for left in range(8, 0, -1)]
 
@@ -37,7 +37,7 @@ def test_rewards_are_clipped_for_learning_and_returns_are_the_games_own(invaders
 
 
 def test_frames_are_stacked_when_read(invaders):
-    batch = invaders[0].sample([(32,)], {})[0].batches["default"]
+    batch = invaders[0].sample([(32,)], {})[0].stacked("default")
     now, later = (batch[name][batch["n_step"] == 3] for name in ("now:obs", "next:obs"))
     assert (now.dtype, now.shape[1:]) == (np.uint8, (4, 1, 84, 84))
     assert np.array_equal(now[:, 3], later[:, 0])

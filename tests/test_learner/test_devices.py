@@ -210,7 +210,8 @@ def test_blocks_are_merged_straight_into_the_transfers_memory(monkeypatch):
     given = []
     monkeypatch.setattr(Transfer, "allocate", lambda _, *form: given.append(np.empty(*form)) or given[-1])
     (block,) = learner("dqn")._feed.next({}, {})
-    assert any(np.shares_memory(block.columns["default"]["now:obs"], memory) for memory in given)
+    for values in block.columns["default"]["now:obs"], block.frames["default"]["obs"]:
+        assert any(np.shares_memory(values, memory) for memory in given)
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a torch that cannot use a GPU")

@@ -1,6 +1,7 @@
-"""Gives a chunk its first priorities, takes off the notes that the learner does not read, and sends it."""
+"""Gives a chunk its first priorities, puts its rows in the form that replay stores, and sends it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -35,11 +36,20 @@ class Sender:
     def send(self, table: int, chunk: Chunk) -> None:
         priorities = self._first_priorities(self._tables[table], chunk) if self._prioritized else None
         pieces = {policy: self._without_notes(policy, piece) for policy, piece in chunk.pieces.items()}
-        self._outbox.put(table, Chunk(pieces, chunk.items, priorities))
+        self._put(table, Chunk(pieces, chunk.items, priorities), Origin.LIVE)
 
     def send_relabelled(self, table: int, chunk: Chunk) -> None:
         priorities = self._fresh_priorities(self._tables[table], chunk) if self._prioritized else None
-        self._outbox.put(table, Chunk(chunk.pieces, chunk.items, priorities), Origin.RELABELLED)
+        self._put(table, Chunk(chunk.pieces, chunk.items, priorities), Origin.RELABELLED)
+
+    def _put(self, table: int, chunk: Chunk, origin: Origin) -> None:
+        """Images are compressed here, so that a shard only moves their bytes."""
+        layouts = self._tables[table]
+        pieces = {
+            policy: Piece(layouts[policy].as_stored(rows), anchors)
+            for policy, (rows, anchors) in chunk.pieces.items()
+        }
+        self._outbox.put(table, replace(chunk, pieces=pieces), origin)
 
     def _fresh_priorities(self, layouts: Mapping[str, Layout], chunk: Chunk) -> np.ndarray | None:
         """The notes from acting were on another goal, so the policy decides again."""

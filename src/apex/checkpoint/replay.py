@@ -1,4 +1,7 @@
-"""Replay as files. Each is a chunk, so it can go back into any number of shards."""
+"""Replay as files. Each is a chunk, so it can go back into any number of shards.
+
+Images are saved as they were stored. A shard takes them compressed or not, whichever way it stores them.
+"""
 
 from collections.abc import Iterator, Mapping
 
@@ -7,6 +10,7 @@ import numpy as np
 from apex.checkpoint.folder import Saved
 from apex.checkpoint.manifest import SavedChunk
 from apex_plumbing.sections import ConfigError
+from replay_service.data import codec
 from replay_service.data.layout import Layout
 from replay_service.data.rows import Piece, packed
 from replay_service.data.spec import Columns, group, select
@@ -19,7 +23,20 @@ _IN_MEMORY = {stored: name for name, stored in _IN_FILES.items()}
 def as_groups(chunk: Chunk) -> dict[str, Columns]:
     groups = {} if chunk.priorities is None else {"items": {"priorities": chunk.priorities}}
     for place, piece in enumerate(chunk.pieces.values()):
-        groups |= {f"{place}/rows": _renamed(piece.rows, _IN_FILES), f"{place}/anchors": piece.anchors}
+        plain = {}
+        content = {}
+        sizes = {}
+        for name, column in piece.rows.items():
+            if codec.is_compressed(column):
+                content[name], sizes[name] = codec.to_arrays(column)
+            else:
+                plain[name] = column
+        groups |= {
+            f"{place}/rows": _renamed(plain, _IN_FILES),
+            f"{place}/lz4": content,
+            f"{place}/lz4_sizes": sizes,
+            f"{place}/anchors": piece.anchors,
+        }
     return groups
 
 
@@ -29,9 +46,7 @@ def read_chunk(saved: Saved, entry: SavedChunk, layouts: Mapping[str, Layout]) -
     except ConfigError as error:
         raise ConfigError(f"{error}. Add checkpoint.replay=false to go on without replay") from error
     pieces = {
-        policy: Piece(
-            _renamed(group(arrays, f"{place}/rows/"), _IN_MEMORY), group(arrays, f"{place}/anchors/")
-        )
+        policy: Piece(_rows(arrays, place), group(arrays, f"{place}/anchors/"))
         for place, policy in enumerate(layouts)
     }
     return Chunk(pieces, entry.items, arrays.get("items/priorities"))
@@ -52,6 +67,13 @@ def dealt(
                 shard,
                 Chunk(pieces, end - start, None if chunk.priorities is None else chunk.priorities[start:end]),
             )
+
+
+def _rows(arrays: Columns, place: int) -> Columns:
+    rows = _renamed(group(arrays, f"{place}/rows/"), _IN_MEMORY)
+    for name, content in group(arrays, f"{place}/lz4/").items():
+        rows[name] = codec.from_arrays(content, arrays[f"{place}/lz4_sizes/{name}"])
+    return rows
 
 
 def _renamed(columns: Columns, names: Mapping[str, str]) -> Columns:

@@ -24,6 +24,7 @@ _BEFORE: dict[str, dict[str, Any]] = {
     },
     "env.true_scores": {"env.action_masks": False, "env.true_scores": False, "eval.confirm": False},
     "replay.hindsight": {"replay.hindsight": 0},
+    "replay.compress": {"replay.compress": False},
 }
 _OPEN_ENDED = {
     *("minibatch_size", "target_every", "epsilon_spread"),

@@ -26,6 +26,7 @@ class QueueFlow(Flow):
     implied = {
         "replay.prioritized": False,
         "replay.warmup": 0,
+        "replay.compress": False,
         "replay.sampling": "independent",
         "replay.hindsight": 0,
         "checkpoint.replay": False,

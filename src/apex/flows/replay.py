@@ -39,6 +39,11 @@ class ReplayFlow(Flow):
             raise ConfigError(f"{both}, so learning could never start")
         if self.learner.batch_size < (kinds := len(self.selectors())):
             raise ConfigError(f"learner.batch_size should be at least {kinds}, one for each kind of draw")
+        if replay.compress and not any(spec.images for spec in roster.specs.values()):
+            raise ConfigError(
+                "replay.compress has no effect: it compresses images, and the observation holds none. "
+                "Set replay.compress=false"
+            )
         if self.data.path is not None and self.collects:
             self._check_share()
         if env_steps * max(roster.acting_at_once.values()) <= replay.warmup:

@@ -92,6 +92,7 @@ _SHARD = {
     "replay_steps_evicted_unseen_total": "Steps evicted without ever being drawn.",
     "replay_agent_steps_evicted_unseen_total": "The same, for one `agent`.",
     "replay_steps_lost_total": "Live steps lost on their way, or with a shard, which count as evicted too.",
+    "replay_steps_crowded_out_total": "With `replay.compress`: steps evicted early, for lack of memory.",
     "replay_capacity_steps": "The steps that a shard can hold, over all policies.",
     "replay_bytes": "Memory that the stored steps take.",
     "replay_add_seconds_total": "Time spent adding.",

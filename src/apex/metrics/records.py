@@ -21,6 +21,11 @@ from apex.outcome import Result
 from apex.plan.plan import Plan
 from apex_plumbing.sections import ConfigError
 
+_CROWDED = (
+    "replay holds fewer steps than replay.capacity, since its compressed images have filled their memory; "
+    "see docs/configuration.md#memory"
+)
+
 
 class Records:
     """Nothing is written before `open`, so a resume that is refused leaves the folder as it was."""
@@ -34,6 +39,7 @@ class Records:
         self._tally = tally
         self._exporter = exporter
         self._closing = ExitStack()
+        self._has_told_of_crowding = False
 
     def open(self) -> None:
         self._write_config()
@@ -65,6 +71,9 @@ class Records:
         problems = self._tally.info.take_problems(is_last, bool(self.config.eval.episodes))
         for problem in problems + self._tally.cancelling.take_problems():
             self.display.say(problem, "yellow")
+        if values.get("replay_steps_crowded_out") and not self._has_told_of_crowding:
+            self._has_told_of_crowding = True
+            self.display.say(_CROWDED, "yellow")
         line = {"time": round(time.time(), 3)} | values
         self.display.show(values, bottleneck(self._plan, self._tally, values))
         if self.is_open:

@@ -23,11 +23,24 @@ _HEAVY_UPDATE = 1e8
 
 
 def batch_bytes(config: Config, tables: Sequence[Mapping[str, Layout]]) -> int:
-    """The observations in one update's batches, as they travel."""
+    """The observations in one update's batches, as the learner holds them, with their frames stacked."""
     layouts = [layout for table in tables for layout in table.values()]
     row = sum(layout.slots * values.nbytes for layout in layouts for values in layout.views.blank(1).values())
     window = config.algo.window()
     return config.learner.batch_size * (window.burn_in + window.steps + 1) * row
+
+
+def sample_bytes(config: Config, tables: Sequence[Mapping[str, Layout]]) -> int:
+    """The same as they travel, at most: each frame once, and none the smaller for being compressed."""
+    window = config.algo.window()
+    rows = window.burn_in + window.steps + 1
+    saved = 0
+    for layout in (layout for table in tables for layout in table.values()):
+        for name, leaf in layout.framed.items():
+            depth = layout.views.stacked.get(name, 1)
+            frames = min(window.burn_in + window.ahead + depth, rows * depth)
+            saved += layout.slots * (rows * depth - frames) * leaf.nbytes
+    return batch_bytes(config, tables) - config.learner.batch_size * saved
 
 
 def call_updates(config: Config, tables: Sequence[Mapping[str, Layout]]) -> int:

@@ -32,6 +32,7 @@ _CUDA = 1000 * _MIB  # Not measured: the libraries that a GPU's process loads.
 # How many times each kind of data is held at the worst moment.
 _LOG_COPIES = 3  # As it was logged, joined, and sorted by lane.
 _BLOCK_COPIES = 4  # Two blocks, each as it came and as it was shuffled.
+_STACKED_COPIES = 2  # The block that is finished, and the next.
 _STATE_COPIES = 5  # Weights, target, gradient and Adam's two moments; a checkpoint has nearly as much.
 
 _BATCH_KEYS = "learner.batch_size, learner.prefetch or algo.hidden"
@@ -56,6 +57,7 @@ class Data:
         log: the rows that one worker holds before it sends them.
         acting: what a policy makes of one environment's observations.
         block: a block of batches, as it travels.
+        stacked: the same once the learner has stacked its frames. Zero if it has none.
         computed: what the learner makes of a block: encoded inputs, and one batch's activations.
         weights: those of all policies.
         recorded: a dataset, as the shards hold it.
@@ -66,6 +68,7 @@ class Data:
     log: int
     acting: int
     block: int
+    stacked: int
     computed: int
     weights: int
     recorded: int
@@ -188,7 +191,8 @@ class Memory:
         held = _BLOCK_COPIES * data.block + _STATE_COPIES * data.weights
         if self._gpu_node is not None:
             return held + _CUDA
-        return held + data.computed + _COMPILER * (self._config.learner.compile is not False)
+        stacked = _STACKED_COPIES * data.stacked
+        return held + stacked + data.computed + _COMPILER * (self._config.learner.compile is not False)
 
 
 @contextmanager

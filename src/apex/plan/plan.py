@@ -70,6 +70,7 @@ class Plan:
     flow: Flow
     tables: tuple[dict[str, Layout], ...]
     capacities: tuple[tuple[int, ...], ...]  # For each shard, of each table of live steps.
+    image_share: float  # The memory for their compressed images, as a share of the most that those take.
     recordings: Recordings | None
     block_batches: int
     call_updates: int
@@ -161,6 +162,7 @@ def make_plan(
         flow=config.flow,
         tables=sizes.tables,
         capacities=capacities,
+        image_share=sizes.image_share,
         recordings=recordings,
         block_batches=learner_sizes.block_batches(config, sizes.tables),
         call_updates=learner_sizes.call_updates(config, sizes.tables),

@@ -19,10 +19,13 @@ def shard(plan: Plan, index: int, serial: int) -> Callable[[], Shard]:
     """A dataset's table comes last. It has room for just the shard's part, and gets nothing else."""
     capacities = plan.capacities[index]
     tables = plan.tables if capacities else ()
+    shares = [plan.image_share] * len(tables)
     if plan.recordings:
         tables += plan.tables
         capacities += (max(plan.recordings.steps(index), 1),)
-    return partial(Shard, tables, capacities, plan.flow.selectors(), plan.seed("shard", serial), serial)
+        shares.append(1.0)
+    seed = plan.seed("shard", serial)
+    return partial(Shard, tables, capacities, plan.flow.selectors(), seed, serial, shares)
 
 
 def worker(plan: Plan, serial: int, shards: Sequence[Handle]) -> Callable[[], Worker]:

@@ -17,6 +17,7 @@ from apex.plan.machine import Capacity
 from apex.plan.memory import Data, Memory
 from apex_plumbing.sections import ConfigError
 from learner.policy import Policy
+from replay_service.data import codec
 from replay_service.data.layout import Layout
 from replay_service.data.roster import Roster
 from replay_service.data.rows import blank_rows
@@ -28,14 +29,27 @@ _STRETCH = (50, 1000)  # The least and the most steps of an episode that hindsig
 _ITEM = 34  # Bytes: an anchor, and its share of a tree.
 _EPISODE_COPIES = 3  # Of a dataset's episode: as it was read, as rows, and the one before it.
 _FLOAT = 4  # Bytes.
+_POINTER = 8  # Bytes.
+_LEAST_IMAGE_SHARE = 1 / 6  # Of their size, so much must fit for compressed images. Seaquest's take a ninth.
 
 
 def row_bytes(layout: Layout) -> int:
     return sum(column.nbytes for column in blank_rows(layout.views, 1).values())
 
 
+def _stored_row_bytes(layout: Layout, image_share: float) -> float:
+    """Compressed images count for `image_share` of the most that they can take."""
+    images = layout.views.spec.images.values() if layout.compressed else ()
+    return row_bytes(layout) + sum(
+        _POINTER + image_share * codec.most_bytes(leaf) - leaf.nbytes for leaf in images
+    )
+
+
 class Sizes:
     """A table holds one policy's steps, or under synchronized sampling those of all.
+
+    Attributes:
+        image_share: the memory that compressed images get, as a share of the most that they could take.
 
     Raises:
         ConfigError: the run does not fit in the CPUs or in the memory.
@@ -65,7 +79,14 @@ class Sizes:
 
         synchronized = config.replay.sampling == "synchronized"
         uncut = {
-            name: Layout(policy.views, self._window, 1, roster.agents[name], synchronized, policy.state_size)
+            name: Layout(
+                policy.views,
+                self._window,
+                agents=roster.agents[name],
+                synchronized=synchronized,
+                state_size=policy.state_size,
+                compressed=config.replay.compress,
+            )
             for name, policy in policies.items()
         }
         # The rows that one step of all a worker's environments makes.
@@ -80,6 +101,7 @@ class Sizes:
         apart = tuple({name: layout} for name, layout in self._layouts.items())
         self.tables = (self._layouts,) if synchronized else apart
 
+        self.image_share = _LEAST_IMAGE_SHARE
         self._memory = Memory(config, self._data(policies, dataset), local, cluster)
         self.workers = self._workers()
         self._shards = self._shards_for(self.workers)
@@ -88,6 +110,8 @@ class Sizes:
             auto = min(self._memory.auto_capacity(self.workers, self._shards), 1_000_000)
             self._capacity = max(self._capacity, auto)
         self._memory.check(self.workers, self._shards, self._capacity)
+        self.image_share = self._affordable_image_share()
+        self._memory = Memory(config, self._data(policies, dataset), local, cluster)
         self.most_workers = self._most_workers(self._shards, self._capacity) if self._flow.collects else 0
 
     def memory(self) -> int:
@@ -151,6 +175,30 @@ class Sizes:
             return self._table_steps * len(self.tables) * shards
         return _or(self._config.replay.capacity, self._config.replay.warmup)
 
+    def _affordable_image_share(self) -> float:
+        """How well images compress is not known beforehand, so they get what memory can be spared."""
+        least = self._step_bytes(_LEAST_IMAGE_SHARE)
+        most = self._step_bytes(1)
+        needed = most * self._capacity
+        if self._config.replay.capacity == "auto":
+            spared = least * self._memory.auto_capacity(self.workers, self._shards)
+        else:
+            free = least * self._memory.most_steps(self.workers, self._shards)
+            spared = free if needed <= free else free / 2  # The other half is for workers that join.
+        if least == most or needed <= spared:
+            return 1.0
+        return float(np.interp(spared / self._capacity, [least, most], [_LEAST_IMAGE_SHARE, 1]))
+
+    def _step_bytes(self, image_share: float) -> float:
+        return sum(
+            self._shares[name]
+            * (
+                _stored_row_bytes(layout, image_share) * layout.rows_per_step
+                + (_ITEM + _FLOAT * layout.state_size) / self._window.stride
+            )
+            for name, layout in self._layouts.items()
+        )
+
     def _cut(self, layout: Layout) -> Layout:
         """Long pieces make seams rare, but every environment of a worker gathers one at the same time."""
         if not self._flow.keeps_steps:
@@ -163,14 +211,6 @@ class Sizes:
         config = self._config
         window = self._window
         layouts = self._layouts.values()
-        step = sum(
-            self._shares[name]
-            * (
-                row_bytes(layout) * layout.rows_per_step
-                + (_ITEM + _FLOAT * layout.state_size) / window.stride
-            )
-            for name, layout in self._layouts.items()
-        )
         unsent_turns = max(layout.piece + layout.seam + window.stride for layout in layouts)
         permit_turns = self.largest_permit() // config.actors.envs
         stretch = self.hindsight.stretch if self.hindsight else 0
@@ -179,16 +219,19 @@ class Sizes:
         inputs = sum(part.slots * values.size for part in layouts for values in part.views.blank(1).values())
         widths = sum(part.slots * (sum(config.algo.hidden) + 4 * part.state_size) for part in layouts)
         row = max(map(row_bytes, layouts))
+        has_frames = any(layout.framed for layout in layouts)
         return Data(
-            step=step,
+            step=self._step_bytes(self.image_share),
             log=self._turn_bytes * (unsent_turns - 1) + self._sent_bytes * (permit_turns + stretch),
             acting=_FLOAT * 3 * (inputs + widths) * max(self._acting.values()),
-            block=batches * learner_sizes.batch_bytes(config, self.tables),
+            block=batches * learner_sizes.sample_bytes(config, self.tables),
+            stacked=batches * learner_sizes.batch_bytes(config, self.tables) if has_frames else 0,
             # Encoding holds a block's inputs twice. Activations have gradients, and a convolution's
             # are about as large as its inputs.
             computed=_FLOAT * rows * (2 * batches * inputs + 2 * (inputs + widths)),
             weights=sum(part.nbytes for policy in policies.values() for part in policy.parameters()),
-            recorded=int(dataset.steps * step + dataset.episodes * row) if dataset else 0,
+            # None of a dataset may be dropped, so it must fit however badly it compresses.
+            recorded=int(dataset.steps * self._step_bytes(1) + dataset.episodes * row) if dataset else 0,
             reading=_EPISODE_COPIES * row * dataset.steps // dataset.episodes if dataset else 0,
         )
 

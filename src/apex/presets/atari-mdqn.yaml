@@ -28,6 +28,7 @@ algo:
   target_every: 500
 replay:
   capacity: 1_000_000
+  compress: true
   warmup: 200_000
   alpha: 0.2
   samples_per_insert: 4

@@ -40,6 +40,7 @@ algo:
   search_epsilon: null
 replay:
   capacity: 4_000_000
+  compress: true
   warmup: 50_000
   alpha: 0.9
   beta: 0.6

@@ -33,6 +33,7 @@ algo:
   epsilon_spread: 7
 replay:
   capacity: 2_000_000
+  compress: true
   warmup: 50_000
   alpha: 0.6
   beta: 0.4

@@ -29,6 +29,7 @@ algo:
   target_every: 250
 replay:
   capacity: 200_000
+  compress: true
   warmup: 20_000
   samples_per_insert: 8
 learner:

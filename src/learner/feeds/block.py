@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from replay_service.data import codec
+from replay_service.data.frames import inputs_of
 from replay_service.data.spec import Columns
 from replay_service.messages import Feedback, Sample
 from replay_service.storage.importance import importance_weights
@@ -29,6 +31,8 @@ class Block:
         weight: [batches, items], the importance weights.
         origins: by source, where its items went in `weight`, flattened; their keys; the shard's incarnation.
         parts: how many items of a batch, in order, come from each kind of draw.
+        frames: by policy and image, the frames of all batches, which may be compressed. Such an image's
+            `columns` hold the numbers of their frames.
     """
 
     columns: dict[str, Columns]
@@ -36,6 +40,7 @@ class Block:
     prioritized: bool = False
     origins: dict[Source, tuple[np.ndarray, np.ndarray, int]] = field(default_factory=dict)
     parts: tuple[int, ...] = ()
+    frames: dict[str, Columns] = field(default_factory=dict)
 
     def feedback(self, priorities: np.ndarray) -> dict[Source, Feedback]:
         """By source, its part of the `priorities` [batches, items]."""
@@ -71,6 +76,7 @@ def merge(
     skews = (totals / totals.sum(axis=0)) / (np.maximum(counts, 1) / counts.sum(axis=0))
 
     columns: dict[str, Columns] = {}
+    frames: dict[str, dict[str, list[np.ndarray]]] = {}
     origins = {}
     mass = np.empty(items)
     skew = np.empty(items)
@@ -82,7 +88,8 @@ def merge(
             skew[places] = np.repeat(skews[index], counts[index])
         for policy, batch in sample.batches.items():
             merged = columns.setdefault(policy, {})
-            for name, values in batch.items():
+            renumbered = _add_frames(frames.setdefault(policy, {}), batch, sample.frames.get(policy, {}))
+            for name, values in renumbered.items():
                 by_item = values.reshape(len(places), -1, *values.shape[1:])
                 if name not in merged:
                     merged[name] = allocate((items, *by_item.shape[1:]), values.dtype)
@@ -94,4 +101,26 @@ def merge(
     if origins:
         kinds = zip(*(np.split(values.reshape(shape), cuts, axis=1) for values in (mass, skew)), strict=True)
         weight = np.hstack([importance_weights(masses, beta, skewed) for masses, skewed in kinds])
-    return Block(columns, weight, bool(origins), origins, parts)
+    joined = {
+        policy: {name: _joined(of_samples, allocate) for name, of_samples in images.items()}
+        for policy, images in frames.items()
+    }
+    return Block(columns, weight, bool(origins), origins, parts, joined)
+
+
+def _add_frames(gathered: dict[str, list[np.ndarray]], batch: Columns, frames: Columns) -> Columns:
+    """Put a sample's frames after those of earlier samples. Return its batch, with their numbers there."""
+    renumbered = dict(batch)
+    for name, own in frames.items():
+        earlier = gathered.setdefault(name, [])
+        for column in inputs_of(name, batch):
+            renumbered[column] = batch[column] + sum(map(len, earlier))
+        earlier.append(own)
+    return renumbered
+
+
+def _joined(frames: list[np.ndarray], allocate: Allocate) -> np.ndarray:
+    first = frames[0]
+    if codec.is_compressed(first):
+        return np.concatenate(frames)
+    return np.concatenate(frames, out=allocate((sum(map(len, frames)), *first.shape[1:]), first.dtype))

@@ -73,7 +73,7 @@ class QueueFeed(Feed):
     def _receive(self, versions: Mapping[str, int]) -> None:
         replies: dict[int, list[Sample]] = self._links.receive(self._asked)
         for table, (policy, pool) in enumerate(self._pools.items()):
-            pool += [samples[table].batches[policy] for samples in replies.values() if samples[table].batches]
+            pool += [samples[table].stacked(policy) for samples in replies.values() if samples[table].batches]
             for place, part in enumerate(pool):
                 if (stale := part["version"] < versions[policy] - self._max_lag).any():
                     pool[place] = select(part, ~stale)

@@ -14,8 +14,6 @@ from replay_service.data.views import Views
 
 WIDEST_BOUND = 1e9  # Wider bounds, such as float32's largest value, mean "unbounded".
 _WIDEST_ONE_HOT = 2**17
-_SMALLEST_IMAGE = 5
-_SMALLEST_PLANE = 36  # A smaller plane, unless of bytes, is likelier a table.
 _CLIP = 10.0  # Standard deviations.
 _ROUNDING = 1e-13  # What float64 leaves of a constant's deviation, as a share of it.
 
@@ -41,7 +39,7 @@ class Preprocessing(nn.Module):
                     wide = f"{name} would be {width:,} one-hot inputs, and the limit is {_WIDEST_ONE_HOT:,}"
                     raise ConfigError(f"{wide}; split it into smaller parts, or make it a Box")
                 coders.append(_OneHot(leaf, rows))
-            elif _is_image(leaf):
+            elif leaf.is_image:
                 coders.append(_Image(leaf, rows, scale, bool(normalize)))
             else:
                 coders.append(_Vector(leaf, rows, bool(scale), bool(normalize)))
@@ -73,20 +71,6 @@ class Preprocessing(nn.Module):
 
 def _normalizes(coder: nn.Module) -> TypeGuard["_Vector | _Image"]:
     return isinstance(coder, _Vector | _Image) and coder.normalize
-
-
-def _is_image(leaf: Leaf) -> bool:
-    """Bytes on three axes are a picture at any size. Other grids are flattened if they are small.
-
-    Four axes are a stack of pictures.
-    """
-    if len(leaf.shape) == 4:
-        return sorted(leaf.shape[1:])[-2] >= _SMALLEST_IMAGE
-    if len(leaf.shape) == 3 and leaf.dtype == "uint8":
-        return True
-    if len(leaf.shape) == 2 and leaf.dtype != "uint8":
-        return min(leaf.shape) >= _SMALLEST_PLANE
-    return len(leaf.shape) in (2, 3) and sorted(leaf.shape)[-2] >= _SMALLEST_IMAGE
 
 
 def _channels_last(first: int, middle: int, last: int) -> bool:

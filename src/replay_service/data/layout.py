@@ -1,12 +1,16 @@
 """How one policy's episodes are cut, stored and read."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from replay_service.data import codec
+from replay_service.data.frames import distinct_frames, inputs_of
 from replay_service.data.roster import DEFAULT_AGENT
-from replay_service.data.spec import ACTION_MASK, Columns, select
-from replay_service.data.views import Views
+from replay_service.data.spec import ACTION_MASK, Columns, Leaf, select
+from replay_service.data.views import View, Views
 from replay_service.data.window import Window
 
 
@@ -19,6 +23,7 @@ class Layout:
             stored twice, so longer pieces save memory and shorter ones are learnt from sooner.
         short_pieces: a worker can hold no more than `piece`, so pieces are seldom longer.
         synchronized: an item has a slot for each of `agents`, all at one environment step.
+        compressed: the observation's images are stored and sent compressed.
     """
 
     views: Views
@@ -28,6 +33,7 @@ class Layout:
     synchronized: bool = False
     state_size: int = 0
     short_pieces: bool = False
+    compressed: bool = False
 
     @property
     def slots(self) -> int:
@@ -49,17 +55,53 @@ class Layout:
         """A guess, for sizing: pieces tend to be longer than the least, and episodes add a row each."""
         return 1 + self.seam / (self.piece if self.short_pieces else max(self.piece, 4 * self.seam))
 
+    @cached_property
+    def framed(self) -> dict[str, Leaf]:
+        """The images that a sample carries as frames: those that are stacked or compressed."""
+        return {
+            name: leaf
+            for name, leaf in self.views.spec.images.items()
+            if self.compressed or self.views.stacked.get(name, 1) > 1
+        }
+
+    def as_stored(self, rows: Columns) -> Columns:
+        """Rows whose images may be compressed or not, with them as this layout has them."""
+        stored = dict(rows)
+        for name, leaf in self.views.spec.images.items():
+            if self.compressed and not codec.is_compressed(rows[name]):
+                stored[name] = codec.compress(rows[name])
+            elif not self.compressed and codec.is_compressed(rows[name]):
+                stored[name] = codec.decompress(rows[name], leaf)
+        return stored
+
     def read(self, rows: Columns, anchors: Columns, inputs: bool = True) -> Columns:
         """See `gather`. An empty slot is zeros. Without `inputs`, the action mask is the only one."""
-        # Only now: it loads numba, which only the processes that read windows should pay for.
-        from replay_service.data.gather import gather
-
         views = self.views.views
         if not inputs:
             views = {name: view for name, view in views.items() if name == ACTION_MASK}
+        return self._gather(views, rows, anchors)
+
+    def read_framed(self, rows: Columns, anchors: Columns) -> tuple[Columns, Columns]:
+        """As `read`, but each of the `framed` inputs holds the numbers of its frames. Those come second."""
+        batch = self._gather(self.views.views, rows, anchors, self.framed)
+        frames = {}
+        for name, leaf in self.framed.items():
+            inputs = inputs_of(name, batch)
+            row_numbers = np.stack([batch[column] for column in inputs])
+            frames[name], numbers = distinct_frames(rows[name], leaf, row_numbers)
+            batch.update(zip(inputs, numbers, strict=True))
+        return batch, frames
+
+    def _gather(
+        self, views: Mapping[str, View], rows: Columns, anchors: Columns, numbered: Collection[str] = ()
+    ) -> Columns:
+        # Only now: it loads numba, which only the processes that read windows should pay for.
+        from replay_service.data.gather import gather
+
+        images = self.views.spec.images
         if not self.synchronized or (filled := anchors["after"] > 0).all():
-            return gather(self.window, views, rows, anchors)
-        found = gather(self.window, views, rows, select(anchors, filled))
+            return gather(self.window, views, rows, anchors, images, numbered)
+        found = gather(self.window, views, rows, select(anchors, filled), images, numbered)
         batch = {name: np.zeros((len(filled), *part.shape[1:]), part.dtype) for name, part in found.items()}
         for name, part in found.items():
             batch[name][filled] = part

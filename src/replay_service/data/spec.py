@@ -12,6 +12,8 @@ Columns = dict[str, np.ndarray]
 
 ACTION_MASK = "obs/action_mask"
 _LARGEST = float(np.finfo(np.float32).max)
+_SMALLEST_IMAGE = 5
+_SMALLEST_PLANE = 36  # A smaller plane, unless of bytes, is likelier a table.
 
 
 class Leaf(BaseModel):
@@ -34,6 +36,26 @@ class Leaf(BaseModel):
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * np.dtype(self.dtype).itemsize
+
+    @property
+    def is_image(self) -> bool:
+        """Bytes on three axes are a picture at any size. Other grids are flattened if they are small.
+
+        Four axes are a stack of pictures.
+        """
+        if self.kind == "discrete":
+            return False
+        if len(self.shape) == 4:
+            return sorted(self.shape[1:])[-2] >= _SMALLEST_IMAGE
+        if len(self.shape) == 3 and self.dtype == "uint8":
+            return True
+        if len(self.shape) == 2 and self.dtype != "uint8":
+            return min(self.shape) >= _SMALLEST_PLANE
+        return len(self.shape) in (2, 3) and sorted(self.shape)[-2] >= _SMALLEST_IMAGE
 
     def bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The lower and upper bound of each element, each [size]."""
@@ -78,6 +100,11 @@ class Spec(BaseModel):
     def observed(self) -> dict[str, Leaf]:
         """The observation's leaves by column name: `obs`, or `obs/image`, `obs/0`, ..."""
         return {"/".join(["obs", *map(str, leaf.path)]): leaf for leaf in self.observation}
+
+    @cached_property
+    def images(self) -> dict[str, Leaf]:
+        """Those of the observation's leaves that are images."""
+        return {name: leaf for name, leaf in self.observed.items() if leaf.is_image and name != ACTION_MASK}
 
     @cached_property
     def policy_action(self) -> Leaf:

@@ -61,7 +61,8 @@ class Ring:
 
 def _allocate(size: int, like: Mapping[str, np.ndarray]) -> Columns:
     """Columns of scalars are interleaved, so that an entry's cost one cache miss between them."""
-    scalars = sorted((name for name in like if like[name].ndim == 1), key=lambda name: -like[name].itemsize)
+    scalars = [name for name, values in like.items() if values.ndim == 1 and values.dtype != object]
+    scalars.sort(key=lambda name: -like[name].itemsize)
     records = np.zeros(size, np.dtype([(name, like[name].dtype) for name in scalars], align=True))
     return {
         name: records[name] if name in scalars else np.zeros((size, *values.shape[1:]), values.dtype)

@@ -15,7 +15,10 @@ from replay_service.storage.table import Table
 
 
 class Shard:
-    """Keys restart with a table, so each shard's `incarnation` travels with its keys."""
+    """Keys restart with a table, so each shard's `incarnation` travels with its keys.
+
+    `capacities` and `image_shares` have a value for each of `tables`; see `Table`.
+    """
 
     def __init__(
         self,
@@ -24,9 +27,14 @@ class Shard:
         rules: tuple[Rule, ...],
         seed: int,
         incarnation: int = 0,
+        image_shares: Sequence[float] | None = None,
     ) -> None:
         rng = np.random.default_rng(seed)
-        self._tables = [Table(*args, rules, rng) for args in zip(tables, capacities, strict=True)]
+        shares = image_shares or [1.0] * len(tables)
+        self._tables = [
+            Table(layouts, capacity, rules, rng, share)
+            for layouts, capacity, share in zip(tables, capacities, shares, strict=True)
+        ]
         self._incarnation = incarnation
         self._last_numbers: dict[int, int] = {}  # By sender.
         keep_freed_memory()

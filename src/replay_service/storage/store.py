@@ -1,11 +1,15 @@
 """One policy's part of a table: its rows, and the anchors of each item."""
 
+import math
+
 import numpy as np
 
+from replay_service.data import codec
 from replay_service.data.layout import Layout
 from replay_service.data.rows import Piece, packed
 from replay_service.data.spec import Columns, take
 from replay_service.stats.ledger import Ledger
+from replay_service.storage.images import CompressedImages
 from replay_service.storage.ring import Ring
 
 _READ = ("anchor", "after", "state")
@@ -14,15 +18,19 @@ _READ = ("anchor", "after", "state")
 class Store:
     """The anchors of the item with key k are the entries from k * slots on."""
 
-    def __init__(self, policy: str, layout: Layout, capacity: int) -> None:
+    def __init__(self, policy: str, layout: Layout, capacity: int, image_share: float) -> None:
         self.layout = layout
         self.ledger = Ledger(policy, layout.agents)
         self._rows = Ring(int(capacity * layout.rows_per_step) + layout.seam)
         self._anchors = Ring(-(-capacity // layout.window.stride))
+        compressed = layout.views.spec.images if layout.compressed else {}
+        most = self._rows.size * sum(map(codec.most_bytes, compressed.values()))
+        limit = image_share * most if compressed and image_share < 1 else math.inf
+        self.images = CompressedImages(self._rows, tuple(compressed), limit)
 
     @property
     def live_bytes(self) -> int:
-        return self._rows.live_bytes + self._anchors.live_bytes
+        return self._rows.live_bytes + self._anchors.live_bytes + self.images.held
 
     def append(self, piece: Piece) -> None:
         anchor = piece.anchors["anchor"]
@@ -32,7 +40,9 @@ class Store:
         anchors = {"draws": np.zeros(len(anchor), np.int32)} | piece.anchors
         anchors |= {"anchor": anchor + self._rows.end, "back": (anchor - needed).astype(np.int32)}
         self._anchors.append(anchors)
-        self._rows.append(piece.rows)
+        rows = self.layout.as_stored(piece.rows)
+        self._rows.append(rows)
+        self.images.count(rows)
         self.ledger.count(self.ledger.added, self._rows.take, anchors)
 
     def steps(self, keys: np.ndarray) -> np.ndarray:
@@ -43,6 +53,7 @@ class Store:
         anchors = {name: self._anchors.take(name, entries) for name in ("anchor", "steps", "draws")}
         self.ledger.count(self.ledger.evicted, self._rows.take, anchors)
         self._anchors.first += len(entries)
+        first = self._rows.first
         if len(self._anchors):
             anchor, back = (
                 self._anchors.take(name, np.array(self._anchors.first)) for name in ("anchor", "back")
@@ -50,14 +61,15 @@ class Store:
             self._rows.first = max(self._rows.first, int(anchor - back) - self.layout.behind)
         else:
             self._rows.first = self._rows.end
+        self.images.free(first, self._rows.first)
 
-    def draw(self, keys: np.ndarray, age: np.ndarray) -> Columns:
-        """Read windows, [keys * slots, ...], and count them as sampled. An empty slot reads as zeros."""
+    def draw(self, keys: np.ndarray, age: np.ndarray) -> tuple[Columns, Columns]:
+        """Read windows, [keys * slots, ...], and their frames. Count them as sampled."""
         places = self._anchors.places(self._entries(keys))
-        batch = self._read(self.layout, self._anchors_at(places))
+        batch, frames = self.layout.read_framed(self._rows.columns, self._anchors_at(places))
         batch["draws"] = self.ledger.drawn(self._anchors.columns["draws"], places, batch)
         batch["age"] = age.repeat(self.layout.slots) if self.layout.synchronized else age
-        return batch
+        return batch, frames
 
     def episode(self, episode: int, single: Layout) -> tuple[np.ndarray, Columns]:
         """The entries of an episode's anchors, and what `single` reads of each one's first step."""
@@ -67,7 +79,7 @@ class Store:
         if not len(entries):
             raise KeyError(f"no step of episode {episode} is stored")
         anchors = self._anchors_at(self._anchors.places(entries))
-        return entries, self._read(single, anchors | {"after": np.ones_like(anchors["after"])})
+        return entries, single.read(self._rows.columns, anchors | {"after": np.ones_like(anchors["after"])})
 
     def piece(self, keys: np.ndarray) -> Piece:
         entries = self._entries(keys)
@@ -81,8 +93,7 @@ class Store:
         return keys if slots == 1 else (keys[:, None] * slots + np.arange(slots)).ravel()
 
     def _anchors_at(self, places: np.ndarray) -> Columns:
-        return {name: take(column, places) for name, column in self._anchors.columns.items() if name in _READ}
-
-    def _read(self, layout: Layout, anchors: Columns) -> Columns:
+        columns = self._anchors.columns
+        anchors = {name: take(columns[name], places) for name in _READ if name in columns}
         anchors["anchor"] -= self._rows.lap
-        return layout.read(self._rows.columns, anchors)
+        return anchors

@@ -1,5 +1,6 @@
 """Items, the stores that hold their rows, and the selectors that draw them."""
 
+import math
 import time
 from collections.abc import Mapping
 
@@ -20,14 +21,21 @@ class Table:
     Args:
         layouts: one for each policy whose agents an item holds.
         rules: one for each kind of draw. A table without a prioritized one knows nothing of priorities.
+        image_share: the memory that compressed images may take, as a share of what noise would. If they
+            need more, the table holds fewer steps.
     """
 
     def __init__(
-        self, layouts: Mapping[str, Layout], capacity: int, rules: tuple[Rule, ...], rng: np.random.Generator
+        self,
+        layouts: Mapping[str, Layout],
+        capacity: int,
+        rules: tuple[Rule, ...],
+        rng: np.random.Generator,
+        image_share: float = 1.0,
     ) -> None:
         slots = sum(layout.slots for layout in layouts.values())
         self.stores = {
-            policy: Store(policy, layout, -(-capacity * layout.slots // slots))
+            policy: Store(policy, layout, -(-capacity * layout.slots // slots), image_share)
             for policy, layout in layouts.items()
         }
         self.capacity = capacity
@@ -39,6 +47,7 @@ class Table:
         self._highest = 0.0
         self._seconds = dict.fromkeys(["add", "sample", *(["priority_update"] if self._trees else [])], 0.0)
         self._updates = self._stale = 0
+        self._crowded_out = 0  # Steps.
 
     def add(self, chunk: Chunk) -> None:
         """Store a chunk. Items without a priority get the highest one seen so far."""
@@ -53,6 +62,7 @@ class Table:
         self.steps = self.steps + chunk.steps
         self.keys = range(self.keys.start, self.keys.stop + chunk.items)
         self._evict(self.steps - self.capacity)  # Of a chunk larger than the table, the newest items stay.
+        self._fit_images()
         if self._trees and (keys := self.keys[-chunk.items :]):
             self._highest = self._highest or 1.0
             new = np.full(len(keys), self._highest) if priorities is None else priorities[-len(keys) :]
@@ -72,12 +82,15 @@ class Table:
         ]
         keys, masses = drawn[0] if len(drawn) == 1 else map(np.concatenate, zip(*drawn, strict=True))
         age = live.stop - 1 - keys
-        batches = {policy: store.draw(keys, age) for policy, store in self.stores.items()}
+        batches = {}
+        frames = {}
+        for policy, store in self.stores.items():
+            batches[policy], frames[policy] = store.draw(keys, age)
         if isinstance(self._selectors[0], Fifo):
             counts = (len(keys),)
             self._drop(keys, self._sizes(keys))
         self._seconds["sample"] += time.perf_counter() - start
-        return Sample(batches, keys, masses if self._trees else None, counts, totals)
+        return Sample(batches, keys, masses if self._trees else None, counts, totals, frames=frames)
 
     def update(self, keys: np.ndarray, priorities: np.ndarray, *, ours: bool = True) -> None:
         """Set priorities. Updates of evicted keys, or of keys not `ours`, are dropped and counted."""
@@ -107,6 +120,8 @@ class Table:
                 f"{name}_seconds_total": spent / len(self.stores) for name, spent in self._seconds.items()
             }
             found["bytes"] = store.live_bytes
+            if store.layout.compressed:
+                found["steps_crowded_out_total"] = self._crowded_out / len(self.stores)
             if self._trees:
                 found["priority_updates_total"] = self._updates
                 found["priority_updates_stale_total"] = self._stale
@@ -120,6 +135,16 @@ class Table:
             sizes = self._sizes(oldest)
             count = int(np.searchsorted(np.cumsum(sizes), steps)) + 1
             self._drop(oldest[:count], sizes[:count])
+
+    def _fit_images(self) -> None:
+        """Drop the oldest items, until the compressed images are within their memory."""
+        before = self.steps
+        for store in self.stores.values():
+            images = store.images
+            while images.held > images.limit and self.keys:
+                # Half of the steps that should do, since the oldest images may be the larger ones.
+                self._evict(math.ceil(self.steps * (1 - images.limit / images.held) / 2))
+        self._crowded_out += before - self.steps
 
     def _sizes(self, keys: np.ndarray) -> np.ndarray:
         return np.sum([store.steps(keys) for store in self.stores.values()], axis=0)
