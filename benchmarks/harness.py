@@ -40,18 +40,19 @@ def release_environment():
     """The environment variables under which `APEX` runs the last release, from this clone's history."""
     folder = OUT / RELEASE
     if not folder.exists():
+        OUT.mkdir(exist_ok=True)
         archive = folder.with_suffix(".tar")
         _run(["git", "-C", HERE.parent, "archive", "--output", archive.absolute(), RELEASE, "src"])
         shutil.unpack_archive(archive, folder)
     return os.environ | {"PYTHONPATH": str(folder.absolute() / "src")}
 
 
-def side(script, function, *args):
+def side(script, function, *args, release=False):
     """Call a function of sides/SCRIPT.py. `solved_at` comes back as seconds since its process started."""
     python = sys.executable if script.startswith("ours") else peers_python()
     launched = time.time()
     command = [python, HERE / "sides" / "call.py", script, function, json.dumps(args)]
-    found = json.loads(_run(command).splitlines()[-1])
+    found = json.loads(_run(command, release_environment() if release else None).splitlines()[-1])
     return {name: value - launched if name == "solved_at" else value for name, value in found.items()}
 
 

@@ -48,7 +48,10 @@ def shard(kind, seconds):
             calls.append(core.call("sample", [(count,)], {0: Feedback(sample.keys, rng.random(count), 0)}))
 
         served, chunk = count * rate(turn, seconds), episode(layout, rng)
-        size = sum(column.nbytes for column in calls.pop().result(60)[0].batches["default"].values())
+        (sample,) = calls.pop().result(60)
+        size = sum(
+            column.nbytes for column in (sample.batches["default"] | sample.frames["default"]).values()
+        )
         added = EPISODE * rate(lambda: core.call("add", 0, chunk).result(60), seconds / 2)
     sources, target = itertools.cycle(np.ones((2**29 // size, size), np.uint8)), np.ones(size, np.uint8)
     copied = count * rate(lambda: np.copyto(target, next(sources)), seconds / 2)

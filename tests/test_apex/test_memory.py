@@ -49,6 +49,29 @@ def test_plain_atari_is_refused_on_16_gib_with_a_capacity_that_fits(memory, loca
     assert plan("atari", PLAIN | {"replay.capacity": fits}, local=local).capacities == ((fits,),)
 
 
+def test_compressed_images_get_the_memory_that_can_be_spared_and_no_more_than_noise_needs(memory):
+    checked = check_config(apex.load_config("atari"))
+    memory(16)
+    tight = make_plan(checked, local=False)
+    assert tight.capacities == ((2_000_000,),)
+    assert 1 / 6 < tight.image_share < 1
+    assert tight.image_share * 2_000_000 * 84 * 84 < tight.memory < 0.9 * 16 * GIB
+    assert tight.most_workers > tight.workers
+    memory(64)
+    assert make_plan(checked, local=False).image_share == 1
+    memory(5)
+    with pytest.raises(apex.ConfigError, match=r"replay\.capacity=2000000 needs .* steps would fit"):
+        make_plan(checked, local=True)
+
+
+def test_an_automatic_capacity_is_larger_when_compressed_and_keeps_to_the_same_memory(memory):
+    memory(16)
+    stacking = CAMERA | {"views.frames": 2}
+    plain, compressed = (plan(None, stacking | {"replay.compress": on}, local=True) for on in (False, True))
+    assert compressed.capacities[0][0] > 5 * plain.capacities[0][0]
+    assert compressed.memory == pytest.approx(plain.memory, rel=0.01)
+
+
 @pytest.mark.parametrize("cluster", [nodes(16, autoscaled=True), nodes(autoscaled=True), nodes(64, 8)])
 def test_a_shard_must_fit_on_its_node_whether_or_not_more_nodes_may_come(memory, cluster):
     memory(16)

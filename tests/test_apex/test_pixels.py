@@ -28,6 +28,13 @@ def test_a_step_of_atari_takes_at_most_7700_bytes(invaders):
     assert 84 * 84 < stats[Series("replay_bytes", "default")] / steps <= 7700
 
 
+@pytest.mark.parametrize("game", ["Pong", "Seaquest"])
+def test_a_compressed_step_takes_at_most_1200_bytes(game):
+    shard, worker, _ = cores(planned(SMALL | {"env.id": f"ALE/{game}-v5"}, "atari"))
+    worker.collect(Permit(400, np.ones(2), flush=True), None)
+    assert shard.stats()[Series("replay_bytes", "default")] / 400 <= 1200
+
+
 def test_rewards_are_clipped_for_learning_and_returns_are_the_games_own(invaders):
     shard, receipts = invaders
     returns = np.concatenate([receipt.collected.returns for receipt in receipts])
