@@ -40,9 +40,10 @@ else:
     from learner.staging import Staged
 
 PRESETS = {"DQN": "atari", "R2D2": "atari-r2d2"}
-CAPACITY = 50_000
-PLAYED = 2400  # Steps, which are added again and again until a shard is full.
-ENVS = 4
+CAPACITY = 32_000
+PLAYED = 1600  # Steps, which are added again and again until a shard is full.
+ENVS = 2
+PERMIT = 100
 TINY_NETWORK = {"algo.encoder": "ours_frames:Blind", "algo.hidden": [4]}  # The play is random anyway.
 
 
@@ -55,12 +56,18 @@ class Blind(torch.nn.Module):
 
 
 @cache
+def _checked(algorithm, game):
+    settings = TINY_NETWORK | {"env.id": f"ALE/{game}-v5", "actors.envs": ENVS}
+    settings |= {"replay.capacity": CAPACITY, "replay.warmup": PLAYED, "learner.prefetch": 1}
+    return check_config(apex.load_config(PRESETS[algorithm], settings))
+
+
 def _plan(algorithm, game, seed, compress):
-    settings = TINY_NETWORK | {"env.id": f"ALE/{game}-v5", "seed": seed, "actors.envs": ENVS}
-    settings |= {"replay.capacity": CAPACITY, "learner.prefetch": 1}
-    if not IS_RELEASE:
-        settings["replay.compress"] = compress
-    return make_plan(check_config(apex.load_config(PRESETS[algorithm], settings)), local=True)
+    """Checking a config loads the game, which is slow, so that is done once for all seeds."""
+    checked = _checked(algorithm, game)
+    replay = checked.config.replay.model_copy(update={} if IS_RELEASE else {"compress": compress})
+    config = checked.config.model_copy(update={"seed": seed, "replay": replay})
+    return make_plan(checked._replace(config=config), local=True)
 
 
 @cache
@@ -73,7 +80,8 @@ def _played(algorithm, game, seed):
     shard.build(recipes.shard(plan, 0, 0)).result()
     shard.core.add = lambda table, chunk: chunks.append(Chunk(chunk.pieces, chunk.items))
     worker = recipes.worker(plan, 0, [shard])()
-    worker.collect(Permit(PLAYED, np.ones(ENVS), flush=True), None)
+    for left in range(PLAYED, 0, -PERMIT):
+        worker.collect(Permit(PERMIT, np.ones(ENVS), flush=left == PERMIT), None)
     worker.close()
     return chunks
 

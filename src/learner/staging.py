@@ -113,8 +113,7 @@ class Staged:
         for name in self.block.frames.get(policy, {}):
             frames = self._move_frames(policy, name)
             for column in inputs_of(name, moved):
-                numbers = moved[column]
-                moved[column] = frames.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
+                moved[column] = _stacked(frames, moved[column])
         return moved
 
     def _move_frames(self, policy: str, name: str) -> Tensor:
@@ -147,6 +146,13 @@ class Staged:
             parts=tuple(part * len(columns["weight"]) // sum(self.block.parts) for part in self.block.parts),
             **{name: columns[name] for name in _TENSORS if name in columns},
         )
+
+
+def _stacked(frames: Tensor, numbers: Tensor) -> Tensor:
+    """`frames[numbers]`. numpy asks for huge pages and torch does not, so on a CPU numpy is the faster."""
+    if frames.is_cpu:
+        return torch.from_numpy(frames.numpy().take(numbers.numpy(), axis=0))
+    return frames.index_select(0, numbers.flatten()).unflatten(0, numbers.shape)
 
 
 def _row_weights(columns: Features) -> Tensor:
