@@ -154,6 +154,7 @@ BY_HAND = {
     "steps_evicted_unseen": (6, 6, 0, 4, 2, 0),
     "evicted_unseen_share": (6 / 11, 6 / 9, 0, 4 / 6, 2 / 3, 0),
     "steps_lost": (0, 0, 0),
+    "steps_crowded_out": (0, 0, 0),
     "capacity_steps": (16,),
     "bytes": (24 * ROW + 16 * ITEM, 18 * ROW + 12 * ITEM, 6 * ROW + 4 * ITEM),  # A life has a row more.
     "add_seconds": (6, 3, 3),

@@ -120,8 +120,7 @@ class Table:
                 f"{name}_seconds_total": spent / len(self.stores) for name, spent in self._seconds.items()
             }
             found["bytes"] = store.live_bytes
-            if store.layout.compressed:
-                found["steps_crowded_out_total"] = self._crowded_out / len(self.stores)
+            found["steps_crowded_out_total"] = self._crowded_out / len(self.stores)
             if self._trees:
                 found["priority_updates_total"] = self._updates
                 found["priority_updates_stale_total"] = self._stale
