@@ -2,7 +2,7 @@
 
     python benchmarks/frames.py
 
-It takes about two minutes. Each figure is the median of three seeds, with the range.
+It takes two to three minutes on an idle machine. Each figure is the median of three seeds, with the range.
 """
 
 from statistics import median

@@ -131,7 +131,7 @@ def _serve(core, config, seconds):
         calls.append(core.call("sample", [(count,)], {0: Feedback(sample.keys, rng.random(count), 0)}))
         next(turns)
 
-    for _ in range(3):  # The first replies fault the object store's pages in.
+    for _ in range(12):  # The first replies fault the object store's pages in.
         turn()
     turns = itertools.count()
     before = _cpu_seconds()

@@ -47,7 +47,7 @@ replay:
   samples_per_insert: 1.5
 learner:
   batch_size: 64
-  prefetch: 2  # 450 MB a block. With one batch, a GPU would wait for a fetch at each update.
+  prefetch: 2  # 450 MB a block, once stacked. With one batch, a GPU would wait for a fetch at each update.
 eval:
   every_steps: 1_000_000
   max_steps: 27_000
