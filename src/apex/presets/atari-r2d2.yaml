@@ -40,13 +40,14 @@ algo:
   search_epsilon: null
 replay:
   capacity: 4_000_000
+  compress: true
   warmup: 50_000
   alpha: 0.9
   beta: 0.6
   samples_per_insert: 1.5
 learner:
   batch_size: 64
-  prefetch: 2  # 450 MB a block. With one batch, a GPU would wait for a fetch at each update.
+  prefetch: 2  # 450 MB a block, once stacked. With one batch, a GPU would wait for a fetch at each update.
 eval:
   every_steps: 1_000_000
   max_steps: 27_000
