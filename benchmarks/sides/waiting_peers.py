@@ -6,8 +6,10 @@ import time
 import gymnasium as gym
 import numpy as np
 import psutil
+import torch
 
 ENV = "LunarLander-v3"
+torch.set_num_threads(1)  # More would spin against the environments' processes.
 
 
 class Waiting(gym.Wrapper):
@@ -77,7 +79,6 @@ def sb3(algorithm, task, envs, seed, cut_off):
 
 def rllib(algorithm, task, envs, seed, cut_off):
     """PPO, with a process for each environment. Its DQN makes too few updates a second to compete."""
-    import torch
     from rllib import _ray
 
     with _ray():

@@ -1,12 +1,10 @@
 """What an algorithm trains on."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from torch import Tensor
-
-from learner.sharing.split import Split
 
 Features = dict[str, Tensor]
 
@@ -77,12 +75,3 @@ def mapped(batch: Batch, change: Callable[..., Tensor]) -> Batch:
         return change(value) if isinstance(value, Tensor) else value
 
     return Batch(**{field.name: changed(getattr(batch, field.name)) for field in fields(batch)})
-
-
-def share_of(batch: Batch, split: Split) -> Batch:
-    """One learner's rows. A central critic still finds every agent's steps in `joint.batches`."""
-    joint = batch.joint
-    if joint is not None:
-        joint = replace(joint, item=split.own(joint.item), agent=split.own(joint.agent))
-    parts = tuple(part // split.shares for part in batch.parts)
-    return replace(mapped(batch, split.own), joint=joint, parts=parts)

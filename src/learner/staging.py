@@ -12,6 +12,7 @@ from learner.batch import Batch, Features, Joint, mapped
 from learner.devices.transfer import Transfer
 from learner.feeds.block import Block
 from learner.policy import Policy, ValuePolicy
+from learner.sharing.split import ALONE, Split
 from replay_service.data import codec
 from replay_service.data.frames import inputs_of
 from replay_service.data.spec import group
@@ -76,13 +77,15 @@ class Staged:
         """Whether one of its agents did not act at some drawn step, so that its batches vary in size."""
         return self._synchronized and not self.weights[policy].all()
 
-    def batch(self, policy: str, row: Sequence[Tensor], filled: np.ndarray | None = None) -> Batch:
-        """A policy's batch, from one row of `tensors`.
+    def batch(
+        self, policy: str, row: Sequence[Tensor], filled: np.ndarray | None = None, split: Split = ALONE
+    ) -> Batch:
+        """This learner's share of a policy's batch, from one row of `tensors`.
 
         Under synchronized sampling it holds only the `filled` slots, so that an algorithm needs no mask.
         None is all of them. The slots as they were are in its `joint`.
         """
-        given = iter(row)
+        given = iter(row if self._synchronized else map(split.own, row))
         batches = {
             name: self._as_batch(name, {column: next(given) for column in columns})
             for name, columns in self._columns.items()
@@ -97,7 +100,8 @@ class Staged:
         }
         slots = len(own.weight) // items
         if filled is None:
-            places = torch.arange(len(own.weight), device=own.weight.device)
+            places = split.own(torch.arange(len(own.weight), device=own.weight.device))
+            own = replace(mapped(own, split.own), parts=tuple(part // split.shares for part in own.parts))
         else:
             places = self._transfer.to_device(np.flatnonzero(filled))
             parts = tuple(int(part.sum()) for part in np.split(filled, np.cumsum(own.parts)[:-1]))

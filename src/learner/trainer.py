@@ -12,7 +12,6 @@ from torch import Tensor
 from apex_plumbing.schedule import Schedule
 from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
-from learner.batch import share_of
 from learner.compiling.compilers import Compiler
 from learner.compiling.updater import Results, Updater
 from learner.schedule import StepSizes
@@ -124,11 +123,10 @@ class Trainer:
 
     def _update(self, name: str, staged: Staged, filled: np.ndarray | None, row: Sequence[Tensor]) -> Results:
         """The function that is traced: from a row of a block's tensors to tensors by name."""
-        batch = staged.batch(name, row, filled)
         split = Split(self._group)
         if not self._has_whole_batches and filled is None:
-            split = split.of(*batch.parts)
-            batch = share_of(batch, split)
+            split = split.of(*staged.block.parts)
+        batch = staged.batch(name, row, filled, split)
         with under(split):
             priorities, metrics = self.algorithm.update(batch)
         self._refuse_other_optimizers()

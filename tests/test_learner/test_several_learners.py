@@ -20,6 +20,7 @@ REPLAY = {"replay.warmup": 64, "replay.capacity": 1000, "replay.prioritized": Tr
 REPLAY |= {"learner.batch_size": 24, "learner.prefetch": 2}
 POLE = {"env.id": "CartPole-v1"}
 PENDULUM = REPLAY | {"env.id": "Pendulum-v1"}
+PICTURES = {"env.id": "toy_pictures:Static"}
 PPO = {"algo.name": "ppo", "algo.rollout": 8, "algo.max_lag": 20, "algo.epochs": 2, "learner.batch_size": 64}
 GAME = REPLAY | {"algo.name": "dqn", "env.id": "toy_games:Stage"}
 TOGETHER = {"env.kwargs.lives": {"a": [[0, 5]], "b": [[0, 5]]}}
@@ -33,6 +34,7 @@ CASES = {
     "sac, corrected": PENDULUM | {"algo.name": "sac", "algo.priority": "corrected"},
     "sac, la3p": PENDULUM | {"algo.name": "sac", "algo.priority": "la3p"},
     "xqc": PENDULUM | {"algo.name": "xqc", "algo.hidden": [16, 16]},
+    "compressed frames": REPLAY | PICTURES | {"algo.name": "dqn", "views.frames": 3, "replay.compress": True},
     "ppo": PPO | POLE | {"algo.minibatch_size": 16},
     "ppo, with an odd last minibatch": PPO | POLE | {"learner.batch_size": 67, "algo.minibatch_size": 16},
     "ppo, recurrent": PPO | POLE | {"algo.lstm": 8, "algo.length": 4, "algo.minibatch_size": 16},

@@ -3,6 +3,8 @@
 It counts every process, Ray's object store and replay. It cannot know what an environment itself holds.
 """
 
+import itertools
+import math
 import threading
 from collections import Counter
 from collections.abc import Iterator
@@ -92,8 +94,10 @@ class Memory:
             nodes.insert(0, (1, has_gpu, machine.memory()))
         self._memory = [memory for _, _, memory in nodes]
         self._cpus = {place: max(int(cpus), 1) for place, (cpus, _, _) in enumerate(nodes) if cpus}
-        with_gpu = [place for place, (_, gpus, _) in enumerate(nodes) if gpus]
-        self._gpu_node = with_gpu[0] if with_gpu and config.learner.device != "cpu" else None
+        gpus = [place for place, (_, count, _) in enumerate(nodes) for _ in range(math.ceil(count))]
+        self._has_gpu = bool(gpus) and config.learner.device != "cpu"
+        places = itertools.cycle(gpus if self._has_gpu else self._cpus)
+        self._learners = Counter(itertools.islice(places, 1 if local else config.learner.count))
 
     def auto_capacity(self, workers: int, shards: int) -> int:
         """The steps that a quarter of the shards' machines holds, or fewer if no more fit."""
@@ -163,7 +167,7 @@ class Memory:
         own_workers = self._workers_on(place, workers)
         own_shards = self._shards_by_node(shards)[place]
         is_first = place == next(iter(self._cpus))
-        has_learner = is_first if self._gpu_node is None else place == self._gpu_node
+        has_learner = place in self._learners
 
         parts = Counter[str]()
         parts["workers"] = own_workers * (self._actor(self._config.actors.envs) + _LOG_COPIES * data.log)
@@ -174,7 +178,7 @@ class Memory:
             parts["the driver"] = _DRIVER + _STATE_COPIES * data.weights
             parts["the evaluator"] = self._actor(min(self._config.eval.episodes, MOST_ENVS))
         if has_learner:
-            parts["the learner"] = self._process + self._learning()
+            parts["the learner"] = self._learners[place] * (self._process + self._learning())
         if not self._local:
             parts["Ray"] = _RAY
             parts["shards"] = own_shards * (_SHARD + data.block // shards)
@@ -189,7 +193,7 @@ class Memory:
     def _learning(self) -> int:
         data = self._data
         held = _BLOCK_COPIES * data.block + _STATE_COPIES * data.weights
-        if self._gpu_node is not None:
+        if self._has_gpu:
             return held + _CUDA
         stacked = _STACKED_COPIES * data.stacked
         return held + stacked + data.computed + _COMPILER * (self._config.learner.compile is not False)

@@ -52,7 +52,8 @@ class Split:
         return [part * rows // sum(self.parts) for part in self.parts]
 
 
-_PRESENT: ContextVar[Split] = ContextVar("split", default=Split(Group()))  # noqa: B039 (It is frozen.)
+ALONE = Split(Group())
+_PRESENT = ContextVar("split", default=ALONE)
 
 
 def present_split() -> Split:
