@@ -12,7 +12,6 @@ from torch import Tensor
 
 from apex_plumbing.allocator import keep_freed_memory
 from apex_plumbing.links import Handle, Links
-from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.devices.hardware import choose_hardware
 from learner.devices.process_state import GlobalGenerator, tuned
@@ -152,7 +151,8 @@ class Learner:
         progress.execution = self._execution()
         progress.may_compile = any(trainer.updater.may_compile for trainer in self.trainers.values())
         progress.metrics = {policy: trainer.metrics() for policy, trainer in self.trainers.items()}
-        self._refuse_private_steps(progress)
+        for trainer in self.trainers.values():
+            trainer.refuse_drift()
         weights = {
             policy: trainer.weights() for policy, trainer in self.trainers.items() if self._group.leads
         }
@@ -183,13 +183,6 @@ class Learner:
         for policy, state in self._group.from_leader(self.training_state).items():
             if not self._group.leads:
                 self.trainers[policy].restore(state)
-
-    def _refuse_private_steps(self, progress: Progress) -> None:
-        if progress.updates and self._group.size > 1 and not self._group.gradient_steps:
-            raise ConfigError(
-                f"learner.count={self._group.size} averages gradients in apex.Adam's `minimize`, which "
-                "this algorithm's update does not call; use that, or learner.count=1"
-            )
 
     def _versions(self) -> dict[str, int]:
         return {policy: trainer.version for policy, trainer in self.trainers.items()}

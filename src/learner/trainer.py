@@ -27,6 +27,9 @@ from replay_service.messages import Weights
 _PRIORITY = "priority"
 _METRIC = "metric "
 
+_DRIFT_CHECKS = 20  # After so many calls, several learners are trusted to stay alike.
+_COMPARED = 64  # Values of each parameter.
+
 
 class TrainingState(NamedTuple):
     """All that lets a policy's training go on: its weights, and its algorithm's `State`."""
@@ -49,6 +52,8 @@ class Trainer:
         group: Group,
     ) -> None:
         self._group = group
+        self._checks_left = _DRIFT_CHECKS
+        self._checked_version = 0
         self._has_whole_batches = group.size == 1 or settings.split_unit().minibatch_key is not None
         self.policy = algorithm.Policy(spec, settings).to(device)
         self.version = 0
@@ -129,13 +134,36 @@ class Trainer:
         batch = staged.batch(name, row, filled, split)
         with under(split):
             priorities, metrics = self.algorithm.update(batch)
-        self._refuse_other_optimizers()
         results = {_METRIC + key: _scalar(key, value, batch.weight) for key, value in metrics.items()}
         if not batch.prioritized:
             return results
         if priorities is None or priorities.shape != batch.weight.shape:
             raise ValueError("under prioritized replay, update returns one priority a sample")
         return results | {_PRIORITY: split.joined(priorities.detach())}
+
+    def refuse_drift(self) -> None:
+        """Learners that drift apart soon differ by far more than rounding, which builds up only late."""
+        if self._group.size == 1 or not self._checks_left or self.version == self._checked_version:
+            return
+        self._checks_left -= 1
+        self._checked_version = self.version
+        self._refuse_other_optimizers()
+        own = self._some_weights()
+        for name, leaders in self._group.from_leader(lambda: own).items():
+            if name not in own or not np.allclose(own[name], leaders, rtol=1e-4, atol=1e-5, equal_nan=True):
+                raise ConfigError(
+                    f"the learners no longer have the same `{name}`. With learner.count={self._group.size}, "
+                    "make every module in __init__, and change weights only through apex.Adam"
+                )
+
+    def _some_weights(self) -> dict[str, list[float]]:
+        modules = {"policy": self.policy} | self._state.parts()
+        return {
+            f"{name}.{path}": parameter.detach().flatten()[:_COMPARED].tolist()
+            for name, module in modules.items()
+            if isinstance(module, torch.nn.Module)
+            for path, parameter in module.named_parameters()
+        }
 
     def _refuse_other_optimizers(self) -> None:
         """Each learner would step on its own share, and they would drift apart."""
@@ -162,7 +190,9 @@ class Trainer:
         priorities = torch.zeros(1, len(filled), device=row[0].device)
         if not filled.any():
             return {_PRIORITY: priorities}
-        results = self.updater.run_eagerly(partial(self._update, name, staged, filled), row)
+        results = self.updater.run_eagerly(
+            partial(self._update, name, staged, None if filled.all() else filled), row
+        )
         self.version += 1
         if _PRIORITY in results:
             priorities[:, np.flatnonzero(filled)] = results[_PRIORITY].float()

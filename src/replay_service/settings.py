@@ -25,7 +25,7 @@ class ReplaySettings(Section):
     docs/configuration.md#memory."""
     compress: bool = False
     """Stores and sends the observation's images compressed, without loss. Seaquest's then take an eighth of
-    the memory. It is refused if there is no image. See docs/views.md#images-in-replay."""
+    the memory. With no image it warns. See docs/views.md#images-in-replay."""
     warmup: Annotated[int, whole(10**15, least=0)] = 1000
     """The number of steps that are stored before learning starts. SAC acts at random until then, unless it
     starts from `init.run`."""

@@ -108,9 +108,9 @@ def test_a_run_says_once_that_its_images_have_filled_their_memory(tmp_path, monk
     assert last["replay_steps_crowded_out"] == 200 - last["replay_steps_stored"]
 
 
-def test_it_is_refused_without_an_image():
-    with pytest.raises(apex.ConfigError, match=r"replay\.compress has no effect: .* holds none"):
-        planned({"replay.compress": True}, "cartpole")
+def test_without_an_image_it_warns_and_the_run_trains(train):
+    with pytest.warns(UserWarning, match=r"replay\.compress has no effect: .* holds none"):
+        assert train("Counting", 200, {"replay.compress": True, "learner.compile": False}).updates > 0
 
 
 def test_it_is_refused_under_ppo_whose_stacked_frames_still_train(train):

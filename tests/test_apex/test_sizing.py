@@ -33,7 +33,7 @@ COUNTING = {"env.id": "toys:Counting", "algo.name": "dqn", "algo.hidden": [8]}
     ("settings", "step_seconds", "first"),
     [
         ({}, 1e-4, 1),
-        ({}, 0.035, 4),  # The warm-up's 1,000 steps would take one worker 35 s.
+        ({}, 0.04, 4),  # The warm-up's 1,000 steps would take one worker over 30 s.
         ({}, 1.0, 8),
         ({"actors.threads": 16}, 0.035, 1),
         ({"actors.count": 5}, 1e-4, 5),
@@ -56,12 +56,14 @@ def test_workers_are_added_only_while_the_learner_waits_for_them(busy_workers, b
     assert workers_for(Load(0, 0, busy_workers, busy_learner), 4) == wanted
 
 
-def sized(monkeypatch, workers, settings, permit_seconds=2.0, **grown):
+def sized(monkeypatch, workers, settings, permit_seconds=2.0, stored=1000, **grown):
     """After 100 s in which the counters have grown so."""
     now = [0.0]
     monkeypatch.setattr(clock, "awake", lambda: now[0])
     plan = replace(planned(COUNTING | settings), first_workers=1, workers=2000)
     tally = Tally(plan, 0)
+    tally.shards = SimpleNamespace(live_stored=stored)
+    tally.count("learner_updates_total", int(stored >= plan.config.replay.warmup))
     sizing = Sizing(plan, tally, permit_seconds)
     sizing.look(workers, workers)
     now[0] = 100
@@ -84,6 +86,13 @@ def test_a_small_run_keeps_its_permits_and_local_mode_all_its_sizes(monkeypatch)
     assert (small.least_permit, small.permit_seconds, wanted) == (0, 2, 64)
     local, wanted = sized(monkeypatch, 64, {}, math.inf, actors_busy_seconds=6400, **work)
     assert (local.least_permit, local.permit_seconds, wanted) == (0, math.inf, 64)
+
+
+@pytest.mark.parametrize(("stored", "wanted"), [(950, 2), (700, 6), (0, 16)])
+def test_in_the_warm_up_workers_are_added_only_to_end_it_in_ten_seconds(monkeypatch, stored, wanted):
+    """Two busy workers take ten steps a second, and the learner is idle."""
+    work = {"env_steps": 1000, "agent_steps": 1000, "actors_busy_seconds": 200}
+    assert sized(monkeypatch, 2, {}, stored=stored, **work)[1] == wanted
 
 
 def test_the_lead_makes_room_for_two_long_permits_a_worker():
@@ -120,12 +129,12 @@ def test_a_long_permit_is_sent_in_rounds_and_ends_early_if_no_shard_takes_them()
         ("cpu", Hardware(16, 0), 0.5, "; or, for the idle cores (13), raise learner.count"),
         ("cpu", Hardware(16, 0), 0.001, "; or, for the idle cores (13), raise learner.batch_size (this"),
         ("a GPU", Hardware(16, 1), 0.5, ""),
-        ("a GPU", Hardware(16, 4), 0.5, "; or raise learner.count, for the idle GPUs (3)"),
+        ("a GPU", Hardware(16, 4), 0.5, "; or, for the idle GPUs (3), raise learner.count"),
         ("a GPU", Hardware(16, 4), 0.001, "; or, since the GPU is hardly used, raise learner.batch_size"),
     ],
 )
 def test_a_busy_learner_is_told_how_to_use_idle_hardware(device, hardware, update_seconds, advice):
-    plan = replace(planned(COUNTING), hardware=hardware)
+    plan = replace(planned(COUNTING), is_local=False, hardware=hardware)
     rates = {"env_steps_total": 100, "actors_busy_seconds_total": 0.1, "learner_busy_seconds_total": 1.0}
     rates |= {"learner_updates_total": 1 / update_seconds, "learner_replay_wait_seconds_total": 0.0}
     shards = SimpleNamespace(live_stored=10**6)

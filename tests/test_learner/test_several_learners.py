@@ -167,11 +167,24 @@ class WithTorchsOptimizer(apex.DQN):
 
 class ByHand(apex.DQN):
     def update(self, batch):
+        with torch.no_grad():
+            next(self.online.parameters()).add_(batch.obs["obs"].mean())
         return batch.reward.abs(), {}
 
 
+class WithLateModule(apex.DQN):
+    def update(self, batch):
+        self.late = torch.nn.Linear(1, 1)
+        return super().update(batch)
+
+
 @pytest.mark.parametrize(
-    ("algorithm", "said"), [(WithTorchsOptimizer, "`extra`, which is a SGD"), (ByHand, "does not call")]
+    ("algorithm", "said"),
+    [
+        (WithTorchsOptimizer, "`extra`, which is a SGD"),
+        (ByHand, "no longer have the same `policy.network"),
+        (WithLateModule, "no longer have the same `late.weight`"),
+    ],
 )
 def test_steps_that_cannot_be_averaged_are_refused(algorithm, said):
     with pytest.raises(apex.ConfigError, match=said):

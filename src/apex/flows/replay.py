@@ -40,9 +40,10 @@ class ReplayFlow(Flow):
         if self.learner.batch_size < (kinds := len(self.selectors())):
             raise ConfigError(f"learner.batch_size should be at least {kinds}, one for each kind of draw")
         if replay.compress and not any(spec.images for spec in roster.specs.values()):
-            raise ConfigError(
-                "replay.compress has no effect: it compresses images, and the observation holds none. "
-                "Set replay.compress=false"
+            # No error, since a preset that turns it on may be given another environment.
+            warnings.warn(
+                "replay.compress has no effect: it compresses images, and the observation holds none",
+                stacklevel=3,
             )
         if self.data.path is not None and self.collects:
             self._check_share()

@@ -52,15 +52,18 @@ def _advice_on_idle_hardware(plan: Plan, tally: Tally) -> str:
     steps_per_update = plan.config.algo.gradient_steps(plan.config.learner.batch_size)
     step_seconds = rates["learner_busy_seconds_total"] / rates["learner_updates_total"] / steps_per_update
     larger_batch = f"raise {plan.config.algo.split_unit().key} {_CHANGES}"
+    more_learners = "raise learner.count" + " (several run eagerly)" * tally.execution.compiled
+    if plan.is_local:
+        return "; or, for the other cores, drop --local" if plan.hardware.cores > 2 else ""
     if tally.execution.device != "cpu":
         idle = plan.hardware.gpus - plan.learners
         if step_seconds < _SHORT_GPU_STEP:
             return f"; or, since the GPU is hardly used, {larger_batch}"
-        return f"; or raise learner.count, for the idle GPUs ({idle})" if idle > 0 else ""
+        return f"; or, for the idle GPUs ({idle}), {more_learners}" if idle > 0 else ""
     used = math.ceil(rates["actors_busy_seconds_total"]) + plan.learners * plan.threads + _OTHER_CORES
     if (idle := plan.hardware.cores - used) < max(plan.threads, 2):
         return ""
-    remedy = "raise learner.count" if step_seconds > _LONG_CPU_STEP else larger_batch
+    remedy = more_learners if step_seconds > _LONG_CPU_STEP else larger_batch
     return f"; or, for the idle cores ({idle:,}), {remedy}"
 
 

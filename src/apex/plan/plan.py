@@ -76,6 +76,7 @@ class Plan:
     block_batches: int
     call_updates: int
     outlook: Outlook
+    is_local: bool
     hardware: Hardware
     learners: int
     workers: int
@@ -172,6 +173,7 @@ def make_plan(
         block_batches=learner_sizes.block_batches(config, sizes.tables),
         call_updates=learner_sizes.call_updates(config, sizes.tables),
         outlook=learner_sizes.outlook(config, roster),
+        is_local=local,
         hardware=all_hardware(cluster),
         learners=learners(config, local),
         workers=sizes.workers,

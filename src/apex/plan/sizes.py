@@ -28,7 +28,8 @@ _UNSENT_BYTES = 192 * 2**20  # The rows that a worker's unfinished episodes may 
 _STRETCH = (50, 1000)  # The least and the most steps of an episode that hindsight draws goals from.
 _ITEM = 34  # Bytes: an anchor, and its share of a tree.
 _EPISODE_COPIES = 3  # Of a dataset's episode: as it was read, as rows, and the one before it.
-_WARMUP_SECONDS = 10.0
+WARMUP_SECONDS = 10.0  # That `auto` gives the workers for it.
+_COLD_SECONDS = 0.005  # Of the check's step, which is also the network's first pass.
 _FLOAT = 4  # Bytes.
 _POINTER = 8  # Bytes.
 _LEAST_IMAGE_SHARE = 1 / 6  # Of their size, so much must fit for compressed images. Seaquest's take a ninth.
@@ -123,8 +124,8 @@ class Sizes:
         config = self._config
         if config.actors.count != "auto" or self._flow.ratio is None:
             return self.workers
-        seconds = config.replay.warmup * step_seconds / config.actors.threads
-        return int(np.clip(math.ceil(seconds / _WARMUP_SECONDS), 1, self.workers))
+        seconds = config.replay.warmup * (step_seconds - _COLD_SECONDS) / config.actors.threads
+        return int(np.clip(math.ceil(seconds / WARMUP_SECONDS), 1, self.workers))
 
     def largest_permit(self) -> int:
         affordable = max(1, min(256, MESSAGE_BYTES // self._sent_bytes))

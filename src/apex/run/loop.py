@@ -211,8 +211,8 @@ class Loop:
     def _make_last_updates(self, reason: str) -> None:
         """The step budget settles all that is owed.
 
-        Other stops should be prompt, so they settle only the pacer's least lead, beyond which the ratio
-        is within its tolerance anyway.
+        Other stops should be prompt, so they settle only a few calls' worth. Unless the run has very
+        many workers, the ratio is then within its tolerance.
         """
         work = self._work
         most = self._tally.updates + _LAST_BLOCKS * self._plan.call_updates

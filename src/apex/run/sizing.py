@@ -5,6 +5,7 @@ import math
 from apex.metrics.meter import Load, Meter
 from apex.metrics.tally import Tally
 from apex.plan.plan import Plan
+from apex.plan.sizes import WARMUP_SECONDS
 
 _READING_SECONDS = 4.0
 _BUSY = 0.8  # The share of its time from which a side counts as fully used.
@@ -31,6 +32,7 @@ class Sizing:
         self._meter = Meter(tally)
         self._may_grow = plan.first_workers < plan.workers
         self._workers = 0
+        self._is_training = False
         self.least_permit = 0
 
     @property
@@ -53,27 +55,42 @@ class Sizing:
         """Return how many workers there should be."""
         if math.isinf(self._usual_seconds):
             return started
-        if self._may_grow and running != self._workers:
-            self._meter.restart()  # A reading tells of one number of workers.
+        warmup_left = max(self._plan.config.replay.warmup - self._tally.shards.live_stored, 0)
+        is_training = bool(self._tally.updates) and not warmup_left
+        if self._may_grow and (running, is_training) != (self._workers, self._is_training):
+            self._meter.restart()  # A reading tells of one state of affairs.
         self._workers = running
+        self._is_training = is_training
         load = self._meter.read(_READING_SECONDS + self.extra_seconds)
         if load is None:
             return started
         self.least_permit = round(self._lasting_speed(load) / _CALLS_PER_SECOND) if self._is_crowd else 0
-        if self._may_grow and running == started:
-            return min(workers_for(load, running), self._plan.workers)
-        return started
+        if not self._may_grow or running < started:
+            return started
+        wanted = workers_for(load, running) if is_training else self._for_warmup(load, warmup_left)
+        return min(wanted, _MOST_GROWTH * running, self._plan.workers)
 
     @property
     def _is_crowd(self) -> bool:
         return self._workers >= _CROWD
 
+    @property
+    def _agents(self) -> float:
+        """Their steps in one of the environment."""
+        return max(self._tally.total("agent_steps_total"), 1) / max(self._tally.env_steps, 1)
+
     def _lasting_speed(self, load: Load) -> float:
         """Steps a second. Under a ratio it is the learner's, since longer permits let the workers spurt."""
         if (ratio := self._plan.flow.ratio) is None:
             return load.env_steps
-        agent_steps = max(self._tally.total("agent_steps_total"), 1) / max(self._tally.env_steps, 1)
-        return load.steps_trained / ratio / agent_steps
+        return load.steps_trained / ratio / self._agents
+
+    def _for_warmup(self, load: Load, steps_left: int) -> int:
+        """The learner is idle by design, so only the time that is left tells how many are needed."""
+        if not load.env_steps:
+            return self._workers
+        seconds = steps_left / self._agents / load.env_steps
+        return max(int(self._workers * seconds / WARMUP_SECONDS), self._workers)
 
 
 def workers_for(load: Load, workers: int) -> int:

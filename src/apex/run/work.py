@@ -64,6 +64,7 @@ class Work:
         self._updating = 0  # The updates in those calls.
         self._generation = 0  # Counts the weights that have come, which a new learner's may not advance.
         self._free: deque[Process] = deque()  # A worker is here once for each call it can take.
+        self._set_aside: list[Process] = []  # Those second entries, while permits are long.
         self._ladders: dict[tuple[bool, bool], np.ndarray] = {}
         self._ranks: dict[Process, int] = {}  # Of the running workers.
         self._has_trained = False
@@ -85,6 +86,7 @@ class Work:
 
     def lost(self, process: Process) -> None:
         if process.role == "worker":
+            self._set_aside = [worker for worker in self._set_aside if worker is not process]
             self.pacer.unconfirmed(self._tally.account.give_up(process))
             self.workers_changed()
         elif process.role == "learner":
@@ -141,10 +143,15 @@ class Work:
             return
         self.pacer.least_permit = self._sizing.least_permit
         seconds = min(self._sizing.permit_seconds, seconds_left)
+        while self._set_aside and not self._sizing.extra_seconds:
+            self._free.append(self._set_aside.pop())
         most_open = self.collecting + _PERMITS_AT_ONCE
         while self._free and self.collecting < most_open:
             if self._free[0].state != "ready":
                 self._free.popleft()
+                continue
+            if self._sizing.extra_seconds and self._free[0].permits:  # A long one must not go stale in line.
+                self._set_aside.append(self._free.popleft())
                 continue
             at_random = self.pacer.warming_up and not (self._tally.updates or self._plan.config.init.run)
             if not (steps := self.pacer.grant_steps()):
@@ -200,6 +207,7 @@ class Work:
 
         def collected(receipt: Receipt | None) -> None:
             self.collecting -= 1
+            worker.permits -= 1
             if self._is_closed:
                 return
             if receipt is None:
@@ -228,6 +236,7 @@ class Work:
                 )
 
         self.collecting += 1
+        worker.permits += 1
         call = worker.core.call("collect", replace(permit, pool=chances), weights, *past)
         seconds = self._plan.deadlines.call("worker") + self._sizing.extra_seconds
         self._fleet.calls.watch(worker, call, collected, seconds)

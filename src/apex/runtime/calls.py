@@ -33,6 +33,7 @@ class Process:
     born: float = math.inf  # When it became ready, by `clock.now`.
     worked: float = 0.0  # Seconds from then until it last answered.
     version: int | None = None  # For a worker, of the weights that it holds.
+    permits: int = 0  # For a worker, those that are open.
     env_calls: int = 0  # For a worker, how many of the run's it has been sent.
     past_version: int = 0  # For a worker, the number of the newest that it has been sent.
 

@@ -222,13 +222,13 @@ class Fleet:
         misplaced = process.state == "placing" and process.failures > 0
         self._runtime.end(process.core, gently=False)
         _become(process, "gone")
-        team = self._team(process)
-        for member in team:  # Gloo cannot give up an exchange that is under way.
-            self.retire(member)
         own = getattr(error, "cause", error)  # Ray wraps what an actor raised.
         is_passing = isinstance(error, Lost) or process.role in ("worker", "evaluator")
         is_passing &= not isinstance(own, EnvCallError)
         self.is_learner_broken |= process.role == "learner" and not is_passing
+        team = self._team(process)
+        for member in team:  # Gloo cannot give up an exchange that is under way.
+            self.retire(member)
         if is_wanted and isinstance(error, Lost):
             try:
                 self._runtime.check()  # If Ray itself has ended, that is the cause.

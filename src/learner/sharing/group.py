@@ -49,7 +49,6 @@ class Group:
 
     rank = 0
     size = 1
-    gradient_steps = 0  # That `average_gradients` has been called for, in a larger group.
 
     @property
     def leads(self) -> bool:
@@ -119,7 +118,6 @@ class ConnectedGroup(Group):
 
     def average_gradients(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         """In one message."""
-        self.gradient_steps += 1
         flat = self.average_in_place(torch.cat([gradient.flatten() for gradient in gradients]))
         pieces = flat.split([gradient.numel() for gradient in gradients])
         return [piece.view(gradient.shape) for piece, gradient in zip(pieces, gradients, strict=True)]
