@@ -1,5 +1,7 @@
 """Finds an algorithm by its name. Nothing else outside `algorithms` knows the built-in ones."""
 
+from typing import NamedTuple
+
 from apex_plumbing.objects import import_named, named
 from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
@@ -16,6 +18,33 @@ BUILT_IN = {
 }
 
 
+class Defaults(NamedTuple):
+    """What `algo.name=auto` chooses between, for one kind of action.
+
+    Attributes:
+        usual: the one that learns most in a second.
+        classic: the one that it grew from.
+        classic_keys: the keys of `classic` that `usual` lacks, or to which it gives another meaning.
+    """
+
+    usual: str
+    classic: str
+    classic_keys: tuple[str, ...] = ()
+
+
+_SAC_KEYS = (
+    "algo.priority",
+    "algo.priority_floor",
+    "algo.temperature",
+    "algo.initial_temperature",  # XQC's is beside far smaller rewards.
+    "algo.layer_norm",  # XQC's critics are batch-normalised.
+    "algo.scale_rewards",  # XQC cannot do without.
+)
+_BOX_ACTIONS = Defaults("xqc", "sac", _SAC_KEYS)
+_DISCRETE_ACTIONS = Defaults("mdqn", "dqn")
+ANY_ACTIONS = Defaults("ppo", "ppo")
+
+
 def find_algorithm(name: object) -> type[Algorithm]:
     name = named(name)
     if not isinstance(name, str) or (name not in BUILT_IN and ":" not in name):
@@ -26,12 +55,12 @@ def find_algorithm(name: object) -> type[Algorithm]:
     return found
 
 
-def default_algorithm(spec: Spec) -> str:
-    """The built-in algorithm that suits these spaces."""
+def default_algorithms(spec: Spec) -> Defaults:
+    """The built-in algorithms that suit these spaces."""
     if spec.action.kind == "box":
-        return "sac"
+        return _BOX_ACTIONS
     try:
         action_count(spec)
     except ConfigError:
-        return "ppo"
-    return "dqn"
+        return ANY_ACTIONS
+    return _DISCRETE_ACTIONS

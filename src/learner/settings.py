@@ -83,8 +83,8 @@ class AlgoSettings(Section):
     takes_hindsight: ClassVar[bool] = False
 
     name: ImportPath = "auto"
-    """The algorithm: `dqn`, `mdqn`, `sac`, `xqc`, `r2d2`, `ppo`, or your own as `module:Class`. `auto`
-    chooses by the action space. See docs/algorithms.md."""
+    """The algorithm: `dqn`, `mdqn`, `sac`, `xqc`, `r2d2`, `ppo`, or your own as `module:Class`. `auto` is
+    usually `mdqn` for discrete actions, and `xqc` for continuous ones. See docs/algorithms.md#the-default."""
     gamma: Fraction = 0.99
     """The discount factor."""
     lr: Annotated[float, positive(1e30)] = 1e-3
@@ -99,7 +99,7 @@ class AlgoSettings(Section):
     hidden: Layers = (128, 128)
     """The widths of the hidden layers."""
     layer_norm: bool = True
-    """Uses layer normalisation in the hidden layers."""
+    """Uses layer normalisation in the hidden layers; under XQC, in the actor's alone."""
     max_grad_norm: Positive | None = None
     """Clips the gradient to this norm."""
     encoder: ImportPath | None = None

@@ -172,7 +172,7 @@ def test_hindsight_asks_no_environment_that_is_in_a_step():
         },
         {"env.id": "toy_games:Nim", "agents.past": 0.5, "agents.past_every": 100},
     ],
-    ids=["dqn", "ppo", "game"],
+    ids=["default", "ppo", "game"],
 )
 def test_a_local_run_is_the_same_with_any_number_of_threads(train, settings):
     settings = settings | {"actors.envs": 4, "eval.episodes": 4}

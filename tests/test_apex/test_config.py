@@ -147,8 +147,8 @@ def test_a_later_switch_drops_an_earlier_layers_dependent_keys(saved):
 
 
 def test_the_algorithm_follows_the_action_space_and_brings_its_defaults():
-    assert load(None, "env.id=CartPole-v1").algo.name == "dqn"
-    assert load(None, "env.id=Pendulum-v1").algo.name == "sac"
+    assert load(None, "env.id=CartPole-v1").algo.name == "mdqn"
+    assert load(None, "env.id=Pendulum-v1").algo.name == "xqc"
     assert load("pendulum", "algo.priority=td").replay.prioritized
     assert load("cartpole-memory", "views.last_actions=null", "views.frames=2").views == {"frames": 2}
 
@@ -169,7 +169,7 @@ def test_a_resolved_preset_is_accepted_back_unchanged(saved, preset):
 
 def test_a_config_made_by_hand_and_nested_overrides():
     config = apex.load_config(apex.Config(env={"id": "Pendulum-v1"}, seed=3), {"algo": {"tau": 0.5}})
-    assert (config.seed, config.algo.name, config.algo.tau) == (3, "sac", 0.5)
+    assert (config.seed, config.algo.name, config.algo.tau) == (3, "xqc", 0.5)
 
 
 def test_yes_and_no_under_env_kwargs_get_a_warning():

@@ -10,7 +10,7 @@ from actors.worker import Worker
 from building import ROOT, reports
 from toys import Counting
 
-ONE_ENVIRONMENT = {"actors.envs": 1, "eval.episodes": 0, "replay.samples_per_insert": 1}
+ONE_ENVIRONMENT = {"algo.name": "dqn", "actors.envs": 1, "eval.episodes": 0, "replay.samples_per_insert": 1}
 SEARCHING, USUAL = 0.9, 0.4
 
 

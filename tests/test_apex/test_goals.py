@@ -25,9 +25,9 @@ def share(settings):
 
 @pytest.mark.parametrize(("settings", "expected"), [
     ({}, 0.8),
-    ({"algo.name": "mdqn"}, 0.8),
+    ({"algo.name": "dqn"}, 0.8),
     ({"env.id": "toy_goals:Steering"}, 0.8),
-    ({"env.id": "toy_goals:Steering", "algo.name": "xqc"}, 0.8),
+    ({"env.id": "toy_goals:Steering", "algo.name": "sac"}, 0.8),
     ({"env.wrappers": [{"toy_goals:doubled": {"part": "observation"}}]}, 0.8),
     ({"replay.hindsight": 0}, 0),
     ({"algo.name": "ppo", "replay.hindsight": "auto"}, 0),

@@ -15,6 +15,7 @@ RECURRENT = {
     "algo.target_every": 10,
 }
 AIM = {
+    "algo.name": "sac",
     "algo.lr": 3e-3,
     "learner.batch_size": 64,
     "replay.samples_per_insert": 24,

@@ -107,7 +107,7 @@ def test_r2d2_keeps_a_memory_for_each_agent_of_each_policy(play, sampling):
         (QUICK | {"algo.n_step": 1, "algo.target_every": 10, "algo.epsilon_spread": 2}, "obs"),
         ({"algo.name": "ppo", "algo.lr": 1e-2}, "mover"),
     ],
-    ids=["dqn", "ppo"],
+    ids=["default", "ppo"],
 )
 def test_self_play_finds_every_winning_move_of_nim(play, settings, mask):
     """Nothing is paid but the loss, which the opponent's move brings. An illegal move would fail the run."""
@@ -141,11 +141,11 @@ def test_an_unlisted_agent_is_trained_under_independent_sampling_and_has_no_sync
 @pytest.mark.parametrize(
     "settings",
     [
-        {},
+        {"algo.name": "dqn"},
         RECURRENT,
         {"algo.name": "sac", "algo.priority": "la3p"},
         SYNCHRONIZED | {"algo.name": "sac", "algo.priority": "la3p"},
-        SYNCHRONIZED | {"algo.normalize_obs": True, "views": {"last_rewards": 2}},
+        SYNCHRONIZED | {"algo.name": "dqn", "algo.normalize_obs": True, "views": {"last_rewards": 2}},
         {"algo.name": "ppo", "algo.lstm": 8},
         {"algo.name": "mdqn"},
         SYNCHRONIZED | {"algo.name": "xqc", "replay.prioritized": True},

@@ -142,8 +142,8 @@ def test_a_space_that_cannot_be_taken_is_refused_with_what_to_do(algo, obs, acti
 
 
 @pytest.mark.parametrize(("obs", "action", "algo"), [
-    ("unit", "nested choices", "dqn"),
-    ("unit", "mixed", "sac"),
+    ("unit", "nested choices", "mdqn"),
+    ("unit", "mixed", "xqc"),
     ("unit", "many switches", "ppo"),
     ("mask by part", "pair", "ppo"),
 ])  # fmt: skip

@@ -111,6 +111,8 @@ def test_the_distance_from_a_recorded_action_counts_in_the_units_of_the_values(q
     ({}, 1, [0.9**26]),
     ({}, 2, [0.9, 0.9**51]),
     ({"algo.epsilon": 0.5}, 2, [0.5, 0.5**8]),
+    ({"algo.epsilon": 0.1}, 1, [0.1]),
+    ({"algo.epsilon_spread": 0}, 2, [0.4, 0.4]),
 ])  # fmt: skip
 def test_mdqn_explores_neither_always_nor_never(settings, count, chances):
     config = apex.load_config(None, {"env.id": "CartPole-v1", "algo.name": "mdqn"} | settings)

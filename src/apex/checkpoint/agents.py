@@ -8,9 +8,10 @@ from typing import Any
 from pydantic import ValidationError
 
 from actors.agent import Agent
-from apex.checkpoint.folder import Saved, find
+from apex.checkpoint.folder import Saved
 from apex.checkpoint.manifest import Manifest
 from apex.config.stored import old_algo_values, within_limits
+from apex.folder.checkpoint_paths import find
 from apex_plumbing.objects import named
 from apex_plumbing.sections import ConfigError
 from learner.policy import Policy, acting_policies

@@ -11,7 +11,8 @@ from typing import Self
 import safetensors.numpy
 from safetensors import SafetensorError
 
-from apex.checkpoint.manifest import FORMAT, MANIFEST, Manifest
+from apex.checkpoint.manifest import FORMAT, Manifest
+from apex.folder.checkpoint_paths import MANIFEST
 from apex.folder.files import publish, sync_folder
 from apex.outcome import Result
 from apex_plumbing.sections import ConfigError
@@ -112,15 +113,6 @@ def remove_leftovers(folder: Path) -> None:
     for path in folder.glob("data-*"):
         if path.name != named:
             shutil.rmtree(path, ignore_errors=True)
-
-
-def find(path: Path, which: str) -> Path:
-    if which not in ("best", "latest"):
-        raise ConfigError(f"which should be 'best' or 'latest', not {which!r}")
-    for folder in (path, path / "checkpoints" / which, path / "checkpoints" / "latest"):
-        if (folder / MANIFEST).is_file():
-            return folder
-    raise ConfigError(f"{path} holds no {which} checkpoint" if path.exists() else f"{path} does not exist")
 
 
 def what_is_on_disk(result: Result) -> str:

@@ -11,7 +11,6 @@ from replay_service.data.roster import Roster
 from replay_service.stats.series import Series
 
 FORMAT = 1
-MANIFEST = "manifest.json"
 
 _Name = Annotated[str, Field(pattern=r"^[a-z]+(-[0-9]+)?$")]
 

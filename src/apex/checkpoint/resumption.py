@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from actors.opponents.pool import Pool
-from apex.checkpoint.folder import Saved, find
-from apex.checkpoint.manifest import MANIFEST, Training
+from apex.checkpoint.folder import Saved
+from apex.checkpoint.manifest import Training
 from apex.checkpoint.pool import read_pool
 from apex.config import yaml_text
 from apex.config.layers import evaluation_config, load_stored_config, stored_config
 from apex.config.schema import Config
+from apex.folder.checkpoint_paths import MANIFEST, find
 from apex.folder.files import publish
 from apex.outcome import Score
 from apex.plan.plan import Checked

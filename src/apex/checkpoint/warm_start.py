@@ -5,10 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from apex.checkpoint.folder import Saved, find
-from apex.checkpoint.manifest import MANIFEST, Manifest
+from apex.checkpoint.folder import Saved
+from apex.checkpoint.manifest import Manifest
 from apex.config.schema import Config
 from apex.config.stored import old_algo_values
+from apex.folder.checkpoint_paths import MANIFEST, find
 from apex.plan.memory import networks_that_fit
 from apex.plan.plan import Checked
 from apex.plan.seeds import derive_seed

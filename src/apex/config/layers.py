@@ -15,12 +15,11 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from actors.envs.agent_names import pattern_for
-from actors.envs.factory import EnvFactory
 from actors.envs.registrar import with_module
 from actors.settings import EnvSettings, EvalEnvSettings
 from apex import presets
 from apex.config import stored, yaml_text
+from apex.config.algorithm_choice import chosen_algorithm
 from apex.config.dataset_keys import (
     DEFAULT_UPDATES,
     check_dataset_keys,
@@ -31,14 +30,12 @@ from apex.config.dataset_keys import (
 )
 from apex.config.other_names import our_name
 from apex.config.schema import Config, StopSettings
-from apex.datasets.dataset import Dataset
 from apex.datasets.places import from_anywhere
 from apex.datasets.settings import DataSettings
-from apex.trial import trial
 from apex_plumbing.objects import named
 from apex_plumbing.schedule import Schedule
 from apex_plumbing.sections import ConfigError, Section
-from learner.registry import BUILT_IN, default_algorithm, find_algorithm
+from learner.registry import BUILT_IN, find_algorithm
 from learner.settings import AlgoSettings
 from replay_service.data.views import check_view
 
@@ -96,6 +93,8 @@ def stored_config(data: Mapping[str, Any], later: Layer | None = None) -> Config
     """The config of a run that may be older than some keys, or than their limits."""
     given = _flatten(data)
     name = given.get("algo.name", "auto")
+    if later and later.get("algo.name") == "auto":  # A run keeps its algorithm.
+        later = later | {"algo.name": name}
     if name == (again := (later or {}).get("algo.name")):  # A class that has been given again.
         name = given["algo.name"] = again
     sections = SECTIONS | {"algo": AlgoSettings if name == "auto" else find_algorithm(name).Settings}
@@ -178,7 +177,7 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     env = _validated(EnvSettings, _nest([earlier, later])["env"], "env.")
     _warn_of_yes_and_no(env.kwargs, "env.kwargs")
     if name == "auto":
-        name = _suited_algorithm(_checked_without_algorithm(_nest([earlier, later])))
+        name = chosen_algorithm(_checked_without_algorithm(_nest([earlier, later])), given)
     algorithm = find_algorithm(name)
 
     if "algo.name" in later:  # A later switch of algorithm drops the keys of the one before.
@@ -219,16 +218,6 @@ def _env_of_dataset(given: Layer) -> Layer:
             "env.id is missing: name a preset, a config file that has one, or env.id=CartPole-v1"
         )
     return {}
-
-
-def _suited_algorithm(config: Config) -> str:
-    if config.data.path is not None and config.actors.count == 0:
-        return default_algorithm(Dataset(config.data.path).spec(config.env))
-    with trial(EnvFactory(config.env), {}, config.faults, twice=False) as (stepper, _):
-        seats = stepper.roster.seats
-    learning = [spec for seat, spec in seats.items() if pattern_for(seat, config.agents.fixed) is None]
-    suited = set(map(default_algorithm, learning or seats.values()))
-    return suited.pop() if len(suited) == 1 else "ppo"
 
 
 def _with_env_module(config: Config) -> Config:

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from apex.checkpoint.manifest import MANIFEST
 from apex.config.schema import Config
+from apex.folder.checkpoint_paths import MANIFEST
 from apex.folder.run_lock import is_live
 from apex.outcome import RunError
 from apex.plan.deadlines import Deadlines

@@ -13,6 +13,7 @@ from learner.batch import Batch
 from learner.networks.q_values import greedy
 
 _LARGEST_PENALTY = 1.0  # In units of reward.
+_RATES = ("epsilon", "epsilon_spread")
 
 
 class MDQNSettings(DQNSettings):
@@ -25,8 +26,10 @@ class MDQNSettings(DQNSettings):
     """The share of an action's disadvantage that is taken off its target once more. 0 turns that off."""
 
     def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
-        """A lone environment takes the middle of the range, since the top is almost random play."""
-        return super().epsilons(3, warming_up)[1:2] if count == 1 else super().epsilons(count, warming_up)
+        """A lone environment takes the middle of the default range, whose top is almost random play."""
+        if count == 1 and all(getattr(self, key) == MDQNSettings.model_fields[key].default for key in _RATES):
+            return super().epsilons(3, warming_up)[1:2]
+        return super().epsilons(count, warming_up)
 
 
 class MDQN(DQN):
@@ -41,8 +44,8 @@ class MDQN(DQN):
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         defaults: dict[str, Any] = {"algo.lr_schedule": "linear"}
-        if "algo.epsilon" in given:  # The wide spread suits only a chance near 1.
-            defaults["algo.epsilon_spread"] = DQNSettings.model_fields["epsilon_spread"].default
+        if any(f"algo.{key}" in given for key in _RATES):  # Our two suit only each other.
+            defaults |= {f"algo.{key}": DQNSettings.model_fields[key].default for key in _RATES}
         return defaults
 
     def td_target(self, batch: Batch) -> Tensor:

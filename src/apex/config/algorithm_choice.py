@@ -1,0 +1,56 @@
+"""Chooses the algorithm of a config that names none. See docs/algorithms.md#the-default."""
+
+import json
+import warnings
+from collections.abc import Collection
+from pathlib import Path
+
+from actors.envs.agent_names import pattern_for
+from actors.envs.factory import EnvFactory
+from apex.config.schema import Config
+from apex.datasets.dataset import Dataset
+from apex.folder.checkpoint_paths import MANIFEST, find
+from apex.trial import trial
+from apex_plumbing.sections import ConfigError
+from learner.registry import ANY_ACTIONS, Defaults, default_algorithms
+
+
+def chosen_algorithm(config: Config, given_keys: Collection[str]) -> str:
+    """`config` has all but its `algo` section, whose keys are among `given_keys`."""
+    suited = _suited_to_the_actions(config)
+    if suited == ANY_ACTIONS:
+        return suited.usual
+    if config.init.run is not None:
+        return suited.usual if _algorithm_of(config.init.run) == suited.usual else suited.classic
+    if config.actors.count == 0:  # The offline defaults were tuned on it.
+        return suited.classic
+    if keys := [key for key in suited.classic_keys if key in given_keys]:
+        warnings.warn(
+            f"algo.name is {suited.classic}, since the default, {suited.usual}, lacks {' and '.join(keys)} "
+            "or gives it another meaning. Set algo.name to choose for yourself",
+            stacklevel=2,
+        )
+        return suited.classic
+    return suited.usual
+
+
+def _suited_to_the_actions(config: Config) -> Defaults:
+    if config.data.path is not None and config.actors.count == 0:
+        return default_algorithms(Dataset(config.data.path).spec(config.env))
+    with trial(EnvFactory(config.env), {}, config.faults, twice=False) as (stepper, _):
+        seats = stepper.roster.seats
+    learning = [spec for seat, spec in seats.items() if pattern_for(seat, config.agents.fixed) is None]
+    suited = set(map(default_algorithms, learning or seats.values()))
+    return suited.pop() if len(suited) == 1 else ANY_ACTIONS
+
+
+def _algorithm_of(run: str) -> str:
+    try:
+        manifest = find(Path(run).expanduser(), "best") / MANIFEST
+    except ConfigError as error:
+        advice = "If it is on a cluster's head alone, give its algo.name"
+        raise ConfigError(f"init.run: cannot start from {run}: {error}. {advice}") from error
+    try:
+        return str(json.loads(manifest.read_bytes())["algo"]["name"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ConfigError(f"init.run: cannot start from {run}: {manifest} is damaged: {error}") from error

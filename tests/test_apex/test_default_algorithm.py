@@ -1,0 +1,190 @@
+"""What a config with no `algo.name` gets. One that trained in release 0.1.0 must still train."""
+
+import json
+import shutil
+import warnings
+
+import pytest
+from gymnasium import spaces
+
+import apex
+from apex.config import yaml_text
+from apex.config.layers import dotted_keys, parse_assignments
+from building import ROOT, reports, saved_arrays
+from toy_datasets import one_step, write
+
+RELEASE = ROOT / "tests/released/0.1.0"
+BOX = "env.id=Pendulum-v1"
+DISCRETE = "env.id=CartPole-v1"
+BRIEF = "stop.env_steps=1040 eval.episodes=1 eval.max_steps=5"
+
+# Each row is a config that trained in the release, over `BRIEF`, and the algorithm that it now gets.
+DISCRETE_CONFIGS = [
+    ("algo.double=false", "mdqn"),
+    ("algo.dueling=false algo.target_every=1 algo.layer_norm=false algo.hidden=[]", "mdqn"),
+    ("algo.epsilon=0.1 actors.envs=1", "mdqn"),
+    ("algo.epsilon_spread=0 algo.gamma=1 algo.n_step=1", "mdqn"),
+    ("algo.lr=0.01 algo.lr_schedule=constant algo.max_grad_norm=1 algo.reward_clip=0.5", "mdqn"),
+    ("algo.scale_obs=false algo.normalize_obs=false views.frames=2 connectors=[toys:flipped]", "mdqn"),
+    ("replay.prioritized=false replay.capacity=1000 learner.batch_size=1", "mdqn"),
+    ("replay.alpha=1 replay.beta=1 replay.shards=2 actors.count=2", "mdqn"),
+    ("stop.env_steps=null stop.seconds=0.5 replay.warmup=0", "mdqn"),
+    ("stop.env_steps=null stop.eval_return=1 eval.every_steps=1200", "mdqn"),
+]
+BOX_CONFIGS = [
+    ("", "xqc"),
+    ("algo.gamma=1 algo.n_step=5 algo.tau=1 algo.target_entropy=-3 algo.hidden=[]", "xqc"),
+    ("algo.gamma=0 algo.lr=0.01 algo.lr_schedule=linear algo.max_grad_norm=1 algo.reward_clip=0.5", "xqc"),
+    ("algo.scale_obs=false algo.normalize_obs=false algo.encoder=toys:Blind views.last_actions=1", "xqc"),
+    ("learner.batch_size=1 replay.samples_per_insert=0.5 learner.prefetch=1", "xqc"),
+    ("replay.prioritized=true replay.alpha=1 replay.shards=2 actors.count=2", "xqc"),
+    ("replay.capacity=1000 stop.env_steps=null stop.eval_return=-1e6 eval.every_steps=1040", "xqc"),
+    ("replay.warmup=0 stop.env_steps=40 actors.envs=1", "xqc"),
+    ("algo.priority=td replay.beta=1", "sac"),
+    ("algo.priority_floor=2 replay.prioritized=true", "sac"),
+    ("algo.temperature=0.1", "sac"),
+    ("algo.initial_temperature=1", "sac"),
+    ("algo.layer_norm=true", "sac"),
+]
+# Of the sections that algorithms read, the keys that no row has.
+LEFT_OUT = {
+    "algo.name",
+    "replay.sampling",  # For games, which have tests of their own on the defaults.
+    *(f"learner.{key}" for key in ("device", "threads", "pinned", "cuda_graph", "tf32")),
+}
+
+
+def settings(*lines):
+    return {key: value for line in lines for key, value in parse_assignments(line.split()).items()}
+
+
+def load(*lines):
+    return apex.load_config(None, settings(*lines))
+
+
+def run(out, *lines):
+    return apex.train(None, settings(BRIEF, *lines), out=out, local=True, quiet=True)
+
+
+def algorithm_of(result):
+    return apex.load_config(result.out / "config.yaml").algo.name
+
+
+@pytest.mark.parametrize(
+    ("env", "words", "expected"),
+    [*((DISCRETE, *row) for row in DISCRETE_CONFIGS), *((BOX, *row) for row in BOX_CONFIGS)],
+)
+def test_a_config_of_the_release_trains_and_is_told_if_it_keeps_sac(tmp_path, env, words, expected):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        result = run(tmp_path, env, words)
+    assert (result.status, algorithm_of(result)) == ("finished", expected)
+    assert result.updates > 0
+    said = [str(warning.message) for warning in caught if "algo.name" in str(warning.message)]
+    assert [words.partition("=")[0] in line for line in said] == [True] * (expected == "sac")
+
+
+def test_the_rows_have_every_key_of_the_release():
+    presets = json.loads((RELEASE / "surface.json").read_text())["presets"]
+    released = {key for name in ("cartpole", "pendulum") for key in dotted_keys(presets[name])}
+    released |= set(dotted_keys(yaml_text.read_file(RELEASE / "stored/sac/config.yaml")))
+    read = {key for key in released if key.startswith(("algo.", "replay.", "learner.", "actors.", "stop."))}
+    tried = settings(*(words for words, _ in DISCRETE_CONFIGS + BOX_CONFIGS))
+    assert read - tried.keys() == LEFT_OUT
+
+
+@pytest.mark.parametrize("value", ["true", "false"])
+def test_the_key_chooses_and_not_its_value_so_a_sweep_has_one_algorithm(value):
+    with pytest.warns(UserWarning, match=r"algo\.name is sac, .* algo\.scale_rewards"):
+        assert load(BOX, f"algo.scale_rewards={value}").algo.name == "sac"
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["sac", "xqc"])
+def test_a_named_algorithm_holds_without_a_word(name):
+    assert load(BOX, f"algo.name={name} algo.layer_norm=true").algo.name == name
+
+
+def test_every_key_of_a_classic_algorithm_is_taken_without_its_name():
+    for env, classic in (DISCRETE, "dqn"), (BOX, "sac"):
+        values = load(env, f"algo.name={classic}").algo.model_dump(exclude={"name"})
+        for key, value in values.items():
+            with warnings.catch_warnings(action="ignore"):
+                config = apex.load_config(
+                    None, settings(env, "replay.prioritized=true") | {f"algo.{key}": value}
+                )
+            assert getattr(config.algo, key) == value
+
+
+@pytest.mark.parametrize(("words", "warmup"), [
+    ("", 5000),
+    ("stop.env_steps=10000 replay.capacity=auto", 5000),
+    ("stop.env_steps=9999", 1000),
+    ("replay.capacity='2e3'", 1000),
+    ("stop.env_steps=3000 replay.warmup=2000", 2000),
+])  # fmt: skip
+def test_xqc_warms_up_briefly_in_a_short_run_or_a_small_replay(words, warmup):
+    assert load(BOX, words).replay.warmup == warmup
+
+
+@pytest.mark.parametrize(("words", "schedule"), [
+    ("", "linear"),
+    ("stop.seconds=9", "constant"),
+    ("algo.lr={0:~0.01,100:~0.001}", "constant"),
+])  # fmt: skip
+def test_mdqns_falling_rate_gives_way(words, schedule):
+    given = parse_assignments(word.replace("~", " ") for word in [DISCRETE, *words.split()])
+    assert apex.load_config(None, given).algo.lr_schedule == schedule
+
+
+def test_a_resume_with_more_steps_learns_on(tmp_path):
+    run(tmp_path, DISCRETE, "checkpoint.replay=true")
+    before = saved_arrays(tmp_path)
+    apex.resume(tmp_path, {"stop.env_steps": 1400}, local=True, quiet=True)
+    assert saved_arrays(tmp_path) != before
+    assert reports(tmp_path)[-1]["env_steps"] == 1400
+
+
+@pytest.mark.parametrize("name", ["dqn", "sac"])
+def test_a_stored_run_keeps_its_algorithm_even_under_auto(tmp_path, name):
+    stored = shutil.copytree(RELEASE / "stored" / name, tmp_path / name)
+    assert algorithm_of(apex.resume(stored, {"algo.name": "auto"}, local=True, quiet=True)) == name
+
+
+class OwnSAC(apex.SAC):
+    pass
+
+
+@pytest.mark.parametrize(("env", "name", "expected"), [
+    (DISCRETE, "dqn", "dqn"),
+    (DISCRETE, "mdqn", "mdqn"),
+    (BOX, "sac", "sac"),
+    (BOX, "xqc", "xqc"),
+    (BOX, OwnSAC, "sac"),
+])  # fmt: skip
+def test_a_warm_start_takes_the_algorithm_of_its_source(tmp_path, env, name, expected):
+    given = settings(BRIEF, env, "stop.env_steps=16")
+    source = apex.train(None, given | {"algo.name": name}, out=tmp_path / "old", local=True, quiet=True)
+    new = apex.train(None, given | {"init.run": source.out}, out=tmp_path / "new", local=True, quiet=True)
+    assert algorithm_of(new) == expected
+
+
+@pytest.mark.parametrize(("space", "action", "offline", "online"), [
+    (spaces.Discrete(2), 1, "dqn", "mdqn"),
+    (spaces.Box(-1, 1, (1,)), [0.5], "sac", "xqc"),
+])  # fmt: skip
+def test_only_an_offline_run_keeps_the_classic_algorithm_with_a_dataset(
+    tmp_path, space, action, offline, online
+):
+    path = write(tmp_path / "set", [one_step([0], action)], spaces.Box(-1, 1, (1,)), space)
+    assert load(f"data.path={path} actors.count=0").algo.name == offline
+    env = {"id": "toys:Steady", "kwargs": {"truncates": True, "continuous": online == "xqc"}}
+    assert apex.load_config("demonstrations", {"data.path": path, "env": env}).algo.name == online
+
+
+def test_a_source_that_cannot_be_read_chooses_nothing(tmp_path):
+    with pytest.raises(apex.ConfigError, match=r"^init\.run: .*absent does not exist"):
+        load(BOX, f"init.run={tmp_path / 'absent'}")
+    (tmp_path / "manifest.json").write_text("[]")
+    with pytest.raises(apex.ConfigError, match=r"^init\.run: .*manifest\.json is damaged"):
+        load(BOX, f"init.run={tmp_path}")
