@@ -19,7 +19,7 @@ ENVS = [
     *("Blackjack-v1", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4"),
     *("LunarLander-v3", "LunarLanderContinuous-v3", "BipedalWalker-v3"),
 ]
-SAC_STEPS = 60_000  # Of the default 200,000, since SAC's steps take ten times as long.
+XQC_STEPS = 60_000  # Of the default 200,000, since XQC's steps take far longer than MDQN's.
 
 
 def path(env):
@@ -36,7 +36,7 @@ def score(env, agent):
 def train(env):
     with tempfile.TemporaryDirectory() as run:
         config = apex.load_config(None, {"env.id": env})
-        stop = {"stop.env_steps": SAC_STEPS} if config.algo.name == "sac" else {}
+        stop = {"stop.env_steps": XQC_STEPS} if config.algo.name == "xqc" else {}
         apex.train(config, stop, out=run, local=True, quiet=True)
         agents = {"random": None} | {which: apex.load_agent(run, which) for which in ("best", "latest")}
     return {"algorithm": config.algo.name} | {which: score(env, agent) for which, agent in agents.items()}

@@ -21,6 +21,7 @@ CUT_OFF = 30  # Seconds after which a peer that has not solved its task is stopp
 SAME_WORK = {
     "dqn": [
         "env.id=CartPole-v1",
+        "algo.name=dqn",
         "algo.hidden=[256,256]",
         "algo.layer_norm=false",
         "algo.normalize_obs=false",
@@ -30,6 +31,7 @@ SAME_WORK = {
     ],
     "sac": [
         "env.id=Pendulum-v1",
+        "algo.name=sac",
         "algo.hidden=[256,256]",
         "algo.layer_norm=false",
         "algo.normalize_obs=false",
@@ -38,24 +40,24 @@ SAME_WORK = {
     ],
 }
 OVER_RELEASE = {
-    "default DQN": ["env.id=LunarLander-v3"],
-    "SAC 64x64": ["env.id=Pendulum-v1", "algo.hidden=[64,64]"],
+    "default DQN": ["env.id=LunarLander-v3", "algo.name=dqn"],
+    "SAC 64x64": ["env.id=Pendulum-v1", "algo.name=sac", "algo.hidden=[64,64]"],
     "minatar": ["minatar"],
 }
 PONG = ["pong", "replay.warmup=2000", "replay.capacity=20000", "stop.eval_return=null"]
 COMPILED = {
     "cartpole": ("cartpole", "replay.shards=1"),
-    "DQN": (None, "env.id=LunarLander-v3"),
+    "DQN": (None, "env.id=LunarLander-v3", "algo.name=dqn"),
     "DQN 256x256": (None, *SAME_WORK["dqn"]),
     "SAC 64x64": (None, *OVER_RELEASE["SAC 64x64"]),
-    "SAC": (None, "env.id=Pendulum-v1"),
+    "SAC": (None, "env.id=Pendulum-v1", "algo.name=sac"),
     "PPO": (None, "env.id=CartPole-v1", "algo.name=ppo"),
     "R2D2": ("cartpole-memory",),
     "minatar": ("minatar",),
 }
 WORKERS = {
-    "CartPole": (None, "env.id=CartPole-v1"),
-    "CartPole x256": (None, "env.id=CartPole-v1", "actors.envs=256"),
+    "CartPole": (None, "env.id=CartPole-v1", "algo.name=dqn"),
+    "CartPole x256": (None, "env.id=CartPole-v1", "algo.name=dqn", "actors.envs=256"),
     "HalfCheetah": ("halfcheetah",),
     "Pong": ("pong",),
 }
@@ -120,7 +122,7 @@ def pong(seed):
 
 
 def learner_memory(seed):
-    words = ["env.id=Pendulum-v1", f"seed={seed}", "stop.seconds=8"]
+    words = ["env.id=Pendulum-v1", "algo.name=sac", f"seed={seed}", "stop.seconds=8"]
     return {"now": learner_megabytes(*words), "release": learner_megabytes(*words, release=True)}
 
 

@@ -33,7 +33,7 @@ def steps_per_second(envs, workers, seed):
         f"actors.envs={envs // workers}",
         f"actors.threads={envs // workers}",
     ]
-    words += ["replay.samples_per_insert=null", "replay.warmup=100", "learner.compile=false"]
+    words += ["algo.name=dqn", "replay.samples_per_insert=null", "replay.warmup=100", "learner.compile=false"]
     words += [f"stop.seconds={SECONDS}"]
     reports, _ = train(*words)
     first, *_, last = (report for report in reports if SETTLING <= report["train_seconds"] < SECONDS)

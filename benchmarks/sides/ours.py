@@ -52,7 +52,7 @@ def act(seconds):
     rates = {}
     for name, env, size in (("dqn", "CartPole-v1", 4), ("sac", "Pendulum-v1", 3)):
         with tempfile.TemporaryDirectory() as run:
-            settings = {"env.id": env, "algo.hidden": [256, 256], "stop.env_steps": 16}
+            settings = {"env.id": env, "algo.name": name, "algo.hidden": [256, 256], "stop.env_steps": 16}
             apex.train(None, settings, out=run, local=True, quiet=True)
             agent = apex.load_agent(run)
         rates[name] = rate(partial(agent.act, np.zeros(size, np.float32)), seconds)

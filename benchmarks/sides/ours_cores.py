@@ -164,7 +164,12 @@ def metrics_cost(length, seed, seconds):
         setattr(holder, name, timed(getattr(holder, name)))
     steps = 440_000  # Four environments each finish an episode of any length that is asked for.
     settings = {"seed": seed, "env.id": "ours:Noise-v0", "env.kwargs.length": length, "actors.envs": 4}
-    settings |= {"replay.capacity": steps, "replay.warmup": steps, "stop.env_steps": steps}
+    settings |= {
+        "algo.name": "dqn",
+        "replay.capacity": steps,
+        "replay.warmup": steps,
+        "stop.env_steps": steps,
+    }
     with tempfile.TemporaryDirectory() as run:
         apex.train(
             None, settings | {"checkpoint.replay": True, "eval.episodes": 0}, out=run, local=True, quiet=True

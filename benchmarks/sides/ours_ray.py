@@ -61,6 +61,7 @@ def scale(counts, seconds):
     Work._collect = lambda *args: (next(calls), collect(*args))
     settings = {"env.id": "ours:Noise-v0", "env.kwargs.seconds": 0.05, "algo.n_step": 1, "eval.episodes": 0}
     settings |= {"actors.count": counts[0], "replay.samples_per_insert": 0.1, "stop.seconds": 900}
+    settings["algo.name"] = "dqn"
     with tempfile.TemporaryDirectory() as run, ThreadPoolExecutor(1) as beside:
         watching = beside.submit(_watch, Path(run), counts, seconds, calls)
         watching.add_done_callback(lambda _: psutil.Process().terminate())
