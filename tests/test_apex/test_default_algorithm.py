@@ -129,6 +129,8 @@ def test_xqc_warms_up_briefly_in_a_short_run_or_a_small_replay(words, warmup):
 
 @pytest.mark.parametrize(("words", "schedule"), [
     ("", "linear"),
+    ("stop.env_steps=10000", "linear"),
+    ("stop.env_steps=9999", "constant"),
     ("stop.seconds=9", "constant"),
     ("algo.lr={0:~0.01,100:~0.001}", "constant"),
 ])  # fmt: skip
@@ -137,8 +139,8 @@ def test_mdqns_falling_rate_gives_way(words, schedule):
     assert apex.load_config(None, given).algo.lr_schedule == schedule
 
 
-def test_a_resume_with_more_steps_learns_on(tmp_path):
-    run(tmp_path, DISCRETE, "checkpoint.replay=true")
+def test_a_resume_with_more_steps_learns_on_after_the_rate_has_fallen_to_zero(tmp_path):
+    run(tmp_path, DISCRETE, "checkpoint.replay=true algo.lr_schedule=linear")
     before = saved_arrays(tmp_path)
     apex.resume(tmp_path, {"stop.env_steps": 1400}, local=True, quiet=True)
     assert saved_arrays(tmp_path) != before

@@ -12,6 +12,7 @@ from apex_plumbing.sections import between, or_auto, whole
 from learner.algorithm import Algorithm
 from learner.algorithms.imitation import cloning_loss
 from learner.algorithms.sac import GaussianPolicy
+from learner.algorithms.small_runs import has_few_steps
 from learner.batch import Batch, mapped
 from learner.networks.categorical_critics import CategoricalCritics
 from learner.networks.reward_scale import LARGEST_REWARD
@@ -22,7 +23,6 @@ from replay_service.data.spec import Spec
 _LARGEST_VALUE = 5.0  # The bins lie evenly from minus this to this.
 _STEADY_VALUE = 2.5  # That of one unit of reward at every step.
 _LONGEST_HORIZON = 1000  # Steps. It stands in for 1 / (1 - gamma) as gamma nears 1.
-_WARMUP = 5000  # Steps. A run or a replay of under twice as many keeps the usual warm-up.
 
 
 class XQCSettings(ValueSettings):
@@ -92,10 +92,9 @@ class XQC(Algorithm):
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         defaults = {"replay.prioritized": False, "replay.samples_per_insert": 64, "actors.envs": 8}
-        is_small = any(
-            _is_below(given.get(key), 2 * _WARMUP) for key in ("stop.env_steps", "replay.capacity")
-        )
-        return defaults if is_small else defaults | {"replay.warmup": _WARMUP}
+        if not (has_few_steps(given, "stop.env_steps") or has_few_steps(given, "replay.capacity")):
+            defaults["replay.warmup"] = 5000
+        return defaults
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         batch = self.policy.reward_scale.scaled(batch)
@@ -162,14 +161,6 @@ class XQC(Algorithm):
 
     def _mean(self, chances: Tensor) -> Tensor:
         return (chances * self.values).sum(dim=-1)
-
-
-def _is_below(given: Any, limit: int) -> bool:
-    """A given value has not been checked yet, and a number may be in quotes."""
-    try:
-        return float(given) < limit
-    except (TypeError, ValueError, OverflowError):
-        return False
 
 
 def project(returns: Tensor, chances: Tensor) -> Tensor:
