@@ -235,7 +235,8 @@ def test_only_the_learning_seat_is_stored_and_each_version_reaches_a_worker_once
         return collect(self, permit, weights, *past)
 
     monkeypatch.setattr(Worker, "collect", watched)
-    result = play("Duel", 1600, QUICK | PAST | {"agents.past": 1, "replay.sampling": "synchronized"})
+    settings = {"algo.name": "dqn", "agents.past": 1, "replay.sampling": "synchronized"}
+    result = play("Duel", 1600, QUICK | PAST | settings)
     assert sent == list(range(1, len(sent) + 1))
     assert len(sent) > 3
     last = reports(result.out)[-1]
