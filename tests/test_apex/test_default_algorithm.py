@@ -1,6 +1,7 @@
 """What a config with no `algo.name` gets. One that trained in release 0.1.0 must still train."""
 
 import json
+import math
 import shutil
 import warnings
 
@@ -10,7 +11,7 @@ from gymnasium import spaces
 import apex
 from apex.config import yaml_text
 from apex.config.layers import dotted_keys, parse_assignments
-from building import ROOT, reports, saved_arrays
+from building import ROOT, planned, reports, saved_arrays
 from toy_datasets import one_step, write
 
 RELEASE = ROOT / "tests/released/0.1.0"
@@ -46,6 +47,7 @@ BOX_CONFIGS = [
     ("algo.initial_temperature=1", "sac"),
     ("algo.layer_norm=true", "sac"),
 ]
+CONFIGS = [*((DISCRETE, *row) for row in DISCRETE_CONFIGS), *((BOX, *row) for row in BOX_CONFIGS)]
 # Of the sections that algorithms read, the keys that no row has.
 LEFT_OUT = {
     "algo.name",
@@ -70,16 +72,21 @@ def algorithm_of(result):
     return apex.load_config(result.out / "config.yaml").algo.name
 
 
-@pytest.mark.parametrize(
-    ("env", "words", "expected"),
-    [*((DISCRETE, *row) for row in DISCRETE_CONFIGS), *((BOX, *row) for row in BOX_CONFIGS)],
-)
-def test_a_config_of_the_release_trains_and_is_told_if_it_keeps_sac(tmp_path, env, words, expected):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        result = run(tmp_path, env, words)
+@pytest.mark.slow
+@pytest.mark.parametrize(("env", "words", "expected"), CONFIGS)
+def test_a_config_of_the_release_trains(tmp_path, env, words, expected):
+    result = run(tmp_path, env, words)
     assert (result.status, algorithm_of(result)) == ("finished", expected)
     assert result.updates > 0
+
+
+@pytest.mark.parametrize(("env", "words", "expected"), CONFIGS)
+def test_a_config_of_the_release_is_accepted_and_is_told_if_it_keeps_sac(env, words, expected):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        config = planned(settings(BRIEF, env, words)).config
+    assert config.algo.name == expected
+    assert config.replay.warmup < (config.stop.env_steps or math.inf)
     said = [str(warning.message) for warning in caught if "algo.name" in str(warning.message)]
     assert [words.partition("=")[0] in line for line in said] == [True] * (expected == "sac")
 
@@ -89,7 +96,7 @@ def test_the_rows_have_every_key_of_the_release():
     released = {key for name in ("cartpole", "pendulum") for key in dotted_keys(presets[name])}
     released |= set(dotted_keys(yaml_text.read_file(RELEASE / "stored/sac/config.yaml")))
     read = {key for key in released if key.startswith(("algo.", "replay.", "learner.", "actors.", "stop."))}
-    tried = settings(*(words for words, _ in DISCRETE_CONFIGS + BOX_CONFIGS))
+    tried = settings(*(words for _, words, _ in CONFIGS))
     assert read - tried.keys() == LEFT_OUT
 
 
@@ -165,7 +172,7 @@ class OwnSAC(apex.SAC):
     (BOX, OwnSAC, "sac"),
 ])  # fmt: skip
 def test_a_warm_start_takes_the_algorithm_of_its_source(tmp_path, env, name, expected):
-    given = settings(BRIEF, env, "stop.env_steps=16")
+    given = settings(BRIEF, env, "stop.env_steps=16 replay.capacity=1000")
     source = apex.train(None, given | {"algo.name": name}, out=tmp_path / "old", local=True, quiet=True)
     new = apex.train(None, given | {"init.run": source.out}, out=tmp_path / "new", local=True, quiet=True)
     assert algorithm_of(new) == expected
