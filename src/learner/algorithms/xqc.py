@@ -12,6 +12,7 @@ from apex_plumbing.sections import between, or_auto, whole
 from learner.algorithm import Algorithm
 from learner.algorithms.imitation import cloning_loss
 from learner.algorithms.sac import GaussianPolicy
+from learner.algorithms.small_runs import has_few_steps
 from learner.batch import Batch, mapped
 from learner.networks.categorical_critics import CategoricalCritics
 from learner.networks.reward_scale import LARGEST_REWARD
@@ -95,12 +96,10 @@ class XQC(Algorithm):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            "replay.prioritized": False,
-            "replay.samples_per_insert": 64,
-            "replay.warmup": 5000,
-            "actors.envs": 8,
-        }
+        defaults = {"replay.prioritized": False, "replay.samples_per_insert": 64, "actors.envs": 8}
+        if not (has_few_steps(given, "stop.env_steps") or has_few_steps(given, "replay.capacity")):
+            defaults["replay.warmup"] = 5000
+        return defaults
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         batch = self.policy.reward_scale.scaled(batch)
