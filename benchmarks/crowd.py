@@ -44,7 +44,7 @@ CASES = {
 }
 LEARNER_SAMPLES = 70_000  # A second.
 EPISODE = 1000
-SETTLING, SECONDS = 45, 20
+SETTLING, SECONDS = 25, 40
 SETTINGS = {"env.id": "CartPole-v1", "algo.name": "dqn", "learner.batch_size": 512, "eval.episodes": 0}
 SETTINGS |= {"learner.compile": False, "replay.warmup": 50_000, "replay.capacity": 2_000_000}
 

@@ -165,7 +165,7 @@ def shard(seed):
 
 
 def scale(seed):
-    return side("ours_ray", "scale", [2, 4, 8, 16, 32], WINDOW)
+    return side("ours_ray", "scale", [2, 16, 80], WINDOW)
 
 
 def metrics(seed):

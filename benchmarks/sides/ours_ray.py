@@ -21,7 +21,6 @@ from apex.run.work import Work
 from apex.runtime.private_ray import private_ray
 from apex.runtime.ray_core import RayCore
 from apex.runtime.ray_host import Host
-from apex.runtime.ray_runtime import RayRuntime
 from learner.algorithms.dqn import DQNSettings
 from replay_service.data.layout import Layout
 from replay_service.data.views import Views
@@ -60,7 +59,7 @@ def shard(kind, seconds):
 
 def scale(counts, seconds):
     """For each count of sleeping workers: their calls a second, and the driver's and the shard's CPU time."""
-    RayRuntime.permit_seconds, collect, calls = 0.25, Work._collect, itertools.count()
+    collect, calls = Work._collect, itertools.count()
     Work._collect = lambda *args: (next(calls), collect(*args))
     settings = {"env.id": "ours:Noise-v0", "env.kwargs.seconds": 0.05, "algo.n_step": 1, "eval.episodes": 0}
     settings |= {"actors.count": counts[0], "replay.samples_per_insert": 0.1, "stop.seconds": 900}

@@ -72,11 +72,12 @@ def sized(monkeypatch, workers, settings, permit_seconds=2.0, stored=1000, **gro
     return sizing, sizing.look(workers, workers)
 
 
-@pytest.mark.parametrize(("ratio", "least"), [(None, 1000), (4, 100)])
-def test_a_crowds_permits_last_long_enough_for_120_calls_a_second(monkeypatch, ratio, least):
-    """The workers spurt at 120,000 steps a second, and the learner earns a tenth of that."""
-    steps = {"env_steps": 12_000_000, "agent_steps": 12_000_000, "learner_steps_trained": 4_800_000}
-    sizing, _ = sized(monkeypatch, 1200, {"replay.samples_per_insert": ratio}, **steps)
+@pytest.mark.parametrize(("ratio", "least"), [(None, 1000), (4, 100), (0.1, 1000)])
+def test_a_crowds_permits_last_long_enough_for_100_calls_a_second(monkeypatch, ratio, least):
+    """Both sides are busy half of the time. They could take 100,000 steps a second, and train on 40,000."""
+    steps = {"env_steps": 5_000_000, "agent_steps": 5_000_000, "learner_steps_trained": 2_000_000}
+    steps |= {"actors_busy_seconds": 50_000, "learner_busy_seconds": 50}
+    sizing, _ = sized(monkeypatch, 1000, {"replay.samples_per_insert": ratio}, **steps)
     assert (sizing.least_permit, sizing.permit_seconds, sizing.extra_seconds) == (least, 10, 8)
 
 

@@ -87,10 +87,8 @@ class Records:
         tally = self._tally
         seconds = (tally.seconds, tally.train_seconds)
         result = Result(self.out, status, reason, tally.env_steps, tally.updates, *seconds, tally.best_return)
-        lost = sum(
-            steps for key, steps in tally.shards.stats().items() if key.name == "replay_steps_lost_total"
-        )
-        return replace(result, steps_lost=int(lost), **(asdict(tally.execution) if tally.execution else {}))
+        lost = tally.shards.by_policy(["replay_steps_lost_total"]).total()
+        return replace(result, steps_lost=lost, **(asdict(tally.execution) if tally.execution else {}))
 
     def summarize(self, result: Result) -> None:
         if not self.is_open:

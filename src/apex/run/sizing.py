@@ -12,7 +12,7 @@ _BUSY = 0.8  # The share of its time from which a side counts as fully used.
 _SPARE = 1.25  # Times the workers that would just keep the learner busy.
 _MOST_GROWTH = 8  # Times as many, at once.
 _CROWD = 32  # Workers, from which their calls could load the driver.
-_CALLS_PER_SECOND = 120.0  # To all workers together. Each costs the driver about a millisecond.
+_CALLS_PER_SECOND = 100.0  # To all workers together. Each costs the driver about 1.5 ms.
 
 
 class Sizing:
@@ -61,10 +61,13 @@ class Sizing:
             self._meter.restart()  # A reading tells of one state of affairs.
         self._workers = running
         self._is_training = is_training
-        load = self._meter.read(_READING_SECONDS + self.extra_seconds)
+        load = self._meter.read(_READING_SECONDS + self.extra_seconds * self._may_grow)
         if load is None:
             return started
-        self.least_permit = round(self._lasting_speed(load) / _CALLS_PER_SECOND) if self._is_crowd else 0
+        if not self._is_crowd:
+            self.least_permit = 0
+        elif (speed := self._possible_speed(load)) is not None:
+            self.least_permit = round(speed / _CALLS_PER_SECOND)
         if not self._may_grow or running < started:
             return started
         wanted = workers_for(load, running) if is_training else self._for_warmup(load, warmup_left)
@@ -79,11 +82,15 @@ class Sizing:
         """Their steps in one of the environment."""
         return max(self._tally.total("agent_steps_total"), 1) / max(self._tally.env_steps, 1)
 
-    def _lasting_speed(self, load: Load) -> float:
-        """Steps a second. Under a ratio it is the learner's, since longer permits let the workers spurt."""
-        if (ratio := self._plan.flow.ratio) is None:
-            return load.env_steps
-        return load.steps_trained / ratio / self._agents
+    def _possible_speed(self, load: Load) -> float | None:
+        """Steps a second, if the slower side never waited. The driver may be what limits them now."""
+        ratio = self._plan.flow.ratio
+        if not load.env_steps or (ratio and not load.steps_trained):
+            return None
+        workers = self._workers * load.env_steps / load.busy_workers
+        if ratio is None:
+            return workers
+        return min(workers, load.steps_trained / load.busy_learner / ratio / self._agents)
 
     def _for_warmup(self, load: Load, steps_left: int) -> int:
         """The learner is idle by design, so only the time that is left tells how many are needed."""
