@@ -161,11 +161,11 @@ def worker(seed):
 
 def shard(seed):
     """Steps per second."""
-    return _labelled({kind: side("ours_ray", "shard", kind, 3) for kind in ("Atari", "vectors")})
+    return side("ours_ray", "shard", 4096, 3)
 
 
 def scale(seed):
-    return side("ours_ray", "scale", [2, 16, 80], WINDOW)
+    return side("ours_ray", "scale", [2, 16, 80], 20)
 
 
 def metrics(seed):
@@ -209,7 +209,7 @@ BENCHMARKS = {
     "ppo-steps": (ppo_steps, 3, [("Ray", "SB3"), ("Ray", "RLlib")]),
     "worker": (worker, 3, [(f"{label}, worker", f"{label}, bare") for label in WORKERS]),
     "pool": (partial(side, "ours_cores", "pool"), 3, [("pool", "plain")]),
-    "shard": (shard, 3, [("Atari, copied", "Atari, served")]),
+    "shard": (shard, 3, []),
     "scale": (scale, 1, []),
     "metrics": (metrics, 3, [(f"{length}, metrics", f"{length}, training") for length in (100, 100_000)]),
     "hooks": (partial(side, "ours_cores", "hooks_cost"), 3, [("hooks", "run")]),

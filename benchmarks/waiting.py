@@ -46,6 +46,8 @@ if __name__ == "__main__":
     parser.add_argument("--workers", type=int, default=1, help="that share the environments")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     given = parser.parse_args()
+    if any(envs % given.workers for envs in given.envs):
+        parser.error("--workers must divide each of --envs")
     os.chdir(HERE)  # Where the runs find the wrapper.
     print("| Environments | Steps/s | Of linear |")
     print("|---" * 3 + "|")

@@ -1,6 +1,6 @@
 # One image for every node, since nodes must agree on Ray's version and on Python's to the patch.
 # From the repository's root:
-#   docker build -f deploy/Dockerfile -t apex-rl:0.1.0 .
+#   docker build -f deploy/Dockerfile -t apex-rl:0.2.0 .
 FROM python:3.11-slim
 
 # KubeRay's health probes call wget.

@@ -7,7 +7,7 @@
 name: apex
 
 x-node: &node
-  image: apex-rl:0.1.0
+  image: apex-rl:0.2.0
   init: true
   # Without a limit, each node would offer all of the host's memory as its own.
   mem_limit: ${NODE_MEMORY:-8gb}

@@ -25,16 +25,12 @@ from learner.algorithms.dqn import DQNSettings
 from replay_service.data.layout import Layout
 from replay_service.data.views import Views
 from replay_service.messages import Feedback
-from synthetic import ATARI, DISCRETE, EPISODE, episode, filled_shard
+from synthetic import DISCRETE, EPISODE, episode, filled_shard
 
 
-def shard(kind, seconds):
-    """Steps per second that one shard serves, with two calls in flight, and that it takes in.
-
-    Beside those, the rate of one plain copy of the served bytes, from memory that no cache holds.
-    """
-    spec, count = {"Atari": (ATARI, 512), "vectors": (DISCRETE, 4096)}[kind]
-    layout, rng = Layout(Views(spec), DQNSettings().window()), np.random.default_rng(0)
+def shard(count, seconds):
+    """Steps of vectors a second that one shard serves, with two calls in flight, and that it takes in."""
+    layout, rng = Layout(Views(DISCRETE), DQNSettings().window()), np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder, private_ray(1, Path(folder, "ray.log")):
         import ray
 
@@ -47,14 +43,8 @@ def shard(kind, seconds):
             calls.append(core.call("sample", [(count,)], {0: Feedback(sample.keys, rng.random(count), 0)}))
 
         served, chunk = count * rate(turn, seconds), episode(layout, rng)
-        (sample,) = calls.pop().result(60)
-        size = sum(
-            column.nbytes for column in (sample.batches["default"] | sample.frames["default"]).values()
-        )
         added = EPISODE * rate(lambda: core.call("add", 0, chunk).result(60), seconds / 2)
-    sources, target = itertools.cycle(np.ones((2**29 // size, size), np.uint8)), np.ones(size, np.uint8)
-    copied = count * rate(lambda: np.copyto(target, next(sources)), seconds / 2)
-    return {"served": served, "added": added, "copied": copied}
+    return {"served": served, "added": added}
 
 
 def scale(counts, seconds):

@@ -1,5 +1,5 @@
 # One run on Kubernetes, with the KubeRay operator. Push the image of ../Dockerfile where the cluster
-# can pull it, put its name in place of apex-rl:0.1.0, and:
+# can pull it, put its name in place of apex-rl:0.2.0, and:
 #   kubectl apply -f volume.yaml -f rayjob.yaml
 apiVersion: ray.io/v1
 kind: RayJob
@@ -43,7 +43,7 @@ spec:
             fsGroup: 1000 # The image's user, who writes the volume.
           containers:
             - name: head
-              image: apex-rl:0.1.0
+              image: apex-rl:0.2.0
               lifecycle:
                 preStop: # Kubernetes signals only Ray itself. This sends the run SIGTERM, and waits for its save.
                   exec:
@@ -76,7 +76,7 @@ spec:
               - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
             containers:
               - name: learner
-                image: apex-rl:0.1.0
+                image: apex-rl:0.2.0
                 lifecycle: &outlive-the-save
                   preStop: # All pods are deleted at once, and a save needs the learner and the shards.
                     exec:
@@ -98,7 +98,7 @@ spec:
             terminationGracePeriodSeconds: 630
             containers:
               - name: worker
-                image: apex-rl:0.1.0
+                image: apex-rl:0.2.0
                 lifecycle: *outlive-the-save
                 resources:
                   requests: {cpu: "4", memory: 8Gi}

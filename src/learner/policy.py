@@ -41,7 +41,7 @@ class Policy(nn.Module):
     def __init__(self, spec: Spec, settings: AlgoSettings) -> None:
         super().__init__()
         if self.actions not in (spec.action.kind, "any"):
-            other = "sac" if spec.action.kind == "box" else "dqn"
+            other = "xqc" if spec.action.kind == "box" else "mdqn"
             raise ConfigError(
                 f"algo.name: {settings.name} cannot take {spec.action.kind} actions; use {other} or ppo"
             )

@@ -24,8 +24,8 @@ class ReplaySettings(Section):
     also stores its last observation, so episodes of a step or two need up to twice the memory. See
     docs/configuration.md#memory."""
     compress: bool = False
-    """Stores and sends the observation's images compressed, without loss. Seaquest's then take an eighth of
-    the memory. With no image it warns. See docs/views.md#images-in-replay."""
+    """Stores and sends the observation's images compressed, without loss. With no image it warns. See
+    docs/views.md#images-in-replay."""
     warmup: Annotated[int, whole(10**15, least=0)] = 1000
     """The number of steps that are stored before learning starts. SAC acts at random until then, unless it
     starts from `init.run`."""

@@ -14,6 +14,7 @@ OURS: dict[str, tuple[str, ...]] = {
     "n_envs": ("actors.envs",),
     "num_envs_per_env_runner": ("actors.envs",),
     "num_gpus_per_learner": ("learner.device",),
+    "num_learners": ("learner.count",),
     "learning_rate": ("algo.lr",),
     "net_arch": ("algo.hidden",),
     "policy_kwargs": ("algo.hidden",),

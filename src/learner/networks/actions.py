@@ -37,7 +37,7 @@ class ActionDecoder(nn.Module):
             if (count := math.prod(choices)) > MAX_COMBINATIONS:
                 raise ConfigError(
                     f"the action space has 2**{math.log2(count):.0f} combinations; the limit is 2**53. "
-                    "Declare it as a Box of whole numbers, which sac and ppo take"
+                    "Declare it as a Box of whole numbers, which xqc, sac and ppo take"
                 )
             if mask and mask.shape != (sum(spec.factors),):
                 raise ConfigError(
