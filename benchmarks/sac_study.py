@@ -19,16 +19,15 @@ import study
 from apex.folder.run_folder import ask_for_workers, read_summary
 from harness import OUT
 
-MODES = ["uniform", "td", "la3p"]
-# The robots have SAC's defaults. The `pendulum` preset's settings were chosen under uniform replay.
-_ROBOT = {"preset": None, "steps": 100_000, "every": 10_000, "episodes": 8}
-_PENDULUM = {"preset": "pendulum", "env": "Pendulum-v1", "steps": 7000, "every": 500, "episodes": 16}
+MODES = ["uniform", "td", "lap", "corrected", "la3p"]
+# Each task starts from the `pendulum` preset, whose settings were chosen under uniform replay.
+_PENDULUM = {"env": "Pendulum-v1", "steps": 7000, "every": 500, "episodes": 16, "ratio": 64}
 TASKS = {
-    "HalfCheetah": _ROBOT | {"env": "HalfCheetah-v5"},
-    "Hopper": _ROBOT | {"env": "Hopper-v5"},
+    "Pendulum": _PENDULUM,
     "Pendulum, 1 to 8 to 2 workers": _PENDULUM | {"workers": {2000: 8, 4000: 2}},
+    "HalfCheetah": {"env": "HalfCheetah-v5", "steps": 40_000, "every": 5000, "episodes": 4, "ratio": 32},
 }
-SEEDS = range(5)
+SEEDS = dict.fromkeys(TASKS, range(5)) | {"HalfCheetah": range(3)}
 METRICS = ["replay_effective_sample_share", "learner_sampled_entropy", "actors_entropy"]
 
 
@@ -38,23 +37,21 @@ def path(seed, task, mode):
 
 def train(seed, task, mode):
     plan = TASKS[task]
-    base = {"env.id": plan["env"], "algo.name": "sac"}
-    usual = apex.load_config(plan["preset"], base)
     # LA3P's critics and actor each see two thirds of a batch. This gives them as much as the others.
     size = 1.5 if mode == "la3p" else 1
-    settings = base | {
+    settings = {
         "seed": seed,
-        "learner.batch_size": int(usual.learner.batch_size * size),
+        "env.id": plan["env"],
+        "learner.batch_size": int(128 * size),
         "learner.prefetch": 16,
-        "replay.samples_per_insert": usual.replay.samples_per_insert * size,
+        "replay.samples_per_insert": plan["ratio"] * size,
         "eval": {"every_steps": plan["every"], "episodes": plan["episodes"]},
         "stop": {"env_steps": plan["steps"], "eval_return": None},
         "metrics.every_seconds": 0.2,
-    }
-    settings |= {"replay.prioritized": False} if mode == "uniform" else {"algo.priority": mode}
+    } | ({"replay.prioritized": False} if mode == "uniform" else {"algo.priority": mode})
     with tempfile.TemporaryDirectory() as run, ThreadPoolExecutor(1) as beside:
         scaling = beside.submit(scale, Path(run), plan.get("workers", {}))
-        apex.train(plan["preset"], settings, out=run, local=True, quiet=True)
+        apex.train("pendulum", settings, out=run, local=True, quiet=True)
         scaling.result()
         return study.outcome(run, METRICS)
 
@@ -74,7 +71,7 @@ def report():
     """Only seeds that every mode has finished count."""
     figure = Figure(figsize=(14, 4), layout="constrained")
     for axes, (task, plan) in zip(figure.subplots(1, len(TASKS)), TASKS.items(), strict=True):
-        seeds = [seed for seed in SEEDS if all(path(seed, task, mode).exists() for mode in MODES)]
+        seeds = [seed for seed in SEEDS[task] if all(path(seed, task, mode).exists() for mode in MODES)]
         if len(seeds) < 2:
             continue
         grid = np.arange(max(plan["every"], 1500), plan["steps"] + 1, plan["every"])
@@ -95,5 +92,5 @@ def report():
 
 
 if __name__ == "__main__":
-    jobs = [(seed, task, mode) for seed in SEEDS for task in TASKS for mode in MODES]
+    jobs = [(seed, task, mode) for task in TASKS for seed in SEEDS[task] for mode in MODES]
     study.main(__doc__, jobs, path, train, report)
