@@ -5,9 +5,11 @@ import math
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from torch import tensor
 
 import apex
+from actors.envs.spaces import describe
 from actors.lasting_noise import LastingNoise
 from learner.algorithms.xqc import XQC, project
 from learner.networks.categorical_critics import BatchNorm
@@ -113,8 +115,13 @@ def test_lasting_noise_stays_with_its_lane_when_lanes_take_turns():
     assert (draws[1] * draws[2]).mean() == pytest.approx(0, abs=0.03)
 
 
-@pytest.mark.parametrize(("noise_steps", "low", "high"), [(64, 0.5, 0.8), (1, -0.1, 0.1)])
-def test_an_exploring_agents_actions_last(noise_steps, low, high):
-    agent = apex.Agent(make(XQC, CONTINUOUS, noise_steps=noise_steps).policy, seed=0)
+@pytest.mark.parametrize(
+    ("dimensions", "noise_steps", "lasts"),
+    [(1, "auto", True), (3, "auto", True), (4, "auto", False), (1, 1, False), (4, 64, True)],
+)
+def test_an_exploring_agents_actions_last_if_they_are_few_or_it_is_asked(dimensions, noise_steps, lasts):
+    spec = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(-1, 1, (dimensions,)))
+    agent = apex.Agent(make(XQC, spec, noise_steps=noise_steps).policy, seed=0)
+    low, high = (0.5, 0.8) if lasts else (-0.1, 0.1)
     first, second = (agent.act(np.zeros((2000, 1)), explore=True)[:, 0] for _ in range(2))
     assert low < np.corrcoef(first, second)[0, 1] < high

@@ -24,6 +24,9 @@ from replay_service.data.spec import Spec
 _LARGEST_VALUE = 5.0  # The bins lie evenly from minus this to this.
 _STEADY_VALUE = 2.5  # That of one unit of reward at every step.
 _LONGEST_HORIZON = 1000  # Steps. It stands in for 1 / (1 - gamma) as gamma nears 1.
+# Noise that lasts carries a vehicle to a far goal. A body with many joints is thrown over by it.
+_VEHICLE_DIMENSIONS = 3
+_VEHICLE_NOISE_STEPS = 64
 
 
 class XQCSettings(ValueSettings):
@@ -42,8 +45,11 @@ class XQCSettings(ValueSettings):
     """The entropy that the temperature aims for. `auto` is minus half the number of action dimensions."""
     bins: Annotated[int, whole(10_000, least=2)] = 101
     """The number of values over which a critic spreads its estimate."""
-    noise_steps: Annotated[int, whole(100_000)] = 64
-    """The slowest part of the exploration noise lasts about this many steps. 1 draws it anew at each step."""
+    noise_steps: Annotated[Annotated[int, whole(100_000)] | Literal["auto"], or_auto("from 1 to 100,000")] = (
+        "auto"
+    )
+    """The slowest part of the exploration noise lasts about this many steps. 1 draws it anew at each step.
+    `auto` is 64 for actions of up to three dimensions, and 1 for more."""
 
     @field_validator("scale_rewards")
     @classmethod
@@ -53,7 +59,7 @@ class XQCSettings(ValueSettings):
         return value
 
     def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
-        """The untrained policy's lasting noise gets further than random actions do."""
+        """The untrained policy's noise explores. If it lasts, it gets further than random actions do."""
         return np.zeros(count)
 
     def split_unit(self) -> SplitUnit:
@@ -64,7 +70,10 @@ class XQCSettings(ValueSettings):
 class XQCPolicy(GaussianPolicy):
     def __init__(self, spec: Spec, settings: XQCSettings) -> None:
         super().__init__(spec, settings)
-        self.lasting_noise_steps = settings.noise_steps
+        if settings.noise_steps != "auto":
+            self.lasting_noise_steps = settings.noise_steps
+        elif self.action_size <= _VEHICLE_DIMENSIONS:
+            self.lasting_noise_steps = _VEHICLE_NOISE_STEPS
 
 
 class XQC(Algorithm):

@@ -1,4 +1,4 @@
-"""The operations that DQN and SAC act with, in numpy.
+"""The operations that DQN, MDQN, SAC and XQC act with, in numpy.
 
 Each takes the array for its result, and then torch's arguments. It returns the calls that fill that array.
 """
