@@ -21,6 +21,9 @@ TASK = {"wait": WAIT, "target": 200, "every": 5000, "episodes": 10}
 COUNTS = (4, 16, 64)
 SEEDS = range(3)
 OURS = "apex-rl"
+# Steps are dear here, so it trains twice as much on each as by default. That was chosen on seeds from 100.
+RATIO = "replay.samples_per_insert=32"
+DEFAULTS = "apex-rl's defaults"
 # Each peer's function, its algorithm, and how many times our seconds it gets.
 PEERS = {"SB3 DQN": ("sb3", "dqn", 3.2), "SB3 PPO": ("sb3", "ppo", 3.2), "RLlib PPO": ("rllib", "ppo", 1.5)}
 
@@ -30,14 +33,20 @@ def path(name, envs, seed):
 
 
 def solve(name, envs, seed):
-    if name != OURS:
+    if name in PEERS:
         function, algorithm, multiple = PEERS[name]
         cut_off = multiple * json.loads(path(OURS, envs, seed).read_text())["seconds"]
         found = side("waiting_peers", function, algorithm, TASK, envs, seed, cut_off)
         return found | {"seconds": min(found["solved_at"], cut_off), "solved": found["solved_at"] < math.inf}
-    words = ["env.id=LunarLander-v3", "env.wrappers=[waiting:Waiting]", "eval.env.wrappers=[]"]
+    words = [
+        "env.id=LunarLander-v3",
+        "env.wrappers=[waiting:Waiting]",
+        "eval.env.wrappers=[]",
+        "eval.threads=1",
+    ]
     words += ["actors.count=1", f"actors.envs={envs}", f"actors.threads={envs}", f"seed={seed}"]
     words += [f"eval.every_steps={TASK['every']}", f"eval.episodes={TASK['episodes']}"]
+    words += [RATIO] if name == OURS else []
     reports, _ = train(*words, f"stop.eval_return={TASK['target']}", "stop.env_steps=200000")
     solved = [report for report in reports if report.get("eval_return", -math.inf) >= TASK["target"]]
     last = solved[0] if solved else reports[-1]
@@ -48,7 +57,8 @@ def report():
     print("| | Environments | Seconds, by seed | Steps by then |\n|---|---|---|---|")
     figure = Figure(figsize=(7, 3.2), layout="constrained")
     axes = figure.subplots()
-    for name, envs in [*((OURS, envs) for envs in COUNTS), *((name, COUNTS[-1]) for name in PEERS)]:
+    others = [(name, COUNTS[-1]) for name in (DEFAULTS, *PEERS)]
+    for name, envs in [*((OURS, envs) for envs in COUNTS), *others]:
         files = [path(name, envs, seed) for seed in SEEDS]
         if not (runs := [json.loads(file.read_text()) for file in files if file.exists()]):
             continue
@@ -57,7 +67,7 @@ def report():
         print(f"| {name} | {envs} | {seconds} | {steps} |")
         middle = median(run["seconds"] for run in runs)
         is_solved = median(run["seconds"] if run["solved"] else math.inf for run in runs) < math.inf
-        colour = "tab:blue" if name == OURS else "lightgray"
+        colour = "lightgray" if name in PEERS else "tab:blue"
         bars = axes.barh(
             f"{name}, {envs} environments", middle, color=colour, hatch="" if is_solved else "//"
         )
@@ -73,5 +83,5 @@ def report():
 if __name__ == "__main__":
     os.chdir(HERE)  # Where the runs find the wrapper.
     jobs = [(OURS, envs, seed) for envs in reversed(COUNTS) for seed in SEEDS]
-    jobs += [(name, COUNTS[-1], seed) for seed in SEEDS for name in PEERS]
+    jobs += [(name, COUNTS[-1], seed) for seed in SEEDS for name in (DEFAULTS, *PEERS)]
     study.main(__doc__, jobs, path, solve, report)

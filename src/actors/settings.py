@@ -105,6 +105,9 @@ class EvalSettings(Section):
     random_opening: Annotated[int, whole(100_000, least=0)] = 0
     """Against `eval.opponent`, everyone moves at random for the first so many steps of each game. Without
     that, two greedy players may play the same game every time."""
+    threads: Annotated[int, whole(1024)] | None = None
+    """In place of `actors.threads`, for evaluations. Give 1 if the simulator of `eval.env` does not wait, or
+    is not safe in threads."""
     env: EvalEnvSettings = EvalEnvSettings()
 
 

@@ -190,6 +190,34 @@ def test_environments_run_free_only_under_replay_on_ray(algo, local, in_lockstep
     assert make_plan(check_config(config), local).in_lockstep == in_lockstep
 
 
+@pytest.mark.parametrize(("of_workers", "given", "expected"), [(4, None, 4), (4, 1, 0), (1, 3, 3)])
+def test_evaluation_has_the_workers_threads_or_its_own(of_workers, given, expected):
+    plan = planned({"env.id": "toy_threads:Uneven", "actors.threads": of_workers, "eval.threads": given})
+    before = set(threading.enumerate())
+    with closing(plan.eval_envs.stepper(8, {})) as stepper:
+        stepper.reset(0)
+        assert len(set(threading.enumerate()) - before) == expected
+
+
+def test_a_run_in_threads_can_evaluate_in_a_vector_environment():
+    settings = {
+        "actors.threads": 2,
+        "eval.episodes": 4,
+        "eval.env.id": lambda: gym.make_vec("CartPole-v1", 4),
+    }
+    settings |= {"env.id": "CartPole-v1", "algo.name": "dqn"}
+    with pytest.raises(apex.ConfigError, match=r"eval\.threads=1"):
+        planned(settings)
+    assert planned(settings | {"eval.threads": 1}).eval_envs.fixed_count == 4
+
+
+def test_a_saved_agents_evaluation_takes_one_of_the_two_keys(train):
+    run = train("Counting", 300, {"eval.episodes": 4}).out
+    assert apex.evaluate(run, {"eval.threads": 2}) == apex.evaluate(run)
+    with pytest.raises(apex.ConfigError, match=r"actors\.threads has no effect"):
+        apex.evaluate(run, {"eval.threads": 2, "actors.threads": 4})
+
+
 def test_threads_take_the_place_of_a_native_vector_environment():
     with closing(EnvFactory(EnvSettings(id="CartPole-v1"), threads=2).stepper(4, {})) as stepper:
         stepper.reset(0)

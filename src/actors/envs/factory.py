@@ -33,7 +33,7 @@ _ONE_INSTANCE = (
 )
 _STEPS_ITSELF = (
     "actors.threads cannot apply to {}, which is a vector environment and steps its parts itself. "
-    "Name a single environment as env.id"
+    "Name a single environment as env.id; or, if only evaluations use this one, set eval.threads=1"
 )
 
 
@@ -42,7 +42,7 @@ class EnvFactory:
 
     Args:
         info_keys: what its steppers read from each episode's last `info`, beside its success.
-        threads: `actors.threads`.
+        threads: `actors.threads`, or `eval.threads`.
 
     Attributes:
         one_per_process: each stepper has one environment, and those in one process take turns.

@@ -57,7 +57,8 @@ _EMPTY: dict[str, Any] = {key: {} for key in OPEN_KEYS}
 _EMPTY |= {key: [] for key in ("env.wrappers", "connectors", "callbacks", "metrics.info", "agents.teams")}
 # What may be set when a saved agent is evaluated, besides the entries of these.
 _EVALUATION_KEYS: tuple[str, ...] = ("env", "eval.env", "eval.episodes", "eval.max_steps", "metrics.info")
-_EVALUATION_KEYS += ("eval.opponent", "eval.random_opening", "agents.fixed", "agents.teams", "actors.threads")
+_EVALUATION_KEYS += ("eval.opponent", "eval.random_opening", "agents.fixed", "agents.teams")
+_EVALUATION_KEYS += ("eval.threads", "actors.threads")
 
 
 def load_config(source: Source = None, overrides: Mapping[str, Any] | None = None) -> Config:
@@ -127,7 +128,7 @@ def evaluation_config(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
         if not any(_is_within(key, allowed) for allowed in _EVALUATION_KEYS):
             raise ConfigError(
                 f"{key} has no effect on an evaluation, which takes eval.episodes, eval.max_steps, "
-                "eval.env.id, eval.env.kwargs, eval.env.wrappers, metrics.info, actors.threads, and in a "
+                "eval.env.id, eval.env.kwargs, eval.env.wrappers, metrics.info, eval.threads, and in a "
                 "game eval.opponent, eval.random_opening, agents.fixed and agents.teams"
             )
     stored_layer = _flatten(data)
@@ -135,6 +136,8 @@ def evaluation_config(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
     for key, switch in config.unused().items():
         if key in later and switch == "eval.opponent":
             raise ConfigError(f"{key} has no effect without eval.opponent")
+    if "actors.threads" in later and config.eval.threads is not None:
+        raise ConfigError("actors.threads has no effect on an evaluation that has eval.threads; change that")
     if any(_is_within(key, "env") for key in later):
         before = _validated(Config, _nest([stored_layer]))
         is_hidden = config.eval.env.laid_over(before.env) == config.eval.env.laid_over(config.env)

@@ -147,6 +147,10 @@ class Config(Section):
         """The keys of `info` that the user has named."""
         return tuple(dict.fromkeys(filter(None, [*self.metrics.info, self.eval.metric])))
 
+    @property
+    def eval_threads(self) -> int:
+        return self.eval.threads or self.actors.threads
+
     def unused(self) -> dict[str, str]:
         """The keys that cannot apply, each with the key that rules it out."""
         unused = self.algo.unused(self.replay.prioritized) | self.flow.unused()
@@ -175,9 +179,11 @@ class Config(Section):
             unused |= dict.fromkeys(stops, "eval.every_steps")
         if self.eval.metric is None:
             unused["stop.eval_metric"] = "eval.metric"
+        if self.eval.threads is not None and not self.flow.collects:
+            unused["actors.threads"] = "eval.threads"
         if self.eval.episodes == 0:
             keys = ["every_steps", "max_steps", "metric", "confirm", "opponent", "random_opening"]
-            keys += ["env.id", "env.kwargs", "env.wrappers"]
+            keys += ["threads", "env.id", "env.kwargs", "env.wrappers"]
             unused |= dict.fromkeys([*stops, *(f"eval.{key}" for key in keys)], "eval.episodes")
             if not self.flow.collects:
                 unused["metrics.info"] = "eval.episodes"

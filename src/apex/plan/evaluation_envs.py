@@ -21,7 +21,7 @@ def evaluation_envs(
     _check_given(config.eval.env)
     settings = config.eval.env.laid_over(config.env)
     try:
-        envs = EnvFactory(settings, config.info_keys, config.actors.threads)
+        envs = EnvFactory(settings, config.info_keys, config.eval_threads)
         with trial(envs, roster.patterns, config.faults) as (stepper, pace):
             found = learning_roster(config, stepper.roster)
             _check_spaces(envs.id, roster, found)

@@ -109,8 +109,9 @@ def check_config(config: Config) -> Checked:
         roster = _with_inputs(config, learning_roster(config, recorded))
         return Checked(config, None, None, roster, _policies(config, roster), Pace(), 0.0, dataset)
     env = config.env if collects else config.eval.env.laid_over(config.env)
+    threads = config.actors.threads if collects else config.eval_threads
     with _advising_offline(config):
-        envs = EnvFactory(env, config.info_keys, config.actors.threads)
+        envs = EnvFactory(env, config.info_keys, threads)
     if envs.is_atari and "stack_num" not in env.kwargs:
         advice = f"`apex train atari env.id={envs.id}` stores each once"
         warnings.warn(f"ale-py stacks frames, so each is stored four times; {advice}", stacklevel=2)
@@ -130,7 +131,7 @@ def check_config(config: Config) -> Checked:
         try_masks(policies)
         share = hindsight_share(config, stepper, policies)
     eval_envs = envs
-    if collects and config.eval.env != EvalEnvSettings():
+    if collects and (config.eval.env != EvalEnvSettings() or config.eval_threads != threads):
         eval_envs, eval_pace = evaluation_envs(config, roster, policies)
         pace = Pace(*map(max, pace, eval_pace))
     return Checked(config, envs if collects else None, eval_envs, roster, policies, pace, share, dataset)
