@@ -350,12 +350,17 @@ def test_a_resume_may_change_a_fixed_seats_player_but_not_the_seats(play):
 
 
 @pytest.mark.slow
-def test_connect_four_wins_more_and_more_on_ray_and_resumes_with_its_pool(tmp_path):
+def test_connect_four_wins_more_and_more_on_ray_and_resumes_with_its_pool(tmp_path, tmp_path_factory):
     settings = {"stop.env_steps": 60_000, "eval.every_steps": 5000, "actors.count": 2, "actors.envs": 32}
     settings |= {"agents.past": 0.5, "agents.past_every": 10_000, "eval.episodes": 128}
     apex.train("connect-four", settings, out=tmp_path, quiet=True)
     won = [report["eval_info_won"] for report in reports(tmp_path) if "eval_info_won" in report]
-    assert max(won) > max(won[0], 0.7)
+    assert max(won) > 0.7
+    # Stacking one column already beats random play, so progress is judged against an early agent.
+    early = tmp_path_factory.mktemp("early")
+    apex.train("connect-four", settings | {"stop.env_steps": 5000}, out=early, local=True, quiet=True)
+    match = {"eval.opponent": str(early), "eval.random_opening": 2}
+    assert apex.evaluate(tmp_path, match, episodes=400, which="latest")["info"]["won"] > 0.65
     before = reports(tmp_path)[-1]["pool_versions"]
     apex.resume(tmp_path, {"stop.env_steps": 76_000}, quiet=True)
     assert summary(tmp_path)["env_steps"] == 76_000

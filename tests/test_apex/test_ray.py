@@ -35,9 +35,8 @@ def test_cartpole_is_solved_with_two_shards_from_a_folder_that_shadows_our_packa
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     status, errors = finished(["cartpole"], tmp_path)
     assert status == 0, errors
-    assert re.fullmatch(
-        r"dqn on .*\nworkers: .*\n(return .*\n|learner: .*\n)+finished .*\nsaved in run\n", errors
-    )
+    start = r"dqn on .*\nworkers: .*\n(starting: \d of \d workers are up\n)*"
+    assert re.fullmatch(start + r"(return .*\n|learner: .*\n)+finished .*\nsaved in run\n", errors)
     assert summary(tmp_path / "run")["eval_return"] >= 475
     series = scrape(tmp_path / "run")
     assert min(series["apex_replay_priority_updates_total", "default", shard] for shard in "01") > 0
