@@ -1,0 +1,173 @@
+"""A run with very many simulated workers.
+
+The loop, the pacer, the metrics and the calls through Ray are the real ones. The workers, the shards and the
+learner are simulated, in one more process: each sleeps for as long as its work would take, and then gives a
+real core's reply with the counts scaled. So the driver does all that it would do on a cluster.
+"""
+
+import asyncio
+import copy
+import math
+import sys
+import tempfile
+import time
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
+
+import numpy as np
+
+import apex
+from actors.worker import Permit
+from apex.plan import recipes
+from apex.plan.machine import Capacity
+from apex.plan.plan import check_config, make_plan
+from apex.runtime.inline import InlineCore
+from apex.runtime.private_ray import private_ray
+from apex.runtime.ray_core import RayCore
+from apex.runtime.ray_runtime import RayRuntime
+
+LEARNER_SAMPLES = 70_000  # A second.
+EPISODE = 1000
+SETTLING, SECONDS = 25, 40
+SETTINGS = {"env.id": "CartPole-v1", "algo.name": "dqn", "learner.batch_size": 512, "eval.episodes": 0}
+SETTINGS |= {"learner.compile": False, "replay.warmup": 50_000, "replay.capacity": 2_000_000}
+
+
+def real_replies():
+    """One of each kind, from real cores."""
+    plan = make_plan(check_config(apex.load_config(None, SETTINGS)), local=True)
+    handle = InlineCore()
+    handle.core = recipes.shard(plan, 0, 0)()
+    learner = recipes.learner(plan, 0, [handle])()
+    _, weights = learner.train(0, 0)
+    receipt = recipes.worker(plan, 0, [handle])().collect(Permit(4096, np.ones(16)), weights)
+    progress, weights = learner.train(plan.call_updates, 0)
+    state = learner.training_state()
+    return SimpleNamespace(
+        receipt=receipt, progress=progress, weights=weights, state=state, stats=handle.core.stats()
+    )
+
+
+class Simulated:
+    """Stands in for every core. Each core's calls run in order, and different cores' at the same time."""
+
+    def __init__(self, replies, speed, shards):
+        self.replies = replies
+        self.speed = speed
+        self.shards = shards
+        self.turns = defaultdict(asyncio.Lock)
+        self.steps = self.permits = 0
+
+    async def nothing(self):
+        pass
+
+    async def call(self, core, method, *args):
+        async with self.turns[core]:
+            return await getattr(self, method)(*args)
+
+    async def collect(self, permit, weights):
+        steps = int(min(permit.steps, self.speed * permit.seconds))
+        await asyncio.sleep(steps / self.speed)
+        self.steps += steps
+        self.permits += 1
+        real = self.replies.receipt.collected
+        ended = partial(np.resize, new_shape=math.ceil(steps / EPISODE))
+        episodes = {name: ended(getattr(real, name)) for name in ("returns", "lengths", "envs", "episodes")}
+        episodes["agent_returns"] = {name: ended(values) for name, values in real.agent_returns.items()}
+        stats = replace(real, n_steps=steps, n_agent_steps=steps, seconds=steps / self.speed, **episodes)
+        return replace(self.replies.receipt, collected=stats, inserted=Counter(default=steps))
+
+    async def train(self, updates, env_steps):
+        samples = updates * SETTINGS["learner.batch_size"]
+        await asyncio.sleep(seconds := samples / LEARNER_SAMPLES)
+        progress = replace(
+            self.replies.progress, updates=updates, steps=Counter(default=samples), seconds=seconds
+        )
+        return progress, self.replies.weights
+
+    async def training_state(self):
+        return self.replies.state
+
+    async def stats(self):
+        stats = copy.copy(self.replies.stats)
+        for series in stats:
+            if "steps_added" in series.name or "steps_stored" in series.name:
+                stats[series] = self.steps // self.shards
+        return stats
+
+    async def count_permits(self):
+        return self.permits
+
+
+class OneOfMany:
+    """Makes a method of the one actor look like that of a core's own."""
+
+    def __init__(self, method, core):
+        self.method = method
+        self.core = core
+
+    def options(self, **options):
+        return OneOfMany(self.method.options(**options), self.core)
+
+    def remote(self, *args):
+        return self.method.remote(self.core, *args)
+
+
+class CrowdRuntime(RayRuntime):
+    def __init__(self, plan, log, actor):
+        super().__init__(replace(plan, cluster=None), log)
+        self.actor = actor
+
+    def spawn(self, role, index):
+        nothing = SimpleNamespace(remote=lambda *_: self.actor.nothing.remote())
+        return RayCore(
+            SimpleNamespace(placed=nothing, build=nothing, call=OneOfMany(self.actor.call, (role, index)))
+        )
+
+    def end(self, core, gently):
+        raise RuntimeError("a simulated core missed its deadline")
+
+
+def measure(speed, ratio, workers, seed):
+    """The share of a core that the driver's whole process takes, its calls a second, and the workers' use."""
+    replies = real_replies()
+    nodes = workers // 60 + 1
+    cluster = Capacity((64.0,) * nodes, (0.0,) * nodes, (2**38,) * nodes, autoscaled=False)
+    actors = []
+    readings = []
+
+    @contextmanager
+    def runtime(plan, log):
+        with private_ray(1, log):
+            import ray
+
+            host = ray.remote(max_concurrency=3 * workers + 1000)(Simulated)
+            actors.append(host.remote(replies, speed, len(plan.capacities)))
+            yield CrowdRuntime(plan, log, actors[0])
+
+    def read(run):
+        if run.report["train_seconds"] >= SETTLING + SECONDS * len(readings) and len(readings) < 2:
+            permits = sys.modules["ray"].get(actors[0].count_permits.remote(), timeout=60)
+            readings.append([time.monotonic(), time.process_time(), permits, run.report["env_steps"]])
+        if len(readings) == 2:
+            raise apex.RunError("measured")  # A stop would wait for the last permits.
+
+    settings = SETTINGS | {"actors.count": workers, "replay.samples_per_insert": ratio, "seed": seed}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        mock.patch("apex.run.train.ray_runtime", runtime),
+        mock.patch("apex.run.train.make_plan", lambda checked, *_: make_plan(checked, False, cluster)),
+    ):
+        try:
+            apex.train(None, settings | {"stop.seconds": 600}, out=Path(folder), callbacks=[read], quiet=True)
+        except apex.RunError:
+            if len(readings) < 2:
+                raise
+    seconds, cpu, permits, steps = np.subtract(readings[1], readings[0])
+    possible = min(workers * speed, LEARNER_SAMPLES / ratio if ratio else math.inf)
+    return {"cores": cpu / seconds, "permits": permits / seconds, "used": steps / seconds / possible}
