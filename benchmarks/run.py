@@ -165,7 +165,7 @@ def shard(seed):
 
 
 def scale(seed):
-    return side("ours_ray", "scale", [2, 16, 80], 20)
+    return side("ours_ray", "scale", [2, 16, 64], 20)
 
 
 def metrics(seed):
