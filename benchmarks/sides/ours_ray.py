@@ -48,12 +48,12 @@ def shard(count, seconds):
 
 
 def scale(counts, seconds):
-    """For each count of sleeping workers: their calls a second, and the driver's and the shard's CPU time."""
+    """For each count of sleeping workers: calls and steps a second, and the driver's and shard's CPU."""
     collect, calls = Work._collect, itertools.count()
     Work._collect = lambda *args: (next(calls), collect(*args))
     settings = {"env.id": "ours:Noise-v0", "env.kwargs.seconds": 0.05, "algo.n_step": 1, "eval.episodes": 0}
     settings |= {"actors.count": counts[0], "replay.samples_per_insert": 0.1, "stop.seconds": 900}
-    settings["algo.name"] = "dqn"
+    settings |= {"algo.name": "dqn", "learner.compile": False}
     with tempfile.TemporaryDirectory() as run, ThreadPoolExecutor(1) as beside:
         watching = beside.submit(_watch, Path(run), counts, seconds, calls)
         watching.add_done_callback(lambda _: psutil.Process().terminate())
@@ -63,10 +63,13 @@ def scale(counts, seconds):
 
 
 def _watch(run, counts, seconds, calls):
+    def last_report():
+        return json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
+
     def until_alive(count):
         for _ in range(600):
             with suppress(OSError, IndexError, ValueError):
-                if json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["actors_alive"] == count:
+                if last_report()["actors_alive"] == count:
                     return
             time.sleep(0.5)
         raise TimeoutError(f"{count} workers did not start")
@@ -82,9 +85,13 @@ def _watch(run, counts, seconds, calls):
     for count in counts:
         ask_for_workers(run, count)
         until_alive(count)
-        time.sleep(2)
+        time.sleep(10)
         before = spent()
+        first = last_report()
         time.sleep(seconds)
         rates = zip(("calls/s", "driver ms/s", "shard ms/s"), (spent() - before) / seconds, strict=True)
         found |= {f"{count} workers, {name}": value for name, value in rates}
+        last = last_report()
+        steps, passed = (last[name] - first[name] for name in ("env_steps", "train_seconds"))
+        found[f"{count} workers, steps/s"] = steps / passed
     return found
