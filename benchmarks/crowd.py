@@ -1,6 +1,8 @@
 """What do very many workers cost the driver? See sides/ours_crowd.py for what is simulated.
 
 python benchmarks/crowd.py [--workers 2000] [--seeds 0 1 2] [--cases 0 1 2 3]
+
+Read the warning under "Scale" in docs/benchmarks.md before you run the whole set.
 """
 
 import argparse

@@ -12,7 +12,7 @@ _BUSY = 0.8  # The share of its time from which a side counts as fully used.
 _SPARE = 1.25  # Times the workers that would just keep the learner busy.
 _MOST_GROWTH = 8  # Times as many, at once.
 _CROWD = 32  # Workers, from which their calls could load the driver.
-_CALLS_PER_SECOND = 100.0  # To all workers together. Each costs the driver about 1.5 ms.
+_CALLS_PER_SECOND = 100.0  # To all workers together. Each costs the driver about 3 ms.
 
 
 class Sizing:
