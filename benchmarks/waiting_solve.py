@@ -40,7 +40,6 @@ def solve(name, envs, seed):
         return found | {"seconds": min(found["solved_at"], cut_off), "solved": found["solved_at"] < math.inf}
     words = [
         "env.id=LunarLander-v3",
-        "algo.target_every=32",
         "env.wrappers=[waiting:Waiting]",
         "eval.env.wrappers=[]",
         "eval.threads=1",

@@ -6,7 +6,6 @@ algo:
   encoder: apex:BoardEncoder
   hidden: [128]
   n_step: 1
-  target_every: 32
   lr: 1.5e-3
   epsilon: 0.5
   epsilon_spread: 4

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from apex_plumbing.sections import Fraction, between, whole
+from apex_plumbing.sections import Fraction, between
 from learner.algorithms.dqn import DQN, DQNSettings
 from learner.algorithms.small_runs import has_few_steps
 from learner.batch import Batch
@@ -20,7 +20,6 @@ _RATES = ("epsilon", "epsilon_spread")
 class MDQNSettings(DQNSettings):
     """The `algo` section of MDQN."""
 
-    target_every: Annotated[int, whole(10**12)] = 8
     epsilon: Fraction = 0.9
     epsilon_spread: Annotated[float, between(0, 1e6)] = 50.0
     search_epsilon: Fraction | None = None
