@@ -7,12 +7,10 @@ on seeds from 100.
 """
 
 import json
-import tempfile
 
 import matplotlib.pyplot as plt
 import numpy as np
 
-import apex
 import study
 from harness import OUT
 
@@ -38,10 +36,7 @@ def path(env, seed):
 def train(env, seed):
     algorithm, steps, _ = TASKS[env]
     settings = {"env.id": env, "algo.name": algorithm, "stop.env_steps": steps, "seed": seed}
-    with tempfile.TemporaryDirectory() as run:
-        apex.train(None, settings | {"eval.every_steps": steps // 10}, out=run, local=True, quiet=True)
-        last = apex.evaluate(run, which="latest", episodes=EPISODES[algorithm], seed=10**6)
-        return study.outcome(run, []) | {"last": last["return_mean"]}
+    return study.train_and_score(settings | {"eval.every_steps": steps // 10}, EPISODES[algorithm])
 
 
 def report():

@@ -6,17 +6,16 @@ Finished runs are kept in out/lag-study, so this can be stopped and started agai
 """
 
 import json
-import tempfile
 
 import numpy as np
 
-import apex
 import study
 from harness import OUT
 
 SETTINGS = {"env.id": "LunarLander-v3", "stop.env_steps": 100_000, "eval.every_steps": 10_000}
 MODES = ("ray", "local")
 SEEDS = range(10)
+EPISODES = 200
 AIM = 200
 
 
@@ -25,10 +24,8 @@ def path(mode, seed):
 
 
 def train(mode, seed):
-    with tempfile.TemporaryDirectory() as run:
-        apex.train(None, SETTINGS | {"seed": seed}, out=run, local=mode == "local", quiet=True)
-        last = apex.evaluate(run, which="latest", episodes=200, seed=10**6)
-        return study.outcome(run, ["actors_policy_lag"]) | {"last": last["return_mean"]}
+    settings = SETTINGS | {"seed": seed}
+    return study.train_and_score(settings, EPISODES, ["actors_policy_lag"], local=mode == "local")
 
 
 def report():

@@ -1,4 +1,4 @@
-"""What the studies share: resumable runs in local mode, and their curves."""
+"""What the studies share: resumable runs, and their curves."""
 
 import argparse
 import json
@@ -23,6 +23,14 @@ def train(preset, settings, metrics):
             if not (diverged := isinstance(error.__cause__, FloatingPointError)):
                 raise
         return outcome(run, metrics) | {"diverged": diverged}
+
+
+def train_and_score(settings, episodes, metrics=(), local=True):
+    """A run's outcome, and as `last` its last agent's mean on new episodes."""
+    with tempfile.TemporaryDirectory() as run:
+        apex.train(None, settings, out=run, local=local, quiet=True)
+        last = apex.evaluate(run, which="latest", episodes=episodes, seed=10**6)
+        return outcome(run, metrics) | {"last": last["return_mean"]}
 
 
 def outcome(run, metrics):

@@ -1,7 +1,6 @@
 """What a shard and the loop cost on Ray."""
 
 import itertools
-import json
 import sys
 import tempfile
 import time
@@ -16,6 +15,7 @@ import psutil
 from work import rate
 
 import apex
+from apex.folder.report_file import newest_report
 from apex.folder.run_folder import ask_for_workers
 from apex.run.work import Work
 from apex.runtime.private_ray import private_ray
@@ -63,14 +63,11 @@ def scale(counts, seconds):
 
 
 def _watch(run, counts, seconds, calls):
-    def last_report():
-        return json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
-
     def until_alive(count):
         for _ in range(600):
-            with suppress(OSError, IndexError, ValueError):
-                if last_report()["actors_alive"] == count:
-                    return
+            report = newest_report(run)
+            if report and report["actors_alive"] == count:
+                return
             time.sleep(0.5)
         raise TimeoutError(f"{count} workers did not start")
 
@@ -87,11 +84,11 @@ def _watch(run, counts, seconds, calls):
         until_alive(count)
         time.sleep(10)
         before = spent()
-        first = last_report()
+        first = newest_report(run)
         time.sleep(seconds)
         rates = zip(("calls/s", "driver ms/s", "shard ms/s"), (spent() - before) / seconds, strict=True)
         found |= {f"{count} workers, {name}": value for name, value in rates}
-        last = last_report()
+        last = newest_report(run)
         steps, passed = (last[name] - first[name] for name in ("env_steps", "train_seconds"))
         found[f"{count} workers, steps/s"] = steps / passed
     return found
