@@ -148,12 +148,12 @@ class XQC(Algorithm):
             # In one batch, both halves are normalised alike.
             obs = {name: torch.cat([values, batch.next_obs[name]]) for name, values in batch.obs.items()}
             action = torch.cat([batch.action, next_action])
-            first, second = self.target.network(obs, action)[:, size:].softmax(dim=2)
+            first, second = self.target.network(obs, action, rows=slice(size, None)).softmax(dim=2)
             lower = torch.where((self._mean(first) <= self._mean(second))[:, None], first, second)
             soft_values = self.values - temperature * next_log_density[:, None]
             returns = (self.reward_factor * batch.reward)[:, None] + batch.discount[:, None] * soft_values
             target = project(returns, lower)
-        log_chances = self.critics(obs, action)[:, :size].log_softmax(dim=2)
+        log_chances = self.critics(obs, action, rows=slice(size)).log_softmax(dim=2)
         loss = -(batch.weight * (target * log_chances).sum(dim=2)).mean(dim=1).sum()
         self.critic_optimizer.minimize(loss)
         self.critics.normalize_weights()

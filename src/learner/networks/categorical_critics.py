@@ -10,6 +10,7 @@ from learner.networks.encoder import Shapes, make_encoder
 from learner.settings import AlgoSettings
 from learner.sharing.split import average
 
+_ALL = slice(None)
 _CRITICS = 2
 _MOMENTUM = 0.01
 _LEAST_VARIANCE = 1e-5
@@ -65,13 +66,18 @@ class CategoricalCritics(nn.Module):
         self.last_bias = nn.Parameter(-_FIRST_FALL * torch.linspace(-1, 1, bins).abs().repeat(_CRITICS, 1, 1))
         self.normalize_weights()
 
-    def forward(self, obs: Features, action: Tensor, running: bool = False) -> Tensor:
-        """[N, ...] to logits [2, N, bins]. `running` normalises by earlier batches, and not by this one."""
+    def forward(self, obs: Features, action: Tensor, running: bool = False, rows: slice = _ALL) -> Tensor:
+        """[N, ...] to logits [2, N, bins].
+
+        Args:
+            running: normalise by earlier batches, and not by this one.
+            rows: give only their logits. The other rows still count in the normalisation.
+        """
         x = torch.cat([self.encoder(obs), action], dim=1)
         x = self.input_norm(x[None], running).expand(_CRITICS, -1, -1)
         for weight, norm in zip(self.weights, self.norms, strict=True):
             x = norm(x @ weight, running).relu()
-        return torch.baddbmm(self.last_bias, x, self.last_weight)
+        return torch.baddbmm(self.last_bias, x[:, rows], self.last_weight)
 
     def normalize_weights(self) -> None:
         """Give each hidden unit's weights length 1. Longer ones would compute the same, but learn slower."""
