@@ -49,7 +49,7 @@ class Policy(nn.Module):
         self.action_size = spec.action.size if spec.action.kind == "box" else math.prod(spec.factors)
         self.views = Views(spec)
         self.decode = ActionDecoder(spec)
-        self.preprocess = Preprocessing(self.views, settings.scale_obs, settings.normalize_obs)
+        self.preprocess = Preprocessing(self.views, settings)
 
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None

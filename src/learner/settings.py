@@ -97,6 +97,7 @@ class AlgoSettings(Section):
         "encoder",
         "scale_obs",
         "normalize_obs",
+        "center_images",
     )
     # Those of them that only give an attribute of the algorithm its first value, and so may differ from
     # the run in `init.run`.
@@ -132,6 +133,9 @@ class AlgoSettings(Section):
     normalize_obs: Switch = "auto"
     """Standardises vectors and unbounded images by their running mean and variance, which are saved with the
     weights. `auto` does so if the observation has any such part."""
+    center_images: Switch = False
+    """Subtracts each pixel's running mean from images that have bounds, so that what moves stands out. `auto`
+    does so unless you set `algo.encoder` or `algo.scale_obs=false`. See docs/algorithms.md#centred-images."""
 
     # `epsilon` is that of any subclass that has one.
     _read_schedules = field_validator("lr", "epsilon", mode="wrap", check_fields=False)(read_schedule)
@@ -147,6 +151,12 @@ class AlgoSettings(Section):
             if len(ladders) == 1 < len(values):
                 raise ValueError("a schedule for algo.epsilon has no effect: `epsilons` does not follow it")
         return self
+
+    def centers_images(self) -> bool:
+        """A user's encoder may have been trained on plain pixels."""
+        if self.center_images == "auto":
+            return self.encoder is None and self.scale_obs is not False
+        return self.center_images
 
     def window(self) -> Window:
         """What one sample holds."""

@@ -13,6 +13,7 @@ import apex
 from actors.envs.spaces import describe
 from learner.algorithms.dqn import DQN
 from learner.algorithms.imitation import cloning_loss, conservative_loss
+from learner.algorithms.mdqn import MDQN
 from learner.networks.reward_scale import RewardScale
 from test_learner.test_losses import STEPS, batch, fill, make, steady_sac
 
@@ -80,6 +81,57 @@ def test_a_picture_is_scaled_by_its_largest_value_so_far(scale_obs, widths):
         preprocess.observe({"obs": torch.full((1, 5, 5, 3), largest, dtype=torch.uint8)}, torch.ones(1))
         ones = {"obs": torch.ones(1, 5, 5, 3, dtype=torch.uint8)}
         assert float(preprocess(ones)["obs"].max()) == pytest.approx(1 / width)
+
+
+def picture_of(*pixels):
+    """A row of pictures that are 100 all over, but for their first pixel."""
+    pictures = torch.full((len(pixels), 5, 5, 1), 100, dtype=torch.uint8)
+    pictures[:, 0, 0, 0] = tensor(pixels)
+    return {"obs": pictures}
+
+
+def picture_preprocessing(algorithm, low=0, **settings):
+    spec = describe(spaces.Box(low, 255, (5, 5, 1), np.uint8), spaces.Discrete(2))
+    return make(algorithm, spec, **settings).policy.preprocess
+
+
+@pytest.mark.parametrize("low", [0, 50])
+def test_a_centred_picture_holds_only_what_differs_from_each_pixels_weighted_mean(low):
+    preprocess = picture_preprocessing(MDQN, low)
+    assert preprocess(picture_of(low))["obs"][0, 0, 0, 0] == 0
+    preprocess.observe(picture_of(60), torch.zeros(1))
+    preprocess.observe(picture_of(200, 70, 100), tensor([1.0, 0.0, 1.0]))
+    preprocess.observe(picture_of(50), tensor([2.0]))
+    first, *others = preprocess(picture_of(130))["obs"].flatten().tolist()
+    assert first == pytest.approx((130 - 100) / (200 - low))
+    assert others == pytest.approx([0] * 24, abs=1e-6)
+
+
+def test_the_background_is_taken_from_all_parts_of_a_large_block():
+    preprocess = picture_preprocessing(MDQN)
+    preprocess.observe(picture_of(*[0] * 320, *[200] * 320), torch.ones(640))
+    assert float(preprocess(picture_of(100))["obs"].abs().max()) == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.parametrize(("algorithm", "settings", "background"), [
+    (MDQN, {}, 0),
+    (MDQN, {"center_images": False}, 1),
+    (MDQN, {"scale_obs": False}, 100),
+    (MDQN, {"encoder": "apex:ResidualEncoder"}, 1),
+    (MDQN, {"encoder": "apex:ResidualEncoder", "center_images": True}, 0),
+    (DQN, {}, 1),
+    (DQN, {"center_images": True}, 0),
+])  # fmt: skip
+def test_pictures_are_centred_only_where_nothing_expects_plain_pixels(algorithm, settings, background):
+    preprocess = picture_preprocessing(algorithm, **settings)
+    preprocess.observe(picture_of(100), torch.ones(1))
+    assert preprocess(picture_of(100))["obs"].unique().tolist() == [background]
+
+
+@pytest.mark.parametrize("space", [spaces.Box(0, 1, (3,)), spaces.Box(-np.inf, np.inf, (5, 5, 1))])
+def test_centring_is_refused_where_there_is_nothing_to_centre(space):
+    with pytest.raises(apex.ConfigError, match="center_images has no effect"):
+        make(MDQN, describe(space, spaces.Discrete(2)), center_images=True)
 
 
 def test_a_bright_channel_does_not_dim_the_others():

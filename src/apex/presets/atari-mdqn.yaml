@@ -20,6 +20,7 @@ views:
 algo:
   name: mdqn
   encoder: apex:ResidualEncoder
+  center_images: true
   hidden: [512]
   lr: 1e-4
   gamma: 0.997

@@ -12,6 +12,7 @@ from learner.algorithms.dqn import DQN, DQNSettings
 from learner.algorithms.small_runs import has_few_steps
 from learner.batch import Batch
 from learner.networks.q_values import greedy
+from learner.settings import Switch
 
 _LARGEST_PENALTY = 1.0  # In units of reward.
 _RATES = ("epsilon", "epsilon_spread")
@@ -20,6 +21,7 @@ _RATES = ("epsilon", "epsilon_spread")
 class MDQNSettings(DQNSettings):
     """The `algo` section of MDQN."""
 
+    center_images: Switch = "auto"
     epsilon: Fraction = 0.9
     epsilon_spread: Annotated[float, between(0, 1e6)] = 50.0
     search_epsilon: Fraction | None = None

@@ -17,7 +17,7 @@ from learner.batch import Batch, mapped
 from learner.networks.categorical_critics import CategoricalCritics
 from learner.networks.reward_scale import LARGEST_REWARD
 from learner.optimizer import Adam, Target
-from learner.settings import Positive, SplitUnit, ValueSettings
+from learner.settings import Positive, SplitUnit, Switch, ValueSettings
 from learner.sharing.split import average, pairs_of_normals, present_split
 from replay_service.data.spec import Spec
 
@@ -35,6 +35,7 @@ class XQCSettings(ValueSettings):
     fixed = (*ValueSettings.fixed, "bins", "initial_temperature")
     first_values = {"initial_temperature": "log_temperature"}
 
+    center_images: Switch = "auto"
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01
     """How far the target networks move towards the critics in each update."""
     initial_temperature: Positive = 0.01

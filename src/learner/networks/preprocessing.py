@@ -1,7 +1,7 @@
 """From stored values to the floats that a network takes."""
 
 import math
-from typing import Literal, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 import torch
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 
 from apex_plumbing.sections import ConfigError
 from learner.batch import Features
+from learner.networks.background import Background
+from learner.settings import AlgoSettings, Switch
 from replay_service.data.spec import ACTION_MASK, Leaf
 from replay_service.data.views import Views
 
@@ -25,10 +27,10 @@ class Preprocessing(nn.Module):
         shapes: the shape of one encoded row of each input.
     """
 
-    def __init__(
-        self, views: Views, scale: bool | Literal["auto"], normalize: bool | Literal["auto"]
-    ) -> None:
+    def __init__(self, views: Views, settings: AlgoSettings) -> None:
         super().__init__()
+        scale = settings.scale_obs
+        normalize = settings.normalize_obs
         coders: list[nn.Module] = []
         for name, leaf in views.inputs.items():
             rows = views.stacked.get(name, 1)
@@ -40,11 +42,13 @@ class Preprocessing(nn.Module):
                     raise ConfigError(f"{wide}; split it into smaller parts, or make it a Box")
                 coders.append(_OneHot(leaf, rows))
             elif leaf.is_image:
-                coders.append(_Image(leaf, rows, scale, bool(normalize)))
+                coders.append(_Image(leaf, rows, scale, bool(normalize), settings.centers_images()))
             else:
                 coders.append(_Vector(leaf, rows, bool(scale), bool(normalize)))
         if normalize is True and not any(map(_normalizes, coders)):
             raise ConfigError("algo.normalize_obs has no effect: no input is a vector or an unbounded image")
+        if settings.center_images is True and not any(map(_centers, coders)):
+            raise ConfigError("algo.center_images has no effect: no input is an image with bounds")
         self.coders = nn.ModuleList(coders)
         self._named = dict(zip(views.inputs, coders, strict=True))
         blank = self({name: torch.from_numpy(values) for name, values in views.blank(1).items()})
@@ -61,8 +65,8 @@ class Preprocessing(nn.Module):
         for name, coder in self._named.items():
             if _normalizes(coder):
                 coder.observe(inputs[name], weight)
-            elif isinstance(coder, _Image) and coder.follows_values:
-                coder.widen(inputs[name])
+            elif isinstance(coder, _Image):
+                coder.observe_bounded(inputs[name], weight)
 
     def normalizes(self, name: str) -> bool:
         """Whether running statistics scale this input, and not its bounds."""
@@ -71,6 +75,10 @@ class Preprocessing(nn.Module):
 
 def _normalizes(coder: nn.Module) -> TypeGuard["_Vector | _Image"]:
     return isinstance(coder, _Vector | _Image) and coder.normalize
+
+
+def _centers(coder: nn.Module) -> bool:
+    return isinstance(coder, _Image) and coder.background is not None
 
 
 def _channels_last(first: int, middle: int, last: int) -> bool:
@@ -104,11 +112,12 @@ class _Image(nn.Module):
 
     Attributes:
         follows_values: 1 stands for a channel's largest value so far, and not for the upper bound.
+        background: if there is one, it is 0, and not the lower bound.
     """
 
     seen: Tensor  # How far each channel's values have risen above the lower bound.
 
-    def __init__(self, leaf: Leaf, rows: int, scale: bool | Literal["auto"], normalize: bool) -> None:
+    def __init__(self, leaf: Leaf, rows: int, scale: Switch, normalize: bool, center: bool) -> None:
         super().__init__()
         self._shape = (rows * math.prod(leaf.shape[:-3]), *(1, *leaf.shape)[-3:])
         self._channels_last = len(leaf.shape) > 2 and _channels_last(*leaf.shape[-3:])
@@ -123,6 +132,10 @@ class _Image(nn.Module):
         if self.normalize:
             pixel = Leaf(kind="box", shape=(channels,), dtype=leaf.dtype)
             self.channels = _Vector(pixel, self._shape[0], scale=False, normalize=True)
+        self.background: Background | None = None
+        if center and width < WIDEST_BOUND:
+            planes = self._planes(torch.empty(self._shape)).shape[1:]
+            self.background = Background(planes, self._low)
 
     def forward(self, x: Tensor) -> Tensor:
         if self.normalize:
@@ -130,9 +143,19 @@ class _Image(nn.Module):
             return self.channels(pixels).view(pixels.shape).movedim(-1, 1)
         x = self._planes(x).to(torch.float32, copy=True)
         width = torch.where(self.seen > 0, self.seen, self._width) if self.follows_values else self._width
-        return (x.sub_(self._low) if self._low else x).div_(width)
+        if self.background is not None:
+            x = x.sub_(self.background.mean)
+        elif self._low:
+            x = x.sub_(self._low)
+        return x.div_(width)
 
-    def widen(self, x: Tensor) -> None:
+    def observe_bounded(self, x: Tensor, weight: Tensor) -> None:
+        if self.follows_values:
+            self._widen(x)
+        if self.background is not None:
+            self.background.observe(self._planes(x), weight)
+
+    def _widen(self, x: Tensor) -> None:
         # torch finds no maximum of unsigned numbers that are wider than a byte.
         largest = self._planes(x if x.dtype is torch.uint8 else x.float()).amax(dim=(0, 2, 3))
         self.seen.copy_(torch.maximum(self.seen, largest.float()[:, None, None] - self._low))
