@@ -19,6 +19,7 @@ Width = Annotated[int, whole(2**16)]
 Layers = Annotated[tuple[Width, ...], Field(max_length=1000)]
 Steps = Annotated[int, whole(100_000)]
 Positive = Annotated[float, positive(1e12)]
+LearningRate = Annotated[float, positive(1e30)]
 _Blocks = Annotated[Annotated[int, whole(10_000)] | Literal["auto"], or_auto("from 1 to 10,000")]
 _Threads = Annotated[Annotated[int, whole(1024)] | Literal["auto"], or_auto("from 1 to 1,024")]
 
@@ -110,7 +111,7 @@ class AlgoSettings(Section):
     usually `mdqn` for discrete actions, and `xqc` for continuous ones. See docs/algorithms.md#the-default."""
     gamma: Fraction = 0.99
     """The discount factor."""
-    lr: Annotated[float, positive(1e30)] = 1e-3
+    lr: LearningRate = 1e-3
     """The learning rate: Adam's step size. It takes a schedule too. See docs/changing.md#schedules."""
     lr_schedule: Literal["constant", "linear"] = "constant"
     """`linear` lowers the learning rate steadily, to zero at `stop.env_steps`. It is short for a

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from apex_plumbing.sections import Fraction, between
 from learner.algorithms.dqn import DQN, DQNSettings
-from learner.algorithms.small_runs import has_few_steps
+from learner.algorithms.small_runs import falling_lr
 from learner.batch import Batch
 from learner.networks.q_values import greedy
 from learner.settings import Switch
@@ -46,9 +46,7 @@ class MDQN(DQN):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        defaults: dict[str, Any] = {}
-        if not has_few_steps(given, "stop.env_steps"):
-            defaults["algo.lr_schedule"] = "linear"
+        defaults = falling_lr(given)
         if any(f"algo.{key}" in given for key in _RATES):  # Our two suit only each other.
             defaults |= {f"algo.{key}": DQNSettings.model_fields[key].default for key in _RATES}
         return defaults

@@ -12,3 +12,8 @@ def has_few_steps(given: Mapping[str, Any], key: str) -> bool:
         return float(given[key]) < _FEW_STEPS
     except (KeyError, TypeError, ValueError, OverflowError):
         return False
+
+
+def falling_lr(given: Mapping[str, Any]) -> dict[str, Any]:
+    """The default of an algorithm whose learning rate falls over all but small runs."""
+    return {} if has_few_steps(given, "stop.env_steps") else {"algo.lr_schedule": "linear"}
