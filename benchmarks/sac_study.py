@@ -20,14 +20,18 @@ from apex.folder.run_folder import ask_for_workers, read_summary
 from harness import OUT
 
 MODES = ["uniform", "td", "lap", "corrected", "la3p"]
-# Each task starts from the `pendulum` preset, whose settings were chosen under uniform replay.
-_PENDULUM = {"env": "Pendulum-v1", "steps": 7000, "every": 500, "episodes": 16, "ratio": 64}
+# The settings of the `pendulum` preset were chosen under uniform replay.
+_PENDULUM = {"preset": "pendulum", "env": "Pendulum-v1", "modes": MODES, "algo": {}, "ratio": 64}
+_PENDULUM |= {"steps": 7000, "every": 500, "episodes": 16}
+_MUJOCO = {"preset": None, "modes": ["uniform", "td", "la3p"], "algo": {"hidden": [128, 128]}, "ratio": 32}
+_MUJOCO |= {"steps": 100_000, "every": 10_000, "episodes": 4}
 TASKS = {
+    "Hopper": _MUJOCO | {"env": "Hopper-v5"},
+    "HalfCheetah": _MUJOCO | {"env": "HalfCheetah-v5"},
     "Pendulum": _PENDULUM,
     "Pendulum, 1 to 8 to 2 workers": _PENDULUM | {"workers": {2000: 8, 4000: 2}},
-    "HalfCheetah": {"env": "HalfCheetah-v5", "steps": 40_000, "every": 5000, "episodes": 4, "ratio": 32},
 }
-SEEDS = dict.fromkeys(TASKS, range(5)) | {"HalfCheetah": range(3)}
+SEEDS = range(5)
 METRICS = ["replay_effective_sample_share", "learner_sampled_entropy", "actors_entropy"]
 
 
@@ -42,6 +46,7 @@ def train(seed, task, mode):
     settings = {
         "seed": seed,
         "env.id": plan["env"],
+        "algo": {"name": "sac"} | plan["algo"],
         "learner.batch_size": int(128 * size),
         "learner.prefetch": 16,
         "replay.samples_per_insert": plan["ratio"] * size,
@@ -51,7 +56,7 @@ def train(seed, task, mode):
     } | ({"replay.prioritized": False} if mode == "uniform" else {"algo.priority": mode})
     with tempfile.TemporaryDirectory() as run, ThreadPoolExecutor(1) as beside:
         scaling = beside.submit(scale, Path(run), plan.get("workers", {}))
-        apex.train("pendulum", settings, out=run, local=True, quiet=True)
+        apex.train(plan["preset"], settings, out=run, local=True, quiet=True)
         scaling.result()
         return study.outcome(run, METRICS)
 
@@ -69,9 +74,9 @@ def scale(run, workers):
 
 def report():
     """Only seeds that every mode has finished count."""
-    figure = Figure(figsize=(14, 4), layout="constrained")
-    for axes, (task, plan) in zip(figure.subplots(1, len(TASKS)), TASKS.items(), strict=True):
-        seeds = [seed for seed in SEEDS[task] if all(path(seed, task, mode).exists() for mode in MODES)]
+    figure = Figure(figsize=(11, 7.5), layout="constrained")
+    for axes, (task, plan) in zip(figure.subplots(2, 2).flat, TASKS.items(), strict=True):
+        seeds = [seed for seed in SEEDS if all(path(seed, task, mode).exists() for mode in plan["modes"])]
         if len(seeds) < 2:
             continue
         grid = np.arange(max(plan["every"], 1500), plan["steps"] + 1, plan["every"])
@@ -79,7 +84,7 @@ def report():
         print("| mode | over training | at the end | against uniform | sample share | entropy |")
         print("|---|---|---|---|---|---|")
         means = {}
-        for mode in MODES:
+        for mode in plan["modes"]:
             runs, curves = study.read([path(seed, task, mode) for seed in seeds], grid)
             means[mode] = curves.mean(axis=1)
             gain = means[mode] - means["uniform"]
@@ -87,10 +92,10 @@ def report():
             share, sampled, added = (np.mean([run[name] for run in runs]) for name in METRICS)
             cells = f"{study.spreads(curves)} | {versus} | {share:.2f} | {sampled:.2f} / {added:.2f}"
             print(f"| `{mode}` | {cells} |")
-            study.draw(axes, grid, curves, mode, f"{task}, {len(seeds)} seeds")
+            study.draw(axes, grid, curves, mode, f"{task}, {len(seeds)} seeds", f"C{MODES.index(mode)}")
     study.save(figure, "sac-study")
 
 
 if __name__ == "__main__":
-    jobs = [(seed, task, mode) for task in TASKS for seed in SEEDS[task] for mode in MODES]
+    jobs = [(seed, task, mode) for seed in SEEDS for task, plan in TASKS.items() for mode in plan["modes"]]
     study.main(__doc__, jobs, path, train, report)

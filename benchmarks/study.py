@@ -54,16 +54,18 @@ def spreads(curves):
     )
 
 
-def draw(axes, grid, curves, label, title):
+def draw(axes, grid, curves, label, title, color=None):
     middle, spread = curves.mean(axis=0), curves.std(axis=0, ddof=1)
-    axes.plot(grid, middle, label=label)
-    axes.fill_between(grid, middle - spread, middle + spread, alpha=0.12)
+    [line] = axes.plot(grid, middle, label=label, color=color)
+    axes.fill_between(grid, middle - spread, middle + spread, alpha=0.12, color=line.get_color())
     axes.set(title=title, xlabel="environment steps", ylabel="greedy return, mean ± deviation")
     axes.grid(alpha=0.3)
 
 
 def save(figure, name):
-    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=6)
+    legends = [axes.get_legend_handles_labels() for axes in figure.axes]
+    fullest = max(legends, key=lambda legend: len(legend[0]))
+    figure.legend(*fullest, loc="outside lower center", ncols=6)
     figure.savefig(OUT / f"{name}.png", dpi=90)
 
 

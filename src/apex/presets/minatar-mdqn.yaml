@@ -1,0 +1,16 @@
+# MDQN on MinAtar Breakout, for 2,000,000 steps; choose a game with env.id (needs the minatar extra)
+env:
+  id: MinAtar/Breakout-v1
+algo:
+  name: mdqn
+  hidden: [128]
+  lr: 2e-3
+replay:
+  capacity: 200_000
+  warmup: 5000
+  samples_per_insert: 4
+eval:
+  episodes: 16
+  every_steps: 100_000
+stop:
+  env_steps: 2_000_000
