@@ -21,9 +21,8 @@ TASK = {"wait": WAIT, "target": 200, "every": 5000, "episodes": 10}
 COUNTS = (4, 16, 64)
 SEEDS = range(3)
 OURS = "apex-rl"
-# Steps are dear here, so it trains twice as much on each as by default. That was chosen on seeds from 100.
-RATIO = "replay.samples_per_insert=32"
-DEFAULTS = "apex-rl's defaults"
+HALF_RATIO = "apex-rl at half the ratio"
+RATIOS = {OURS: 32, HALF_RATIO: 16}
 # Each peer's function, its algorithm, and how many times our seconds it gets.
 PEERS = {"SB3 DQN": ("sb3", "dqn", 3.2), "SB3 PPO": ("sb3", "ppo", 3.2), "RLlib PPO": ("rllib", "ppo", 1.5)}
 
@@ -46,7 +45,7 @@ def solve(name, envs, seed):
     ]
     words += ["actors.count=1", f"actors.envs={envs}", f"actors.threads={envs}", f"seed={seed}"]
     words += [f"eval.every_steps={TASK['every']}", f"eval.episodes={TASK['episodes']}"]
-    words += [RATIO] if name == OURS else []
+    words += ["algo.lr=0.001", "algo.target_every=32", f"replay.samples_per_insert={RATIOS[name]}"]
     reports, _ = train(*words, f"stop.eval_return={TASK['target']}", "stop.env_steps=200000")
     solved = [report for report in reports if report.get("eval_return", -math.inf) >= TASK["target"]]
     last = solved[0] if solved else reports[-1]
@@ -57,7 +56,7 @@ def report():
     print("| | Environments | Seconds, by seed | Steps by then |\n|---|---|---|---|")
     figure = Figure(figsize=(7, 3.2), layout="constrained")
     axes = figure.subplots()
-    others = [(name, COUNTS[-1]) for name in (DEFAULTS, *PEERS)]
+    others = [(name, COUNTS[-1]) for name in (HALF_RATIO, *PEERS)]
     for name, envs in [*((OURS, envs) for envs in COUNTS), *others]:
         files = [path(name, envs, seed) for seed in SEEDS]
         if not (runs := [json.loads(file.read_text()) for file in files if file.exists()]):
@@ -83,5 +82,5 @@ def report():
 if __name__ == "__main__":
     os.chdir(HERE)  # Where the runs find the wrapper.
     jobs = [(OURS, envs, seed) for envs in reversed(COUNTS) for seed in SEEDS]
-    jobs += [(name, COUNTS[-1], seed) for seed in SEEDS for name in (DEFAULTS, *PEERS)]
+    jobs += [(name, COUNTS[-1], seed) for seed in SEEDS for name in (HALF_RATIO, *PEERS)]
     study.main(__doc__, jobs, path, solve, report)

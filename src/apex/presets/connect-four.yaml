@@ -7,6 +7,7 @@ algo:
   hidden: [128]
   n_step: 1
   lr: 1.5e-3
+  target_every: 32
   epsilon: 0.5
   epsilon_spread: 4
 agents:

@@ -4,7 +4,7 @@ env:
 algo:
   name: mdqn
   hidden: [128]
-  lr: 2e-3
+  target_every: 32
 replay:
   capacity: 200_000
   warmup: 5000

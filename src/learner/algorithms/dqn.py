@@ -20,6 +20,8 @@ from learner.settings import ValueSettings
 from replay_service.data.spec import Columns, Spec
 from replay_service.data.window import NEXT, NOW
 
+UpdateCount = Annotated[int, whole(10**12)]
+
 
 class DQNSettings(ValueSettings):
     """The `algo` section of DQN."""
@@ -30,7 +32,7 @@ class DQNSettings(ValueSettings):
     """Double Q-learning: the online network picks the next action, and the target network values it."""
     dueling: bool = True
     """Learns the state's value and the actions' advantages in separate outputs."""
-    target_every: Annotated[int, whole(10**12)] = 32
+    target_every: UpdateCount = 32
     """The number of updates between copies to the target network."""
     epsilon: Fraction = 0.4
     """The chance of a random action in the environment that explores most. It decays only if it is given a

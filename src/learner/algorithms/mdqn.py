@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from apex_plumbing.sections import Fraction, between
-from learner.algorithms.dqn import DQN, DQNSettings
+from learner.algorithms.dqn import DQN, DQNSettings, UpdateCount
 from learner.algorithms.small_runs import falling_lr
 from learner.batch import Batch
 from learner.networks.q_values import greedy
-from learner.settings import Switch
+from learner.settings import LearningRate, Switch
 
 _LARGEST_PENALTY = 1.0  # In units of reward.
 _RATES = ("epsilon", "epsilon_spread")
@@ -21,7 +21,9 @@ _RATES = ("epsilon", "epsilon_spread")
 class MDQNSettings(DQNSettings):
     """The `algo` section of MDQN."""
 
+    lr: LearningRate = 2e-3
     center_images: Switch = "auto"
+    target_every: UpdateCount = 16
     epsilon: Fraction = 0.9
     epsilon_spread: Annotated[float, between(0, 1e6)] = 50.0
     search_epsilon: Fraction | None = None
@@ -46,7 +48,7 @@ class MDQN(DQN):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        defaults = falling_lr(given)
+        defaults = {"replay.samples_per_insert": 32} | falling_lr(given)
         if any(f"algo.{key}" in given for key in _RATES):  # Our two suit only each other.
             defaults |= {f"algo.{key}": DQNSettings.model_fields[key].default for key in _RATES}
         return defaults
