@@ -216,7 +216,7 @@ def test_the_run_folder(train):
     }
     assert (
         summary(result.out).items()
-        >= {"format": 1, "status": "finished", "env_steps": 200, "updates": 17, "eval_return": 15}.items()
+        >= {"format": 1, "status": "finished", "env_steps": 200, "updates": 34, "eval_return": 15}.items()
     )
     assert apex.load_config(result.out / "config.yaml").stop.env_steps == 200
     last = EventAccumulator(str(result.out / "tensorboard")).Reload().Scalars("eval/return")[-1]
