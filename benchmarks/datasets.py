@@ -28,12 +28,15 @@ from harness import OUT
 FOLDER = OUT / "datasets"
 SEEDS = range(3)
 HOPPER = {"env.id": "Hopper-v5", "algo.name": "xqc", "stop.env_steps": 100_000}
-LANDER = {"env.id": "LunarLander-v3", "algo.name": "mdqn", "stop.env_steps": 100_000}
+# The half-trained agents have settings of their own, so that their recordings do not move with the defaults.
+SLOW_HOPPER = HOPPER | {"algo.n_step": 3, "algo.lr": 1e-3, "algo.lr_schedule": "constant"}
+SLOW_LANDER = {"env.id": "LunarLander-v3", "algo.name": "mdqn", "stop.env_steps": 100_000}
+SLOW_LANDER |= {"algo.lr": 1e-3, "algo.target_every": 32, "replay.samples_per_insert": 16}
 # By the name of its option: how an agent is trained, and the episodes that are recorded of it.
 AGENTS = {
     "good-hopper": (HOPPER | {"stop.eval_return": 3000, "eval.every_steps": 5000}, 20),
-    "half-hopper": (HOPPER | {"stop.eval_return": 1200, "eval.every_steps": 1000}, 200),
-    "half-lander": (LANDER | {"stop.eval_return": 50, "eval.every_steps": 2000}, 200),
+    "half-hopper": (SLOW_HOPPER | {"stop.eval_return": 1200, "eval.every_steps": 1000}, 200),
+    "half-lander": (SLOW_LANDER | {"stop.eval_return": 50, "eval.every_steps": 2000}, 200),
 }
 TARGET = 2500
 EPISODE_LENGTHS = (1000, 200, 50)
