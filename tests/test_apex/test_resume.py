@@ -30,6 +30,7 @@ WITH_REPLAY = QUICK | {"checkpoint.replay": True, "replay.capacity": 3000}
 SIGNALLING = WITH_REPLAY | {"env.id": "toy_faults:Signalling"}
 ALGORITHMS = {
     "dqn": ("Zoo", {}, QUICK | {"algo.target_every": 5}),
+    "mdqn": ("Zoo", {}, QUICK | {"algo.target_every": 5}),
     "sac": ("Zoo", {"continuous": True}, QUICK | {"algo.priority": "la3p"}),
     "xqc": ("Zoo", {"continuous": True}, QUICK | {"replay.prioritized": True}),
     "r2d2": ("Zoo", {}, QUICK | {"algo.lstm": 8, "algo.target_every": 5, "learner.batch_size": 8}),

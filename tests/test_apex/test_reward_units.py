@@ -23,6 +23,12 @@ def test_a_bit_is_named_at_any_scale(train, algo, factor):
     assert train("Bit", 800, settings).eval_return == pytest.approx(factor)
 
 
+@pytest.mark.parametrize("factor", EXTREMES)
+def test_ppo_names_a_bit_at_any_scale(train, factor):
+    settings = times(factor) | {"algo.name": "ppo", "eval.episodes": 32}
+    assert train("Bit", 3000, settings).eval_return == pytest.approx(factor)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("algo", "steps"), [("sac", 1500), ("xqc", 6000)])
 def test_a_goal_in_a_box_is_found_alike_at_any_scale(train, algo, steps):
