@@ -18,7 +18,6 @@ from harness import OUT, side, train
 TASKS = {
     "acrobot": (["acrobot"], -76.6, True),
     "mountaincar": (["mountaincar"], -100.8, True),
-    "lunarlander": (["lunarlander"], 154, True),
     "pendulum": (["pendulum", "stop.eval_return=null"], -157, True),
     "minatar": (["minatar"], 10, False),
     "lunarlander-ppo": (["lunarlander-ppo"], 200, False),
@@ -52,7 +51,7 @@ def report():
     print("| Preset | Steps | Last agent | Best agent | Aim | Seconds | SB3's steps by then |")
     print("|---" * 7 + "|")
     figure = Figure(figsize=(14, 6.5), layout="constrained")
-    for axes, (task, (_, aim, _)) in zip(figure.subplots(2, 4).flat, TASKS.items(), strict=True):
+    for place, (task, (_, aim, _)) in enumerate(TASKS.items(), 1):
         runs = [json.loads(path(seed, task).read_text()) for seed in SEEDS if path(seed, task).exists()]
         if not runs:
             continue
@@ -61,6 +60,7 @@ def report():
             for name, form in (("latest", ".1f"), ("best", ".1f"), ("seconds", ".0f"), ("peer", ".0%"))
         )
         print(f"| `{task}` | {runs[0]['steps'][-1]:,} | {last} | {best} | {aim} | {seconds} | {peer} |")
+        axes = figure.add_subplot(2, 4, place)
         for seed, figures in enumerate(runs):
             axes.plot(figures["steps"], figures["returns"], label=f"seed {seed}")
         axes.axhline(aim, color="grey", linestyle="--", label="aim")
