@@ -1,4 +1,4 @@
-"""What does each part of `mdqn` and `xqc` add? Takes one away at a time, on one task for each.
+"""What do the defaults of `mdqn` and `xqc` add? Changes one at a time, on one task for each.
 
     python benchmarks/ablation.py [--report] [--share I N]
 
@@ -59,7 +59,7 @@ def mean_and_error(scores):
 
 
 def report():
-    print("| Task | Variant | Seeds | Over training | Last agent | Lowest |\n" + "|---" * 6 + "|")
+    print("| Task | Variant | Seeds | Over training | Last agent | Lowest | Seconds |\n" + "|---" * 7 + "|")
     grid = np.arange(EVERY, STEPS + 1, EVERY)
     figure = Figure(figsize=(11, 4), layout="constrained")
     for axes, (env, (seeds, _, variants)) in zip(figure.subplots(1, 2), TASKS.items(), strict=True):
@@ -70,7 +70,8 @@ def report():
             runs, curves = study.read(paths, grid)
             last = [run["last"] for run in runs]
             cells = f"{mean_and_error(curves.mean(axis=1))} | {mean_and_error(last)} | {min(last):,.0f}"
-            print(f"| {env} | {variant} | {len(runs)} | {cells} |")
+            seconds = np.median([run["seconds"] for run in runs])
+            print(f"| {env} | {variant} | {len(runs)} | {cells} | {seconds:.0f} |")
             axes.plot(grid, curves.mean(axis=0), label=variant, linewidth=1 if variants[variant] else 3)
         axes.set(title=env, xlabel="environment steps", ylabel="greedy return, mean over seeds")
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -42,12 +42,7 @@ def train(env):
     else:
         result = apex.train(preset, {"env.id": env, "seed": 0}, out=run, local=True, quiet=True)
     last = apex.evaluate(run, which="latest", episodes=EPISODES[preset], seed=10**6)
-    last_report = json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])
-    return study.outcome(run, []) | {
-        "last": last["return_mean"],
-        "env_steps": result.env_steps,
-        "seconds": last_report["train_seconds"],
-    }
+    return study.outcome(run, []) | {"last": last["return_mean"], "env_steps": result.env_steps}
 
 
 def report():

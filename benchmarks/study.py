@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import apex
+from apex.folder.report_file import history
 from harness import OUT
 
 
@@ -34,11 +35,15 @@ def train_and_score(settings, episodes, metrics=(), local=True):
 
 
 def outcome(run, metrics):
-    reports = [json.loads(line) for line in Path(run, "metrics.jsonl").read_text().splitlines()]
+    reports = history(Path(run), ["eval_env_steps", "eval_return", *metrics])
     curve = {report["eval_env_steps"]: report["eval_return"] for report in reports if "eval_return" in report}
     late = reports[len(reports) // 2 :]
     found = {name: np.mean([report.get(name, 1) for report in late]) for name in metrics}
-    return found | {"steps": list(curve), "returns": list(curve.values())}
+    return found | {
+        "steps": list(curve),
+        "returns": list(curve.values()),
+        "seconds": reports[-1]["train_seconds"],
+    }
 
 
 def read(paths, grid):

@@ -1,6 +1,6 @@
 """SBX's algorithms on LunarLander and Hopper, with default threads.
 
-They have the settings of RL Baselines3 Zoo for the task. Where it has none, they have SBX's own.
+They have the settings of RL Baselines3 Zoo for the task. TQC drops as many quantiles as in its paper.
 """
 
 import math
@@ -16,7 +16,6 @@ from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalizati
 
 STEPS = 10_000_000  # Never reached.
 # Each one's number of environments, whether it normalises them, and its arguments.
-_LATE_START = (1, False, {"learning_starts": 10_000})
 SETTINGS = {
     ("LunarLander-v3", "DQN"): (
         1,
@@ -39,9 +38,18 @@ SETTINGS = {
         False,
         {"n_steps": 1024, "gae_lambda": 0.98, "gamma": 0.999, "n_epochs": 4, "ent_coef": 0.01},
     ),
-    ("Hopper-v5", "SAC"): _LATE_START,
-    ("Hopper-v5", "TQC"): _LATE_START,
-    ("Hopper-v5", "CrossQ"): _LATE_START,
+    ("Hopper-v5", "SAC"): (1, False, {"learning_starts": 10_000}),
+    ("Hopper-v5", "TQC"): (1, False, {"learning_starts": 10_000, "top_quantiles_to_drop_per_net": 5}),
+    ("Hopper-v5", "CrossQ"): (
+        1,
+        False,
+        {
+            "learning_rate": 1e-3,
+            "learning_starts": 5000,
+            "policy_delay": 3,
+            "policy_kwargs": {"net_arch": {"pi": [256, 256], "qf": [2048, 2048]}},
+        },
+    ),
     ("Hopper-v5", "PPO"): (
         1,
         True,
