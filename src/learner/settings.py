@@ -136,7 +136,8 @@ class AlgoSettings(Section):
     weights. `auto` does so if the observation has any such part."""
     center_images: Switch = False
     """Subtracts each pixel's running mean from images that have bounds, so that what moves stands out. `auto`
-    does so unless you set `algo.encoder` or `algo.scale_obs=false`. See docs/algorithms.md#centred-images."""
+    does so from 36x36 pixels, unless you set `algo.encoder` or `algo.scale_obs=false`. See
+    docs/algorithms.md#centred-images."""
 
     # `epsilon` is that of any subclass that has one.
     _read_schedules = field_validator("lr", "epsilon", mode="wrap", check_fields=False)(read_schedule)
@@ -153,10 +154,10 @@ class AlgoSettings(Section):
                 raise ValueError("a schedule for algo.epsilon has no effect: `epsilons` does not follow it")
         return self
 
-    def centers_images(self) -> bool:
-        """A user's encoder may have been trained on plain pixels."""
+    def centers(self, is_large: bool) -> bool:
+        """Whether to centre an image. A user's encoder may have been trained on plain pixels."""
         if self.center_images == "auto":
-            return self.encoder is None and self.scale_obs is not False
+            return is_large and self.encoder is None and self.scale_obs is not False
         return self.center_images
 
     def window(self) -> Window:

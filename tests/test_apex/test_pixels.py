@@ -7,6 +7,7 @@ import torch
 
 import apex
 from actors.worker import Permit
+from apex.config.layers import stored_config
 from building import cores, planned
 from replay_service.stats.series import Series
 
@@ -89,3 +90,10 @@ def test_the_residual_encoder_trains_and_loads(train):
     encoder = apex.load_agent(result.out).policy.network.torso.encoder
     assert result.updates == 8
     assert sum(isinstance(part, torch.nn.Conv2d) for part in encoder.modules()) == 15
+
+
+def test_a_run_that_was_stored_without_the_key_keeps_plain_pixels():
+    stored = apex.load_config(None, {"env.id": "toy_spaces:Strict", "env.kwargs.obs": "grey"}).to_dict()
+    assert stored_config(stored).algo.center_images == "auto"
+    del stored["algo"]["center_images"]
+    assert stored_config(stored).algo.center_images is False

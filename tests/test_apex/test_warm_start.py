@@ -130,3 +130,28 @@ def test_on_ray_the_learner_starts_from_the_source(source, tmp_path):
     settings = SAC | NO_UPDATE | {"init.run": source, "actors.count": 1}
     new = apex.train(None, settings | {"algo.lr": {0: 1e-3, 99: 0}}, out=tmp_path, quiet=True).out
     assert_takes_over(new, source, "best")
+
+
+def seeing(observation, settings):
+    env = {"id": "toy_spaces:Strict", "kwargs": {"obs": observation}}
+    return NO_UPDATE | {"env": env, "algo.hidden": [8], "eval.episodes": 1} | settings
+
+
+@pytest.mark.parametrize(("observation", "first", "second"), [
+    ("tuple", {"algo.name": "dqn"}, {"algo.name": "mdqn"}),
+    ("grey", {"algo.name": "mdqn"}, {"algo.name": "dqn", "algo.center_images": True}),
+])  # fmt: skip
+def test_other_words_for_the_same_centring_are_no_obstacle(tmp_path, observation, first, second):
+    source = run(tmp_path / "source", seeing(observation, first))
+    new = run(tmp_path / "new", seeing(observation, second | {"init.run": source}))
+    ours, theirs = (group(arrays(one, "latest", "agent"), "network.") for one in (new, source))
+    assert ours
+    np.testing.assert_equal(ours, theirs)
+
+
+def test_a_source_with_plain_pixels_is_refused_by_the_key_that_mends_it(tmp_path):
+    source = run(tmp_path / "source", seeing("grey", {"algo.name": "dqn"}))
+    settings = seeing("grey", {"algo.name": "mdqn", "init.run": source})
+    with pytest.raises(apex.ConfigError, match=r"would need algo\.center_images=false"):
+        run(tmp_path / "new", settings)
+    run(tmp_path / "new", settings | {"algo.center_images": False})

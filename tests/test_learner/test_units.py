@@ -83,15 +83,15 @@ def test_a_picture_is_scaled_by_its_largest_value_so_far(scale_obs, widths):
         assert float(preprocess(ones)["obs"].max()) == pytest.approx(1 / width)
 
 
-def picture_of(*pixels):
+def picture_of(*pixels, side=36):
     """A row of pictures that are 100 all over, but for their first pixel."""
-    pictures = torch.full((len(pixels), 5, 5, 1), 100, dtype=torch.uint8)
+    pictures = torch.full((len(pixels), side, side, 1), 100, dtype=torch.uint8)
     pictures[:, 0, 0, 0] = tensor(pixels)
     return {"obs": pictures}
 
 
-def picture_preprocessing(algorithm, low=0, **settings):
-    spec = describe(spaces.Box(low, 255, (5, 5, 1), np.uint8), spaces.Discrete(2))
+def picture_preprocessing(algorithm, low=0, side=36, **settings):
+    spec = describe(spaces.Box(low, 255, (side, side, 1), np.uint8), spaces.Discrete(2))
     return make(algorithm, spec, **settings).policy.preprocess
 
 
@@ -104,7 +104,7 @@ def test_a_centred_picture_holds_only_what_differs_from_each_pixels_weighted_mea
     preprocess.observe(picture_of(50), tensor([2.0]))
     first, *others = preprocess(picture_of(130))["obs"].flatten().tolist()
     assert first == pytest.approx((130 - 100) / (200 - low))
-    assert others == pytest.approx([0] * 24, abs=1e-6)
+    assert others == pytest.approx([0] * (36 * 36 - 1), abs=1e-6)
 
 
 def test_the_background_is_taken_from_all_parts_of_a_large_block():
@@ -126,6 +126,13 @@ def test_pictures_are_centred_only_where_nothing_expects_plain_pixels(algorithm,
     preprocess = picture_preprocessing(algorithm, **settings)
     preprocess.observe(picture_of(100), torch.ones(1))
     assert preprocess(picture_of(100))["obs"].unique().tolist() == [background]
+
+
+@pytest.mark.parametrize(("settings", "background"), [({}, 1), ({"center_images": True}, 0)])
+def test_a_small_grid_is_centred_only_on_request(settings, background):
+    preprocess = picture_preprocessing(MDQN, side=35, **settings)
+    preprocess.observe(picture_of(100, side=35), torch.ones(1))
+    assert preprocess(picture_of(100, side=35))["obs"].unique().tolist() == [background]
 
 
 @pytest.mark.parametrize("space", [spaces.Box(0, 1, (3,)), spaces.Box(-np.inf, np.inf, (5, 5, 1))])

@@ -123,7 +123,9 @@ def _check_settings(config: Config, manifest: Manifest) -> set[str]:
     algo = config.algo
     ours = algo.model_dump(mode="json")
     theirs = ours | old_algo_values(type(algo)) | manifest.algo
-    changed = [key for key in algo.fixed if key != "name" and theirs[key] != ours[key]]
+    # Whether two values of `center_images` give one network depends on the inputs. The weights show it.
+    compared = [key for key in algo.fixed if key not in ("name", "center_images")]
+    changed = [key for key in compared if theirs[key] != ours[key]]
     if refused := [key for key in changed if key not in algo.first_values]:
         needed = " ".join(f"algo.{key}={json.dumps(theirs[key], separators=(',', ':'))}" for key in refused)
         if manifest.algo.get("name") != algo.name:
@@ -135,6 +137,9 @@ def _check_settings(config: Config, manifest: Manifest) -> set[str]:
 def _check_weights(policy: Policy, arrays: Columns, manifest: Manifest) -> None:
     ours = {name: tuple(tensor.shape) for name, tensor in policy.state_dict().items()}
     theirs = {name: values.shape for name, values in arrays.items()}
+    if any(".background." in name for name in ours.keys() ^ theirs.keys()):
+        needed = json.dumps(manifest.algo.get("center_images", False))
+        raise ConfigError(f"its network is not this run's, which would need algo.center_images={needed}")
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):
             raise ConfigError(

@@ -44,7 +44,10 @@ def old_values(stored_keys: Container[str]) -> dict[str, Any]:
 
 def old_algo_values(section: type[BaseModel]) -> dict[str, Any]:
     """The same for the `algo` section, whose keys depend on the algorithm. Stored values go over these."""
-    return {"scale_rewards": False} if issubclass(section, ValueSettings) else {}
+    values = {"center_images": False}
+    if issubclass(section, ValueSettings):
+        values["scale_rewards"] = False
+    return values
 
 
 def within_limits(section: type[BaseModel], values: Mapping[str, Any]) -> dict[str, Any]:

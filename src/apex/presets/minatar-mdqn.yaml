@@ -4,6 +4,7 @@ env:
 algo:
   name: mdqn
   hidden: [128]
+  center_images: true
   target_every: 32
 replay:
   capacity: 200_000

@@ -16,6 +16,11 @@ Shapes = Mapping[str, tuple[int, ...]]
 _NATURE_SIDE = 36  # The smallest image that the convolutions of Mnih et al. (2015) can take.
 
 
+def is_large(shape: tuple[int, ...]) -> bool:
+    """Whether an image, [channels, height, width], gets three convolutions and not one."""
+    return min(shape[1:]) >= _NATURE_SIDE
+
+
 class Encoder(nn.Module):
     """Convolves each image, and joins the results with the vectors."""
 
@@ -34,11 +39,10 @@ class Encoder(nn.Module):
         return torch.cat([obs[name] for name in self._names], dim=1) if len(obs) > 1 else obs[self._names[0]]
 
     def convolutions_for(self, shape: tuple[int, ...]) -> nn.Module:
-        large = min(shape[1:]) >= _NATURE_SIDE
         channels = shape[0]
         layers = list[nn.Module]()
         for width, kernel, stride in (
-            [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if large else [(16, min(3, *shape[1:]), 1)]
+            [(32, 8, 4), (64, 4, 2), (64, 3, 1)] if is_large(shape) else [(16, min(3, *shape[1:]), 1)]
         ):
             layers += [nn.Conv2d(channels, width, kernel, stride), nn.ReLU()]
             channels = width

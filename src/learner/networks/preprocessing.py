@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.background import Background
-from learner.settings import AlgoSettings, Switch
+from learner.networks.encoder import is_large
+from learner.settings import AlgoSettings
 from replay_service.data.spec import ACTION_MASK, Leaf
 from replay_service.data.views import Views
 
@@ -42,7 +43,7 @@ class Preprocessing(nn.Module):
                     raise ConfigError(f"{wide}; split it into smaller parts, or make it a Box")
                 coders.append(_OneHot(leaf, rows))
             elif leaf.is_image:
-                coders.append(_Image(leaf, rows, scale, bool(normalize), settings.centers_images()))
+                coders.append(_Image(leaf, rows, settings))
             else:
                 coders.append(_Vector(leaf, rows, bool(scale), bool(normalize)))
         if normalize is True and not any(map(_normalizes, coders)):
@@ -117,8 +118,9 @@ class _Image(nn.Module):
 
     seen: Tensor  # How far each channel's values have risen above the lower bound.
 
-    def __init__(self, leaf: Leaf, rows: int, scale: Switch, normalize: bool, center: bool) -> None:
+    def __init__(self, leaf: Leaf, rows: int, settings: AlgoSettings) -> None:
         super().__init__()
+        scale = settings.scale_obs
         self._shape = (rows * math.prod(leaf.shape[:-3]), *(1, *leaf.shape)[-3:])
         self._channels_last = len(leaf.shape) > 2 and _channels_last(*leaf.shape[-3:])
         channels = self._shape[3 if self._channels_last else 1]
@@ -128,13 +130,13 @@ class _Image(nn.Module):
         self.follows_values = scale == "auto" and self._width > 1
         if self.follows_values:
             self.register_buffer("seen", torch.zeros(self._shape[0] * channels, 1, 1))
-        self.normalize = normalize and width >= WIDEST_BOUND
+        self.normalize = bool(settings.normalize_obs) and width >= WIDEST_BOUND
         if self.normalize:
             pixel = Leaf(kind="box", shape=(channels,), dtype=leaf.dtype)
             self.channels = _Vector(pixel, self._shape[0], scale=False, normalize=True)
         self.background: Background | None = None
-        if center and width < WIDEST_BOUND:
-            planes = self._planes(torch.empty(self._shape)).shape[1:]
+        planes = self._planes(torch.empty(self._shape)).shape[1:]
+        if width < WIDEST_BOUND and settings.centers(is_large(planes)):
             self.background = Background(planes, self._low)
 
     def forward(self, x: Tensor) -> Tensor:
