@@ -453,7 +453,7 @@ def test_a_run_on_ray_survives_each_death_and_changes_its_number_of_workers(tmp_
             eventually(lambda count=count: len(hosts(run, "worker")) == count)
             first = reports(folder)[-1]
             eventually(lambda first=first: reports(folder)[-1]["env_steps"] > first["env_steps"] + 5000)
-            assert reports(folder)[-1]["learner_samples_per_insert"] == pytest.approx(16, rel=0.15)
+            assert reports(folder)[-1]["learner_samples_per_insert"] == pytest.approx(32, rel=0.15)
         assert re.search(r"status +running\n(?s:.*)workers +1 of 1, 4 restarts", command("status", folder)[1])
         refused, said = command("resume", folder)
         assert (refused, "another process is writing" in said) == (2, True)
