@@ -35,8 +35,8 @@ TASKS = {
         20,
         {
             "xqc": {},
-            "3-step returns": {"algo.n_step": 3},
-            "SAC's learning rate": {"algo.lr": 1e-3, "algo.lr_schedule": "constant"},
+            "one-step returns": {"algo.n_step": 1},
+            "noise that lasts": {"algo.noise_steps": 64},
             "sac of the same size": {"algo.name": "sac", "algo.hidden": [128, 128]},
         },
     ),

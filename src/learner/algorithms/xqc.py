@@ -12,15 +12,14 @@ from apex_plumbing.sections import between, or_auto, whole
 from learner.algorithm import Algorithm
 from learner.algorithms.imitation import cloning_loss
 from learner.algorithms.sac import GaussianPolicy
-from learner.algorithms.small_runs import falling_lr, has_few_steps
+from learner.algorithms.small_runs import has_few_steps
 from learner.batch import Batch, mapped
 from learner.networks.categorical_critics import CategoricalCritics
 from learner.networks.reward_scale import LARGEST_REWARD
 from learner.optimizer import Adam, Target
-from learner.settings import LearningRate, Positive, SplitUnit, Switch, ValueSettings
+from learner.settings import Positive, SplitUnit, Switch, ValueSettings
 from learner.sharing.split import average, pairs_of_normals, present_split
 from replay_service.data.spec import Spec
-from replay_service.settings import NStep
 
 _LARGEST_VALUE = 5.0  # The bins lie evenly from minus this to this.
 _STEADY_VALUE = 2.5  # That of one unit of reward at every step.
@@ -36,8 +35,6 @@ class XQCSettings(ValueSettings):
     fixed = (*ValueSettings.fixed, "bins", "initial_temperature")
     first_values = {"initial_temperature": "log_temperature"}
 
-    lr: LearningRate = 2e-3
-    n_step: NStep = 1
     center_images: Switch = "auto"
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01
     """How far the target networks move towards the critics in each update."""
@@ -112,7 +109,7 @@ class XQC(Algorithm):
         defaults = {"replay.prioritized": False, "replay.samples_per_insert": 64, "actors.envs": 8}
         if not (has_few_steps(given, "stop.env_steps") or has_few_steps(given, "replay.capacity")):
             defaults["replay.warmup"] = 5000
-        return defaults | falling_lr(given)
+        return defaults
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         batch = self.policy.reward_scale.scaled(batch)
