@@ -14,12 +14,12 @@ from matplotlib.ticker import EngFormatter
 import study
 from harness import OUT
 
-STEPS = 100_000
 EVERY = 10_000
-# Each task's seeds, the episodes that score its last agent, and its variants.
+# Each task's steps, its seeds, the episodes that score its last agent, and its variants.
 TASKS = {
     "LunarLander-v3": (
-        range(10),
+        100_000,
+        range(5),
         200,
         {
             "mdqn": {},
@@ -31,12 +31,14 @@ TASKS = {
         },
     ),
     "HalfCheetah-v5": (
+        50_000,
         range(3),
         20,
         {
             "xqc": {},
-            "one-step returns": {"algo.n_step": 1},
-            "noise that lasts": {"algo.noise_steps": 64},
+            "a squared loss": {"algo.name": "xqc_parts:SquaredLoss"},
+            "layer norm": {"algo.name": "xqc_parts:LayerNorm"},
+            "no weight norm": {"algo.name": "xqc_parts:NoWeightNorm"},
             "sac of the same size": {"algo.name": "sac", "algo.hidden": [128, 128]},
         },
     ),
@@ -49,8 +51,8 @@ def path(env, variant, seed):
 
 
 def train(env, variant, seed):
-    _, episodes, variants = TASKS[env]
-    settings = {"env.id": env, "stop.env_steps": STEPS, "eval.every_steps": EVERY, "seed": seed}
+    steps, _, episodes, variants = TASKS[env]
+    settings = {"env.id": env, "stop.env_steps": steps, "eval.every_steps": EVERY, "seed": seed}
     return study.train_and_score(settings | variants[variant], episodes)
 
 
@@ -60,9 +62,9 @@ def mean_and_error(scores):
 
 def report():
     print("| Task | Variant | Seeds | Over training | Last agent | Lowest | Seconds |\n" + "|---" * 7 + "|")
-    grid = np.arange(EVERY, STEPS + 1, EVERY)
     figure = Figure(figsize=(11, 4), layout="constrained")
-    for axes, (env, (seeds, _, variants)) in zip(figure.subplots(1, 2), TASKS.items(), strict=True):
+    for axes, (env, (steps, seeds, _, variants)) in zip(figure.subplots(1, 2), TASKS.items(), strict=True):
+        grid = np.arange(EVERY, steps + 1, EVERY)
         for variant in variants:
             paths = [path(env, variant, seed) for seed in seeds if path(env, variant, seed).exists()]
             if len(paths) < 2:
@@ -82,7 +84,7 @@ def report():
 if __name__ == "__main__":
     jobs = [
         (env, variant, seed)
-        for env, (seeds, _, variants) in TASKS.items()
+        for env, (_, seeds, _, variants) in TASKS.items()
         for seed in seeds
         for variant in variants
     ]

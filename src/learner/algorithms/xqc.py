@@ -155,11 +155,15 @@ class XQC(Algorithm):
             returns = (self.reward_factor * batch.reward)[:, None] + batch.discount[:, None] * soft_values
             target = project(returns, lower)
         log_chances = self.critics(obs, action, rows=slice(size)).log_softmax(dim=2)
-        loss = -(batch.weight * (target * log_chances).sum(dim=2)).mean(dim=1).sum()
+        loss = (batch.weight * self._critic_losses(log_chances, target)).mean(dim=1).sum()
         self.critic_optimizer.minimize(loss)
         self.critics.normalize_weights()
         q = self._mean(log_chances.detach().exp())
         return loss.detach(), q, self._mean(target) - q
+
+    def _critic_losses(self, log_chances: Tensor, target: Tensor) -> Tensor:
+        """The cross-entropy of each critic and row, [2, B]."""
+        return -(target * log_chances).sum(dim=2)
 
     def _train_actor(self, batch: Batch, temperature: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The loss, and the entropy."""
