@@ -1,6 +1,6 @@
 """What the learner needs from an algorithm."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from learner.batch import Batch
 from learner.policy import Policy
 from learner.settings import AlgoSettings
+from replay_service.data.spec import Spec
 
 
 class Algorithm:
@@ -33,6 +34,11 @@ class Algorithm:
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         """Defaults for keys outside `algo`, which may depend on the keys that the user has `given`."""
+        return {}
+
+    @classmethod
+    def task_defaults(cls, given: Mapping[str, Any], specs: Callable[[], list[Spec]]) -> dict[str, Any]:
+        """Defaults that depend on the learning agents' spaces. Calling `specs` builds an environment."""
         return {}
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Any]]:

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 import apex
 from apex.config import yaml_text
-from apex.config.layers import dotted_keys, parse_assignments
+from apex.config.layers import dotted_keys, parse_assignments, stored_config
 from building import ROOT, planned, reports, saved_arrays
 from toy_datasets import one_step, write
 
@@ -132,6 +132,25 @@ def test_every_key_of_a_classic_algorithm_is_taken_without_its_name():
 ])  # fmt: skip
 def test_xqc_warms_up_briefly_in_a_short_run_or_a_small_replay(words, warmup):
     assert load(BOX, words).replay.warmup == warmup
+
+
+@pytest.mark.parametrize("name", ["auto", "xqc"])
+@pytest.mark.parametrize(("words", "expected"), [
+    ("env.id=BipedalWalker-v3", (3, 1e-3, "constant")),  # Four dimensions.
+    ("env.id=Walker2d-v5", (1, 2e-3, "linear")),  # Six.
+    ("env.id=Walker2d-v5 algo.lr=0.01 stop.env_steps=9999", (1, 0.01, "constant")),
+    ("env.id=Walker2d-v5 stop.seconds=60", (1, 2e-3, "constant")),
+    ("env.id=Walker2d-v5 algo.n_step=5", (5, 1e-3, "constant")),
+])  # fmt: skip
+def test_xqc_takes_one_step_returns_for_a_large_body(name, words, expected):
+    algo = load(f"algo.name={name}", words).algo
+    assert (algo.n_step, algo.lr, algo.lr_schedule) == expected
+
+
+def test_a_stored_xqc_config_opens_without_its_environment():
+    stored = load("env.id=Walker2d-v5", "").to_dict()
+    stored["env"]["id"] = "NotInstalled-v0"
+    assert stored_config(stored).algo.n_step == 1
 
 
 @pytest.mark.parametrize(("words", "schedule"), [

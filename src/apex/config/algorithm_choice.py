@@ -12,12 +12,14 @@ from apex.datasets.dataset import Dataset
 from apex.folder.checkpoint_paths import MANIFEST, find
 from apex.trial import trial
 from apex_plumbing.sections import ConfigError
-from learner.registry import ANY_ACTIONS, Defaults, default_algorithms
+from learner.registry import ANY_ACTIONS, default_algorithms
+from replay_service.data.spec import Spec
 
 
-def chosen_algorithm(config: Config, given_keys: Collection[str]) -> str:
+def chosen_algorithm(config: Config, specs: list[Spec], given_keys: Collection[str]) -> str:
     """`config` has all but its `algo` section, whose keys are among `given_keys`."""
-    suited = _suited_to_the_actions(config)
+    choices = set(map(default_algorithms, specs))
+    suited = choices.pop() if len(choices) == 1 else ANY_ACTIONS
     if suited == ANY_ACTIONS:
         return suited.usual
     if config.init.run is not None:
@@ -34,14 +36,14 @@ def chosen_algorithm(config: Config, given_keys: Collection[str]) -> str:
     return suited.usual
 
 
-def _suited_to_the_actions(config: Config) -> Defaults:
+def learning_specs(config: Config) -> list[Spec]:
+    """The spaces of the agents that learn, from the dataset of an offline run or else an environment."""
     if config.data.path is not None and config.actors.count == 0:
-        return default_algorithms(Dataset(config.data.path).spec(config.env))
+        return [Dataset(config.data.path).spec(config.env)]
     with trial(EnvFactory(config.env), {}, config.faults, twice=False) as (stepper, _):
         seats = stepper.roster.seats
     learning = [spec for seat, spec in seats.items() if pattern_for(seat, config.agents.fixed) is None]
-    suited = set(map(default_algorithms, learning or seats.values()))
-    return suited.pop() if len(suited) == 1 else ANY_ACTIONS
+    return learning or list(seats.values())
 
 
 def _algorithm_of(run: str) -> str:

@@ -9,6 +9,7 @@ import re
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cache, partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, TypeVar
@@ -19,7 +20,7 @@ from actors.envs.registrar import with_module
 from actors.settings import EnvSettings, EvalEnvSettings
 from apex import presets
 from apex.config import stored, yaml_text
-from apex.config.algorithm_choice import chosen_algorithm
+from apex.config.algorithm_choice import chosen_algorithm, learning_specs
 from apex.config.dataset_keys import (
     DEFAULT_UPDATES,
     check_dataset_keys,
@@ -179,8 +180,10 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     given = earlier | later
     env = _validated(EnvSettings, _nest([earlier, later])["env"], "env.")
     _warn_of_yes_and_no(env.kwargs, "env.kwargs")
+    plain_config = partial(_checked_without_algorithm, _nest([earlier, later]))
+    specs = cache(lambda: learning_specs(plain_config()))
     if name == "auto":
-        name = chosen_algorithm(_checked_without_algorithm(_nest([earlier, later])), given)
+        name = chosen_algorithm(plain_config(), specs(), given)
     algorithm = find_algorithm(name)
 
     if "algo.name" in later:  # A later switch of algorithm drops the keys of the one before.
@@ -189,7 +192,8 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
         earlier = {key: value for key, value in earlier.items() if key not in others}
     _refuse_unknown(earlier | later, algorithm.Settings)
 
-    defaults = algorithm.defaults(earlier | later) | offline_defaults(given, algorithm.Settings)
+    defaults = algorithm.defaults(earlier | later) | algorithm.task_defaults(earlier | later, specs)
+    defaults |= offline_defaults(given, algorithm.Settings)
     layers = [defaults, implicit or {}, earlier, later, {"algo.name": name}]
     config = _with_a_stop(layers)
     check_dataset_keys(config)

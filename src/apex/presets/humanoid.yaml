@@ -5,6 +5,7 @@ algo:
   name: xqc
   hidden: [512, 512, 512, 512]
   lr: 3e-4
+  n_step: 1
   tau: 0.005
 replay:
   samples_per_insert: 512

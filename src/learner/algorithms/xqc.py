@@ -1,6 +1,6 @@
 """An actor-critic in the line of XQC (Palenicek et al., 2025) and FlashSAC. See docs/algorithms.md#xqc."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -12,7 +12,7 @@ from apex_plumbing.sections import between, or_auto, whole
 from learner.algorithm import Algorithm
 from learner.algorithms.imitation import cloning_loss
 from learner.algorithms.sac import GaussianPolicy
-from learner.algorithms.small_runs import has_few_steps
+from learner.algorithms.small_runs import falling_lr, has_few_steps
 from learner.batch import Batch, mapped
 from learner.networks.categorical_critics import CategoricalCritics
 from learner.networks.reward_scale import LARGEST_REWARD
@@ -20,6 +20,7 @@ from learner.optimizer import Adam, Target
 from learner.settings import Positive, SplitUnit, Switch, ValueSettings
 from learner.sharing.split import average, pairs_of_normals, present_split
 from replay_service.data.spec import Spec
+from replay_service.settings import NStep
 
 _LARGEST_VALUE = 5.0  # The bins lie evenly from minus this to this.
 _STEADY_VALUE = 2.5  # That of one unit of reward at every step.
@@ -27,6 +28,7 @@ _LONGEST_HORIZON = 1000  # Steps. It stands in for 1 / (1 - gamma) as gamma near
 # Noise that lasts carries a vehicle to a far goal. A body with many joints is thrown over by it.
 _VEHICLE_DIMENSIONS = 3
 _VEHICLE_NOISE_STEPS = 64
+_SMALL_BODY_DIMENSIONS = 4  # Larger ones learn better from one-step returns, and smaller ones far worse.
 
 
 class XQCSettings(ValueSettings):
@@ -35,6 +37,9 @@ class XQCSettings(ValueSettings):
     fixed = (*ValueSettings.fixed, "bins", "initial_temperature")
     first_values = {"initial_temperature": "log_temperature"}
 
+    n_step: NStep = 3
+    """The number of rewards that are summed before a value estimate stands in for the rest. Unless you set
+    it, actions of over four dimensions get 1, and another learning rate. See docs/algorithms.md#xqc."""
     center_images: Switch = "auto"
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01
     """How far the target networks move towards the critics in each update."""
@@ -110,6 +115,14 @@ class XQC(Algorithm):
         if not (has_few_steps(given, "stop.env_steps") or has_few_steps(given, "replay.capacity")):
             defaults["replay.warmup"] = 5000
         return defaults
+
+    @classmethod
+    def task_defaults(cls, given: Mapping[str, Any], specs: Callable[[], list[Spec]]) -> dict[str, Any]:
+        if "algo.n_step" in given:  # As in a stored config, which must open without its environment.
+            return {}
+        if all(spec.action.size <= _SMALL_BODY_DIMENSIONS for spec in specs()):
+            return {}
+        return {"algo.n_step": 1, "algo.lr": 2e-3} | falling_lr(given)
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         batch = self.policy.reward_scale.scaled(batch)
