@@ -117,7 +117,8 @@ class AlgoSettings(Section):
     """`linear` lowers the learning rate steadily, to zero at `stop.env_steps`. It is short for a
     schedule in `algo.lr`, and cannot go with one."""
     n_step: NStep = 3
-    """The number of rewards that are summed before a value estimate stands in for the rest."""
+    """The number of rewards that are summed before a value estimate stands in for the rest. XQC's default
+    depends on the actions: see docs/algorithms.md#xqc."""
     reward_clip: Positive | None = None
     """In training, each reward counts for at most this much, up or down. Reported returns are not clipped."""
     hidden: Layers = (128, 128)

@@ -20,7 +20,6 @@ from learner.optimizer import Adam, Target
 from learner.settings import Positive, SplitUnit, Switch, ValueSettings
 from learner.sharing.split import average, pairs_of_normals, present_split
 from replay_service.data.spec import Spec
-from replay_service.settings import NStep
 
 _LARGEST_VALUE = 5.0  # The bins lie evenly from minus this to this.
 _STEADY_VALUE = 2.5  # That of one unit of reward at every step.
@@ -37,9 +36,6 @@ class XQCSettings(ValueSettings):
     fixed = (*ValueSettings.fixed, "bins", "initial_temperature")
     first_values = {"initial_temperature": "log_temperature"}
 
-    n_step: NStep = 3
-    """The number of rewards that are summed before a value estimate stands in for the rest. Unless you set
-    it, actions of over four dimensions get 1, and another learning rate. See docs/algorithms.md#xqc."""
     center_images: Switch = "auto"
     tau: Annotated[float, Field(gt=0, le=1)] = 0.01
     """How far the target networks move towards the critics in each update."""
