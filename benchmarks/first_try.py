@@ -7,6 +7,7 @@ on seeds from 100.
 """
 
 import json
+import math
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -50,7 +51,8 @@ def report():
         scores = [run["last"] for run in runs]
         by_seed = ", ".join(f"{score:,.1f}" for score in scores)
         print(f"| {env} | `{algorithm}` | {steps:,} | {by_seed} | {np.mean(scores):,.1f} | {aim:,} |")
-        axes = figure.add_subplot(2, 4, place, title=env, xlabel="thousands of steps", ylabel="greedy return")
+        axes = figure.add_subplot(2, math.ceil(len(finished) / 2), place)
+        axes.set(title=env, xlabel="thousands of steps", ylabel="greedy return")
         for run in runs:
             axes.plot(np.array(run["steps"]) / 1000, run["returns"])
         axes.axhline(aim, color="gray", linestyle=":")
