@@ -180,7 +180,7 @@ def _resolved(earlier: Layer, later: Layer, implicit: Layer | None = None) -> Co
     given = earlier | later
     env = _validated(EnvSettings, _nest([earlier, later])["env"], "env.")
     _warn_of_yes_and_no(env.kwargs, "env.kwargs")
-    plain_config = partial(_checked_without_algorithm, _nest([earlier, later]))
+    plain_config = cache(partial(_checked_without_algorithm, _nest([earlier, later])))
     specs = cache(lambda: learning_specs(plain_config()))
     if name == "auto":
         name = chosen_algorithm(plain_config(), specs(), given)
