@@ -14,14 +14,14 @@ from harness import OUT, side, train
 
 EPISODES = 10
 OURS = {"Ray": [], "local": ["--local"]}
-# Of SBX's algorithms, those that were furthest behind on the first seed get no more.
+# Most of SBX's algorithms are far from the target at the cut-off, and get one seed.
 TASKS = {
-    "LunarLander-v3": {"target": 200, "every": 10_000, "cut_off": 150, "seeds": {"DQN": 3, "PPO": 3}},
+    "LunarLander-v3": {"target": 200, "every": 10_000, "cut_off": 150, "seeds": {"DQN": 3, "PPO": 1}},
     "Hopper-v5": {
         "target": 2500,
         "every": 10_000,
         "cut_off": 360,
-        "seeds": {"PPO": 3, "SAC": 1, "TQC": 1, "CrossQ": 1},
+        "seeds": {"PPO": 1, "SAC": 1, "TQC": 1, "CrossQ": 1},
     },
 }
 

@@ -1,6 +1,7 @@
 """SBX's algorithms on LunarLander and Hopper, with default threads.
 
-They have the settings of RL Baselines3 Zoo for the task. TQC drops as many quantiles as in its paper.
+They have the settings of RL Baselines3 Zoo for the task. TQC drops as many quantiles as in its paper. CrossQ has
+small critics: with its paper's, of 2,048 units, two cores make about two updates a second.
 """
 
 import math
@@ -47,7 +48,7 @@ SETTINGS = {
             "learning_rate": 1e-3,
             "learning_starts": 5000,
             "policy_delay": 3,
-            "policy_kwargs": {"net_arch": {"pi": [256, 256], "qf": [2048, 2048]}},
+            "policy_kwargs": {"net_arch": {"pi": [256, 256], "qf": [256, 256]}},
         },
     ),
     ("Hopper-v5", "PPO"): (
