@@ -1,7 +1,7 @@
 """SBX's algorithms on LunarLander and Hopper, with default threads.
 
-They have the settings of RL Baselines3 Zoo for the task. TQC drops as many quantiles as in its paper. CrossQ has
-small critics: with its paper's, of 2,048 units, two cores make about two updates a second.
+They have the settings of RL Baselines3 Zoo for the task. TQC drops as many quantiles as in its paper.
+CrossQ has small critics: with its paper's, of 2,048 units, two cores make about two updates a second.
 """
 
 import math

@@ -112,10 +112,12 @@ class AlgoSettings(Section):
     gamma: Fraction = 0.99
     """The discount factor."""
     lr: LearningRate = 1e-3
-    """The learning rate: Adam's step size. It takes a schedule too. See docs/changing.md#schedules."""
+    """The learning rate: Adam's step size. It takes a schedule too: see docs/changing.md#schedules.
+    XQC's default depends on the actions: see docs/algorithms.md#xqc."""
     lr_schedule: Literal["constant", "linear"] = "constant"
     """`linear` lowers the learning rate steadily, to zero at `stop.env_steps`. It is short for a
-    schedule in `algo.lr`, and cannot go with one."""
+    schedule in `algo.lr`, and cannot go with one. XQC's default depends on the actions: see
+    docs/algorithms.md#xqc."""
     n_step: NStep = 3
     """The number of rewards that are summed before a value estimate stands in for the rest. XQC's default
     depends on the actions: see docs/algorithms.md#xqc."""

@@ -140,15 +140,18 @@ def test_xqc_warms_up_briefly_in_a_short_run_or_a_small_replay(words, warmup):
     ("env.id=Walker2d-v5", (1, 2e-3, "linear")),  # Six.
     ("env.id=Walker2d-v5 algo.lr=0.01 stop.env_steps=9999", (1, 0.01, "constant")),
     ("env.id=Walker2d-v5 stop.seconds=60", (1, 2e-3, "constant")),
-    ("env.id=Walker2d-v5 algo.n_step=5", (5, 1e-3, "constant")),
+    ("env.id=Walker2d-v5 algo.n_step=5", (5, 2e-3, "linear")),
+    ("env.id=Walker2d-v5 algo.n_step=1", (1, 2e-3, "linear")),
+    ("env.id=Walker2d-v5 algo.lr_schedule=constant", (1, 2e-3, "constant")),
 ])  # fmt: skip
 def test_xqc_takes_one_step_returns_for_a_large_body(name, words, expected):
     algo = load(f"algo.name={name}", words).algo
     assert (algo.n_step, algo.lr, algo.lr_schedule) == expected
 
 
-def test_a_stored_xqc_config_opens_without_its_environment():
-    stored = load("env.id=Walker2d-v5", "").to_dict()
+@pytest.mark.parametrize("given", [{}, {"algo.lr": {0: 1e-3, 500: 1e-4}}])
+def test_a_stored_xqc_config_opens_without_its_environment(given):
+    stored = apex.load_config(None, {"env.id": "Walker2d-v5"} | given).to_dict()
     stored["env"]["id"] = "NotInstalled-v0"
     assert stored_config(stored).algo.n_step == 1
 

@@ -114,8 +114,8 @@ class XQC(Algorithm):
 
     @classmethod
     def task_defaults(cls, given: Mapping[str, Any], specs: Callable[[], list[Spec]]) -> dict[str, Any]:
-        if "algo.n_step" in given:  # As in a stored config, which must open without its environment.
-            return {}
+        if all(key in given for key in ("algo.n_step", "algo.lr", "algo.lr_schedule")):
+            return {}  # As in a stored config, which must open without its environment.
         if all(spec.action.size <= _SMALL_BODY_DIMENSIONS for spec in specs()):
             return {}
         return {"algo.n_step": 1, "algo.lr": 2e-3} | falling_lr(given)
