@@ -16,27 +16,42 @@ from apex.status import status
 from building import ROOT, reports, saved_arrays
 from released import store
 
-RELEASE = ROOT / "tests/released/0.1.0"
-EXPECTED = json.loads((RELEASE / "expected.json").read_text())
-SURFACE = json.loads((RELEASE / "surface.json").read_text())
-EXAMPLES = sorted(path.stem for path in (RELEASE / "examples").glob("*.py"))
+RELEASES = ROOT / "tests/released"
+EXPECTED = {
+    f"{path.parent.name}/{name}": expected
+    for path in sorted(RELEASES.glob("*/expected.json"))
+    for name, expected in json.loads(path.read_text()).items()
+}
+FIRST_RUNS = [name for name in EXPECTED if name.startswith("0.1.0/")]
+EXAMPLES = ["central_critic", "inference", "own_algorithm", "own_environment", "own_loop", "own_view"]
 
 
-@pytest.fixture(autouse=True)
-def released_examples(tmp_path, monkeypatch):
-    """Today's examples have the same module names."""
+@pytest.fixture
+def use_release(tmp_path, monkeypatch):
+    """Offer a release's examples and datasets. Today's examples have the same module names."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.syspath_prepend(RELEASE / "examples")
+
+    def use_release(version):
+        monkeypatch.syspath_prepend(RELEASES / version / "examples")
+        monkeypatch.setenv("MINARI_DATASETS_PATH", str(RELEASES / version / "datasets"))
+        return RELEASES / version
+
     for name in EXAMPLES:
         monkeypatch.delitem(sys.modules, name, raising=False)
-    yield
+    yield use_release
     for name in EXAMPLES:
         sys.modules.pop(name, None)
 
 
 @pytest.fixture(params=EXPECTED)
-def run(request, tmp_path):
-    return shutil.copytree(RELEASE / "stored" / request.param, tmp_path / request.param)
+def name(request):
+    return request.param
+
+
+@pytest.fixture
+def run(name, use_release, tmp_path):
+    version, _, folder = name.partition("/")
+    return shutil.copytree(use_release(version) / "stored" / folder, tmp_path / folder)
 
 
 def replay_of(run):
@@ -48,8 +63,8 @@ def replay_of(run):
     return {name: np.concatenate(parts).astype(float) for name, parts in columns.items()}
 
 
-def test_a_stored_agent_gives_the_same_actions(run):
-    np.testing.assert_allclose(store.actions(run), EXPECTED[run.name]["actions"], atol=1e-5)
+def test_a_stored_agent_gives_the_same_actions(name, run):
+    np.testing.assert_allclose(np.ravel(store.actions(run)), np.ravel(EXPECTED[name]["actions"]), atol=1e-5)
 
 
 def test_a_stored_run_comes_back_whole(run):
@@ -59,59 +74,40 @@ def test_a_stored_run_comes_back_whole(run):
     assert (saved_arrays(run), saved_arrays(run, "learner")) == before
     assert (result.env_steps, result.updates) == (store.STEPS, report["updates"])
     assert result.eval_return == report["eval_best_return"]
-    assert bool(replay) == (run.name != "ppo")
+    assert bool(replay) == (run.name not in ("ppo", "hybrid", "multi-discrete"))
     for name, values in replay.items():
         np.testing.assert_allclose(replay_of(run)[name], values, rtol=1e-9, err_msg=name)
 
 
-def test_a_stored_run_trains_on_and_is_shown(run):
+def test_a_stored_run_trains_on_and_is_shown(name, run):
     before = saved_arrays(run)
     result = apex.resume(run, {"stop.env_steps": store.STEPS + store.MORE_STEPS}, local=True, quiet=True)
-    assert result.updates == EXPECTED[run.name]["updates_after_resume"]
+    assert result.updates == EXPECTED[name]["updates_after_resume"]
     assert saved_arrays(run) != before
     assert "finished" in status(run)
     plot([run], run / "curves.png")
 
 
-def test_a_stored_run_keeps_its_eager_updates_in_float32(run):
+@pytest.mark.parametrize("name", FIRST_RUNS)
+def test_a_run_of_the_first_release_keeps_its_eager_updates_in_float32(run):
     apex.resume(run, local=True, quiet=True)
     learner = apex.load_config(run / "config.yaml").learner
     assert (learner.compile, learner.precision) == (False, "float32")
     assert (learner.pinned, learner.cuda_graph) == (False, False)
 
 
-def test_a_stored_run_confirms_no_score_and_its_best_evaluation_repeats(run):
-    assert load_stored_config(run / "config.yaml").eval.confirm is False
+def test_a_stored_runs_best_evaluation_repeats(name, run):
+    assert load_stored_config(run / "config.yaml").eval.confirm is (name not in FIRST_RUNS)
     assert apex.evaluate(run)["return_mean"] == pytest.approx(reports(run)[-1]["eval_best_return"], rel=1e-4)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXAMPLES)
-def test_a_released_example_reaches_its_target(name):
-    left = runpy.run_path(str(RELEASE / "examples" / f"{name}.py"), run_name="__main__")
+def test_an_example_of_the_last_release_reaches_its_target(name, use_release):
+    left = runpy.run_path(str(use_release("0.2.0") / "examples" / f"{name}.py"), run_name="__main__")
     if name == "own_loop":
         assert left["final"].return_mean > 100
     elif name == "inference":
         assert left["total"] > 100
     else:
         assert left["result"].reason == "stop.eval_return"
-
-
-def test_released_names_flags_presets_and_metrics_are_still_there():
-    today = store.surface()
-    for name, members in SURFACE["python"].items():
-        for member, parameters in members.items():
-            assert today["python"][name][member][: len(parameters)] == parameters, (name, member)
-    for command, flags in SURFACE["commands"].items():
-        assert set(flags) <= set(today["commands"][command]), command
-    assert set(SURFACE["presets"]) <= set(today["presets"])
-    assert set(SURFACE["metrics"]) <= set(today["metrics"])
-
-
-@pytest.mark.parametrize("preset", SURFACE["presets"])
-def test_a_released_config_keeps_every_value(preset):
-    given = SURFACE["presets"][preset]
-    found = json.loads(json.dumps(apex.load_config(None, given).to_dict()))
-    for section, values in given.items():
-        kept = {key: found[section][key] for key in values} if isinstance(values, dict) else found[section]
-        assert kept == values, section

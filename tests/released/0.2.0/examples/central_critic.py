@@ -33,7 +33,9 @@ class Balance(ParallelEnv):
         reward = -((sum(self.loads.values()) - sum(actions.values())) ** 2)
         self.time += 1
         self.agents = self.agents if self.time < 10 else []
-        return self.new_loads(), *(dict.fromkeys(AGENTS, one) for one in (reward, False, not self.agents, {}))
+        return self.new_loads(), *(
+            dict.fromkeys(AGENTS, item) for item in (reward, False, not self.agents, {})
+        )
 
     def new_loads(self):
         self.loads = {agent: self.rng.uniform(-0.8, 0.8, 1) for agent in AGENTS}

@@ -1,0 +1,92 @@
+seed: 0
+env:
+  id: Pendulum-v1
+  kwargs: {}
+  wrappers: []
+  leave_out: []
+  action_masks: true
+  true_scores: true
+algo:
+  name: xqc
+  gamma: 0.99
+  lr: 0.001
+  lr_schedule: constant
+  n_step: 3
+  reward_clip: null
+  hidden: [8]
+  layer_norm: true
+  max_grad_norm: null
+  encoder: null
+  scale_obs: auto
+  normalize_obs: auto
+  center_images: auto
+  scale_rewards: true
+  imitation: 0.0
+  tau: 0.01
+  initial_temperature: 0.01
+  target_entropy: auto
+  bins: 101
+  noise_steps: auto
+views: {}
+connectors: []
+callbacks: []
+agents:
+  policies: {}
+  fixed: {}
+  past: 0.0
+actors:
+  count: auto
+  envs: 4
+  threads: 1
+replay:
+  shards: auto
+  capacity: 1000
+  compress: false
+  warmup: 100
+  prioritized: false
+  sampling: independent
+  samples_per_insert: 4.0
+  hindsight: auto
+data:
+  path: null
+learner:
+  batch_size: 16
+  count: 1
+  device: auto
+  prefetch: auto
+  threads: auto
+  compile: auto
+  precision: auto
+  pinned: auto
+  cuda_graph: auto
+  tf32: false
+init:
+  run: null
+stop:
+  env_steps: 400
+  updates: null
+  seconds: null
+  eval_return: null
+eval:
+  episodes: 2
+  every_steps: 5000
+  max_steps: 20
+  metric: null
+  confirm: true
+  opponent: null
+  threads: null
+  env:
+    id: null
+    kwargs: {}
+    wrappers: null
+checkpoint:
+  every_seconds: 60.0
+  replay: true
+metrics:
+  port: null
+  every_seconds: 1.0
+  window: 100
+  info: []
+faults:
+  deadline_seconds: 60.0
+  restarts: 5
