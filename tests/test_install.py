@@ -13,7 +13,7 @@ import pytest
 
 import apex
 from apex import presets
-from building import ROOT, summary
+from building import ROOT, planned, summary
 from processes import started
 
 # Each process that builds this environment says which packages it runs.
@@ -88,3 +88,19 @@ def test_every_preset_trains(tmp_path, preset):
         settings |= {"replay.warmup": 2000, "replay.capacity": 4000, "learner.batch_size": 8}
         settings["replay.samples_per_insert"] = 8 * algo.window().steps / 100  # An update every 100 steps.
     assert apex.train(preset, settings, out=tmp_path, local=True, quiet=True).updates > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["FetchReach-v4", "HandReach-v3", "FrankaKitchen-v1", "AntMaze_UMaze-v5"])
+def test_the_robotics_extra_runs_its_tasks(task):
+    assert planned({"env.id": f"gymnasium_robotics:{task}"}).roster.specs["default"].action.kind != "discrete"
+
+
+@pytest.mark.slow
+def test_the_data_extra_has_what_minari_needs_to_download_and_to_read_each_format():
+    from minari.dataset._storages import get_minari_storage, get_storage_keys
+    from minari.storage.remotes import DEFAULT_REMOTE, get_hfs
+
+    assert DEFAULT_REMOTE.startswith("hf://")
+    assert hasattr(get_hfs(), "download_dataset")
+    assert [get_minari_storage(name).FORMAT for name in get_storage_keys()] == ["arrow", "hdf5", "parquet"]
