@@ -4,6 +4,7 @@ An object that has an import path becomes that path. Any other is `Given`: it go
 as Ray sends anything, and the run's files get only a note of it. Nothing is pickled to disk.
 """
 
+import copyreg
 import datetime
 import hashlib
 import inspect
@@ -20,11 +21,12 @@ from typing import Annotated, Any, Self
 import numpy as np
 from pydantic import AfterValidator, WrapValidator
 
+from apex_plumbing.secret_arguments import HIDDEN, Secret, concealed, revealed
 from apex_plumbing.sections import ConfigError
 
 _MAIN = "__main__:"
 _NOTE = re.compile(r"<(Python object|Path|import): (.*)>", re.DOTALL)
-_SCALARS = (type(None), bool, int, float, str, bytes, datetime.date, datetime.datetime)
+_SCALARS = (type(None), bool, int, float, str, Secret, bytes, datetime.date, datetime.datetime)
 _LONGEST_TEXT = 64 * 1024  # A stored config cannot be longer.
 
 
@@ -92,11 +94,11 @@ def storable(value: Any) -> Any:
 
 
 def restored(value: Any, key: str) -> Any:
-    """Undo `storable`."""
+    """An argument as the user gave it, with its objects and its secrets."""
     if isinstance(value, Given):
-        return value.value
+        return revealed(value.value, key)
     if not (isinstance(value, str) and (note := _NOTE.fullmatch(value))):
-        return value
+        return revealed(value, key)
     if note[1] == "Path":
         return Path(note[2])
     return import_named(note[2] if note[1] == "import" else value, key)
@@ -132,6 +134,7 @@ def _checksum(value: Any) -> str:
     try:
         pickler = pickle.Pickler(SimpleNamespace(write=digest.update), protocol=4)
         pickler.fast = True  # The bytes then do not depend on which parts are the same object.
+        pickler.dispatch_table = {**copyreg.dispatch_table, Secret: lambda _: (str, (HIDDEN,))}
         pickler.dump(value)
     except Exception:  # Pickling runs the object's own code. Such an object is known by its type alone.
         return ""
@@ -152,6 +155,10 @@ def _as_import_path(value: Any, handler: Callable[[Any], Any]) -> Any:
     return value if isinstance(value, Given) else handler(value)
 
 
+def _as_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    return {name: storable(value) for name, value in concealed(arguments).items()}
+
+
 # For a key that names a class or a function, and for the arguments of one.
 ImportPath = Annotated[str, WrapValidator(_as_import_path)]
-Arguments = dict[str, Annotated[Any, AfterValidator(storable)]]
+Arguments = Annotated[dict[str, Any], AfterValidator(_as_arguments)]

@@ -14,9 +14,14 @@ from pydantic import (
     field_validator,
 )
 
+from apex_plumbing.redaction import redacted
+
 
 class ConfigError(ValueError):
     """A setting, a file or an argument cannot be used. The message says which, and why."""
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
 
 
 def or_auto(expected: str) -> WrapValidator:

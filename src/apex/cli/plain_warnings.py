@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from apex_plumbing.redaction import redacted
+
 _DECORATION = re.compile(r"\x1b\[[0-9;]*m(WARN: )?")  # Gymnasium's, also where stderr is no terminal.
 _MOST_REMEMBERED = 1000
 
@@ -14,7 +16,7 @@ class PlainWarnings:
         self._shown = set[str]()
 
     def __call__(self, message: Warning | str, *args: Any, **kwargs: Any) -> str:
-        text = _DECORATION.sub("", str(message))
+        text = redacted(_DECORATION.sub("", str(message)))
         if text in self._shown:
             return ""
         if len(self._shown) < _MOST_REMEMBERED:

@@ -12,7 +12,7 @@ import shlex
 import time
 import urllib.error
 import urllib.request
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,7 +22,9 @@ from apex.cluster import head, shipping, tokens
 from apex.config import yaml_text
 from apex.config.layers import parse_assignments
 from apex.config.schema import Config
+from apex.config.secret_settings import secret_settings
 from apex.outcome import RunError
+from apex_plumbing.secret_arguments import HIDDEN, concealed, secrets_in
 from apex_plumbing.sections import ConfigError
 
 STOPPING_SECONDS = 600  # From SIGTERM to SIGKILL. Ray's own 3 s are too few for a checkpoint.
@@ -55,6 +57,7 @@ class Job:
 
 def submit_train(address: str, config: Config, out: Path) -> Job:
     """Train on the cluster at `HOST:PORT`, `auto`, or its job server's `http://` URL."""
+    _refuse_secrets(secret_settings(config))
     server = _Server(address)
     out = server.on_head(out)
     if server.is_here and out.exists() and not (out.is_dir() and not any(out.iterdir())):
@@ -72,12 +75,23 @@ def submit_train(address: str, config: Config, out: Path) -> Job:
 
 def submit_resume(address: str, run: Path, assignments: Sequence[str] = ()) -> Job:
     """Resume a run that is on the head. `assignments` are `KEY=VALUE` words."""
+    overrides = parse_assignments(assignments)
+    _refuse_secrets(concealed(overrides))
     server = _Server(address)
     run = server.on_head(run)
     saved = run / "config.yaml"
     settings = yaml_text.read_file(saved) if server.is_here or saved.exists() else {}
-    archive = shipping.pack([settings, list(parse_assignments(assignments).values())])
+    archive = shipping.pack([settings, list(overrides.values())])
     return server.submit(["resume", str(run), *assignments], archive, run)
+
+
+def _refuse_secrets(settings: Mapping[str, Any]) -> None:
+    for key, value in settings.items():
+        if HIDDEN in secrets_in(value):
+            raise ConfigError(
+                f"{key} holds a secret, and Ray keeps and shows all that a detached job is given. Write "
+                "'${env:NAME}' in its place, and set that variable here and where the head is started"
+            )
 
 
 class _Server:

@@ -35,6 +35,7 @@ from apex.datasets.places import from_anywhere
 from apex.datasets.settings import DataSettings
 from apex_plumbing.objects import named
 from apex_plumbing.schedule import Schedule
+from apex_plumbing.secret_arguments import without_secrets
 from apex_plumbing.sections import ConfigError, Section
 from learner.registry import BUILT_IN, find_algorithm
 from learner.settings import AlgoSettings
@@ -272,7 +273,7 @@ def parse_assignments(assignments: Iterable[str]) -> Layer:
             )
         if key in layer:
             warnings.warn(f"{key} is given twice; the last value counts", stacklevel=2)
-        layer[key] = yaml_text.parse(text, f"the value of {key}")
+        layer[key] = yaml_text.parse_value(text, key)
     return layer
 
 
@@ -283,7 +284,8 @@ def _read(source: Source) -> Mapping[str, Any]:
         return {}
     if not isinstance(source, str | os.PathLike):
         raise ConfigError(
-            f"expected a preset, a path or a Config, not {source!r:.40}; a dict goes in `overrides`"
+            f"expected a preset, a path or a Config, not {without_secrets(source)!r:.40}; "
+            "a dict goes in `overrides`"
         )
     known = presets.paths()
     if isinstance(source, str) and source in known:
@@ -305,7 +307,8 @@ def _flatten(data: Mapping[str, Any]) -> Layer:
             else:
                 example = next(iter(SECTIONS[key].model_fields))
                 raise ConfigError(
-                    f"{key} is a section, and cannot be {value!r}: set its keys, such as {key}.{example}"
+                    f"{key} is a section, and cannot be {without_secrets(value)!r}: set its keys, such as "
+                    f"{key}.{example}"
                 )
 
     layer: Layer = {}
@@ -405,7 +408,7 @@ def _validated(model: type[Model], data: Any, prefix: str = "") -> Model:
                 .removeprefix("Input ")
                 .replace("a valid tuple", "a list, like [a, b]")
             )
-            got = "" if key in SECTIONS else f" (got {problem['input']!r:.80})"
+            got = "" if key in SECTIONS else f" (got {without_secrets(problem['input'])!r:.80})"
             problems.setdefault(key, f"{key}: {message}{got}")
         raise ConfigError("\n".join(problems.values())) from None
 

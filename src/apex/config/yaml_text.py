@@ -12,6 +12,7 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
 
 from apex_plumbing.objects import Given
+from apex_plumbing.secret_arguments import Secret, without_secrets
 from apex_plumbing.sections import ConfigError
 
 MAX_BYTES = 64 * 1024
@@ -52,6 +53,7 @@ def parse(text: str | bytes, source: str) -> Any:
         raise
     except MarkedYAMLError as error:
         problem = str(error.problem or error.context).split(" - to prevent")[0]
+        problem = problem.split(' with value "')[0]  # That of a key which is there twice may be a secret.
         problem = f"{error.context} {problem}" if problem.startswith("but ") else problem
         hint = " (indent with spaces, not tabs)" if "'\\t'" in problem else ""
         if isinstance(text, bytes) and b"\xc2\xa0" in text:
@@ -65,6 +67,17 @@ def parse(text: str | bytes, source: str) -> Any:
         raise ConfigError(f"{source} holds a value that YAML cannot build: {error}") from None
 
 
+def parse_value(text: str, key: str) -> Any:
+    """The value of a `KEY=VALUE` word."""
+    try:
+        return parse(text, f"the value of {key}")
+    except ConfigError:
+        if without_secrets({key: text}) == {key: text}:
+            raise
+    # YAML's own message would repeat the secret.
+    raise ConfigError(f"the value of {key} is not YAML; put it in quotes, as in {key}='\"VALUE\"'")
+
+
 def dump(data: Mapping[str, Any]) -> str:
     yaml = YAML(typ="safe", pure=True)
     text = io.StringIO()
@@ -73,7 +86,8 @@ def dump(data: Mapping[str, Any]) -> str:
     yaml.representer.ignore_aliases = lambda _: True
     for kind in list, tuple:
         yaml.representer.add_representer(kind, _represent_sequence)
-    yaml.representer.add_representer(Given, lambda out, given: out.represent_str(str(given)))
+    for stand_in in Given, Secret:
+        yaml.representer.add_representer(stand_in, lambda out, text: out.represent_str(str(text)))
     try:
         yaml.dump(dict(data), text)
     except YAMLError as error:

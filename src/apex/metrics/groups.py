@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from apex.config import yaml_text
+from apex_plumbing.secret_arguments import concealed
 from apex_plumbing.sections import ConfigError
 
 _USERS_KEYS = re.compile(r"views\.|[^.]+\.[^.]+\.")  # The entries of a mapping such as `env.kwargs`.
@@ -39,8 +40,8 @@ def group_runs(runs: Sequence[Path]) -> list[Group]:
     members: dict[str, list[Path]] = {}
     seen: dict[tuple[str, str], Path] = {}
     for run in runs:
-        path = run / "config.yaml"
-        settings = dotted(yaml_text.read_file(path)) if path.exists() else {"run": str(run)}
+        path = run / "config.yaml"  # That of an older run may hold a secret.
+        settings = dotted(concealed(yaml_text.read_file(path))) if path.exists() else {"run": str(run)}
         seed = settings.pop("seed", None)
         text = repr(sorted(settings.items()))
         configs[text] = settings

@@ -14,6 +14,7 @@ from apex.folder import run_lock
 from apex.folder.files import publish
 from apex.folder.run_folder import claimed, read_summary
 from apex.metrics.groups import dotted, label
+from apex_plumbing.secret_arguments import without_secrets
 from apex_plumbing.sections import ConfigError
 
 _RECORD = "sweep.json"
@@ -83,7 +84,7 @@ def last_written(run: Path) -> float:
 
 def _settings(config: Config) -> dict[str, Any]:
     """As JSON gives them back. A mapping with the user's own keys stays whole."""
-    return json.loads(json.dumps(dotted(config.to_dict(), whole=True), default=repr))
+    return json.loads(json.dumps(dotted(without_secrets(config.to_dict()), whole=True), default=repr))
 
 
 def _recorded(out: Path) -> dict[str, dict[str, Any]]:
@@ -95,7 +96,8 @@ def _recorded(out: Path) -> dict[str, dict[str, Any]]:
     try:
         record = json.loads(path.read_bytes())
         version = int(record["format"])
-        runs = {name: dict(settings) for name, settings in record["runs"].items()}
+        # An older record may hold secrets.
+        runs = {name: without_secrets(dict(settings)) for name, settings in record["runs"].items()}
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ConfigError(f"{path} is damaged: {error!r}") from None
     if version > _FORMAT:

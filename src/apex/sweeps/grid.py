@@ -12,10 +12,12 @@ from apex.config.layers import Source, load_config, parse_assignments
 from apex.config.schema import Config
 from apex.metrics.groups import label
 from apex.outcome import RunError
+from apex_plumbing.secret_arguments import HIDDEN, concealed, secrets_in
 from apex_plumbing.sections import ConfigError
 
 MOST_RUNS = 1000
 _LONGEST_NAME = 120
+_BY_VARIABLES = '. Secrets are never stored, so they tell no runs apart: list them as "${env:NAME}"'
 
 
 def parse_axes(words: Sequence[str]) -> dict[str, list[Any]]:
@@ -26,7 +28,8 @@ def parse_axes(words: Sequence[str]) -> dict[str, list[Any]]:
         if key in axes:
             raise ConfigError(f"--over names {key} twice; put all its values in one list")
         if not (isinstance(values, list) and values):
-            raise ConfigError(f"--over takes a key and a list of values, as in seed=[0,1,2], not {word!r}")
+            shown = label(concealed({key: values}))
+            raise ConfigError(f"--over takes a key and a list of values, as in seed=[0,1,2], not {shown!r}")
         axes[key] = values
     if (count := math.prod(map(len, axes.values()))) > MOST_RUNS:
         raise ConfigError(f"--over makes {count:,} runs, over the limit of {MOST_RUNS:,}")
@@ -44,12 +47,13 @@ def combinations(
     names: dict[str, str] = {}  # By the text of the config.
     for values in itertools.product(*axes.values()):
         chosen = dict(zip(axes, values, strict=True))
-        name = _folder_name(chosen)
+        name = _folder_name(shown := concealed(chosen))
         with blaming_run(name):
             config = load_config(source, {**overrides, **chosen})
         text = repr(config.to_dict())
         if text in names or name in configs:
-            raise ConfigError(f"--over gives the same run twice: {names.get(text, name)} and {name}")
+            hint = _BY_VARIABLES if HIDDEN in secrets_in(shown) else ""
+            raise ConfigError(f"--over gives the same run twice: {names.get(text, name)} and {name}{hint}")
         names[text] = name
         configs[name] = config
     return configs

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Literal
 
 from apex.config.schema import Config
+from apex.config.secret_settings import secret_settings
 from apex.folder.checkpoint_paths import MANIFEST
 from apex.folder.run_lock import is_live
 from apex.outcome import RunError
 from apex.plan.deadlines import Deadlines
 from apex.run.train import resume, train
+from apex_plumbing.redaction import redacted
 from apex_plumbing.sections import ConfigError
 
 _LEAVING_SECONDS = 15.0  # That the process of a killed sweep may go on holding a run folder.
@@ -50,15 +52,15 @@ def attempt(job: Job, folder: Path) -> Ending:
         _forget_callbacks(job.config)
         with _logged(folder):
             if (folder / "checkpoints" / "latest" / MANIFEST).exists():
-                result = resume(folder, local=local)
+                result = resume(folder, secret_settings(job.config), local=local)
             else:
                 if folder.exists():
                     shutil.rmtree(folder)
                 result = train(job.config, out=folder, local=local)
     except (ConfigError, RunError) as error:
-        return Ending("failed", str(error))
+        return Ending("failed", redacted(str(error)))
     except Exception:  # Whatever it is, the other runs go on.
-        return Ending("failed", traceback.format_exc())
+        return Ending("failed", redacted(traceback.format_exc()))
     work = f"{result.env_steps:,} steps" if job.config.flow.collects else f"{result.updates:,} updates"
     return Ending("finished", f"{result.reason}, {work} in {result.seconds:.1f} s")
 
@@ -73,7 +75,7 @@ def _logged(folder: Path) -> Iterator[None]:
         finally:
             with suppress(OSError), (folder / "run.log").open("a", encoding="utf-8") as log:
                 shown.seek(0)
-                shutil.copyfileobj(shown, log)
+                log.writelines(map(redacted, shown))
 
 
 def _forget_callbacks(config: Config) -> None:
