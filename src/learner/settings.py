@@ -52,7 +52,7 @@ class LearnerSettings(Section):
     """Runs updates on a GPU as a CUDA graph. `auto` checks that this works before it trusts it. See
     docs/gpu.md#the-learner."""
     tf32: bool = False
-    """Lets a GPU's matrix products use TF32."""
+    """Lets a GPU's matrix products, convolutions and LSTMs use TF32, which is faster and less exact."""
 
 
 @dataclass(frozen=True)

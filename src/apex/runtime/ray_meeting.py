@@ -28,7 +28,7 @@ class RayMeetingPlace:
         return str(ray.util.get_node_ip_address())  # type: ignore[no-untyped-call]
 
     def store(self) -> Store:
-        self._store = _Store(self._name)  # torch does not keep the Python object alive.
+        self._store = _Store(self._name)
         return self._store
 
     def leave(self) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from learner.compiling.capturable import refuse_uncapturable
 from learner.compiling.tape import Tape
 from learner.compiling.tracer import Update, unvalidated_distributions
 from learner.torch_private import foreach_copy
@@ -25,6 +26,7 @@ def capture(
 
 class GraphProgram:
     def __init__(self, tape: Tape, update: Update, inputs: Sequence[Tensor]) -> None:
+        refuse_uncapturable(tape)
         self._names = list(tape.outputs)
         self._inputs = [values.clone() for values in inputs]
         generators = list({id(generator): generator for generator in tape.generators}.values())

@@ -65,6 +65,8 @@ class Tape:
     Attributes:
         state: by storage, all of each one that outlives the update, as one contiguous tensor.
         addresses: where those lie in memory.
+        devices: by storage, where it lies.
+        constants: the storages that were made from Python's or numpy's numbers.
         problem: why no program can repeat this update, if none can.
     """
 
@@ -75,6 +77,8 @@ class Tape:
     state: dict[int, Tensor] = field(default_factory=dict, compare=False)
     addresses: list[int] = field(default_factory=list)
     generators: list[torch.Generator] = field(default_factory=list, compare=False)
+    devices: list[torch.device] = field(default_factory=list, compare=False)
+    constants: set[int] = field(default_factory=set, compare=False)
     problem: str | None = None
 
 

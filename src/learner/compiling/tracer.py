@@ -164,8 +164,10 @@ class _Tracer(OperationMode):
 
     def _constant(self, values: Tensor) -> Tensor:
         """A tensor from Python's or numpy's numbers. A large one is likely fixed, and is read in place."""
-        if values.numel() <= 10_000:
-            place = self._place(values, is_new=True)
+        is_small = values.numel() <= 10_000
+        place = self._place(values, is_new=is_small)
+        self._tape.constants.add(place.storage)
+        if is_small:
             problem = self._tape.problem
             self._tape.steps.append(Step("constant.", (values.tolist(),), {}, (place,)))
             self._tape.problem = problem  # That read was ours.
@@ -179,7 +181,7 @@ class _Tracer(OperationMode):
             return operation(*mapped(shaped_args, Place, _blank), **kwargs)
 
         result = operation(*args, **kwargs)
-        drawn = self._place(torch.empty(result.shape, dtype=result.dtype), is_new=True)
+        drawn = self._place(result.new_empty(result.shape), is_new=True)
         options = {name: value for name, value in kwargs.items() if name != "generator"}
         self._tape.draws.append(Draw(drawn, again, (operation.name(), shaped_args, options)))
         self._tape.steps.append(Step("clone.", (drawn,), {}, (self._place(result, is_new=True),)))
@@ -235,6 +237,7 @@ class _Tracer(OperationMode):
         if storage not in self._numbers:
             self._numbers[storage] = len(self._dtypes)
             self._dtypes.append(tensor.dtype)
+            self._tape.devices.append(tensor.device)
             if not is_new and size:
                 self._add_state(self._numbers[storage], tensor, size)
         number = self._numbers[storage]

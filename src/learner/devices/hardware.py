@@ -29,6 +29,8 @@ def choose_hardware(options: LearnerSettings, cores: int, gpu_reserved: bool) ->
     problem, was_expected = _gpu_problem()
     if problem is None:
         return _gpu(options)
+    if was_expected or gpu_reserved:
+        problem += _older_build()
     if options.device == "cuda":
         raise ConfigError(f"learner.device=cuda, but {problem}; use auto or cpu")
     line = f"the learner runs on the CPU, since {problem}"
@@ -50,6 +52,14 @@ def _gpu_problem() -> tuple[str | None, bool]:
     except RuntimeError as error:
         return f"torch cannot use the GPU ({str(error).strip().splitlines()[0]:.300})", True
     return None, True
+
+
+def _older_build() -> str:
+    """torch's default build has dropped old cards and drivers, and its own errors name no way out."""
+    cuda = torch.version.cuda
+    if cuda is None or tuple(map(int, cuda.split(".")[:2])) <= (12, 6):
+        return ""
+    return "; a card older than Turing, or an older driver, needs torch's cu126 build (see docs/gpu.md)"
 
 
 def _cpu(options: LearnerSettings, cores: int, fallbacks: tuple[str, ...]) -> Hardware:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import torch
 
@@ -24,13 +25,26 @@ class GlobalGenerator:
 def tuned(threads: int, tf32: bool) -> Iterator[None]:
     """Adam's moments for dead units decay into denormals, on which a CPU is many times slower."""
     before = torch.get_num_threads()
-    precision = torch.backends.cuda.matmul.fp32_precision
-    torch.backends.cuda.matmul.fp32_precision = "tf32" if tf32 else precision
     torch.set_num_threads(threads)
     torch.set_flush_denormal(True)
     try:
-        yield
+        with _gpu_precision("tf32" if tf32 else "ieee"):
+            yield
     finally:
         torch.set_flush_denormal(False)
         torch.set_num_threads(before)
-        torch.backends.cuda.matmul.fp32_precision = precision
+
+
+@contextmanager
+def _gpu_precision(precision: str) -> Iterator[None]:
+    """Products, convolutions and recurrent layers have a switch each. The last two start at TF32."""
+    backends: Any = torch.backends
+    switches = (backends.cuda.matmul, backends.cudnn.conv, backends.cudnn.rnn)
+    before = [switch.fp32_precision for switch in switches]
+    for switch in switches:
+        switch.fp32_precision = precision
+    try:
+        yield
+    finally:
+        for switch, value in zip(switches, before, strict=True):
+            switch.fp32_precision = value

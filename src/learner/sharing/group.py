@@ -12,6 +12,7 @@ from torch import Tensor
 
 from apex_plumbing.links import Lost
 from apex_plumbing.sections import ConfigError
+from learner.sharing.nccl import nccl_on
 from learner.torch_private import gloo_on
 
 Value = TypeVar("Value")
@@ -90,10 +91,10 @@ class ConnectedGroup(Group):
                 "lower it, or set learner.device=cpu"
             )
         if have_gpus:
-            distributed: Any = torch.distributed
-            own_keys = distributed.PrefixStore("nccl", store)
-            self._tensors = distributed.ProcessGroupNCCL(own_keys, self.rank, self.size, TIMEOUT)
+            self._tensors = nccl_on(place.own_address(), store, self.rank, self.size, TIMEOUT)
             self.average(torch.zeros(1, device=device)).item()  # NCCL connects at its first exchange.
+        # NCCL polls the store for as long as it lives, and torch does not keep a Python store alive.
+        self._store = store
         place.leave()
 
     def from_leader(self, make: Callable[[], Value]) -> Value:
