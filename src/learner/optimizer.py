@@ -1,12 +1,12 @@
 """Gradient steps and target networks, with no host sync."""
 
-import copy
 from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from learner.networks.copies import copy_of
 from learner.sharing.split import present_split
 from learner.torch_private import foreach_div, foreach_lerp, foreach_norm, fused_adam
 
@@ -91,14 +91,7 @@ class Target:
     """A frozen copy of a network, which trails it."""
 
     def __init__(self, online: nn.Module) -> None:
-        # Hooks such as spectral_norm's leave computed tensors on a module, which torch refuses to copy.
-        computed = {
-            id(value): value.detach().clone()
-            for module in online.modules()
-            for value in vars(module).values()
-            if isinstance(value, Tensor) and not value.is_leaf
-        }
-        self.network = copy.deepcopy(online, computed).requires_grad_(False).eval()
+        self.network = copy_of(online).requires_grad_(False).eval()
         for module in self.network.modules():
             if isinstance(module, nn.RNNBase):
                 module.flatten_parameters()  # cuDNN wants them in one piece, which a copy's are not.

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from apex_plumbing.objects import import_named
 from apex_plumbing.sections import ConfigError
 from learner.batch import Features
+from learner.networks.copies import apart_from
 from learner.settings import AlgoSettings
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -54,6 +55,10 @@ def make_encoder(shapes: Shapes, settings: AlgoSettings) -> tuple[nn.Module, int
     kind = import_named(settings.encoder, "algo.encoder") if settings.encoder else Encoder
     try:
         encoder = kind(dict(shapes))
+        if settings.encoder and isinstance(encoder, nn.Module):
+            # What two calls both return was built beforehand, and every network would share it.
+            with torch.random.fork_rng(devices=[]):
+                encoder = apart_from(encoder, kind(dict(shapes)))
         with torch.no_grad():
             output = encoder({name: torch.zeros(2, *shape) for name, shape in shapes.items()})
         _, size = output.shape
