@@ -69,3 +69,15 @@ def test_numpy_code_is_refused_by_name(train, tmp_path, settings, name):
     with pytest.raises(apex.ConfigError, match=f"{name} .*numpy code"):
         export(load_policy(train("Bit", 16, settings).out, "best", None), tmp_path / "agent.onnx")
     assert not (tmp_path / "agent.onnx").exists()
+
+
+@pytest.mark.slow
+def test_a_nan_passes_through_the_model_where_the_agent_refuses_it(tmp_path):
+    apex.train(None, tiny("sac", "Strict", action="mixed"), out=tmp_path, local=True, quiet=True)
+    export(load_policy(tmp_path, "best", None), tmp_path / "agent.onnx")
+    obs = np.nan * Strict(action="mixed").reset()[0]
+    session = onnxruntime.InferenceSession(tmp_path / "agent.onnx")
+    gear, pedal = session.run(["action.gear", "action.pedals.0"], {"obs": obs[None]})
+    assert np.isfinite(gear).all() and np.isnan(pedal).all()
+    with pytest.raises(ValueError, match="not finite"):
+        apex.load_agent(tmp_path).act(obs)
