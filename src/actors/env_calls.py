@@ -1,10 +1,10 @@
 """The calls that callbacks have made of every environment. They are kept, to be repeated to new ones."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-MOST_CALLS = 1000  # Of one method. Its older calls are forgotten.
+MOST_CALLS = 1000  # Of one method. Beyond that, an old call is forgotten for each new one.
 
 
 class EnvCall(NamedTuple):
@@ -12,19 +12,29 @@ class EnvCall(NamedTuple):
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
 
+    @property
+    def subject(self) -> str | None:
+        """A name as the first argument, as in `set_wrapper_attr("gravity", 5)`."""
+        first = next(iter((*self.args, *self.kwargs.values())), None)
+        return first if isinstance(first, str) else None
+
 
 class EnvCalls:
     """`count` is the number of calls ever made."""
 
     def __init__(self, earlier: Iterable[EnvCall] = ()) -> None:
         self.count = 0
-        self._by_method: dict[str, deque[tuple[int, EnvCall]]] = defaultdict(lambda: deque(maxlen=MOST_CALLS))
+        self._by_method: dict[str, list[tuple[int, EnvCall]]] = defaultdict(list)
         for call in earlier:
             self.add(call)
 
     def add(self, call: EnvCall) -> None:
-        self._by_method[call.method].append((self.count, call))
+        calls = self._by_method[call.method]
+        calls.append((self.count, call))
         self.count += 1
+        if len(calls) > MOST_CALLS:  # The only call about a subject stays, since no later one replaces it.
+            counts = Counter(kept.subject for _, kept in calls)
+            del calls[next((place for place, (_, kept) in enumerate(calls) if counts[kept.subject] > 1), 0)]
 
     def forget(self, method: str) -> None:
         self._by_method.pop(method, None)

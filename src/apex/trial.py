@@ -14,6 +14,7 @@ import gymnasium as gym
 import numpy as np
 
 from actors.agent import ActingPolicy, Agent
+from actors.envs.diagnosis import in_words
 from actors.envs.factory import EnvFactory
 from actors.envs.registry import extra_for
 from actors.envs.stepper import Stepper
@@ -82,7 +83,7 @@ def trial(
     except _MISUSE as error:
         with alarm(faults.deadline_seconds):
             problem = envs.diagnose()
-        cause = f"{type(error).__name__}: {error}{_place(error)}"
+        cause = f"{in_words(error)}{_place(error)}"
         problem = problem or f"failed on its first step or before: {cause}"
         raise ConfigError(f"env.id: {envs.id} {problem}{extra_for(error)}") from error
     except (Exception, SystemExit) as error:
@@ -120,7 +121,8 @@ def _try_a_second(envs: EnvFactory, roster: Roster, faults: Faults) -> None:
     except (Exception, SystemExit) as error:
         envs.one_per_process = True
         warnings.warn(
-            f"a second instance of {envs.id} failed ({error!r:.200}), so each process holds one at a time",
+            f"a second instance of {envs.id} failed ({in_words(error):.300}), "
+            "so each process holds one at a time",
             stacklevel=2,
         )
 
@@ -144,7 +146,7 @@ def _started(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Fault
         except _MISUSE:
             raise
         except (Exception, SystemExit) as error:
-            warnings.warn(f"{envs.id} failed, and is being built again: {error!r:.300}", stacklevel=2)
+            warnings.warn(f"{envs.id} failed, and is being built again: {in_words(error):.300}", stacklevel=2)
     return _reset(envs, roster, faults)
 
 

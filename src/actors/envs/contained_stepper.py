@@ -1,13 +1,15 @@
 """Keeps what environments do to their process away from the run, and from each other."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
+from actors.env_calls import EnvCall, EnvCalls
 from actors.envs.goals import Goals
+from actors.envs.methods import NoSuchMethod
 from actors.envs.own_globals import OwnGlobals, seed_globals
 from actors.envs.stepper import Arrival, Stepper
 from apex_plumbing.sections import ConfigError
@@ -17,6 +19,8 @@ class ContainedStepper:
     """Runs a stepper with globals of its own, which a seeded reset seeds.
 
     Args:
+        builds: the forms of the environment, fastest first. A call of a method that one lacks moves on
+            to the next.
         takes_turns: the simulator allows one instance in a process. So whoever else has one here
             closes it first, and builds it again when its turn comes.
         runs_on: its environments go on in threads between calls, so the process keeps their globals.
@@ -24,14 +28,17 @@ class ContainedStepper:
 
     _holder: ClassVar["ContainedStepper | None"] = None  # Of those that take turns, the one that is open.
 
-    def __init__(self, build: Callable[[], Stepper], seed: int, takes_turns: bool, runs_on: bool) -> None:
-        self._build = build
+    def __init__(
+        self, builds: Sequence[Callable[[], Stepper]], seed: int, takes_turns: bool, runs_on: bool
+    ) -> None:
+        self._builds = list(builds)
         self._globals = OwnGlobals(seed)
         self._takes_turns = takes_turns
         self._seeds = np.random.default_rng(seed)  # For the instances that are built again.
-        self._calls: dict[str, tuple[tuple[Any, ...], dict[str, Any]]] = {}  # The latest of each method.
-        self.is_closed = True
+        self._calls = EnvCalls()  # To repeat to those instances.
+        self._is_built = False
         self._open()
+        self.is_closed = False
         self.count = self._stepper.count
         self.roster = self._stepper.roster
         self.metadata = self._stepper.metadata
@@ -47,9 +54,11 @@ class ContainedStepper:
 
     def reset(self, seed: int | None) -> Arrival:
         with self.in_use():
-            if self.is_closed:
+            if self.is_closed and seed is None:
+                seed = int(self._seeds.integers(2**31))
+            if not self._is_built:
                 self._open()
-                seed = int(self._seeds.integers(2**31)) if seed is None else seed
+            self.is_closed = False
             if seed is not None:
                 seed_globals(seed)
             self._stepper.next_episode = self.next_episode
@@ -69,11 +78,14 @@ class ContainedStepper:
         return arrival
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
-        if not self.is_closed:
-            self._globals.run(partial(self._stepper.call, method, *args, **kwargs))
-        if self._takes_turns:
-            self._calls.pop(method, None)
-            self._calls[method] = (args, kwargs)
+        call = EnvCall(method, args, kwargs)
+        if self._takes_turns or len(self._builds) > 1:
+            self._calls.add(call)
+        try:
+            if self._is_built:
+                self._make(call)
+        except NoSuchMethod as error:
+            self._take_next_form(error)
 
     def goals(self) -> Goals:
         return self._stepper.goals()
@@ -84,16 +96,34 @@ class ContainedStepper:
     def close(self) -> None:
         if ContainedStepper._holder is self:
             ContainedStepper._holder = None
-        if not self.is_closed:
-            self.is_closed = True
+        self.is_closed = True
+        if self._is_built:
+            self._is_built = False
             self._globals.run(self._stepper.close)
 
     def _open(self) -> None:
         if self._takes_turns and ContainedStepper._holder is not None:
             ContainedStepper._holder.close()
-        self._stepper: Stepper = self._globals.run(self._build)
-        self.is_closed = False
+        self._stepper: Stepper = self._globals.run(self._builds[0])
+        self._is_built = True
         if self._takes_turns:
             ContainedStepper._holder = self
-        for method, (args, kwargs) in list(self._calls.items()):
-            self.call(method, *args, **kwargs)
+        if calls := self._calls.since(0):
+            # A method may rely on what a reset sets up, and the first instances had been reset.
+            self._globals.run(self._stepper.reset, int(self._seeds.integers(2**31)))
+        try:
+            for call in calls:
+                self._make(call)
+        except NoSuchMethod as error:
+            self._take_next_form(error)
+
+    def _make(self, call: EnvCall) -> None:
+        self._globals.run(partial(self._stepper.call, call.method, *call.args, **call.kwargs))
+
+    def _take_next_form(self, error: NoSuchMethod) -> None:
+        """It gets all calls so far, the one that failed among them."""
+        if len(self._builds) == 1:
+            raise error
+        self.close()
+        del self._builds[0]
+        self._open()

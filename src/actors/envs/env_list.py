@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from actors.envs.info_values import Values, read_values
-from actors.envs.masks import MASK, flat_mask, mask_method
+from actors.envs.masks import MASK, copied_mask, mask_method
 from actors.envs.spaces import describe, one_number, without
 from actors.envs.stepper import Reading
 from actors.envs.tensors import skip_checker
@@ -39,7 +39,7 @@ class EnvList(VectorEnv[Any, Any, Any]):
         self.infos: list[Any] = [None] * len(envs)
         self._final_values: dict[int, Values] = {}
         self.reads_masks = False
-        self.masks: list[np.ndarray | None] = [None] * len(envs)
+        self.masks: list[Any] = [None] * len(envs)
         self.final_masks = list(self.masks)
         self.first_obs: Any = None
         self._mask_methods = [mask_method(env) for env in envs]
@@ -143,10 +143,10 @@ class EnvList(VectorEnv[Any, Any, Any]):
         if self.reads_masks:
             self.masks[index] = self._mask(index)
 
-    def _mask(self, index: int) -> np.ndarray | None:
+    def _mask(self, index: int) -> Any:
         if method := self._mask_methods[index]:
-            return flat_mask(method())
-        return flat_mask(self.infos[index].get(MASK)) if isinstance(self.infos[index], Mapping) else None
+            return copied_mask(method())
+        return copied_mask(self.infos[index].get(MASK)) if isinstance(self.infos[index], Mapping) else None
 
     def _take(self, index: int, obs: Any, reward: Any) -> float:
         try:

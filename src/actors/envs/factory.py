@@ -13,6 +13,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from actors.envs.atari import is_atari, make_atari, refuse_episodes_by_life
+from actors.envs.autoreset import declared_mode
 from actors.envs.contained_stepper import ContainedStepper
 from actors.envs.diagnosis import OLD_API, diagnose
 from actors.envs.env_list import EnvList
@@ -99,6 +100,13 @@ class EnvFactory:
         """As far as is known from the environments that it has built."""
         return not (self._steps_itself or self.one_per_process)
 
+    @property
+    def _has_vector_form(self) -> bool:
+        source = self._source
+        if not isinstance(source, EnvSpec) or self.is_atari:
+            return False
+        return bool(source.vector_entry_point) and not (self._wrappers or source.additional_wrappers)
+
     def dealt_by(self, dealer: Callable[[], Dealer]) -> "EnvFactory":
         """The same games with opponents. Each stepper makes a dealer of its own."""
         seated = copy(self)
@@ -129,8 +137,11 @@ class EnvFactory:
         threading = Threading(self._threads)
         if may_lag is not None and self._threads > 1:
             threading = Threading(self._threads, in_lockstep=False, deadline=may_lag)
-        build = partial(self._build, count, roster, resets_at_once, dealer, threading, extra)
-        return ContainedStepper(build, seed, self.one_per_process, runs_on=not threading.in_lockstep)
+        builds = [partial(self._build, count, roster, resets_at_once, dealer, threading, extra, False)]
+        if self._has_vector_form and not (extra or resets_at_once or threading.count > 1):
+            native = partial(self._build, count, roster, resets_at_once, dealer, threading, extra, True)
+            builds = [native] if self._steps_itself else [native, *builds]
+        return ContainedStepper(builds, seed, self.one_per_process, runs_on=not threading.in_lockstep)
 
     def diagnose(self) -> str | None:
         """After a failure: how a Gymnasium environment breaks its interface, if it does."""
@@ -144,11 +155,19 @@ class EnvFactory:
         dealer: Dealer | None,
         threading: Threading,
         extra: dict[str, Any],
+        in_vector_form: bool,
     ) -> Stepper:
         with ExitStack() as on_failure:
-            envs = self._make(count, resets_at_once, threading, extra, on_failure)
+            if in_vector_form:
+                assert isinstance(self._source, EnvSpec)
+                envs = gym.make_vec(self._source, count, **_copied(self._kwargs))
+                on_failure.callback(_close, envs)
+            else:
+                envs = self._make(count, resets_at_once, threading, extra, on_failure)
             stepper = stepper_for(envs, roster, self._reading, dealer, threading.count)
             on_failure.pop_all()
+        if isinstance(stepper, VectorStepper) and declared_mode(envs) is None:
+            self._reading = self._reading._replace(autoreset_mode=stepper.mode)
         return stepper
 
     def _make(
@@ -169,8 +188,6 @@ class EnvFactory:
                 )
             if threading.count > 1 and self._steps_itself:
                 raise ConfigError(_STEPS_ITSELF.format(self.id))
-            if not (extra or resets_at_once or source.additional_wrappers or threading.count > 1):
-                return gym.make_vec(source, count, **_copied(self._kwargs))
         is_sized = "num_envs" not in self._kwargs and _takes_num_envs(source)
         folder = working_folder()
         envs = list[Any]()

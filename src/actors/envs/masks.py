@@ -2,11 +2,11 @@
 
 import inspect
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import VectorEnv
+from gymnasium.vector import AsyncVectorEnv, VectorEnv
 
 from actors.envs.info_values import info_of
 from actors.envs.methods import find_method, instances
@@ -29,27 +29,38 @@ def mask_method(env: Any) -> Any:
     return method
 
 
-def flat_mask(mask: Any) -> np.ndarray | None:
+def copied_mask(mask: Any) -> Any:
     """A copy of one environment's mask, which may be a tuple with one for each element of the action."""
     if mask is None:
         return None
-    parts = mask if isinstance(mask, list | tuple) and np.ndim(mask[0]) else [mask]
+    return tuple(as_array(part) > 0 for part in mask) if is_in_parts(mask) else as_array(mask) > 0
+
+
+def flat_mask(mask: Any) -> np.ndarray:
+    parts = mask if is_in_parts(mask) else [mask]
     return np.concatenate([as_array(part).ravel() for part in parts]) > 0
 
 
-def masks_in(infos: Any, count: int) -> list[np.ndarray | None]:
+def is_in_parts(mask: Any) -> bool:
+    return isinstance(mask, list | tuple) and np.ndim(mask[0]) > 0
+
+
+def masks_in(infos: Any, count: int) -> list[Any]:
     """Each environment's mask in a vector environment's `info`."""
     kept = {key: infos[key] for key in (MASK, f"_{MASK}") if isinstance(infos, Mapping) and key in infos}
-    return [flat_mask(info_of(kept, index).get(MASK)) for index in range(count)]
+    return [info_of(kept, index).get(MASK) for index in range(count)]
 
 
-def masks_of(envs: VectorEnv[Any, Any, Any], infos: Any) -> list[np.ndarray | None]:
-    """From the vector environment's method, that of the environments in it, or else its `info`."""
+def mask_reader(envs: VectorEnv[Any, Any, Any]) -> Callable[[Any], list[Any]]:
+    """From an `info` to each environment's mask: by the vector's method, its parts', or else from `info`."""
     if own := find_method(envs, MASK_METHOD):
-        return [flat_mask(mask) for mask in own()]
+        return lambda _: list(own())
     if any(find_method(env, MASK_METHOD) for env in instances(envs)[:1]):
-        return [flat_mask(env.get_wrapper_attr(MASK_METHOD)()) for env in instances(envs)]
-    return masks_in(infos, envs.num_envs)
+        return lambda _: [copied_mask(env.get_wrapper_attr(MASK_METHOD)()) for env in instances(envs)]
+    vector = envs.unwrapped
+    if isinstance(vector, AsyncVectorEnv) and all(vector.call("has_wrapper_attr", MASK_METHOD)):
+        return lambda _: list(vector.call(MASK_METHOD))
+    return lambda infos: masks_in(infos, envs.num_envs)
 
 
 def mask_leaf(spec: Spec, mask: np.ndarray) -> Leaf:
@@ -62,11 +73,12 @@ def mask_leaf(spec: Spec, mask: np.ndarray) -> Leaf:
     return Leaf(kind="box", shape=(mask.size,), dtype="int8", low=(0,), high=(1,))
 
 
-def mask_column(masks: Sequence[np.ndarray | None], leaf: Leaf) -> np.ndarray:
+def mask_column(masks: Sequence[Any], leaf: Leaf) -> np.ndarray:
     """Where there is no mask, every action is legal."""
     column = np.ones((len(masks), leaf.size), leaf.dtype)
-    for index, mask in enumerate(masks):
-        if mask is not None:
+    for index, given in enumerate(masks):
+        if given is not None:
+            mask = flat_mask(given)
             if mask.size != leaf.size:
                 raise ValueError(f"an action mask has {mask.size} entries, and the first one had {leaf.size}")
             column[index] = mask

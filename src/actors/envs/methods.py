@@ -10,6 +10,10 @@ from gymnasium.vector import VectorEnv
 from apex_plumbing.sections import ConfigError
 
 
+class NoSuchMethod(ConfigError):
+    """Neither the environment nor a wrapper has it."""
+
+
 def layers(env: Any) -> Iterator[Any]:
     """An environment's wrappers from the outside in, and then the environment itself."""
     while env is not None:
@@ -50,5 +54,5 @@ def _call_each(call: Callable[..., Any], method: str, env_name: str, /, *args: A
         raise
 
 
-def _missing(method: str, env_name: str) -> ConfigError:
-    return ConfigError(f"the environment {env_name} has no method {method!r}, and nor have its wrappers")
+def _missing(method: str, env_name: str) -> NoSuchMethod:
+    return NoSuchMethod(f"the environment {env_name} has no method {method!r}, and nor have its wrappers")

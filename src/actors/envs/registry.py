@@ -10,6 +10,7 @@ from typing import Any, cast
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from actors.envs.diagnosis import in_words
 from apex_plumbing.objects import import_named, stands_for_object
 from apex_plumbing.sections import ConfigError
 
@@ -50,7 +51,10 @@ def find(env_id: str) -> EnvSpec | Callable[..., Any]:
         _register(name)
         return gym.spec(name)
     except (ConfigError, ImportError) as error:
-        raise ConfigError(f"env.id: {str(error).removeprefix('env.id: ')}{extra_for(error)}") from error
+        problem = str(error).removeprefix("env.id: ")
+        if error.__cause__ is not None and not str(error.__cause__).strip():
+            problem += f": {in_words(error.__cause__)}"
+        raise ConfigError(f"env.id: {problem}{extra_for(error)}") from error
     except gym.error.Error as error:
         near = "".join(f". Did you mean {match}?" for match in _near(name, module)[-1:])
         advice = near or ("" if module or isinstance(error, _OF_VERSIONS) else _HOW_TO_NAME.format(name))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import Space
+from gymnasium.vector import AutoresetMode
 
 from actors.envs.goals import Goals
 from actors.envs.seats import Dealer
@@ -32,20 +33,25 @@ class Arrival(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """How a stepper reads its environments. All but `info_keys` are keys of the `env` section."""
+    """How a stepper reads its environments. Most of these are keys of the `env` section.
+
+    Attributes:
+        autoreset_mode: of a vector environment that declares none, once an earlier instance has shown it.
+    """
 
     id: str = ""
     info_keys: Sequence[str] = ()
     leave_out: Sequence[str] = ()
     action_masks: bool = False
     true_scores: bool = False
+    autoreset_mode: AutoresetMode | None = None
 
 
 class Stepper(Protocol):
     """Steps `count` environments, and starts their next episodes as they end.
 
     Episode ids count up from `next_episode`. `roster` is complete after the first reset.
-    One that `is_closed` to make room for another has lost its episodes, and opens again at a reset.
+    One that `is_closed` has given up its environments, and with them its episodes. A reset opens it again.
     """
 
     count: int

@@ -1,19 +1,22 @@
 """A Gymnasium vector environment, in any autoreset mode, as a source of checked rows."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from actors.envs.autoreset import Seen, declared_mode, observed_mode
 from actors.envs.env_list import EnvList
+from actors.envs.final_observations import FinalObservations, differs
 from actors.envs.goals import Goals
 from actors.envs.info_values import Values, as_columns, info_of, read_values
 from actors.envs.known_wrappers import action_space_of, refuse_moving_statistics, tap_rewards
-from actors.envs.masks import MASK, mask_column, mask_leaf, masks_in, masks_of
+from actors.envs.masks import MASK, flat_mask, is_in_parts, mask_column, mask_leaf, mask_reader, masks_in
 from actors.envs.methods import method_of
 from actors.envs.seats import Dealer
 from actors.envs.spaces import describe, random_action, without
@@ -21,7 +24,7 @@ from actors.envs.stepper import Arrival, Reading
 from actors.envs.tensors import tensor_maker
 from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.data.rows import COUNTED_AS_ALL
-from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, as_array, not_finite, select
+from replay_service.data.spec import ACTION_MASK, Columns, Leaf, as_array, not_finite, select
 
 
 class VectorStepper:
@@ -31,6 +34,9 @@ class VectorStepper:
 
     Args:
         roster: says whether a mask comes beside the observation. Without one, the first reset shows that.
+
+    Attributes:
+        mode: when the environments start their next episodes.
     """
 
     dealer: Dealer | None = None
@@ -51,15 +57,14 @@ class VectorStepper:
         can_mask = self._spec.action.kind == "discrete" and ACTION_MASK not in self._spec.leaves
         self._seeks_mask = can_mask and reading.action_masks and roster is None
         known = roster.specs.get(DEFAULT_POLICY) if roster and can_mask else None
-        self._take_mask(known.mask if known else None)
+        self._take_mask(known.mask if known else None, joint=bool(known and known.joint_mask))
         if reading.true_scores:
             refuse_moving_statistics(envs)
         self._own_rewards = tap_rewards(envs) if reading.true_scores else None
         self._to_tensors: Callable[[Any], Any] | None = None
         self._is_new = True
-        # Before Gymnasium 1.3 instances share their metadata, so an attribute is the better source.
-        declared = envs.metadata.get("autoreset_mode", AutoresetMode.NEXT_STEP)
-        self._mode = AutoresetMode(getattr(envs.unwrapped, "autoreset_mode", declared))
+        self._finals = FinalObservations(envs, self._spec, self._name)
+        self._before: Columns = {}  # The rows that the next actions are chosen on.
         lanes = np.arange(self.count, dtype=np.int32)
         self._constant: Columns = {
             "env": lanes,
@@ -74,6 +79,7 @@ class VectorStepper:
         self._goals: Goals | None = None
         self._info: dict[str, Any] = {}  # Of the latest step.
         self._over = np.zeros(self.count, bool)  # The episodes that it ended.
+        self.mode = declared_mode(envs) or reading.autoreset_mode or observed_mode(self._play, self._name)
 
     def in_use(self) -> AbstractContextManager[None]:
         return nullcontext()
@@ -90,18 +96,17 @@ class VectorStepper:
             if rows[name].shape[1:] != leaf.shape:
                 raise ValueError(f"{name} has shape {rows[name].shape[1:]}, and its space {leaf.shape}")
         self._start(rows, ~no)
+        self._before = rows
         return Arrival({}, {DEFAULT_POLICY: rows}, np.zeros(self.count, np.int32), None)
 
     def step(self, actions: Mapping[str, Any], max_steps: int | None = None) -> Arrival:
         """An environment that is truncated at `max_steps` is of no more use until `reset`."""
-        if self._to_tensors:
-            observation, *results, info = self._envs.step(self._to_tensors(actions[DEFAULT_POLICY]))
-            reward, terminated, truncated = map(as_array, results)
-        else:
-            observation, reward, terminated, truncated, info = self._envs.step(actions[DEFAULT_POLICY])
+        step = self._finals.step if self.mode is AutoresetMode.SAME_STEP else self._envs.step
+        observation, reward, terminated, truncated, info = self._stepped(step, actions[DEFAULT_POLICY])
         if self._seeks_mask:
             self._warn_of_late_mask(info)
         rows = self._rows(observation, reward, terminated, truncated, info)
+        before, self._before = self._before, rows
         arrived = self._arrived()
         self._next_step = self._next_step + arrived
         acted = np.minimum(rows["step"], arrived)
@@ -126,10 +131,10 @@ class VectorStepper:
         }
         episodes |= as_columns([self._values(index) for index in episodes["envs"].tolist()])
         final = {}
-        if self._mode is AutoresetMode.NEXT_STEP:
+        if self.mode is AutoresetMode.NEXT_STEP:
             self._next_step[over] = 0
         elif over.any():
-            final[DEFAULT_POLICY] = self._restart(rows, over, info)
+            final[DEFAULT_POLICY] = self._restart(rows, before, over, info)
         return Arrival(final, self._acting(rows, arrived), acted, episodes)
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
@@ -146,6 +151,27 @@ class VectorStepper:
 
     def close(self) -> None:
         self._envs.close()
+
+    def _stepped(self, step: Callable[[Any], Any], actions: Any) -> Any:
+        if not self._to_tensors:
+            return step(actions)
+        observation, *results, info = step(self._to_tensors(actions))
+        return observation, *map(as_array, results), info
+
+    def _play(self) -> Iterator[Seen]:
+        """Random play, in which nothing is assumed about resets."""
+        observation, info = self._first_reset(None) if self._is_new else self._envs.reset(seed=None)
+        rng = np.random.default_rng()
+        paid = ended = False
+        while True:
+            rows = self._observed(observation, info)
+            last = self._finals.given(info, 0) if ended else None
+            shown = b"".join(rows[name][0].tobytes() for name in self._spec.observed)
+            yield Seen(shown, paid, ended, replaced=last is not None and differs(last, rows, 0))
+            actions = self._spec.nest_action(random_action(self._spec, rows, rng))
+            observation, reward, terminated, truncated, info = self._stepped(self._envs.step, actions)
+            paid = bool(np.ravel(reward)[0])
+            ended = bool(terminated[0] or truncated[0])
 
     def _arrived(self) -> np.ndarray:
         if not isinstance(self._envs, EnvList) or len(self._envs.arrived) == self.count:
@@ -167,7 +193,7 @@ class VectorStepper:
         self._is_new = False
         if self._seeks_mask and (found := [mask for mask in self._masks(info) if mask is not None]):
             self._seeks_mask = False
-            self._take_mask(mask_leaf(self._spec, found[0]))
+            self._take_mask(mask_leaf(self._spec, flat_mask(found[0])), joint=not is_in_parts(found[0]))
         to_tensors = tensor_maker(self._envs.first_obs if isinstance(self._envs, EnvList) else observation)
         if to_tensors is None:
             return observation, info
@@ -186,8 +212,8 @@ class VectorStepper:
             return True
         return False
 
-    def _take_mask(self, mask: Leaf | None) -> None:
-        self._spec = Spec.model_validate(self._spec.model_dump() | {"mask": mask})
+    def _take_mask(self, mask: Leaf | None, joint: bool = False) -> None:
+        self._spec = self._spec.with_mask(mask, joint)
         self.roster = Roster(specs={DEFAULT_POLICY: self._spec})
         if isinstance(self._envs, EnvList):
             self._envs.reads_masks = self._seeks_mask or mask is not None
@@ -200,10 +226,14 @@ class VectorStepper:
         self._seeks_mask = False
         self._take_mask(None)
 
-    def _masks(self, info: dict[str, Any]) -> list[np.ndarray | None]:
-        return self._envs.masks if isinstance(self._envs, EnvList) else masks_of(self._envs, info)
+    @cached_property
+    def _read_masks(self) -> Callable[[Any], list[Any]]:
+        return mask_reader(self._envs)
 
-    def _final_masks(self, info: dict[str, Any]) -> list[np.ndarray | None]:
+    def _masks(self, info: dict[str, Any]) -> list[Any]:
+        return self._envs.masks if isinstance(self._envs, EnvList) else self._read_masks(info)
+
+    def _final_masks(self, info: dict[str, Any]) -> list[Any]:
         if isinstance(self._envs, EnvList):
             return self._envs.final_masks
         return masks_in(info.get("final_info"), self.count)
@@ -225,17 +255,18 @@ class VectorStepper:
         return [self._info_of(index) for index in range(self.count)]
 
     def _info_of(self, index: int) -> Any:
-        has_restarted = self._over[index] and self._mode is AutoresetMode.SAME_STEP
+        has_restarted = self._over[index] and self.mode is AutoresetMode.SAME_STEP
         return info_of(self._info.get("final_info") if has_restarted else self._info, index)
 
-    def _restart(self, rows: Columns, over: np.ndarray, info: dict[str, Any]) -> Columns:
+    def _restart(self, rows: Columns, before: Columns, over: np.ndarray, info: dict[str, Any]) -> Columns:
         """Return the final rows, and put the next episodes' first ones in their place."""
         final = select(rows, over)
-        if self._mode is AutoresetMode.SAME_STEP:
-            last = [self._spec.flatten(obs, single=True) for obs in info["final_obs"][over]]
-            final |= {name: np.concatenate([obs[name] for obs in last]) for name in self._spec.observed}
+        if self.mode is AutoresetMode.SAME_STEP:
             if self._spec.mask:
                 final[ACTION_MASK] = mask_column(self._final_masks(info), self._spec.mask)[over]
+            for place, env in enumerate(np.flatnonzero(over).tolist()):
+                for name, values in self._finals.of(env, info, rows, before).items():
+                    final[name][place] = values[0]
         else:
             first = self._observed(*self._envs.reset(options={"reset_mask": over}))
             if self._spec.mask:  # That `info` says nothing of the others.

@@ -23,7 +23,10 @@ def chosen_algorithm(config: Config, specs: list[Spec], given_keys: Collection[s
     if suited == ANY_ACTIONS:
         return suited.usual
     if config.init.run is not None:
-        return suited.usual if _algorithm_of(config.init.run) == suited.usual else suited.classic
+        earlier = _algorithm_of(config.init.run)
+        if earlier == ANY_ACTIONS.usual and any(spec.joint_mask for spec in specs):
+            return earlier  # It has read the mask by element, and no other algorithm can.
+        return suited.usual if earlier == suited.usual else suited.classic
     if config.actors.count == 0:  # The offline defaults were tuned on it.
         return suited.classic
     if keys := [key for key in suited.classic_keys if key in given_keys]:
@@ -39,7 +42,8 @@ def chosen_algorithm(config: Config, specs: list[Spec], given_keys: Collection[s
 def learning_specs(config: Config) -> list[Spec]:
     """The spaces of the agents that learn, from the dataset of an offline run or else an environment."""
     if config.data.path is not None and config.actors.count == 0:
-        return [Dataset(config.data.path).spec(config.env)]
+        spec = Dataset(config.data.path).spec(config.env)
+        return [spec.with_mask(spec.mask, joint=True)]
     with trial(EnvFactory(config.env), {}, config.faults, twice=False) as (stepper, _):
         seats = stepper.roster.seats
     learning = [spec for seat, spec in seats.items() if pattern_for(seat, config.agents.fixed) is None]

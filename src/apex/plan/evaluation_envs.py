@@ -6,6 +6,7 @@ from actors.agent import ActingPolicy
 from actors.envs.factory import EnvFactory
 from actors.settings import EvalEnvSettings
 from apex.config.schema import Config
+from apex.plan.mask_reading import without_new_masks
 from apex.plan.opponents import learning_roster
 from apex.trial import Pace, trial, try_a_step
 from apex_plumbing.objects import import_named, restored, stands_for_object
@@ -24,6 +25,7 @@ def evaluation_envs(
         envs = EnvFactory(settings, config.info_keys, config.eval_threads)
         with trial(envs, roster.patterns, config.faults) as (stepper, pace):
             found = learning_roster(config, stepper.roster)
+            found = without_new_masks(found, roster) if settings == config.env else found
             _check_spaces(envs.id, roster, found)
             try_a_step(stepper, policies)
     except ConfigError as error:

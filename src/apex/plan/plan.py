@@ -26,6 +26,7 @@ from apex.plan.evaluation_envs import evaluation_envs
 from apex.plan.hindsight import hindsight_share
 from apex.plan.learner_count import check_learner_count, learners
 from apex.plan.machine import Capacity
+from apex.plan.mask_reading import with_mask_readings
 from apex.plan.memory import networks_that_fit
 from apex.plan.opponents import check_pool_fits, learning_roster
 from apex.plan.seeds import derive_seed
@@ -95,8 +96,12 @@ class Plan:
         return derive_seed(self.config.seed, role, index)
 
 
-def check_config(config: Config) -> Checked:
-    """Refuse what could run on no machine: build the environment and the policies, and take one step."""
+def check_config(config: Config, learnt: Roster | None = None) -> Checked:
+    """Refuse what could run on no machine: build the environment and the policies, and take one step.
+
+    Args:
+        learnt: in a resume, the checkpoint's roster.
+    """
     _check_saving(config)
     _check_info_keys(config)
     _check_threads(config)
@@ -105,8 +110,9 @@ def check_config(config: Config) -> Checked:
     dataset = None if config.data.path is None else Dataset(config.data.path)
     collects = config.flow.collects
     if dataset and not collects and not config.eval.episodes:
-        recorded = Roster(specs={DEFAULT_POLICY: dataset.spec(config.env)})
-        roster = _with_inputs(config, learning_roster(config, recorded))
+        spec = dataset.spec(config.env)
+        recorded = Roster(specs={DEFAULT_POLICY: spec.with_mask(spec.mask, joint=True)})
+        roster = _with_inputs(config, learning_roster(config, recorded), learnt)
         return Checked(config, None, None, roster, _policies(config, roster), Pace(), 0.0, dataset)
     env = config.env if collects else config.eval.env.laid_over(config.env)
     threads = config.actors.threads if collects else config.eval_threads
@@ -122,7 +128,7 @@ def check_config(config: Config) -> Checked:
                 trial(envs, config.agents.policies, config.faults, twice=twice)
             )
         config = _with_fixed_count(config, envs.fixed_count if collects else None)
-        roster = _with_inputs(config, learning_roster(config, stepper.roster))
+        roster = _with_inputs(config, learning_roster(config, stepper.roster), learnt)
         if dataset:
             check_fits_env(dataset, env, roster)
         policies = _policies(config, roster)
@@ -216,7 +222,8 @@ def _advising_offline(config: Config) -> Iterator[None]:
         raise ConfigError(f"{error}\n{advice}") from error
 
 
-def _with_inputs(config: Config, roster: Roster) -> Roster:
+def _with_inputs(config: Config, roster: Roster, learnt: Roster | None) -> Roster:
+    roster = with_mask_readings(config, roster, learnt)
     return roster.with_inputs(config.views, config.connectors, config.env.action_masks)
 
 

@@ -78,6 +78,7 @@ class Spec(BaseModel):
 
     Attributes:
         mask: an action mask that comes beside the observation. It is a column, but no input of a network.
+        joint_mask: `mask` is over the action's combinations, though one for each element is as long.
         guards_mask: an agent replaces a policy's action that the mask forbids.
     """
 
@@ -89,6 +90,7 @@ class Spec(BaseModel):
     views: dict[str, int | str] = {}
     connectors: tuple[str, ...] = ()
     mask: Leaf | None = None
+    joint_mask: bool = False
     guards_mask: bool = False
 
     @cached_property
@@ -121,10 +123,23 @@ class Spec(BaseModel):
     def factors(self) -> tuple[int, ...]:
         """The sizes of a discrete action's separate choices. A mask over all combinations makes them one."""
         choices = self.action.choices()
-        if self.mask and self.mask.size == sum(choices):  # Also for two by two, as other libraries have it.
+        if self.mask and self.mask.size == sum(choices) and not self.joint_mask:
             return choices
         mask = self.leaves.get(ACTION_MASK)
         return (math.prod(choices),) if mask and mask.shape == (math.prod(choices),) else choices
+
+    @property
+    def mask_fits_both_readings(self) -> bool:
+        """As for two by two: the action has as many combinations as its elements have values in all."""
+        mask = self.leaves.get(ACTION_MASK)
+        choices = self.action.choices() if mask and self.action.kind == "discrete" else ()
+        return mask is not None and len(choices) > 1 and mask.size == sum(choices) == math.prod(choices)
+
+    def with_mask(self, mask: Leaf | None, joint: bool) -> "Spec":
+        """With this mask beside the observation. `joint` counts only if it fits both readings."""
+        fields = self.model_dump() | {"mask": mask}  # A copy would keep the cached properties.
+        is_joint = joint and mask is not None and Spec.model_validate(fields).mask_fits_both_readings
+        return Spec.model_validate(fields | {"joint_mask": is_joint})
 
     def flatten(self, observation: Any, single: bool = False) -> Columns:
         """Copy a batch of observations into columns; or a `single` one, checked, as a batch of one."""
