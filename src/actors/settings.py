@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, ConfigDict, Field
 
-from apex_plumbing.objects import Arguments, ImportPath
+from apex_plumbing.objects import Arguments, TaskPath
 from apex_plumbing.sections import NEVER, SIZE_OR_AUTO, Fraction, Section, whole
 
 MOST_WORKERS = 10_000
 MOST_EPISODES = 100_000
 
 InfoKey = Annotated[str, Field(min_length=1, max_length=200)]
-_Wrappers = tuple[ImportPath | dict[ImportPath, Arguments], ...]
+_Wrappers = tuple[TaskPath | dict[TaskPath, Arguments], ...]
 
 
 def _from_anywhere(opponent: Any) -> Any:
@@ -24,19 +24,19 @@ def _from_anywhere(opponent: Any) -> Any:
     return os.fspath(opponent) if is_name else opponent
 
 
-_Opponent = Annotated[ImportPath, BeforeValidator(_from_anywhere)]
+_Opponent = Annotated[TaskPath, BeforeValidator(_from_anywhere)]
 
 
 class EnvSettings(Section):
     """The `env` section."""
 
-    id: ImportPath | None
+    id: TaskPath | None
     """The environment: a Gymnasium id, `module:Id` (importing the module registers the id), or
     `module:callable`. With `data.path` it may be left out, and is then the dataset's, if that names one. See
     docs/environments.md."""
     kwargs: Arguments = {}
     """The environment's arguments. Their types are not known, so write `false` for a switch: `no` stays text,
-    with a warning."""
+    with a warning. Passwords, tokens and API keys are never stored: see docs/configuration.md#secrets."""
     wrappers: _Wrappers = ()
     """Wrappers, applied in order. Each is `module:Wrapper`, or `{module:Wrapper: {argument: value}}`."""
     leave_out: tuple[str, ...] = ()
@@ -68,7 +68,7 @@ class ActorSettings(Section):
 class EvalEnvSettings(Section):
     """The `eval.env` section."""
 
-    id: ImportPath | None = None
+    id: TaskPath | None = None
     """Evaluates in this environment, in place of `env.id`. See docs/evaluation.md#another-environment."""
     kwargs: Arguments = {}
     """Arguments that are added to `env.kwargs` for evaluation, or replace those of the same name."""

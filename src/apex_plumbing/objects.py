@@ -4,24 +4,21 @@ An object that has an import path becomes that path. Any other is `Given`: it go
 as Ray sends anything, and the run's files get only a note of it. Nothing is pickled to disk.
 """
 
-import copyreg
 import datetime
-import hashlib
 import inspect
-import pickle
 import pkgutil
 import re
 import sys
 from collections import OrderedDict
 from collections.abc import Callable
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Annotated, Any, Self
 
 import numpy as np
 from pydantic import AfterValidator, WrapValidator
 
-from apex_plumbing.secret_arguments import HIDDEN, Secret, concealed, revealed
+from apex_plumbing.checksum import checksum
+from apex_plumbing.secret_arguments import Secret, concealed, revealed
 from apex_plumbing.sections import ConfigError
 
 _MAIN = "__main__:"
@@ -89,8 +86,8 @@ def storable(value: Any) -> Any:
     try:
         plain = _plain(value)
     except (TypeError, RecursionError):
-        return Given(_note(value, _checksum(value)), value)
-    return plain if len(repr(plain)) <= _LONGEST_TEXT else Given(_note(value, _checksum(value)), value)
+        return _with_checksum(value)
+    return plain if len(repr(plain)) <= _LONGEST_TEXT else _with_checksum(value)
 
 
 def restored(value: Any, key: str) -> Any:
@@ -123,22 +120,14 @@ def _import_path(value: Any) -> str | None:
     return f"{module}:{name}" if getattr(sys.modules.get(module), name, None) is value else None
 
 
-def _note(value: Any, checksum: str = "") -> str:
+def _note(value: Any, digits: str = "") -> str:
     name = getattr(value, "__name__", None)
-    return f"<Python object: {name.strip('<>') if isinstance(name, str) else type(value).__name__}{checksum}>"
+    name = name.strip("<>") if isinstance(name, str) else type(value).__name__
+    return f"<Python object: {name} {digits}>" if digits else f"<Python object: {name}>"
 
 
-def _checksum(value: Any) -> str:
-    """It tells one table of data from another, for `apex compare` and for a resume's best score."""
-    digest = hashlib.sha256()
-    try:
-        pickler = pickle.Pickler(SimpleNamespace(write=digest.update), protocol=4)
-        pickler.fast = True  # The bytes then do not depend on which parts are the same object.
-        pickler.dispatch_table = {**copyreg.dispatch_table, Secret: lambda _: (str, (HIDDEN,))}
-        pickler.dump(value)
-    except Exception:  # Pickling runs the object's own code. Such an object is known by its type alone.
-        return ""
-    return f" {digest.hexdigest()[:8]}"
+def _with_checksum(value: Any) -> Given:
+    return Given(_note(value, checksum(value)), value)
 
 
 def _not_stored(key: str, what: str) -> ConfigError:
@@ -155,10 +144,18 @@ def _as_import_path(value: Any, handler: Callable[[Any], Any]) -> Any:
     return value if isinstance(value, Given) else handler(value)
 
 
+def _as_task_path(value: Any, handler: Callable[[Any], Any]) -> Any:
+    path = _as_import_path(value, handler)
+    return _with_checksum(value) if callable(value) and _NOTE.fullmatch(path) else path
+
+
 def _as_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
     return {name: storable(value) for name, value in concealed(arguments).items()}
 
 
-# For a key that names a class or a function, and for the arguments of one.
+# For a key that names a class or a function.
 ImportPath = Annotated[str, WrapValidator(_as_import_path)]
+# For one that scores depend on, as on an environment or an opponent. Two lambdas are then told apart.
+TaskPath = Annotated[str, WrapValidator(_as_task_path)]
+# For the arguments of an environment or a wrapper.
 Arguments = Annotated[dict[str, Any], AfterValidator(_as_arguments)]

@@ -12,6 +12,10 @@ MOST_POINTS = 1000
 
 _STEPS = TypeAdapter[int](Annotated[int, whole(NEVER, least=0), BeforeValidator(as_whole)])
 _FORM = "{0: 0.5, 100000: 0.1}"
+_NUMBER_OR_SCHEDULE = (
+    f"should be a valid number, or a schedule of steps and values, as in {_FORM}; "
+    "see docs/changing.md#schedules. To try several values, use `apex sweep`"
+)
 
 
 class Schedule(float):
@@ -41,8 +45,10 @@ def read_schedule(value: Any, check: Callable[[Any], Any]) -> Any:
         value = value.points
     try:
         return check(value)
-    except ValidationError:
+    except ValidationError as error:
         if not isinstance(value, Mapping):
+            if error.errors()[0]["type"] in ("float_type", "float_parsing"):
+                raise ValueError(_NUMBER_OR_SCHEDULE) from None
             raise
     if not 1 <= len(value) <= MOST_POINTS:
         raise ValueError(f"a schedule has from 1 to {MOST_POINTS:,} points, as in {_FORM}")

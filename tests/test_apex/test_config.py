@@ -1,7 +1,9 @@
 import json
 import re
+from collections import OrderedDict
 
 import pytest
+from ruamel.yaml import YAML
 
 import apex
 from apex import presets
@@ -53,6 +55,7 @@ def test_a_file_as_people_save_it_gives_the_clean_files_config(saved, content):
     ("#" * 70_000, "64 KiB"),
     ("0: &0 [x]\n" + "".join(f"{i + 1}: &{i + 1} [*{i}, *{i}, *{i}]\n" for i in range(15)), "aliases"),
     ("0: &0 {x: 1}\n" + "".join(f"{i + 1}: &{i + 1} {{<<: [*{i}, *{i}]}}\n" for i in range(40)), "aliases"),
+    (f"a: &a {'x' * 30_000}\nb: [{'*a,' * 10_000}]", "64 KiB, aliases included"),
     ("seed: &a [*a]", "nested"),
     ("seed:\xa01\n" + CLEAN, "line 2: .*non-breaking space"),
     ("seed: !!bool maybe", "cannot build: 'maybe'"),
@@ -177,13 +180,22 @@ def test_yes_and_no_under_env_kwargs_get_a_warning():
         load("cartpole", "env.kwargs.is_slippery=no")
 
 
+def test_a_tuple_among_arguments_comes_back_as_one_and_is_a_list_to_other_programs(tmp_path):
+    arguments = {"goal": (3, 3), "walls": [(0, 1), [2, (3,)]], "none": (), "sizes": [4, 4]}
+    env = {"id": "toys:Counting", "kwargs": arguments, "wrappers": [{"a:B": arguments}]}
+    config = apex.load_config(None, {"env": env, "algo.name": "dqn"})
+    (path := tmp_path / "config.yaml").write_text(yaml_text.dump(config.to_dict()))
+    assert apex.load_config(path).env == config.env
+    assert YAML(typ="safe").load(path)["env"]["kwargs"]["goal"] == [3, 3]
+
+
 def test_what_a_saved_config_would_not_give_back_is_said_before_training():
     def with_maze(maze):
         return planned({"env.id": "toy_spaces:Configured", "env.kwargs.config": {"length": 3, "maze": maze}})
 
     assert with_maze([[0] * 90] * 90)
-    with pytest.warns(UserWarning, match=r"env.kwargs.config is saved as YAML.*\[1, 2\]"):
-        with_maze((1, 2))
+    with pytest.warns(UserWarning, match=r"env.kwargs.config is saved as YAML.*ordereddict"):
+        with_maze(OrderedDict(rows=1))
     with pytest.raises(apex.ConfigError, match="as it would be saved, is over the limit"):
         with_maze([[0] * 143] * 143)
     assert with_maze([[0] * 200] * 200)  # So large a value is kept as a Python object.

@@ -53,3 +53,23 @@ def test_the_table_agrees_with_the_manual_and_names_keys_that_exist():
 def test_a_name_that_has_no_key_here_is_not_led_to_one_that_looks_alike():
     with pytest.raises(apex.ConfigError, match=r"^unknown key algo.target_kl. apex-rl has nothing like it"):
         apex.load_config("cartpole", {"algo.target_kl": 0.1})
+
+
+@pytest.mark.parametrize("value", [[1e-3, 1e-4], [[0, 1e-3], [1000, 1e-4]], lambda left: left, "lin_0.001"])
+@pytest.mark.parametrize("key", ["algo.lr", "algo.epsilon", "replay.beta"])
+def test_their_forms_of_a_schedule_lead_to_ours(key, value):
+    with pytest.raises(apex.ConfigError, match=rf"{key}: .*as in {{0: 0.5, .*changing.md#schedules"):
+        apex.load_config("cartpole", {"replay.prioritized": True, key: value})
+
+
+@pytest.mark.parametrize(("text", "library", "pair"), [
+    ("Maze-v0:\n  n_timesteps: !!float 7e4\n", "the RL Zoo", "n_timesteps: stop.env_steps"),
+    ("default:\n  policy: CnnPolicy\n  n_envs: 3\n", "the RL Zoo", "n_envs: actors.envs"),
+    ("policy: MlpPolicy\nbuffer_size: 900\n", "the RL Zoo", "buffer_size: replay.capacity"),
+    ("a:\n  env: A-v0\n  run: PPO\n  config: {grad_clip: 3}\n", "RLlib", "grad_clip: algo.max_grad_norm"),
+    ("env: Maze-v0\nframework: torch\nnum_workers: 3\n", "RLlib", "num_workers: actors.count"),
+])  # fmt: skip
+def test_their_files_lead_to_the_guide(tmp_path, text, library, pair):
+    (path := tmp_path / "theirs.yml").write_text(text)
+    with pytest.raises(apex.ConfigError, match=rf"(?s)a config of {library}.*docs/switching.md.*{pair}"):
+        apex.load_config(path)

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,8 +13,10 @@ import torch
 import apex
 from apex.cluster.shipping import needed_files
 from apex.config import yaml_text
+from apex.config.sameness import are_same
 from apex_plumbing.objects import restored
 from toy_hooks import Levels
+from toys import Counting
 
 SMALL = {"algo.hidden": [8], "replay.warmup": 64, "actors.envs": 2, "eval.episodes": 2, "stop.env_steps": 200}
 
@@ -172,3 +175,17 @@ def test_a_scripts_own_objects_reach_rays_processes_and_the_command_says_what_it
     done = subprocess.run([sys.executable, "-m", "apex", "eval", "run"], **options)
     assert done.returncode == 2
     assert "Mine, of the script that trained" in done.stderr
+
+
+def test_two_lambdas_are_the_same_environment_only_if_their_code_and_their_variables_are():
+    def stored(make):
+        return apex.load_config(None, {"env.id": make, "algo.name": "dqn"}).env.id
+
+    def of_length(length, api_key="first"):
+        return stored(lambda: Counting(length) if api_key else None)
+
+    assert of_length(3) == of_length(3, api_key="second") != of_length(4)
+    assert stored(lambda: Counting(3)) == stored(lambda: Counting(3)) != stored(lambda: Counting(4))
+    assert stored(partial(Counting, 3)) != stored(partial(Counting, 4))
+    assert are_same({"id": "<Python object: lambda>"}, {"id": of_length(3)})
+    assert not are_same({"id": of_length(4)}, {"id": of_length(3)})

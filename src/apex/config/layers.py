@@ -29,6 +29,7 @@ from apex.config.dataset_keys import (
     offline_defaults,
     without_online_defaults,
 )
+from apex.config.other_files import refuse_other_formats
 from apex.config.other_names import our_name
 from apex.config.schema import Config, StopSettings
 from apex.datasets.places import from_anywhere
@@ -294,7 +295,9 @@ def _read(source: Source) -> Mapping[str, Any]:
         raise ConfigError(
             f"{source} is no preset and no file.{suggestion(str(source), known)} See `apex presets`."
         )
-    return yaml_text.read_file(Path(source))
+    data = yaml_text.read_file(Path(source))
+    refuse_other_formats(data, str(source))
+    return data
 
 
 def _flatten(data: Mapping[str, Any]) -> Layer:

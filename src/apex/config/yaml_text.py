@@ -1,12 +1,15 @@
 """YAML 1.2 in and out. It builds plain data only, and only so much of it."""
 
 import io
+import re
 from collections.abc import Mapping, Sequence
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.anchor import Anchor
+from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.reader import ReaderError
@@ -18,6 +21,25 @@ from apex_plumbing.sections import ConfigError
 MAX_BYTES = 64 * 1024
 MAX_DEPTH = 20
 MAX_VALUES = 20_000  # Aliases count each time they are used.
+
+# YAML has no tuples, and to an environment (3, 3) is not [3, 3]. So one among its arguments is written as
+# `&tuple1 [3, 3]`. A tag would make other programs refuse the file, but they pass over an anchor.
+_TUPLE_ANCHOR = re.compile(r"tuple[0-9]+")
+_SEQUENCE = "tag:yaml.org,2002:seq"
+
+
+class _Tuple(tuple[Any, ...]):
+    """One that must come back as a tuple."""
+
+
+class _Constructor(SafeConstructor):
+    def construct_list_or_tuple(self, node: SequenceNode) -> Any:
+        if _TUPLE_ANCHOR.fullmatch(str(node.anchor)):
+            return tuple(self.construct_sequence(node, deep=True))
+        return self.construct_yaml_seq(node)
+
+
+_Constructor.add_constructor(_SEQUENCE, _Constructor.construct_list_or_tuple)
 
 
 def read_file(path: Path) -> dict[str, Any]:
@@ -83,13 +105,14 @@ def dump(data: Mapping[str, Any]) -> str:
     text = io.StringIO()
     yaml.default_flow_style = False
     yaml.representer.sort_base_mapping_type_on_output = False
+    yaml.representer.tuple_numbers = count(1)
     yaml.representer.ignore_aliases = lambda _: True
-    for kind in list, tuple:
+    for kind in list, tuple, _Tuple:
         yaml.representer.add_representer(kind, _represent_sequence)
     for stand_in in Given, Secret:
         yaml.representer.add_representer(stand_in, lambda out, text: out.represent_str(str(text)))
     try:
-        yaml.dump(dict(data), text)
+        yaml.dump(_with_tuples_marked(dict(data), ()), text)
     except YAMLError as error:
         raise ConfigError(f"a config holds only what YAML can, so that it can be saved: {error}") from None
     return text.getvalue()
@@ -97,11 +120,27 @@ def dump(data: Mapping[str, Any]) -> str:
 
 def _represent_sequence(out: Any, items: Sequence[Any]) -> Any:
     is_flat = not any(isinstance(item, Mapping | list | tuple) for item in items)
-    return out.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=is_flat)
+    node = out.represent_sequence(_SEQUENCE, items, flow_style=is_flat)
+    if isinstance(items, _Tuple):
+        node.anchor = Anchor()
+        node.anchor.value = f"tuple{next(out.tuple_numbers)}"
+        node.anchor.always_dump = True
+    return node
+
+
+def _with_tuples_marked(value: Any, path: tuple[Any, ...]) -> Any:
+    if type(value) is dict:
+        return {key: _with_tuples_marked(part, (*path, key)) for key, part in value.items()}
+    if type(value) not in (list, tuple):
+        return value
+    parts = [_with_tuples_marked(part, (*path, None)) for part in value]
+    is_argument = "kwargs" in path or "wrappers" in path[:-1]
+    return _Tuple(parts) if is_argument and type(value) is tuple else parts
 
 
 def _reader() -> YAML:
     yaml = YAML(typ="safe", pure=True)
+    yaml.Constructor = _Constructor
     yaml.max_depth = MAX_DEPTH
     return yaml
 
@@ -113,12 +152,15 @@ def _entries(node: Any) -> list[tuple[Any, Any]]:
 
 def _check_size(root: Node | None, source: str) -> None:
     level = [root]
-    values = 0
+    values = characters = 0
     for _ in range(MAX_DEPTH + 1):
         holders = [node for node in level if isinstance(node, MappingNode | SequenceNode)]
         values += sum(len(node.value) for node in holders)
         if values > MAX_VALUES:
             raise ConfigError(f"{source} is over the limit of {MAX_VALUES:,} values, aliases included")
+        characters += sum(len(node.value) for node in level if isinstance(node, ScalarNode))
+        if characters > MAX_BYTES:
+            raise ConfigError(f"{source} is over the limit of {MAX_BYTES // 1024} KiB, aliases included")
         level = [
             part
             for node in holders
