@@ -10,6 +10,7 @@ from apex.folder.run_folder import read_summary
 from apex.folder.run_lock import is_live
 from apex.metrics.fields import clock_time, fields, time_left
 from apex.metrics.trend import Trend
+from apex_plumbing.printable import one_line, printable
 from apex_plumbing.sections import ConfigError
 
 
@@ -22,7 +23,7 @@ def status(run: Path) -> str:
     elif state == "running":
         state = "killed (its process is gone; `apex resume` goes on from its checkpoint)"
     elif reason := str(summary.get("reason") or "").strip():
-        state = f"{state} ({reason.splitlines()[-1]})"
+        state = f"{state} ({printable(reason).splitlines()[-1]})"
     lines = {"run": str(run), "status": state}
     report = newest_report(run) or {}
     with suppress(KeyError):  # It has made no report yet.
@@ -31,7 +32,7 @@ def status(run: Path) -> str:
         lines["last report"] = _ago(report["time"])
     with suppress(OSError):
         lines["checkpoint"] = _ago((run / "checkpoints" / "latest" / "manifest.json").stat().st_mtime)
-    return "\n".join(f"{name:<12}  {text}" for name, text in lines.items())
+    return "\n".join(one_line(f"{name:<12}  {text}") for name, text in lines.items())
 
 
 def _trend(run: Path, newest: Report) -> Trend:

@@ -130,3 +130,10 @@ def test_a_command_imports_only_what_it_needs(tmp_path, words, absent):
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=120)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert (done.returncode, "typer" in imported, imported & absent) == (0, True, set())
+
+
+def test_export_overwrites_no_file_of_another_kind(run):
+    before = (run / "config.yaml").read_bytes()
+    done = apex("export", run, "--out", run / "config.yaml")
+    assert (done.exit_code, (run / "config.yaml").read_bytes()) == (2, before)
+    assert "is no .onnx file" in done.stderr

@@ -198,3 +198,13 @@ def test_status_and_prometheus_stay_fresh_while_the_file_skips_reports(train, mo
     assert {line.get("eval_env_steps") for line in lines} == {report.get("eval_env_steps") for report in seen}
     assert lines[-1] == json.loads(json.dumps(seen[-1]))
     assert not (run / "report.json").exists()
+
+
+def test_counts_are_still_integers_after_a_resume(train):
+    run = train("Counting", 200).out
+    before = reports(run)[-1]
+    apex.resume(run, {"stop.env_steps": 400}, local=True, quiet=True)
+    after = reports(run)[-1]
+    counts = [key for key, value in before.items() if type(value) is int and "seconds" not in key]
+    assert {"env_steps", "updates", "episodes", "replay_steps_added", "eval_env_steps"} <= set(counts)
+    assert [key for key in counts if type(after[key]) is not int] == []

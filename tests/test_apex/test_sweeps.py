@@ -155,7 +155,14 @@ def test_a_run_folder_travels_whole_and_within_its_limit(monkeypatch):
     written("a", 0, [1])
     written("b", 1, [2])
     Path("made/b/stale").touch()
-    archive.unpack(archive.pack(Path("made/a")), Path("made/b"))
+    Path("made/b/plan.txt").write_text("first thoughts")
+    sent = archive.checksums(archive.pack(Path("made/b")))
+    Path("made/a/plan.txt").write_text("first thoughts")
+    users = {Path("made/b/plan.txt"): "second thoughts", Path("made/b/notes.txt"): "mine"}
+    for path, text in users.items():
+        path.write_text(text)
+    archive.unpack(archive.pack(Path("made/a")), Path("made/b"), sent)
+    assert {path: path.read_text() for path in users} == users
     assert (reports("made/b"), Path("made/b/stale").exists()) == (reports("made/a"), False)
     monkeypatch.setattr(archive, "MOST_BYTES", 10)
     with pytest.raises(apex.ConfigError, match="a disk that they share"):
@@ -239,3 +246,51 @@ def test_on_ray_runs_get_their_workers_and_one_that_ends_its_process_is_given_up
     assert (summary(several)["status"], scrape(several)["apex_actors_wanted",]) == ("finished", 3)
     assert said.count("actors.count=3,env.kwargs.fault=exit failed") == 1
     assert summary("s/actors.count=1,env.kwargs.fault=null")["status"] == "finished"
+
+
+def test_a_run_with_no_latest_checkpoint_is_moved_aside_with_all_that_it_holds():
+    line = f"sweep toys:Counting {SHORT} --over seed=[0] --out s --local"
+    command(line)
+    run = Path("s/seed=0")
+    for number in 1, 2:
+        shutil.rmtree(run / "checkpoints/latest")
+        (run / "summary.json").unlink()
+        (run / "notes.txt").write_text(f"attempt {number}")
+        held = {path.relative_to(run): path.read_bytes() for path in run.rglob("*") if path.is_file()}
+        assert Path("checkpoints/best/manifest.json") in held
+        done = command(line)
+        assert f"set-aside/seed=0.{number}\nstarting seed=0" in done.stderr
+        assert {name: Path(f"s/set-aside/seed=0.{number}", name).read_bytes() for name in held} == held
+    assert (summary(run)["status"], compared("s")[0]["seeds"]) == ("finished", 1)
+
+
+def test_a_sweep_that_gains_an_axis_trains_no_run_twice():
+    line = f"sweep toys:Counting {SHORT} --out s --local --over seed=[0,1]"
+    command(f"{line} env.kwargs.length=3")
+    assert "2 of them still to train" in command(f"{line} env.kwargs.length=[3,4]").stderr
+    assert "0 of them still to train" in command(f"{line} env.kwargs.length=[3,4]").stderr
+    assert [row["seeds"] for row in compared("s")] == [2, 2]
+
+
+def test_a_seed_counts_once_and_by_a_run_that_has_finished():
+    written("a", 0, [9], status="interrupted")
+    for name, seed, score in ("b", 0, 1), ("c", 0, 1), ("d", 1, 3):
+        written(name, seed, [score])
+    with pytest.warns(UserWarning, match="same settings and seed, so only made/b counts"):
+        [row] = compared()
+    assert (row["seeds"], row["mean"]) == (2, 2)
+
+
+def test_a_plot_that_fails_leaves_the_earlier_picture(monkeypatch):
+    written("a", 0, [1, 2])
+    assert command("plot made --out curves").stdout == "wrote curves.png\n"
+    picture = Path("curves.png").read_bytes()
+
+    def fill_the_disk(figure, path, **options):
+        path.write_bytes(b"half")
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(Figure, "savefig", fill_the_disk)
+    assert command("plot made --out curves.png").exit_code == 2
+    assert Path("curves.png").read_bytes() == picture
+    assert {path.name for path in Path().iterdir()} == {"made", "curves.png"}

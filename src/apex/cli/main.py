@@ -16,6 +16,8 @@ from apex.cli import cluster, sweeps
 from apex.cli.arguments import Address, Local, Words, config_arguments, has_env_form
 from apex.cli.imports import long_lived
 from apex.cli.plain_warnings import PlainWarnings
+from apex_plumbing.printable import one_line, printable
+from apex_plumbing.redaction import redacted
 
 _MOST_RECORDED = 10_000_000  # Episodes.
 
@@ -32,7 +34,7 @@ class _Commands(TyperGroup):
         except (ConfigError, RunError) as error:
             from apex.metrics.screen import Screen
 
-            Screen(sys.stderr).write(f"error: {error}\n")
+            Screen(sys.stderr).write(printable(redacted(f"error: {error}\n")))
             sys.exit(2 if isinstance(error, ConfigError) else 1)
         except Interrupted as stop:
             sys.exit(128 + stop.signal)
@@ -129,7 +131,7 @@ def scale(
     count = int(found[1].replace("_", ""))
     _refuse_over(MOST_WORKERS, "actors.count", count)
     ask_for_workers(run, count)
-    print(f"{run} is scaling to {count} worker{'s' * (count > 1)}")
+    print(f"{one_line(run)} is scaling to {count} worker{'s' * (count > 1)}")
 
 
 @app.command(add_help_option=False)
@@ -245,7 +247,7 @@ def record(
     _refuse_over(_MOST_RECORDED, "--episodes", episodes)
     _refuse_over(LARGEST_SEED, "--seed", seed)
     with importable(run):
-        print(record(run, out, parse_assignments(words or ()), episodes, seed, which))
+        print(printable(record(run, out, parse_assignments(words or ()), episodes, seed, which)))
 
 
 @app.command()
@@ -261,9 +263,12 @@ def export(
     from apex.checkpoint.agents import load_policy
     from apex.cluster.kept_code import importable
     from apex.export import export
+    from apex_plumbing.sections import ConfigError
 
+    if os.path.isfile(out) and out.suffix.lower() != ".onnx":
+        raise ConfigError(f"--out: {out} exists, and is no .onnx file; name another")
     with importable(run):
-        print(export(load_policy(run, which, policy), out))
+        print(printable(export(load_policy(run, which, policy), out)))
 
 
 def main() -> None:

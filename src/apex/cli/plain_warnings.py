@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from apex_plumbing.printable import printable
 from apex_plumbing.redaction import redacted
 
 _DECORATION = re.compile(r"\x1b\[[0-9;]*m(WARN: )?")  # Gymnasium's, also where stderr is no terminal.
@@ -16,7 +17,7 @@ class PlainWarnings:
         self._shown = set[str]()
 
     def __call__(self, message: Warning | str, *args: Any, **kwargs: Any) -> str:
-        text = redacted(_DECORATION.sub("", str(message)))
+        text = printable(redacted(_DECORATION.sub("", str(message))))
         if text in self._shown:
             return ""
         if len(self._shown) < _MOST_REMEMBERED:

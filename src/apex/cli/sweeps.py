@@ -10,6 +10,7 @@ from typer.core import TyperCommand
 
 from apex.cli.arguments import Address, Words, config_arguments
 from apex.cli.imports import long_lived
+from apex_plumbing.printable import one_line
 
 app = typer.Typer()
 
@@ -70,5 +71,6 @@ def plot(
     """Draw learning curves. Runs that differ only in their seed make one curve, with a band."""
     from apex.metrics.plot import plot
 
+    out = out if out.suffix else Path(f"{out}.png")
     plot(runs, out)
-    print(f"wrote {out}")
+    print(f"wrote {one_line(out)}")

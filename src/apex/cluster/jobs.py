@@ -24,6 +24,7 @@ from apex.config.layers import parse_assignments
 from apex.config.schema import Config
 from apex.config.secret_settings import secret_settings
 from apex.outcome import RunError
+from apex_plumbing.printable import one_line, shell_word
 from apex_plumbing.secret_arguments import HIDDEN, concealed, secrets_in
 from apex_plumbing.sections import ConfigError
 
@@ -46,12 +47,12 @@ class Job:
     token_file: str | None  # Where the token is, unless Ray's own commands find it by themselves.
 
     def __str__(self) -> str:
-        token = f"RAY_AUTH_TOKEN_PATH={shlex.quote(self.token_file)} " if self.token_file else ""
+        token = f"RAY_AUTH_TOKEN_PATH={shell_word(self.token_file)} " if self.token_file else ""
         state = "is running" if self.started else "was submitted, and has not started yet"
         return (
-            f"job {self.id} {state}. Its run folder, on the head: {self.run}\n"
-            f"follow it:  {token}ray job logs --address {self.url} --follow {self.id}\n"
-            f"stop it:    {token}ray job stop --address {self.url} {self.id}"
+            f"job {self.id} {state}. Its run folder, on the head: {one_line(self.run)}\n"
+            f"follow it:  {token}ray job logs --address {shell_word(self.url)} --follow {self.id}\n"
+            f"stop it:    {token}ray job stop --address {shell_word(self.url)} {self.id}"
         )
 
 

@@ -1,6 +1,9 @@
 """Files that another process reads while they are written, or that a crash may cut short."""
 
 import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 _LONGEST_LINE = 2**22
@@ -18,6 +21,16 @@ def publish(path: Path, content: bytes, *, durable: bool = False) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def replacing(out: Path) -> Iterator[Path]:
+    """Yield a path for a library to write. It becomes `out` once it is whole, so a failure loses nothing."""
+    target = out.resolve()  # A link stays a link.
+    target.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
+        yield (partial := Path(folder, out.name))
+        partial.replace(target)
 
 
 def publish_or_overwrite(path: Path, content: bytes) -> None:

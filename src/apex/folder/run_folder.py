@@ -13,6 +13,7 @@ from typing import Any
 from apex.folder import run_lock
 from apex.folder.files import publish
 from apex.folder.run_lock import is_live
+from apex_plumbing.printable import shell_word
 from apex_plumbing.sections import ConfigError
 
 FORMAT = 1  # In summary.json.
@@ -79,6 +80,12 @@ def read_summary(run: Path) -> dict[str, Any]:
     return summary
 
 
+def is_finished(run: Path) -> bool:
+    with suppress(ConfigError):
+        return read_summary(run).get("status") == "finished"
+    return False
+
+
 def check_resumable(run: Path) -> None:
     """A loss of power can take the summary, which a resume needs only for its format."""
     try:
@@ -99,7 +106,7 @@ def ask_for_workers(run: Path, count: int) -> None:
         if not is_live(run):
             (run / _REQUEST).unlink(missing_ok=True)
             raise ConfigError(
-                f"{run} is not running; `apex resume {run} actors.count={count}` goes on with it"
+                f"{run} is not running; `apex resume {shell_word(run)} actors.count={count}` goes on with it"
             )
         if time.monotonic() > deadline:
             raise ConfigError(f"{run} did not answer in {_ANSWER_SECONDS:g} s; the request stays for it")

@@ -15,6 +15,8 @@ from apex.metrics.screen import Screen
 from apex.metrics.trend import Trend
 from apex.outcome import Result
 from apex.plan.plan import Plan
+from apex_plumbing.printable import one_line, printable
+from apex_plumbing.redaction import redacted
 from learner.execution import Execution
 
 _PLAIN_SECONDS = 5.0
@@ -45,19 +47,21 @@ class Display:
         config = self._plan.config
         stops = " or ".join(f"stop.{key}={value:,.10g}" for key, value in config.stop if value is not None)
         where = "in one process" if self._local else "on a cluster" if plan.cluster else "on Ray"
-        self.say(f"{config.algo.name} on {config.env.id or 'a dataset'}, {where}, until {stops}", "bold")
+        task = one_line(f"{config.algo.name} on {config.env.id or 'a dataset'}")
+        self.say(f"{task}, {where}, until {stops}", "bold")
         count = f"{plan.first_workers} to " * (plan.first_workers < plan.workers) + str(plan.workers)
         workers = f"workers: {count} x {config.actors.envs} environments"
         if config.actors.threads > 1:
             workers += f" in {config.actors.threads} threads"
         if not plan.flow.collects:
             workers = "offline" if config.eval.episodes else "offline, with no evaluations"
-        self.say(f"{workers}; {plan.flow} shards: {len(plan.capacities)}; run folder: {self._out}")
+        self.say(f"{workers}; {plan.flow} shards: {len(plan.capacities)}; run folder: {one_line(self._out)}")
         if plan.recordings:
             dataset = plan.recordings.dataset
             self.say(
-                f"dataset: {dataset.path}; episodes: {dataset.episodes:,}, steps: {dataset.steps:,}, "
-                f"mean return: {plan.recordings.mean_return:,.5g}; {config.data.share:.0%} of each batch"
+                f"dataset: {one_line(dataset.path)}; episodes: {dataset.episodes:,}, "
+                f"steps: {dataset.steps:,}, mean return: {plan.recordings.mean_return:,.5g}; "
+                f"{config.data.share:.0%} of each batch"
             )
         if plan.hindsight:
             self.say(f"hindsight: {plan.hindsight.share:.0%} of replay has relabelled goals")
@@ -109,10 +113,10 @@ class Display:
 
     def close(self, result: Result, on_disk: str) -> None:
         self._live.stop()
-        reason = "" if result.status == "failed" else f" ({result.reason})"
+        reason = "" if result.status == "failed" else f" ({one_line(result.reason)})"
         best = "" if result.eval_return is None else f"; best evaluation {result.eval_return:,.5g}"
         if (metric := self._values.get("eval_best_metric")) is not None:
-            best += f", by {self._plan.config.eval.metric} {metric:,.5g}"
+            best += f", by {one_line(self._plan.config.eval.metric)} {metric:,.5g}"
         work = f"{result.env_steps:,} steps and {result.updates:,} updates in {result.seconds:.1f} s"
         how = f", {self._execution}" if self._execution and result.updates else ""
         self.say(
@@ -127,7 +131,7 @@ class Display:
         self.say(on_disk)
 
     def say(self, line: str, style: str = "") -> None:
-        self._console.print(Text(line, style), soft_wrap=True)
+        self._console.print(Text(printable(redacted(line)), style), soft_wrap=True)
 
     def _time_left(self, values: dict[str, float], seconds: float) -> str:
         stop = self._plan.config.stop

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from apex.config import yaml_text
+from apex.folder.run_folder import is_finished
+from apex_plumbing.printable import one_line
 from apex_plumbing.secret_arguments import concealed
 from apex_plumbing.sections import ConfigError
 
@@ -36,21 +38,25 @@ def find_runs(paths: Sequence[Path]) -> list[Path]:
 
 
 def group_runs(runs: Sequence[Path]) -> list[Group]:
+    """Each seed of a group counts once: by its first run that has finished, or else by its first."""
     configs: dict[str, dict[str, Any]] = {}  # By their text, as are the members.
-    members: dict[str, list[Path]] = {}
-    seen: dict[tuple[str, str], Path] = {}
+    members: dict[str, dict[str, Path]] = {}  # Then by seed.
     for run in runs:
         path = run / "config.yaml"  # That of an older run may hold a secret.
         settings = dotted(concealed(yaml_text.read_file(path))) if path.exists() else {"run": str(run)}
-        seed = settings.pop("seed", None)
+        seed = repr(settings.pop("seed", None))
         text = repr(sorted(settings.items()))
         configs[text] = settings
-        members.setdefault(text, []).append(run)
-        if (twin := seen.setdefault((text, repr(seed)), run)) != run:
-            warnings.warn(f"{twin} and {run} have the same settings and seed, and count as two", stacklevel=2)
+        seeds = members.setdefault(text, {})
+        if (twin := seeds.setdefault(seed, run)) != run:
+            seeds[seed] = run if is_finished(run) and not is_finished(twin) else twin
+            warnings.warn(
+                f"{twin} and {run} have the same settings and seed, so only {seeds[seed]} counts",
+                stacklevel=2,
+            )
     keys = _telling_keys(list(configs.values()))
     return [
-        Group({key: settings[key] for key in keys if key in settings}, tuple(members[text]))
+        Group({key: settings[key] for key in keys if key in settings}, tuple(members[text].values()))
         for text, settings in configs.items()
     ]
 
@@ -69,7 +75,7 @@ def dotted(config: Mapping[str, Any], whole: bool = False) -> dict[str, Any]:
 
 def label(settings: Mapping[str, Any], separator: str = " ") -> str:
     """As the settings would be typed."""
-    return separator.join(f"{key}={_typed(value)}" for key, value in settings.items())
+    return one_line(separator.join(f"{key}={_typed(value)}" for key, value in settings.items()))
 
 
 def _is_schedule(value: Mapping[Any, Any]) -> bool:
@@ -77,7 +83,7 @@ def _is_schedule(value: Mapping[Any, Any]) -> bool:
 
 
 def _typed(value: Any) -> str:
-    if isinstance(value, str):
+    if isinstance(value, str) and one_line(value) == value:
         return value
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
 

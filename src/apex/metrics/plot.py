@@ -13,11 +13,13 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from matplotlib.ticker import EngFormatter
 
+from apex.folder.files import replacing
 from apex.folder.report_file import Report, history, newest_report
 from apex.metrics.bootstrap import mean_and_interval
 from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO
 from apex.metrics.fields import is_offline
 from apex.metrics.groups import Group, find_runs, group_runs, label
+from apex_plumbing.printable import printable
 from apex_plumbing.sections import ConfigError
 
 MOST_INFO_ROWS = 16
@@ -68,8 +70,8 @@ def plot(runs: Sequence[Path], out: Path) -> None:
         axes.set_xlim(left=0)
     _add_legend(figure, groups, handles)
     try:
-        out.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(out, dpi=120, bbox_inches="tight")  # A long legend makes the picture taller.
+        with replacing(out) as partial:
+            figure.savefig(partial, dpi=120, bbox_inches="tight")  # A long legend makes the picture taller.
     except (OSError, ValueError) as error:
         raise ConfigError(f"cannot write {out}: {error}") from None
 
@@ -147,7 +149,7 @@ def _add_legend(figure: Figure, groups: Sequence[Group], handles: list[Artist]) 
     }
     if any(len(group.runs) > 1 for group in groups):
         meanings["95% interval of the mean"] = Patch(color="grey", alpha=2 * _BAND_ALPHA, linewidth=0)
-    labels = [*_labels(groups), *meanings]
+    labels = [*map(printable, _labels(groups)), *meanings]
     legend = figure.legend([*handles, *meanings.values()], labels, loc="outside right upper")
     for text in legend.get_texts():
         text.set_parse_math(False)

@@ -5,8 +5,6 @@ import select
 from contextlib import suppress
 from typing import Any, TextIO
 
-from apex_plumbing.redaction import redacted
-
 _SECONDS = 1.0  # That a reader who has fallen behind is waited for, once.
 
 
@@ -23,7 +21,7 @@ class Screen:
     def write(self, text: str) -> int:
         if self._has_room():
             try:
-                self._stream.write(redacted(text))
+                self._stream.write(text)
                 self._stream.flush()
             except ValueError:  # The program has closed it.
                 pass

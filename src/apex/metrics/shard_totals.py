@@ -55,7 +55,7 @@ class ShardTotals:
 
     def resume(self, saved: Stats) -> None:
         """Take up a checkpoint's series, once the shards have reported what came back of its replay."""
-        saved = _as_live(saved) | saved
+        saved = with_whole_counts(_as_live(saved) | saved)
         before = {series.shard for series in saved}
         for series, value in _all_evicted(saved).items():
             home = int(series.shard or 0) if len(before) == len(self._live) else 0
@@ -79,6 +79,19 @@ class ShardTotals:
             if (total := masses.get(series._replace(shard=None))) is not None:
                 stats[series._replace(name="replay_priority_mass_share")] = value / total if total else 0
         return stats
+
+
+def with_whole_counts(saved: Stats) -> Stats:
+    """A checkpoint gives every series back as a float."""
+    return {
+        series: int(value) if _is_count(series) and float(value).is_integer() else value
+        for series, value in saved.items()
+    }
+
+
+def _is_count(series: Series) -> bool:
+    is_seconds = series.name.endswith("_seconds_total")
+    return (series.is_counter and not is_seconds) or series.name in ("eval_env_steps", "eval_updates")
 
 
 def _as_live(stats: Stats) -> Stats:

@@ -10,7 +10,7 @@ from apex.metrics.cancelling import CancellingReturns
 from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO, series_name
 from apex.metrics.info_values import InfoValues
 from apex.metrics.levels import RecentStats, flatten
-from apex.metrics.shard_totals import ShardTotals
+from apex.metrics.shard_totals import ShardTotals, with_whole_counts
 from apex.metrics.step_account import StepAccount
 from apex.outcome import Score
 from apex.plan.plan import Plan
@@ -110,7 +110,7 @@ class Tally:
         """Take up a checkpoint's series, but for the shards', which `shards.resume` takes."""
         self._started -= seconds
         self._earlier_train_seconds = saved[Series("train_seconds")]
-        for series, value in saved.items():
+        for series, value in with_whole_counts(saved).items():
             is_score = series.name.startswith("eval_") and best is not None
             if series.shard is None and (series.is_counter or is_score):
                 self._stats[series] = value

@@ -3,6 +3,8 @@
 import io
 import shutil
 import zipfile
+import zlib
+from collections.abc import Mapping
 from pathlib import Path
 
 from apex_plumbing.sections import ConfigError
@@ -27,12 +29,30 @@ def pack(run: Path) -> bytes | None:
     return packed.getvalue()
 
 
-def unpack(packed: bytes, run: Path) -> None:
-    """Replace the folder, once the new one is whole."""
+def checksums(packed: bytes | None) -> dict[str, int]:
+    """The CRC-32 of each file, by its path in the run folder."""
+    if packed is None:
+        return {}
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        return {entry.filename: entry.CRC for entry in archive.infolist()}
+
+
+def unpack(packed: bytes, run: Path, sent: Mapping[str, int]) -> None:
+    """Replace the folder, once the new one is whole.
+
+    `sent` has the `checksums` of what the run took along. Only those files are replaced or removed: any
+    that a user has added or changed in the meantime stay.
+    """
     partial = run.with_name(f".{run.name}.partial")
     shutil.rmtree(partial, ignore_errors=True)
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         archive.extractall(partial)
+    for path in run.rglob("*"):
+        name = path.relative_to(run).as_posix()
+        if path.is_symlink() or (path.is_file() and zlib.crc32(path.read_bytes()) != sent.get(name)):
+            (partial / name).parent.mkdir(parents=True, exist_ok=True)
+            (partial / name).unlink(missing_ok=True)
+            shutil.copy2(path, partial / name, follow_symlinks=False)
     if run.exists():
         shutil.rmtree(run)
     partial.rename(run)

@@ -13,6 +13,7 @@ from apex.folder.run_folder import read_summary
 from apex.metrics.bootstrap import mean_and_interval
 from apex.metrics.definitions import EVAL_INFO
 from apex.metrics.groups import find_runs, group_runs, label
+from apex_plumbing.printable import one_line
 from apex_plumbing.sections import ConfigError
 
 
@@ -50,7 +51,7 @@ def compare(paths: Sequence[Path]) -> list[Row]:
 
 def table(rows: Sequence[Row]) -> str:
     names = list(dict.fromkeys(name for row in rows for name in row.info))
-    lines = [["settings", "seeds", "return", "95% interval", *names]]
+    lines = [["settings", "seeds", "return", "95% interval", *map(one_line, names)]]
     for row in rows:
         score = row.score
         interval = f"{score['low']:.5g} to {score['high']:.5g}" if row.seeds > 1 else "none from one seed"

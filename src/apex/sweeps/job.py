@@ -1,9 +1,7 @@
 """One run of a sweep: what it needs, and taking it to its end in this process."""
 
-import shutil
 import sys
 import tempfile
-import time
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, suppress
@@ -13,15 +11,12 @@ from typing import Literal
 
 from apex.config.schema import Config
 from apex.config.secret_settings import secret_settings
-from apex.folder.checkpoint_paths import MANIFEST
-from apex.folder.run_lock import is_live
 from apex.outcome import RunError
 from apex.plan.deadlines import Deadlines
 from apex.run.train import resume, train
+from apex.sweeps.folder import can_resume
 from apex_plumbing.redaction import redacted
 from apex_plumbing.sections import ConfigError
-
-_LEAVING_SECONDS = 15.0  # That the process of a killed sweep may go on holding a run folder.
 
 
 @dataclass(frozen=True)
@@ -45,17 +40,14 @@ class Ending:
 
 
 def attempt(job: Job, folder: Path) -> Ending:
-    """Go on from the folder's checkpoint, or start anew if it has none."""
+    """Go on from the folder's checkpoint, or start the run if the folder is empty."""
     local = not job.workers
     try:
-        _wait_until_free(folder)
         _forget_callbacks(job.config)
         with _logged(folder):
-            if (folder / "checkpoints" / "latest" / MANIFEST).exists():
+            if can_resume(folder):
                 result = resume(folder, secret_settings(job.config), local=local)
             else:
-                if folder.exists():
-                    shutil.rmtree(folder)
                 result = train(job.config, out=folder, local=local)
     except (ConfigError, RunError) as error:
         return Ending("failed", redacted(str(error)))
@@ -83,11 +75,3 @@ def _forget_callbacks(config: Config) -> None:
     for path in config.callbacks:
         if (module := path.partition(":")[0]) != "__main__":
             sys.modules.pop(module, None)
-
-
-def _wait_until_free(folder: Path) -> None:
-    deadline = time.monotonic() + _LEAVING_SECONDS
-    while is_live(folder):
-        if time.monotonic() > deadline:
-            raise ConfigError(f"another process is writing {folder}")
-        time.sleep(0.2)

@@ -5,7 +5,7 @@ import signal
 from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Literal
 
@@ -39,6 +39,7 @@ class _Process:
     phase: Literal["placing", "building", "locating", "training"] = "placing"
     place: Place | None = None
     job: Job | None = None
+    sent: dict[str, int] = field(default_factory=dict)  # The files of the job's folder, if it had to travel.
 
 
 class Pool:
@@ -148,10 +149,12 @@ class Pool:
         while self._waiting:
             job = self._waiting.popleft()
             try:
+                aside = self._folder.make_room(job.name)
                 if process.place.shares_disk:
                     process.call = process.core.call("run_in_place", job)
                 else:
                     earlier = archive.pack(self._folder.path / job.name)
+                    process.sent = archive.checksums(earlier)
                     process.call = process.core.call("run_apart", job, earlier)
             except (ConfigError, OSError) as error:
                 self._progress.ended(job, Ending("failed", str(error)))
@@ -159,7 +162,7 @@ class Pool:
             process.phase = "training"
             process.job = job
             self._attempts[job.name] += 1
-            self._progress.started(job, is_apart=not process.place.shares_disk)
+            self._progress.started(job, aside, is_apart=not process.place.shares_disk)
             return
         self._end(process)
 
@@ -181,7 +184,7 @@ class Pool:
         try:
             ending, packed = process.call.result()
             if packed is not None:
-                archive.unpack(packed, self._folder.path / process.job.name)
+                archive.unpack(packed, self._folder.path / process.job.name, process.sent)
         except Lost as error:
             return Ending("lost", str(error))
         except Exception as error:

@@ -3,7 +3,9 @@
 import sys
 from pathlib import Path
 
+from apex.sweeps.folder import can_resume
 from apex.sweeps.job import Ending, Job
+from apex_plumbing.printable import printable
 
 
 class Progress:
@@ -16,10 +18,13 @@ class Progress:
         self.failures: dict[str, str] = {}
 
     def say(self, line: str) -> None:
-        print(line, file=sys.stderr, flush=True)
+        print(printable(line), file=sys.stderr, flush=True)
 
-    def started(self, job: Job, is_apart: bool = False) -> None:
-        verb = "going on with" if (self._out / job.name).exists() else "starting"
+    def started(self, job: Job, aside: Path | None, is_apart: bool = False) -> None:
+        """`aside` is where the run's earlier folder has been moved."""
+        if aside:
+            self.say(f"{job.name} has no checkpoint to go on from; what it held is now in {aside}")
+        verb = "going on with" if can_resume(self._out / job.name) else "starting"
         where = f", on a node without {self._out}; its folder comes here when it ends" if is_apart else ""
         self.say(f"{verb} {job.name}{where}")
 

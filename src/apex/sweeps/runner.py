@@ -40,7 +40,7 @@ class Runner:
         scratch = Path(tempfile.mkdtemp(prefix="apex-sweep-"))
         run = scratch / job.name
         if earlier is not None:
-            archive.unpack(earlier, run)
+            archive.unpack(earlier, run, sent={})
         ending = _attempt(job, run)
         try:
             packed = archive.pack(run)

@@ -15,6 +15,7 @@ from apex.cluster.capacity import read_capacity
 from apex.config.layers import Source, load_config
 from apex.config.schema import Config
 from apex.folder.report_file import newest_report
+from apex.folder.run_folder import is_finished
 from apex.metrics.groups import dotted
 from apex.outcome import Interrupted, RunError
 from apex.plan.machine import Capacity
@@ -22,9 +23,9 @@ from apex.plan.plan import check_config, make_plan
 from apex.runtime.private_ray import private_ray
 from apex.runtime.signals import deferred_signals
 from apex.sweeps.compare import compare, table
-from apex.sweeps.folder import SweepFolder, check_folder, is_finished, last_written, opened
+from apex.sweeps.folder import SweepFolder, check_folder, last_written, opened, under_earlier_names
 from apex.sweeps.grid import blaming_run, combinations
-from apex.sweeps.job import Job, attempt
+from apex.sweeps.job import Ending, Job, attempt
 from apex.sweeps.pool import Pool
 from apex.sweeps.progress import Progress
 from apex.sweeps.shares import private_cpus, shares
@@ -49,7 +50,7 @@ def sweep(
     if local and address is not None:
         raise ConfigError("--local runs without Ray, so it takes no --address")
     with redirect_stdout(sys.stderr), ExitStack() as closing:  # An environment's prints are not the table.
-        configs = combinations(source, overrides, axes)
+        configs = under_earlier_names(out, combinations(source, overrides, axes))
         if not local:
             _check_ports(configs)
         check_folder(out, configs)
@@ -119,8 +120,12 @@ def _train_in_turn(jobs: Sequence[Job], folder: SweepFolder, progress: Progress)
     if any(job.config.actors.count not in ("auto", 0, 1) for job in jobs):
         progress.say("with --local, the workers of a run take turns in this process")
     for job in jobs:
-        progress.started(job)
-        progress.ended(job, attempt(job, folder.path / job.name))
+        try:
+            progress.started(job, folder.make_room(job.name))
+        except (ConfigError, OSError) as error:
+            progress.ended(job, Ending("failed", str(error)))
+        else:
+            progress.ended(job, attempt(job, folder.path / job.name))
 
 
 def _train_on_ray(
