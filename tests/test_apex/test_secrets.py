@@ -133,7 +133,7 @@ def test_a_variable_in_someone_elses_arguments_stays_text_also_once_stored(monke
 @pytest.mark.parametrize(
     "words",
     [
-        "CartPole-v1 env.kwargs.api_key=sk-unwanted",  # Gymnasium repeats the arguments.
+        "Pendulum-v1 env.kwargs.api_key=sk-unwanted",  # Gymnasium repeats the arguments.
         "toy_secrets:locked env.kwargs.api_key=sk-wrong",
         "toy_secrets:locked 'env.kwargs.api_key=*sk-no-yaml'",
         "toy_secrets:locked 'env.kwargs=[{api_key: sk-in-a-list}]'",
