@@ -134,3 +134,79 @@ class Fresh(Ending):
     def step(self, action):
         *result, info = super().step(action)
         return *result, dict(info)
+
+
+class Arriving(Walk):
+    """Its goal is the place `goal`, and being there ends an episode. No `compute_terminated` says so."""
+
+    def __init__(self, goal=3, **kwargs):
+        super().__init__(**kwargs)
+        self.goal = goal
+
+    def step(self, action):
+        obs, _, _, is_last, info = super().step(action)
+        arrived = abs(self.path[self.time] - self.goal) < 0.5
+        reward = self.compute_reward(obs["achieved_goal"], obs["desired_goal"], info)
+        return obs, reward, arrived, is_last and not arrived, info
+
+    def observe(self):
+        return super().observe() | {"desired_goal": np.array([self.goal], np.float32)}
+
+
+class Denying(Arriving):
+    def compute_terminated(self, achieved_goal, desired_goal, info):
+        return False
+
+
+class Nearing(Arriving):
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return -abs(achieved_goal - desired_goal).sum()
+
+
+class Staying(Arriving):
+    """Being at the goal ends nothing, but the last step crashes."""
+
+    def step(self, action):
+        obs, reward, _, _, info = super().step(action)
+        return obs, reward, self.time == len(self.path) - 1, False, info
+
+
+class Told(Walk):
+    """It pays by a flag that is about the live goal."""
+
+    def step(self, action):
+        self.info["is_success"] = False
+        return super().step(action)
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return 10 * info["is_success"] - info["cost"]
+
+
+class Grid(gym.Env):
+    """Walk to a square. Arriving pays 1 and ends the episode, and there is no `compute_terminated`."""
+
+    action_space = spaces.Discrete(4)
+
+    def __init__(self, size=6, limit=20):
+        square = spaces.Box(0, size - 1, (2,), np.float32)
+        self.observation_space = spaces.Dict(achieved_goal=square, desired_goal=square)
+        self.size = size
+        self.limit = limit
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        squares = self.np_random.choice(self.size**2, 2, replace=False)
+        self.place, self.goal = np.stack(np.divmod(squares, self.size), 1).astype(np.float32)
+        self.time = 0
+        return {"achieved_goal": self.place, "desired_goal": self.goal}, {}
+
+    def step(self, action):
+        move = np.array([[0, 1], [1, 0], [0, -1], [-1, 0]], np.float32)[action]
+        self.place = np.clip(self.place + move, 0, self.size - 1)
+        self.time += 1
+        reward = self.compute_reward(self.place, self.goal, {})
+        obs = {"achieved_goal": self.place, "desired_goal": self.goal}
+        return obs, reward, reward == 1, self.time == self.limit, {"is_success": reward == 1}
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        return float(np.array_equal(achieved_goal, desired_goal))

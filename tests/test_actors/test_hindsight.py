@@ -115,6 +115,35 @@ def test_a_crash_stays_an_end_under_any_goal():
     assert played.found(Origin.RELABELLED) == CRASHING
 
 
+@pytest.mark.parametrize("toy", ["Arriving", "Denying"])
+def test_where_arriving_ends_a_live_episode_it_ends_a_relabelled_one(toy):
+    played = Played(toy)
+    assert not played.collect(120).notices
+    assert played.found(Origin.RELABELLED) == ENDING
+
+
+def test_under_a_dense_reward_a_step_ends_if_it_comes_as_near_as_a_live_arrival():
+    played = Played("Nearing", {"algo.n_step": 1}, path=(0, 1, 1.125, 2, 3.25))
+    played.collect(120)
+    found = played.found(Origin.RELABELLED)
+    ends = {(step, goal) for step, goal, *_, end in found if end == "terminated"}
+    assert ends == {(0, 1), (0, 1.125), (2, 2), (3, 3.25)}
+
+
+def test_a_crash_at_the_goal_is_no_arrival_if_an_episode_has_gone_on_from_there():
+    played = Played("Staying", goal=1, path=(0, 1, 2, 1))
+    played.collect(120)
+    found = played.found(Origin.RELABELLED)
+    assert {step + rewards for step, _, _, rewards, _, end in found if end == "terminated"} == {3}
+
+
+def test_nothing_is_relabelled_while_live_rewards_disagree_with_compute_reward():
+    played = Played("Walk", {"env.wrappers": [{"toy_goals:Bonus": {"start": 3}}]})
+    assert "Hindsight is off" in played.collect(120).notices[0]
+    assert len(played.windows(Origin.LIVE)["step"]) == 120
+    assert not len(played.windows(Origin.RELABELLED)["step"])
+
+
 def test_a_goal_may_be_nested():
     played = Played("Nested")
     played.collect(120)

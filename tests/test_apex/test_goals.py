@@ -62,6 +62,7 @@ def test_hindsight_that_cannot_be_had_is_refused_by_name(settings, said):
 @pytest.mark.parametrize(("settings", "said"), [
     ({"env.id": "toy_goals:Unjudged"}, "no method compute_reward"),
     ({"env.id": "toy_goals:Broken"}, "failed on one goal (KeyError('missing')) and on a batch"),
+    ({"env.id": "toy_goals:Told"}, "failed on one goal (KeyError('is_success'))"),
     ({"env.id": "toy_goals:Endless"}, "compute_reward gave inf"),
     ({"env.id": "toy_goals:Misshapen"}, "differ in shape"),
     ({"env.leave_out": ["achieved_goal"]}, "env.leave_out hides"),
@@ -131,6 +132,13 @@ def test_hindsight_learns_to_flip_bits_that_chance_seldom_gets_right(tmp_path):
     }
     without = apex.train("bitflip", settings, out=tmp_path / "off", local=True, quiet=True)
     assert reports(without.out)[-1]["eval_info_is_success"] < 0.3
+
+
+@pytest.mark.slow
+def test_hindsight_solves_a_task_that_pays_on_arrival_and_has_no_compute_terminated(tmp_path):
+    settings = {"env.id": "toy_goals:Grid", "eval.episodes": 200, "eval.metric": "is_success"}
+    settings |= {"stop.eval_metric": 0.99, "stop.env_steps": 15_000, "eval.every_steps": 2500}
+    assert apex.train(None, settings, out=tmp_path, local=True, quiet=True).reason == "stop.eval_metric"
 
 
 @pytest.mark.slow

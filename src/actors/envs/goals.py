@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import VectorEnv
 
+from actors.envs.info_values import SUCCESS_KEYS
 from actors.envs.methods import instances, layers
 from actors.envs.spaces import one_number
 from replay_service.data.spec import Columns, Spec, as_array, not_finite
@@ -72,6 +73,7 @@ class Goals:
     def outcomes(self, env: int, rows: Columns, infos: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
         """The reward and the termination that environment `env` gives for arriving at each of `rows`."""
         self._wait_for([env])
+        infos = list(map(_without_success, infos))
         try:
             reward = self._ask(self.layers[env][-1], REWARD, rows, infos)
         except NotImplementedError:
@@ -117,6 +119,13 @@ def copied_info(info: Any) -> Any:
     if type(info) is list:
         return [copied_info(value) for value in info]
     return info.copy() if isinstance(info, np.ndarray) else info
+
+
+def _without_success(info: Any) -> Any:
+    """Success is about the live goal. Without it, a method that reads it fails the checks."""
+    if not isinstance(info, dict):
+        return info
+    return {key: value for key, value in info.items() if key not in SUCCESS_KEYS}
 
 
 def _down_to(stack: list[Any], method: str) -> list[Any]:

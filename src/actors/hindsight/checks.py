@@ -23,8 +23,8 @@ _CHANGING_REWARDS = (
 )
 _MISMATCH = f"{REWARD} or {TERMINATED} disagrees with what a step gave under its own goal"
 DISAGREEMENT = (
-    f"the environment's {_MISMATCH}, so live and relabelled steps teach different things. Mend the "
-    "environment or its wrappers, or set replay.hindsight=0"
+    f"the environment's {_MISMATCH}. Hindsight is off while that goes on, lest live and relabelled steps "
+    "teach different things. Mend the environment or its wrappers, or set replay.hindsight=0"
 )
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from actors.envs.goals import copied_info
 from actors.envs.stepper import Arrival, Stepper
 from actors.hindsight.checks import DISAGREEMENT, agrees
-from actors.hindsight.relabel import INFO, count_steps, future_pieces, relabelled
+from actors.hindsight.endings import Endings
+from actors.hindsight.relabel import INFO, Outcomes, count_steps, future_pieces, relabelled
 from actors.recording.recorder import Recorder, Rows
 from replay_service.data.layout import Layout
 from replay_service.data.roster import DEFAULT_POLICY
@@ -17,6 +18,8 @@ from replay_service.data.rows import blank_rows
 from replay_service.data.spec import Columns, select
 
 _CHOSEN = ("action", "version")  # The columns that a row gets after it has arrived.
+# The share of episodes that may disagree with `compute_reward`. Rounding at a goal's edge makes a few do so.
+_TOLERATED = 0.01
 
 
 class Hindsight(NamedTuple):
@@ -64,6 +67,9 @@ class Relabeller:
         self._owed = 0.0  # Relabelled steps.
         self._gathered = 0  # Steps in the recorder.
         self._lanes = stepper.count  # The next free one. The live lanes come first.
+        self._endings: Endings | None = None
+        self._checked = 0  # Episodes, or stretches of them.
+        self._disagreed = 0
         self.notices: tuple[str, ...] = ()
 
     def arrived(self, arrival: Arrival) -> None:
@@ -103,10 +109,16 @@ class Relabeller:
 
     def _relabel(self, env: int) -> None:
         goals = self._stepper.goals()
-        outcomes = partial(goals.outcomes, env)
+        outcomes: Outcomes = partial(goals.outcomes, env)
         rows = select(self._rows, (env, slice(self._held[env])))
-        if not (self.notices or agrees(rows, goals.columns, outcomes)):
+        self._checked += 1
+        self._disagreed += not agrees(rows, goals.columns, outcomes)
+        if self._disagreed > _TOLERATED * self._checked:
             self.notices = (DISAGREEMENT,)
+            return
+        self._endings = self._endings or Endings(goals.columns)
+        self._endings.watch(rows, outcomes)
+        outcomes = self._endings.added_to(outcomes)
         start = int(self._start[env])
         steps = len(rows["step"]) - 1 - start
         # A copy lacks the steps that would start from a reached goal. Later copies make up for them.
