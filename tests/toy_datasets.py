@@ -46,3 +46,13 @@ def write(
     storage.update_metadata({"dataset_id": "toy-v0", "minari_version": minari.__version__})
     storage.update_episodes([EpisodeBuffer(**episode) for episode in episodes])
     return folder
+
+
+def guarded(**secrets):
+    assert all(value.startswith("from-") for value in secrets.values())
+    return Counting()
+
+
+def logged_in(env, login):
+    assert login["password"].startswith("from-")
+    return env

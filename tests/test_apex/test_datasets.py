@@ -255,7 +255,7 @@ def test_settings_that_cannot_apply_are_refused_by_name(tmp_path, settings, said
 def test_an_offline_run_whose_environment_is_not_installed_is_told_how_to_do_without(tmp_path):
     path = write(tmp_path / "set", [counted(0)], env_spec=EnvSpec("Absent-v0", "absent:Simulator"))
     with pytest.raises(apex.ConfigError, match=r"(?s)No module named 'absent'.*set eval\.episodes=0"):
-        planned(OFFLINE | {"data.path": path})
+        planned(OFFLINE | {"data.path": path, "env.id": "absent:Simulator"})
     with pytest.raises(apex.ConfigError, match=r"(?s)first step.*'absent'.*set eval\.episodes=0"):
         planned(OFFLINE | {"data.path": path, "env.id": lambda: __import__("absent")})
     assert planned(OFFLINE | {"data.path": path, "eval.episodes": 0}).eval_envs is None

@@ -1,9 +1,11 @@
 """`apex record`."""
 
+import gymnasium as gym
 import minari
 import numpy as np
 import pytest
 from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
 from typer.testing import CliRunner
 
 import apex
@@ -56,7 +58,8 @@ def test_pictures_and_nested_spaces_are_recorded_without_loss_and_read_back(
         for place, (_, values) in enumerate(leaves(SPACES[name], recorded)):
             steps = getattr(closed[-1], seen)[: len(values)]
             np.testing.assert_array_equal(values, [leaves(SPACES[name], step)[place][1] for step in steps])
-    assert planned({"data.path": tmp_path / "set"}).recordings.steps(0) == 6
+    env = {"env.id": "toy_spaces:Strict", "env.kwargs": {"obs": obs, "action": action}}
+    assert planned(env | {"data.path": tmp_path / "set"}).recordings.steps(0) == 6
 
 
 def test_masks_are_recorded_and_the_step_limit_truncates(tmp_path):
@@ -71,7 +74,8 @@ def test_masks_are_recorded_and_the_step_limit_truncates(tmp_path):
 def test_parts_that_the_run_leaves_out_are_left_out_of_its_recording(tmp_path):
     left_out = {"env.leave_out": ["mission", "seen/0"]}
     assert record(untrained(tmp_path, "toy_habits:Worded", left_out), tmp_path / "set")[0] == 0
-    assert planned(left_out | {"data.path": tmp_path / "set"}).recordings.mean_return == 10
+    env = left_out | {"env.id": "toy_habits:Worded"}
+    assert planned(env | {"data.path": tmp_path / "set"}).recordings.mean_return == 10
 
 
 def test_a_recording_never_overwrites_and_one_that_fails_leaves_nothing(tmp_path, monkeypatch):
@@ -94,6 +98,20 @@ def test_a_key_that_minari_could_not_read_back_is_refused(tmp_path, monkeypatch,
     status, said = record(run, tmp_path / "set")
     assert (status, f"cannot store a Dict with the key {key!r}" in said) == (2, True)
     assert list(tmp_path.iterdir()) == [run]
+
+
+def test_a_recording_holds_no_secret(tmp_path, monkeypatch):
+    monkeypatch.setenv("PLANT_NAME", "from-a-variable")
+    spec = EnvSpec("Guarded-v0", "toy_datasets:guarded", kwargs={"token": "from-the-registry"})
+    monkeypatch.setitem(gym.registry, spec.id, spec)
+    given = {"env.kwargs": {"api_key": "from-the-config", "plant": "${env:PLANT_NAME}"}}
+    given["env.wrappers"] = [{"toy_datasets:logged_in": {"login": {"password": "${env:PLANT_NAME}"}}}]
+    run = untrained(tmp_path, spec.id, given)
+    status, said = record(run, tmp_path / "set", "env.kwargs.api_key=from-the-command")
+    assert status == 0, said
+    assert not any(b"from-" in path.read_bytes() for path in (tmp_path / "set/data").iterdir())
+    kwargs = minari.MinariDataset(tmp_path / "set/data").env_spec.kwargs
+    assert kwargs == {"token": "<secret>", "api_key": "<secret>", "plant": "${env:PLANT_NAME}"}
 
 
 def test_a_game_is_refused(tmp_path):

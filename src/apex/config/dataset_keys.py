@@ -1,11 +1,13 @@
 """What `data.path` means for the other keys: the defaults that it changes, and what cannot go with it."""
 
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from apex.config.schema import Config
 from apex.datasets.dataset import Dataset
 from apex.datasets.env_spec import as_settings
+from apex.datasets.known_envs import UnknownEnv
 from apex_plumbing.sections import ConfigError
 from learner.settings import AlgoSettings
 
@@ -19,10 +21,20 @@ def is_offline(given: Mapping[str, Any]) -> bool:
 
 def env_defaults(path: str, given: Mapping[str, Any]) -> dict[str, Any]:
     """The environment of a run that names none: the dataset's, which an offline run can do without."""
-    if found := as_settings(Dataset(path).env_spec):
-        return found
-    if not is_offline(given):
-        raise ConfigError(f"env.id is missing, and the dataset {path} does not say how to build its own")
+    dataset = Dataset(path)
+    spec = dataset.env_spec or dataset.eval_env_spec
+    evaluates_in_it = given.get("eval.env.id") is None and given.get("eval.episodes") not in (0, "0")
+    try:
+        return as_settings(spec, dataset.eval_env_spec if evaluates_in_it else None)
+    except UnknownEnv as error:
+        advice = "give env.id, with any env.kwargs and env.wrappers"
+        if not is_offline(given):
+            raise ConfigError(f"env.id is missing, and the dataset {path} {error}; {advice}") from None
+        if spec and evaluates_in_it:
+            warnings.warn(
+                f"there are no evaluations, since the dataset {path} {error}. To have them, {advice}",
+                stacklevel=2,
+            )
     return {"env.id": None}
 
 
@@ -62,5 +74,5 @@ def check_dataset_keys(config: Config) -> None:
     if config.eval.episodes and config.eval.env.laid_over(config.env).id is None:
         raise ConfigError(
             f"eval.episodes={config.eval.episodes} needs an environment, and the dataset {config.data.path} "
-            "does not say how to build its own: give env.id"
+            "names none that it may pick: give env.id"
         )

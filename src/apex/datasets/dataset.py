@@ -3,21 +3,28 @@
 import importlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Any
 
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 
+from actors.envs.factory import EnvFactory
 from actors.envs.masks import MASK, mask_leaf
 from actors.envs.spaces import describe, without
 from actors.settings import EnvSettings
+from apex.datasets.env_spec import as_settings
+from apex.datasets.known_envs import UnknownEnv
 from apex.datasets.places import METADATA, data_folder
 from apex_plumbing.sections import ConfigError
 from replay_service.data.spec import ACTION_MASK, Leaf, Spec, as_array
 
 # By Minari's names: `observations`, `actions`, `rewards`, `terminations`, `truncations` and `infos`.
 Episode = dict[str, Any]
+
+_SPACES = ("observation_space", "action_space")
+_OF_OLD_GYMNASIUM = ("apply_api_compatibility", "autoreset")  # Fields that an `EnvSpec` no longer has.
 
 
 def import_minari(who: str) -> Any:
@@ -35,7 +42,9 @@ class Dataset:
 
     Attributes:
         episodes, steps: how many the metadata declares.
-        env_spec: the environment that it was recorded in, if it names one.
+        env_spec: the environment that it was recorded in, if it names one. Never give it to `gymnasium.make`,
+            which calls whatever it names: `as_settings` checks it.
+        eval_env_spec: likewise, the one that its authors evaluate in.
     """
 
     def __init__(self, path: str) -> None:
@@ -43,17 +52,18 @@ class Dataset:
         minari = import_minari("data.path")
         folder = data_folder(path)
         with self.blamed("cannot be opened"):
-            self._minari = minari.MinariDataset(folder)
+            metadata = json.loads((folder / METADATA).read_bytes())
+            self.env_spec = _env_spec(metadata.get("env_spec"))
+            self.eval_env_spec = _env_spec(metadata.get("eval_env_spec"))
+            self._minari = minari.MinariDataset(_storage(folder, metadata, self.env_spec))
             self.episodes = int(self._minari.total_episodes)
             self.steps = int(self._minari.total_steps)
-            metadata = json.loads((folder / METADATA).read_bytes())
             self._observation_space, self._action_space = (
                 _in_written_order(getattr(self._minari, name), json.loads(metadata.get(name, "{}")))
-                for name in ("observation_space", "action_space")
+                for name in _SPACES
             )
         if self.episodes < 1 or self.steps < 1:
             raise self.refusal("is empty")
-        self.env_spec: EnvSpec | None = self._minari.env_spec
 
     def spec(self, env: EnvSettings) -> Spec:
         """Its spaces, as a run with these settings sees them."""
@@ -81,7 +91,8 @@ class Dataset:
     def read(self, numbers: range, with_masks: bool) -> Iterator[Episode]:
         episodes = self._episodes(numbers, with_masks)
         for number in numbers:
-            with self.blamed(f"is damaged or cut off: episode {number} cannot be read"):
+            problem = f"is damaged or cut off: episode {number} cannot be read"
+            with self.blamed(problem), _without_ghostscript():
                 episode = next(episodes)
             yield episode
 
@@ -109,6 +120,47 @@ class Dataset:
 def field_name(root: str, leaf: Leaf) -> str:
     """Such as `observations/goal`."""
     return "/".join([root, *map(str, leaf.path)])
+
+
+def _env_spec(text: str | None) -> EnvSpec | None:
+    if text is None:
+        return None
+    fields = {name: value for name, value in json.loads(text).items() if name not in _OF_OLD_GYMNASIUM}
+    return EnvSpec.from_json(json.dumps(fields))
+
+
+def _storage(folder: Path, metadata: dict[str, Any], env_spec: EnvSpec | None) -> Any:
+    """Minari's own way to open one builds whatever `env_spec` names, if the metadata lacks a space."""
+    from minari.dataset._storages import get_minari_storage
+    from minari.serialization import deserialize_space
+
+    listed = {name: deserialize_space(metadata[name]) for name in _SPACES if name in metadata}
+    if len(listed) < len(_SPACES):
+        listed = dict(zip(_SPACES, _spaces_of(env_spec), strict=True)) | listed
+    is_jpeg = bool(metadata.get("jpeg_encoding", True))
+    return get_minari_storage(metadata["data_format"])(folder, **listed, jpeg_encoding=is_jpeg)
+
+
+def _spaces_of(env_spec: EnvSpec | None) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
+    try:
+        keys = {key.removeprefix("env."): value for key, value in as_settings(env_spec).items()}
+    except UnknownEnv as error:
+        raise ConfigError(f"its metadata does not list its spaces, and it {error}") from None
+    with closing(EnvFactory(EnvSettings(**keys)).stepper(1, {})) as stepper:
+        assert stepper.spaces is not None
+        return stepper.spaces
+
+
+@contextmanager
+def _without_ghostscript() -> Iterator[None]:
+    """Minari lets Pillow guess a picture's format, and Pillow has Ghostscript run one that is PostScript."""
+    from PIL import EpsImagePlugin
+
+    before, EpsImagePlugin.gs_binary = EpsImagePlugin.gs_binary, False
+    try:
+        yield
+    finally:
+        EpsImagePlugin.gs_binary = before
 
 
 def _in_written_order(space: spaces.Space[Any], written: dict[str, Any]) -> spaces.Space[Any]:
