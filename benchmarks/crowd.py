@@ -1,37 +1,60 @@
-"""What do very many workers cost the driver? See sides/ours_crowd.py for what is simulated.
+"""What do 2,000 workers cost the driver? See sides/ours_crowd.py for what is simulated.
 
-python benchmarks/crowd.py [--workers 2000] [--seeds 0 1 2] [--cases 0 1 2 3]
-
-Read the warning under "Scale" in docs/benchmarks.md before you run the whole set.
+python benchmarks/crowd.py [--seed 0]
 """
 
 import argparse
-from statistics import median
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 
+import psutil
+
+from apex.plan import machine
 from harness import side
 
-# Each worker's steps a second, and the replay ratio.
-CASES = {
-    "Atari's speed, ratio off": (1000, None),
-    "CartPole's speed, ratio off": (40_000, None),
-    "20 ms a step, ratio 0.5": (50, 0.5),
-    "20 ms a step, ratio 8": (50, 8),
-}
+# The run is planned for a cluster that does not exist, so nothing else holds it to this machine's size.
+MOST_MEMORY = 0.5  # As a share of the machine's.
+MOST_PROCESSES = 30
+MOST_THREADS = 1000
+MOST_SECONDS = 300
 
 
-def row(case, workers, seeds):
-    runs = [side("ours_crowd", "measure", *CASES[case], workers, seed) for seed in seeds]
-    cores, permits, used = ([run[name] for run in runs] for name in ("cores", "permits", "used"))
-    spread = f"{median(cores):.2f} ({min(cores):.2f} to {max(cores):.2f})"
-    return f"| {case} | {spread} | {median(permits):,.0f} | {median(used):.0%} |"
+def excess(processes, seconds):
+    """The limit that the measurement has passed, if any."""
+    memory = threads = 0
+    for process in processes:
+        with suppress(psutil.Error):
+            memory += process.memory_info().rss
+            threads += process.num_threads()
+    limits = {
+        "bytes of memory": (memory, MOST_MEMORY * machine.memory()),
+        "processes": (len(processes), MOST_PROCESSES),
+        "threads": (threads, MOST_THREADS),
+        "seconds": (seconds, MOST_SECONDS),
+    }
+    return next((f"{used:,.0f} {what}" for what, (used, most) in limits.items() if used > most), None)
+
+
+def measure(seed):
+    """From outside its processes, this ends the measurement as soon as that passes a limit."""
+    began = time.monotonic()
+    with ThreadPoolExecutor(1) as beside:
+        run = beside.submit(side, "ours_crowd", "measure", seed)
+        while not wait([run], 0.2).done:
+            processes = psutil.Process().children(recursive=True)
+            if taken := excess(processes, time.monotonic() - began):
+                for process in processes:
+                    with suppress(psutil.NoSuchProcess):
+                        process.kill()
+                raise SystemExit(f"the measurement was ended, since it took {taken}")
+        return run.result()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--workers", type=int, default=2000)
-    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
-    parser.add_argument("--cases", nargs="+", type=int, default=range(len(CASES)), help="by place, from 0")
-    given = parser.parse_args()
+    parser.add_argument("--seed", type=int, default=0)
+    found = measure(parser.parse_args().seed)
     print("| Workers | The driver's cores | Permits a second | Of the possible steps |\n|---|---|---|---|")
-    for place in given.cases:
-        print(row(list(CASES)[place], given.workers, given.seeds), flush=True)
+    figures = f"{found['cores']:.2f} | {found['permits']:,.0f} | {found['used']:.0%}"
+    print(f"| CartPole's speed, ratio off | {figures} |")

@@ -31,11 +31,14 @@ from apex.runtime.private_ray import private_ray
 from apex.runtime.ray_core import RayCore
 from apex.runtime.ray_runtime import RayRuntime
 
+WORKERS = 2000
+SPEED = 40_000  # Each worker's steps a second, as in CartPole.
 LEARNER_SAMPLES = 70_000  # A second.
 EPISODE = 1000
 SETTLING, SECONDS = 25, 40
 SETTINGS = {"env.id": "CartPole-v1", "algo.name": "dqn", "learner.batch_size": 512, "eval.episodes": 0}
 SETTINGS |= {"learner.compile": False, "replay.warmup": 50_000, "replay.capacity": 2_000_000}
+SETTINGS |= {"checkpoint.replay": False}  # The simulated shards hold none.
 
 
 def real_replies():
@@ -56,9 +59,8 @@ def real_replies():
 class Simulated:
     """Stands in for every core. Each core's calls run in order, and different cores' at the same time."""
 
-    def __init__(self, replies, speed, shards):
+    def __init__(self, replies, shards):
         self.replies = replies
-        self.speed = speed
         self.shards = shards
         self.turns = defaultdict(asyncio.Lock)
         self.steps = self.permits = 0
@@ -71,15 +73,15 @@ class Simulated:
             return await getattr(self, method)(*args)
 
     async def collect(self, permit, weights):
-        steps = int(min(permit.steps, self.speed * permit.seconds))
-        await asyncio.sleep(steps / self.speed)
+        steps = int(min(permit.steps, SPEED * permit.seconds))
+        await asyncio.sleep(steps / SPEED)
         self.steps += steps
         self.permits += 1
         real = self.replies.receipt.collected
         ended = partial(np.resize, new_shape=math.ceil(steps / EPISODE))
         episodes = {name: ended(getattr(real, name)) for name in ("returns", "lengths", "envs", "episodes")}
         episodes["agent_returns"] = {name: ended(values) for name, values in real.agent_returns.items()}
-        stats = replace(real, n_steps=steps, n_agent_steps=steps, seconds=steps / self.speed, **episodes)
+        stats = replace(real, n_steps=steps, n_agent_steps=steps, seconds=steps / SPEED, **episodes)
         return replace(self.replies.receipt, collected=stats, inserted=Counter(default=steps))
 
     async def train(self, updates, env_steps):
@@ -133,10 +135,10 @@ class CrowdRuntime(RayRuntime):
         raise RuntimeError("a simulated core missed its deadline")
 
 
-def measure(speed, ratio, workers, seed):
+def measure(seed):
     """The share of a core that the driver's whole process takes, its calls a second, and the workers' use."""
     replies = real_replies()
-    nodes = workers // 60 + 1
+    nodes = WORKERS // 60 + 1
     cluster = Capacity((64.0,) * nodes, (0.0,) * nodes, (2**38,) * nodes, autoscaled=False)
     actors = []
     readings = []
@@ -146,8 +148,8 @@ def measure(speed, ratio, workers, seed):
         with private_ray(1, log):
             import ray
 
-            host = ray.remote(max_concurrency=3 * workers + 1000)(Simulated)
-            actors.append(host.remote(replies, speed, len(plan.capacities)))
+            host = ray.remote(max_concurrency=3 * WORKERS + 1000)(Simulated)
+            actors.append(host.remote(replies, len(plan.capacities)))
             yield CrowdRuntime(plan, log, actors[0])
 
     def read(run):
@@ -157,10 +159,12 @@ def measure(speed, ratio, workers, seed):
         if len(readings) == 2:
             raise apex.RunError("measured")  # A stop would wait for the last permits.
 
-    settings = SETTINGS | {"actors.count": workers, "replay.samples_per_insert": ratio, "seed": seed}
+    settings = SETTINGS | {"actors.count": WORKERS, "replay.samples_per_insert": None, "seed": seed}
     with (
         tempfile.TemporaryDirectory() as folder,
         mock.patch("apex.run.train.ray_runtime", runtime),
+        # Should the run get its runtime another way, it must fail rather than start 2,000 real processes.
+        mock.patch.object(RayRuntime, "spawn", side_effect=RuntimeError("a real process was asked for")),
         mock.patch("apex.run.train.make_plan", lambda checked, *_: make_plan(checked, False, cluster)),
     ):
         try:
@@ -169,5 +173,4 @@ def measure(speed, ratio, workers, seed):
             if len(readings) < 2:
                 raise
     seconds, cpu, permits, steps = np.subtract(readings[1], readings[0])
-    possible = min(workers * speed, LEARNER_SAMPLES / ratio if ratio else math.inf)
-    return {"cores": cpu / seconds, "permits": permits / seconds, "used": steps / seconds / possible}
+    return {"cores": cpu / seconds, "permits": permits / seconds, "used": steps / seconds / (WORKERS * SPEED)}
