@@ -1,21 +1,28 @@
 """The user's code that a run shipped, kept in its folder so that it can be resumed from anywhere."""
 
+import importlib
 import json
 import os
 import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, chdir, contextmanager
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 from apex.cluster import shipping
+from apex.config import yaml_text
+from apex.folder.checkpoint_paths import MANIFEST
 from apex.folder.files import publish
 from apex.runtime.ray_internals import JOB_VARIABLE
+from apex_plumbing.sections import ConfigError
 
 FOLDER = "modules"
+
+# By kept folder. Each lasts as long as this process, as do the modules that were imported from it.
+_copies: dict[Path, tempfile.TemporaryDirectory[str]] = {}
 
 
 def keep(run: Path, settings: Any) -> None:
@@ -30,15 +37,19 @@ def keep(run: Path, settings: Any) -> None:
 
 @contextmanager
 def importable(run: Path) -> Iterator[None]:
-    """Offer a run's kept modules, last, so that the user's own copy wins wherever there is one."""
+    """Offer the kept modules that a run's config needs, last, so that the user's own copy wins.
+
+    The folder itself never goes on the path. Libraries try many optional imports, and any file of such a
+    name in it would run, in this process and in each that takes over its path.
+    """
     kept = run.absolute() / FOLDER
     with ExitStack() as closing:
-        if kept.is_dir():
-            if job_has_folder() and run.is_absolute() and _has_more(kept, Path.cwd()):
-                closing.enter_context(_in_completed_job_folder(kept))
-                kept = Path.cwd()
-            sys.path.append(str(kept))
-            closing.callback(sys.path.remove, str(kept))
+        if kept.is_dir() and (needed := _copy_of_needed(kept)):
+            if job_has_folder() and run.is_absolute():
+                closing.enter_context(_in_completed_job_folder(needed))
+                needed = Path.cwd()
+            sys.path.append(str(needed))
+            closing.callback(sys.path.remove, str(needed))
         yield
 
 
@@ -59,9 +70,39 @@ def _in_completed_job_folder(kept: Path) -> Iterator[None]:
             yield
 
 
-def _has_more(kept: Path, folder: Path) -> bool:
-    files = (path for path in kept.rglob("*") if "__pycache__" not in path.relative_to(kept).parts)
-    return not all((folder / path.relative_to(kept)).exists() for path in files)
+def _copy_of_needed(kept: Path) -> Path | None:
+    """A folder with the kept files that the run needs and that are nowhere else, if there are any."""
+    importlib.invalidate_caches()
+    needed = shipping.needed_files(_stored_settings(kept.parent), kept)
+    files = {name: source for name, source in needed.items() if source.is_relative_to(kept)}
+    if files and kept not in _copies:
+        _copies[kept] = tempfile.TemporaryDirectory(prefix="apex-modules-")
+    if kept not in _copies:
+        return None
+    folder = Path(_copies[kept].name)
+    for name, source in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        publish(folder / name, source.read_bytes())
+        shutil.copymode(source, folder / name)
+    return folder
+
+
+def _stored_settings(run: Path) -> list[Any]:
+    """As plain data, since checking them imports what they name. Their own readers report any damage."""
+    found: list[Any] = []
+    with suppress(ConfigError, OSError):
+        found.append(yaml_text.read_file(run / "config.yaml"))
+    for path in run.glob(f"checkpoints/*/{MANIFEST}"):
+        with suppress(ConfigError, OSError, ValueError, TypeError, AttributeError):
+            manifest = json.loads(path.read_bytes())
+            found += [manifest.get(part) for part in ("roster", "algo", "agents", "eval")]
+            texts = (
+                manifest.get("env"),
+                manifest.get("eval_env"),
+                (manifest.get("training") or {}).get("config"),
+            )
+            found += [yaml_text.parse(text, str(path)) for text in texts if text]
+    return found
 
 
 def _job() -> dict[str, Any]:

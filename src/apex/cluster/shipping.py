@@ -10,6 +10,7 @@ import importlib.machinery
 import importlib.util
 import io
 import os
+import pkgutil
 import re
 import sys
 import sysconfig
@@ -28,13 +29,19 @@ MAX_BYTES = 64 * 2**20  # Before compression. Ray's job server takes 100 MiB at 
 _OURS = ("apex", "apex_plumbing", "actors", "learner", "replay_service")
 _IMPORT_PATH = re.compile(r"(\w+(?:\.\w+)*):[\w./-]*")
 _DOTTED = re.compile(r"\w+(\.\w+)+")
+_STORED_NOTE = re.compile(r"<(?:import|Path): (.*)>")  # An argument that was a function, a class or a path.
 _CODE = tuple(importlib.machinery.all_suffixes())
 
 
-def needed_files(settings: Any) -> dict[str, Path]:
-    """The files that plain config data needs, each under its path in the nodes' working folder."""
-    found = _Search()
+def needed_files(settings: Any, kept: Path | None = None) -> dict[str, Path]:
+    """The files that plain config data needs, each under its path in the nodes' working folder.
+
+    What is found nowhere else is looked for in the folder `kept`. Nothing is imported to find them.
+    """
+    found = _Search(kept)
     for text in _strings(settings):
+        if note := _STORED_NOTE.fullmatch(text):
+            found.mention(note[1], Path.cwd(), Path())
         found.mention(text, Path.cwd(), Path())
         for module in _modules_behind(text.value) if isinstance(text, Given) else ():
             found.module(module)
@@ -83,7 +90,8 @@ def pack(settings: Any, extra: Mapping[str, str] | None = None) -> bytes:
 class _Search:
     """Follows imports by reading sources, so that it also finds those made inside functions."""
 
-    def __init__(self) -> None:
+    def __init__(self, kept: Path | None) -> None:
+        self._kept = kept
         self._files: dict[str, Path] = {}
         self._seen: set[str] = set()
         self._unread: list[tuple[Path, Path]] = []  # A source, and its folder on the nodes.
@@ -97,29 +105,39 @@ class _Search:
             if script := getattr(sys.modules[top], "__file__", None):
                 self._unread.append((Path(script), Path()))
             return
-        try:
-            spec = None if top in _OURS else importlib.util.find_spec(top)
-        except (ImportError, ValueError):
-            return
-        if spec and spec.submodule_search_locations:
-            for location in spec.submodule_search_locations:
-                self._package(Path(location), Path(top), below)
-        elif spec and spec.has_location and spec.origin and not _is_installed(Path(spec.origin)):
-            self._add(Path(spec.origin), Path(Path(spec.origin).name))
+        for spec in self._specs(top):
+            if spec.submodule_search_locations:
+                for location in spec.submodule_search_locations:
+                    self._package(Path(location), Path(top), below)
+            elif spec.has_location and spec.origin and not _is_installed(Path(spec.origin)):
+                self._add(Path(spec.origin), Path(Path(spec.origin).name))
 
     def mention(self, text: str, folder: Path, shipped: Path) -> None:
         """Take a string as an import path, or as a data file below `folder`, if it is one."""
         if match := _IMPORT_PATH.fullmatch(text):
             self.module(match[1])
         elif not (os.path.isabs(text) or ".." in Path(text).parts or text.endswith(_CODE)):
-            for base, place in ((folder, shipped), (Path.cwd(), Path())):
-                if os.path.isfile(base / text):
+            for base, place in ((folder, shipped), (Path.cwd(), Path()), (self._kept, Path())):
+                if base and os.path.isfile(base / text):
                     self._add(base / text, place / text)
 
     def finish(self) -> dict[str, Path]:
         while self._unread:
             self._read(*self._unread.pop())
         return self._files
+
+    def _specs(self, top: str) -> list[importlib.machinery.ModuleSpec]:
+        if top in _OURS:
+            return []
+        try:
+            specs = [importlib.util.find_spec(top)]
+        except (ImportError, ValueError):
+            return []
+        # A plain folder of that name, which has no origin, hides no module that is later on the path.
+        if self._kept and not (specs[0] and specs[0].origin):
+            finder = pkgutil.get_importer(str(self._kept))
+            specs.append(finder.find_spec(top, None) if finder else None)
+        return [spec for spec in specs if spec]
 
     def _package(self, folder: Path, shipped: Path, below: list[str]) -> None:
         if _is_installed(folder) or shipped.as_posix() + "/" in self._seen:
