@@ -13,7 +13,7 @@ x-node: &node
   mem_limit: ${NODE_MEMORY:-8gb}
   # Ray's object store takes up to 30% of a node's memory there. What it leaves costs nothing.
   shm_size: ${NODE_MEMORY:-8gb}
-  stop_grace_period: 30s
+  stop_grace_period: 630s # A node waits up to 600 s for a run to save. With no run it ends at once.
   environment:
     RAY_AUTH_TOKEN: ${RAY_AUTH_TOKEN:?set it to a long random string}
 
@@ -41,9 +41,13 @@ services:
     pull_policy: never # The head builds it.
     command: [apex, cluster, up, --block, --join, "head:6379", --cpus, "${WORKER_CPUS:-2}"]
     restart: unless-stopped
-    depends_on:
-      head:
-        condition: service_healthy
+    # It waits for the head by itself. With depends_on, Docker would stop it before the head, and a run's
+    # last save would lack this node's replay.
+    entrypoint:
+      - sh
+      - -c
+      - for _ in $$(seq 60); do apex cluster status --address head:6379 >/dev/null 2>&1 && break; sleep 2; done; exec "$$@"
+      - sh
     deploy:
       replicas: ${WORKERS:-2}
 

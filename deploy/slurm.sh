@@ -3,12 +3,13 @@
 #SBATCH --nodes=4
 #SBATCH --exclusive
 #SBATCH --time=24:00:00
-#SBATCH --signal=B:TERM@300
+#SBATCH --signal=B:TERM@660
 #
 # One run on a Slurm allocation. With `apex` on the path of every node:
 #   sbatch deploy/slurm.sh train acrobot actors.count=32 --out runs/a
 #   sbatch deploy/slurm.sh resume runs/a
-# Five minutes before the time limit, SIGTERM makes the run save a checkpoint.
+# Eleven minutes before the time limit, SIGTERM makes the run save a checkpoint, for which it has 600 s.
+# To stop the run yourself: scancel --batch --signal=TERM JOB
 set -euo pipefail
 
 RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \n')

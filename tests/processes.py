@@ -43,6 +43,13 @@ def family(process):
     return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
 
 
+def signal_all(processes, number):
+    """As systemd or Slurm does. The first, which is the driver or the node, gets it last."""
+    for process in reversed(processes):
+        with suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
 def hosts(run, role):
     """The processes of a role, among the run's own."""
     found = []

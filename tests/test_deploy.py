@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,6 +17,7 @@ from apex.cli.main import app
 from apex.cluster.capacity import file_allows_growth
 from apex.config.layers import parse_assignments
 from apex.runtime.ray_host import HOSTS
+from apex.runtime.ray_leaving import SAVING_SECONDS
 from building import ROOT
 
 DEPLOY = ROOT / "deploy"
@@ -74,6 +76,24 @@ def test_compose_starts_no_cluster_without_a_token():
     done = run(compose(), env=os.environ | {"RAY_AUTH_TOKEN": "", "GRAFANA_PASSWORD": "password"})
     assert done.returncode != 0
     assert "RAY_AUTH_TOKEN" in done.stderr
+
+
+def test_composes_nodes_stop_together_and_have_time_for_a_save():
+    services = read("compose.yaml")["services"]
+    for node in services["head"], services["worker"], services["gpu"]:
+        assert int(node["stop_grace_period"].removesuffix("s")) > SAVING_SECONDS
+        assert "depends_on" not in node
+
+
+def test_a_worker_of_compose_waits_for_its_head_and_then_becomes_its_command():
+    *shell, script, name = read("compose.yaml")["services"]["worker"]["entrypoint"]
+    late_head = 'apex() { [ "$waited" ]; }; sleep() { waited=1; echo waited; }; '
+    done = run([*shell, late_head + script.replace("$$", "$"), name, "echo", "joined"])
+    assert (done.returncode, done.stdout) == (0, "waited\njoined\n")
+
+
+def test_slurm_signals_the_run_in_time_for_a_save():
+    assert int(re.search(r"--signal=B:TERM@(\d+)", (DEPLOY / "slurm.sh").read_text())[1]) > SAVING_SECONDS
 
 
 def test_every_folder_that_compose_mounts_exists():

@@ -120,6 +120,30 @@ def test_down_ends_the_recorded_process_and_spares_one_that_has_taken_a_recorded
     assert command("cluster down") == (0, "no node is up on this machine\n")
 
 
+def test_down_removes_what_the_node_wrote_and_no_other_file(home):
+    temp, session = home / "temp", "session_2026-01-01_00-00-00_1_1"
+    write(temp, {f"{session}/logs/raylet.out": "", record.READY: "", "video.mp4": "", "session_notes/a": ""})
+    write(record.folder(), {"node.log": "", "token": "", "notes.txt": ""})
+    record.Record("127.0.0.1", "127.0.0.1:6379", str(temp), [(os.getpid(), "long ago")]).save()
+    assert command("cluster down")[0] == 0
+    assert {path.name for path in temp.iterdir()} == {"video.mp4", "session_notes"}
+    assert [path.name for path in record.folder().iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.slow
+def test_a_node_has_the_cores_and_the_memory_that_its_command_may_use(tmp_path):
+    limited = "from apex.plan import machine; machine.memory = lambda: 5 * 2**30; import apex.__main__"
+    up = ["taskset", "-c", str(min(os.sched_getaffinity(0))), sys.executable, "-c", limited, "cluster", "up"]
+    with ExitStack() as closing:
+        host = Machine(closing, tmp_path, tmp_path, ["unshare", "--map-root-user"])
+        closing.callback(host.run, "apex cluster down")
+        host.run(shlex.join(up))
+        said = host.run("apex cluster status")
+    cpus, memory = re.search(r"alive +(\d+) +0 +([\d.]+) GiB", said).groups()
+    assert cpus == "1" and 3.5 <= float(memory) < 5  # The rest is the object store's.
+    assert not Path(re.search(r"this node: (.*)/session_latest", said)[1]).exists()
+
+
 def test_up_refuses_more_cpus_than_there_is_memory_for_their_processes(home, silent, monkeypatch):
     monkeypatch.setattr(machine, "memory", lambda: 2**30)
     monkeypatch.setattr(machine, "cores", lambda: 2)

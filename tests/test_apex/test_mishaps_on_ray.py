@@ -2,7 +2,9 @@
 
 import itertools
 import re
+import shlex
 import shutil
+import signal
 import subprocess
 import time
 from contextlib import ExitStack, suppress
@@ -14,8 +16,8 @@ import pytest
 import apex
 from apex.checkpoint.folder import Saved
 from building import ROOT, reports, summary
-from processes import APEX, ENDLESS, eventually, family, finished, gone, started
-from two_nodes import ADDRESS, NoNamespaces, paused, two_nodes
+from processes import APEX, ENDLESS, eventually, family, finished, gone, hosts, signal_all, started
+from two_nodes import ADDRESS, SECOND, NoNamespaces, paused, two_nodes
 
 pytestmark = pytest.mark.slow
 
@@ -23,6 +25,7 @@ DEADLINE = 8
 RUN = ["env.id=toys:Counting", "algo.hidden=[256,256]", "eval.episodes=0", "learner.compile=false", *ENDLESS]
 RUN += ["actors.envs=4", "replay.warmup=200", "replay.capacity=20000", "replay.samples_per_insert=2"]
 RUN += ["checkpoint.every_seconds=null", "metrics.every_seconds=0.25", f"faults.deadline_seconds={DEADLINE}"]
+RUN += ["checkpoint.replay=true"]
 
 
 def at_work(run):
@@ -38,7 +41,15 @@ def assert_saved_as_said(run, said):
     return manifest
 
 
-def test_pauses_replace_nothing_and_sigterm_to_every_process_saves_the_newest_weights(tmp_path):
+def assert_saved_whole(run, said):
+    manifest = assert_saved_as_said(run, said)
+    assert "gave no answer" not in said and "a shard is missing" not in said, said
+    assert manifest.versions["default"] == summary(run)["updates"] > 0
+    assert {chunk.shard for chunk in manifest.training.replay} == set(range(manifest.training.shards))
+    assert reports(run)[-1]["restarts"] == 0
+
+
+def test_pauses_replace_nothing_and_sigterm_to_every_process_saves_the_whole_state(tmp_path):
     run = tmp_path / "run"
     with started([APEX, "train", *RUN, "actors.count=1", "--out", run], tmp_path) as job:
         at_work(run)
@@ -49,15 +60,53 @@ def test_pauses_replace_nothing_and_sigterm_to_every_process_saves_the_newest_we
             at_work(run)
         assert reports(run)[-1]["restarts"] == 0
 
-        earlier = reports(run)[-1]
-        eventually(lambda: reports(run)[-1]["time"] > earlier["time"] + 1)
-        for process in reversed(family(job)):
-            with suppress(psutil.NoSuchProcess):
-                process.terminate()
+        signal_all(family(job), signal.SIGTERM)
         status = job.wait(100)
     said = (tmp_path / "apex.err").read_text()
     assert (status, gone(processes)) == (143, True), said
-    assert assert_saved_as_said(run, said).versions["default"] >= earlier["updates"] > 0
+    assert_saved_whole(run, said)
+
+
+@pytest.mark.parametrize("number", [signal.SIGHUP, signal.SIGINT], ids=["SIGHUP", "SIGINT"])
+def test_the_other_signals_to_every_process_do_so_too_and_environments_can_end_children(tmp_path, number):
+    run = tmp_path / "run"
+    words = [*RUN, "env.id=toy_children:Parent", "actors.count=1", "--out", run]
+    with started([APEX, "train", *words], tmp_path) as job:
+        at_work(run)
+        [worker] = hosts(job, "worker")
+        signal_all(processes := family(job), number)
+        status = job.wait(100)
+    said = (tmp_path / "apex.err").read_text()
+    assert (status, gone(processes)) == (128 + number, True), said
+    assert_saved_whole(run, said)
+    assert (tmp_path / f"children-of-{worker.pid}").read_text() == "all ended"
+
+
+def test_a_killed_driver_leaves_nothing_running(tmp_path):
+    run = tmp_path / "run"
+    with started([APEX, "train", *RUN, "actors.count=1", "--out", run], tmp_path) as job:
+        at_work(run)
+        signal_all((processes := family(job))[1:], signal.SIGTERM)
+        at_work(run)
+        assert reports(run)[-1]["restarts"] == 0
+        job.kill()
+        assert gone(processes)
+
+
+def test_sigterm_to_every_process_of_a_sweep_saves_its_run_whole(tmp_path):
+    words = [*RUN, "actors.count=2", "--over", "seed=[0]", "--out", "grid"]
+    run = tmp_path / "grid" / "seed=0"
+    with started([APEX, "sweep", *words], tmp_path) as job:
+        at_work(run)
+        [learner] = hosts(job, "learner")
+        with paused([learner]):  # So the run is still saving when the sweep passes its own signal on.
+            signal_all((processes := family(job))[1:], signal.SIGTERM)
+            time.sleep(1.1)
+            job.terminate()
+            time.sleep(0.4)
+        status = job.wait(100)
+    assert (status, gone(processes)) == (143, True), (tmp_path / "apex.err").read_text()
+    assert_saved_whole(run, (run / "run.log").read_text())
 
 
 def test_sigterm_to_the_driver_while_the_learner_is_replaced_saves_the_newest_weights(tmp_path):
@@ -105,8 +154,8 @@ def train(node, name, *words):
 
 def test_a_silent_node_is_passed_over_and_the_heads_end_is_said_in_a_line(cluster, tmp_path):
     head, second = cluster()
-    run = tmp_path / "run"
-    job = train(head, "run", "actors.count=2", "replay.shards=2")
+    run = tmp_path / "my $(run)"
+    job = train(head, run.name, "actors.count=2", "replay.shards=2")
     eventually(lambda: reports(run)[-1]["actors_alive"] == 2)
     at_work(run)
     assert len(second.processes("shard")) == 1
@@ -126,12 +175,53 @@ def test_a_silent_node_is_passed_over_and_the_heads_end_is_said_in_a_line(cluste
             if process.name() in ("gcs_server", "raylet"):
                 process.kill()
     status = job.wait(100)
-    said = (tmp_path / "run.err").read_text()
+    said = (tmp_path / f"{run.name}.err").read_text()
     assert status == 1, said
-    assert re.search(rf"\nerror: the cluster's head at {ADDRESS} is gone; .*`apex resume run .*\n$", said), (
-        said
-    )
+    assert re.search(rf"\nerror: the cluster's head at {ADDRESS} is gone; .*\n$", said), said
+    assert "`apex resume 'my $(run)' --address" in said
     assert assert_saved_as_said(run, said).versions["default"] > 0
+
+
+def test_nodes_that_get_sigterm_with_all_their_processes_wait_for_a_detached_runs_save(cluster, tmp_path):
+    head, second = cluster()
+    run = tmp_path / "run"
+    second.run("apex cluster down")
+    assert re.search(rf"{SECOND} +worker +dead", head.run("apex cluster status"))
+    blocking = second.start([APEX, "cluster", "up", "--block", "--join", ADDRESS], stdout=subprocess.PIPE)
+    assert b"joined" in blocking.stdout.readline()
+    words = [*RUN, "actors.count=1", "replay.shards=2", "--address", ADDRESS, "--out", "run", "--detach"]
+    head.run(shlex.join([APEX, "train", *words]))
+    at_work(run)
+    assert len(second.processes("shard")) == 1
+    [driver] = [p for p in head.processes() if p.cmdline()[1:4] == ["-m", "apex", "train"]]
+    blocked = re.search(r"SigBlk:\s+(\w+)", Path(f"/proc/{driver.pid}/status").read_text())[1]
+    assert not int(blocked, 16) & (1 << (signal.SIGTERM - 1))  # Or `ray job stop` could not reach it.
+    [log] = [file.path for file in driver.open_files() if file.fd == 1]
+
+    with open(log) as output:
+        signal_all(processes := head.processes() + second.processes(), signal.SIGTERM)
+        assert (blocking.wait(100), gone(processes)) == (143, True)
+        assert_saved_whole(run, output.read())
+    blocking.stdout.close()
+
+
+def test_a_run_goes_on_without_a_node_that_leaves_and_saves_before_its_head_does(cluster, tmp_path):
+    head, second = cluster()
+    job = train(head, "first", "actors.count=2", "replay.shards=2")
+    at_work(tmp_path / "first")
+    second.run("apex cluster down")  # Its own deadline is far shorter than a node's wait for a save.
+    eventually(lambda: len(head.processes("shard")) == 2)
+    at_work(tmp_path / "first")
+    job.kill()  # The head must not wait for a driver that is no more.
+    job.wait(10)
+
+    second.run(f"apex cluster up --join {ADDRESS} --cpus 2")
+    job = train(second, "second", "actors.count=1", "replay.shards=2")
+    at_work(tmp_path / "second")
+    assert "waiting for the cluster's runs" in head.run("apex cluster down")
+    said = (tmp_path / "second.err").read_text()
+    assert job.wait(100) == 143, said
+    assert_saved_whole(tmp_path / "second", said)
 
 
 def test_two_learners_on_two_nodes_outlive_the_loss_of_either_and_resume_as_one(cluster, tmp_path):

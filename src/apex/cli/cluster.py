@@ -1,5 +1,6 @@
 """`apex cluster`. Like the other commands, each imports what it needs when it runs."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -16,6 +17,13 @@ File = Annotated[
     ),
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="With a cluster file: do not ask first.")]
+
+
+@app.callback()
+def _before_each() -> None:
+    from apex_plumbing.posix import require_posix
+
+    require_posix()
 
 
 @app.command()
@@ -52,12 +60,13 @@ def up(
     else:
         started = node.start_head(host, port or addresses.DEFAULT_PORT, cpus)
         lines = [f"the head is up at {started.head}", f"its token is in {tokens.node_file()}"]
+    address = shlex.quote(started.head)
     if started.host == addresses.LOOPBACK:
         lines += ["it listens on loopback only, so no other machine can join"]
     else:
         lines += ["on the next machine, with the head's token in RAY_AUTH_TOKEN:"]
-        lines += [f"  apex cluster up --join {started.head}"]
-    print(*lines, "to train:", f"  apex train cartpole --address {started.head}", sep="\n", flush=True)
+        lines += [f"  apex cluster up --join {address}"]
+    print(*lines, "to train:", f"  apex train cartpole --address {address}", sep="\n", flush=True)
     if block:
         node.hold(started)
 
@@ -100,7 +109,7 @@ def status(
 
 @app.command()
 def down(file: File = None, yes: Yes = False) -> None:
-    """End the node that `up` started on this machine, and nothing else."""
+    """End the node that `up` started on this machine. Runs that cannot do without it save first."""
     from apex.cluster import launcher, node
 
     if file is not None:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -13,7 +14,7 @@ from unittest import mock
 from apex.cluster import addresses, head, kept_code, shipping
 from apex.config.schema import Config
 from apex.runtime import ray_internals
-from apex.runtime.private_ray import sigterm_kept
+from apex.runtime.ray_leaving import heeding_nodes
 from apex_plumbing.sections import ConfigError
 
 _ENVIRONMENT = {
@@ -39,7 +40,7 @@ def connected(address: str, *configs: Config) -> Iterator[None]:
     if here is None:
         raise ConfigError(
             f"this machine is no node of the cluster at {found.address}. Add --detach to run on the head, "
-            f"or first run `apex cluster up --join {found.address}`"
+            f"or first run `apex cluster up --join {shlex.quote(found.address)}`"
         )
     import ray
 
@@ -54,7 +55,7 @@ def connected(address: str, *configs: Config) -> Iterator[None]:
         closing.callback(logging.getLogger("ray").setLevel, logging.getLogger("ray").level)
         logging.getLogger("ray").setLevel(logging.CRITICAL)
 
-        with tempfile.TemporaryDirectory() as folder, sigterm_kept():
+        with tempfile.TemporaryDirectory() as folder:
             runtime_env = _runtime_env(configs, Path(folder))
             closing.callback(ray.shutdown)
             try:
@@ -68,6 +69,7 @@ def connected(address: str, *configs: Config) -> Iterator[None]:
             except (ConnectionError, RuntimeError) as error:
                 cause = error.__cause__ or error
                 raise ConfigError(f"cannot use the cluster at {found.address}: {cause}") from error
+        closing.enter_context(heeding_nodes(until_disconnected=True))
         yield
 
 

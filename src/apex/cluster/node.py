@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,8 @@ from apex.cluster.record import Record
 from apex.outcome import RunError
 from apex.plan import machine
 from apex.runtime.private_ray import short_temp_dir
-from apex.runtime.ray_internals import LOOPBACK_ONLY
+from apex.runtime.ray_internals import LOOPBACK_ONLY, PRELOAD
+from apex.runtime.ray_leaving import SAVING_SECONDS
 from apex.runtime.signals import deferred_signals
 from apex_plumbing.sections import ConfigError
 
@@ -29,7 +31,7 @@ _ENVIRONMENT = {
     "RAY_AUTH_MODE": "token",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or under `uv run` each actor builds a fresh venv.
-    "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",  # Our actors never finish, so draining only delays.
+    **PRELOAD,
 }
 
 
@@ -77,6 +79,7 @@ def hold(node: Record) -> None:
                 check()
                 time.sleep(0.5)
             time.sleep(1)  # If `apex cluster down` ended it, the record goes next.
+            check()  # A signal to every process may have reached the node first.
             if record.load() == node:
                 raise RunError(f"the node ended. Its last words:\n{_last_words()}")
         finally:
@@ -128,15 +131,17 @@ def _own(host: str) -> str:
 
 def _start(ip: str, head_address: str, token: tokens.Token, cpus: int | None, flags: list[str]) -> Record:
     stop()
-    shutil.rmtree(record.folder(), ignore_errors=True)
+    offer = machine.offer()
+    _remove_record()
     tokens.store(token, tokens.node_file())
     temp_dir = short_temp_dir()
     flags = [*flags, "--block", f"--node-ip-address={ip}", f"--temp-dir={temp_dir}"]
     # Port 0 is any free one, so that another Ray on this machine is no obstacle.
     flags += ["--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"]
-    flags += ["--include-log-monitor=false", *([] if cpus is None else [f"--num-cpus={cpus}"])]
-    if store_bytes := machine.object_store_bytes():
-        flags.append(f"--object-store-memory={store_bytes}")
+    flags += ["--include-log-monitor=false", f"--num-cpus={offer.cpus if cpus is None else cpus}"]
+    flags += [f"--num-gpus={offer.gpus}", f"--memory={offer.memory}"]
+    if offer.object_store:
+        flags.append(f"--object-store-memory={offer.object_store}")
     with deferred_signals() as check, (record.folder() / "node.log").open("wb") as log:
         daemon = subprocess.Popen(
             [sys.executable, "-m", "apex.cluster.daemon", ip, *flags],
@@ -152,7 +157,7 @@ def _start(ip: str, head_address: str, token: tokens.Token, cpus: int | None, fl
         try:
             node.save()
             deadline = time.monotonic() + _STARTING_SECONDS
-            while not (temp_dir / "ray_current_cluster").exists():  # The last thing `ray start` writes.
+            while not (temp_dir / record.READY).exists():
                 check()
                 if daemon.poll() is not None or time.monotonic() > deadline:
                     words = _last_words()
@@ -184,36 +189,72 @@ def _environment(ip: str, token: tokens.Token) -> dict[str, str]:
 
 
 def _end(node: Record) -> None:
-    """Ask the daemon to leave the cluster, then kill what is left of the node."""
-    recorded = node.alive()
-    processes = set(recorded)
-    for process in recorded:
-        with suppress(psutil.NoSuchProcess):
-            processes.update(process.children(recursive=True))
-    if node.is_up:
-        with suppress(psutil.NoSuchProcess):
-            recorded[0].terminate()
-        _wait_for_exit({recorded[0]})
+    """Ask the daemon to leave the cluster, then kill what is left of the node. Ctrl-C cuts the wait short."""
+    processes = _with_descendants(node.alive())
+    try:
+        if node.is_up:
+            daemon = node.alive()[:1]
+            with suppress(psutil.NoSuchProcess, IndexError):
+                daemon[0].terminate()
+            waiting = Path(node.temp_dir, record.WAITING)
+            if not _wait_for_exit(daemon, _ENDING_SECONDS, unless=waiting.exists) and waiting.exists():
+                print(f"waiting for the cluster's runs, for {SAVING_SECONDS} s at most", file=sys.stderr)
+                _wait_for_exit(daemon, SAVING_SECONDS + _ENDING_SECONDS)
+    finally:
+        processes = _with_descendants(processes)
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()  # psutil sends nothing to a pid that another process has taken.
+        _wait_for_exit(processes, _ENDING_SECONDS)
+        _remove_temp_dir(Path(node.temp_dir))
+        if (current := record.load()) is None or current.temp_dir == node.temp_dir:
+            _remove_record()
+
+
+def _with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:
+    found = set(processes)
     for process in processes:
         with suppress(psutil.NoSuchProcess):
-            process.kill()  # psutil sends nothing to a pid that another process has taken.
-    _wait_for_exit(processes)
-    shutil.rmtree(node.temp_dir, ignore_errors=True)
-    if (current := record.load()) is None or current.temp_dir == node.temp_dir:
-        shutil.rmtree(record.folder(), ignore_errors=True)
+            found.update(process.children(recursive=True))
+    return list(found)
 
 
-def _wait_for_exit(processes: set[psutil.Process]) -> None:
-    """`psutil.wait_procs` would wait for zombies, which nothing reaps in some containers."""
+def _wait_for_exit(
+    processes: list[psutil.Process], seconds: float, unless: Callable[[], bool] = lambda: False
+) -> bool:
+    """Return whether they have ended. psutil would wait for zombies, which some containers never reap."""
 
     def runs(process: psutil.Process) -> bool:
         with suppress(psutil.NoSuchProcess):
             return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
         return False
 
-    deadline = time.monotonic() + _ENDING_SECONDS
-    while any(map(runs, processes)) and time.monotonic() < deadline:
+    deadline = time.monotonic() + seconds
+    while any(map(runs, processes)):
+        if time.monotonic() > deadline or unless():
+            return False
         time.sleep(0.05)
+    return True
+
+
+def _remove_temp_dir(folder: Path) -> None:
+    """It is the working folder of the node's processes, so a user's code may have written there too."""
+    for session in folder.glob("session_????-??-??_*"):
+        shutil.rmtree(session, ignore_errors=True)
+    _remove(folder, "session_latest", "prom_metrics_service_discovery.json", record.READY, record.WAITING)
+
+
+def _remove_record() -> None:
+    _remove(record.folder(), "node.json", "node.log", tokens.node_file().name)
+
+
+def _remove(folder: Path, *names: str) -> None:
+    """Remove these files, and then the folder if it holds no others."""
+    for name in names:
+        with suppress(OSError):
+            (folder / name).unlink()
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def _last_words() -> str:

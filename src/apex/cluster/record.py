@@ -13,6 +13,10 @@ import psutil
 from apex.folder.files import publish
 from apex_plumbing.sections import ConfigError
 
+# Files in a node's `temp_dir`.
+READY = "ray_current_cluster"  # The last thing that `ray start` writes.
+WAITING = "waiting_for_runs"  # The node has been told to end, and waits for a run to save.
+
 
 @dataclass(frozen=True)
 class Record:

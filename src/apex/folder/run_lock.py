@@ -5,7 +5,6 @@ a child that an environment forks does not inherit it. Such a lock does not hold
 process, and is lost when that closes any handle on the file, so this process's locks are also listed here.
 """
 
-import fcntl
 import os
 import threading
 import time
@@ -13,6 +12,12 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
+
+from apex_plumbing.posix import require_posix
+
+require_posix()  # Whatever writes a run imports this file.
+
+import fcntl  # noqa: E402
 
 NAME = ".lock"  # A file, since NFS keeps the lock on a folder to one machine.
 

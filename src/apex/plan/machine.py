@@ -16,6 +16,8 @@ SHARED_MEMORY = Path("/dev/shm")
 
 _LEAST_STORE = 2**27
 _MOST_STORE = 200 * 10**9  # Ray's own limit.
+_SAFE_STORE = 10**10  # Ray takes up to this size, whether or not it fits in shared memory.
+_STORE_SHARE = 0.3  # Of the memory, as Ray has it.
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,31 @@ class Capacity:
     autoscaled: bool  # Whether an actor that does not fit makes an autoscaler add a node.
 
 
+@dataclass(frozen=True)
+class Offer:
+    """What a Ray on this machine should offer. Left to itself, Ray measures the whole host."""
+
+    cpus: int
+    gpus: int
+    memory: int  # Bytes, besides the object store.
+    object_store: int | None  # None leaves its size to Ray.
+
+
+def offer() -> Offer:
+    store = object_store_bytes()
+    share = int(min(_STORE_SHARE * memory(), _MOST_STORE))
+    if store is None and memory() < psutil.virtual_memory().total and not _is_store_size_given():
+        store = min(share, _SAFE_STORE)
+    return Offer(cores(), gpus(), memory() - (store or share), store)
+
+
+def gpus() -> int:
+    """Those that a learner can use. Ray also counts Apple's, and cards that this torch cannot drive."""
+    import torch
+
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
 def cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     quotas = [*_limits("", "cpu.max"), *_limits("cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us")]
@@ -44,7 +71,7 @@ def memory() -> int:
 
 def object_store_bytes() -> int | None:
     """A size that keeps Ray's object store in shared memory. None is Ray's own: 30% of the memory."""
-    if not SHARED_MEMORY.is_dir() or any(name.startswith("RAY_DEFAULT_OBJECT_STORE") for name in os.environ):
+    if not SHARED_MEMORY.is_dir() or _is_store_size_given():
         return None
     room = int(0.9 * shutil.disk_usage(SHARED_MEMORY).free)
     if room < _LEAST_STORE:
@@ -54,7 +81,11 @@ def object_store_bytes() -> int | None:
             stacklevel=2,
         )
         return None
-    return room if room < min(0.3 * memory(), _MOST_STORE) else None
+    return room if room < min(_STORE_SHARE * memory(), _MOST_STORE) else None
+
+
+def _is_store_size_given() -> bool:
+    return any(name.startswith("RAY_DEFAULT_OBJECT_STORE") for name in os.environ)
 
 
 def _limits(controller: str, *names: str) -> Iterator[list[int]]:

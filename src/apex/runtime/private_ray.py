@@ -5,10 +5,8 @@ import logging
 import os
 import secrets
 import shutil
-import signal
 import sys
 import tempfile
-import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -29,6 +27,7 @@ _ENVIRONMENT = {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or under `uv run` each actor builds a fresh venv.
     **ray_internals.NO_NICENESS,
     **ray_internals.NO_REPORTING,
+    **ray_internals.PRELOAD,
 }
 _LONGEST_TEMP_DIR = 20  # Ray's socket paths must fit in 107 bytes.
 
@@ -53,27 +52,27 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
         others = set(psutil.Process().children())
         started = set[psutil.Process]()
         closing.callback(_shut_down, ray, started)
-        # `timeout` and a closing terminal signal our whole group, and Ray must outlive the last save.
-        # Only on Linux does the kernel end Ray's processes all the same if this one is killed.
+        # Only on Linux does the kernel end Ray's processes, in whatever session, if this one is killed.
         closing.enter_context(ray_internals.bare_head(own_sessions=sys.platform == "linux"))
-        options.setdefault("object_store_memory", machine.object_store_bytes())
-        with sigterm_kept():
-            try:
-                ray_internals.init(
-                    "local",
-                    num_cpus=cpus,
-                    include_dashboard=False,
-                    log_to_driver=False,
-                    configure_logging=False,
-                    temp_dir=str(folder),
-                    **options,
-                )
-            except ConfigError:
-                raise
-            except Exception as error:
-                raise RuntimeError(f"Ray did not start ({error}); see {log}") from error
-            finally:
-                started |= set(psutil.Process().children()) - others
+        offer = machine.offer()
+        sizes = {"num_gpus": offer.gpus, "memory": offer.memory, "object_store_memory": offer.object_store}
+        options = sizes | options
+        try:
+            ray_internals.init(
+                "local",
+                num_cpus=cpus,
+                include_dashboard=False,
+                log_to_driver=False,
+                configure_logging=False,
+                temp_dir=str(folder),
+                **options,
+            )
+        except ConfigError:
+            raise
+        except Exception as error:
+            raise RuntimeError(f"Ray did not start ({error}); see {log}") from error
+        finally:
+            started |= set(psutil.Process().children()) - others
         yield
 
 
@@ -81,17 +80,6 @@ def short_temp_dir() -> Path:
     """A new folder for Ray's sockets and logs."""
     short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_DIR
     return Path(tempfile.mkdtemp(prefix="apex", dir=None if short else "/tmp"))
-
-
-@contextmanager
-def sigterm_kept() -> Iterator[None]:
-    """`ray.init` installs a handler of its own."""
-    before = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, before)
 
 
 def _shut_down(ray: Any, started: set[psutil.Process]) -> None:

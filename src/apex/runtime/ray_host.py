@@ -7,6 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from apex.runtime import signals
+
 
 def import_path() -> list[str]:
     """This process's, for a host to take."""
@@ -23,6 +25,7 @@ class Host:
     def __init__(self, path: list[str], niceness: int) -> None:
         # Ray puts the working folder first, where a user's learner.py would hide our package.
         sys.path[:] = path + [entry for entry in sys.path if entry not in path]
+        signals.outlive(signals.STOPPING)
         if niceness and hasattr(os, "nice"):
             os.nice(niceness)
         self._core: Any = None

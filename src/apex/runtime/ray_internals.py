@@ -5,13 +5,17 @@ To allow a new version of Ray, run the slow tests with it and mend this file. Ra
 
 import inspect
 import pkgutil
+import shlex
+import signal
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
+from apex.runtime import signals
 from apex_plumbing.sections import ConfigError
 
 TESTED = "ray>=2.61,<2.62"  # As in pyproject.toml.
@@ -20,6 +24,7 @@ LAUNCHER = "ray.scripts.scripts"  # The `ray` command, as a module.
 LOOPBACK_ONLY = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # A variable, despite its name, and its value.
 NO_NICENESS = {"RAY_worker_niceness": "0"}  # Each actor sets its own.
 NO_REPORTING = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
+PRELOAD = {"RAY_preload_python_modules": "apex.runtime.ray_preload"}
 JOB_VARIABLE = "RAY_JOB_CONFIG_JSON_ENV_VAR"  # Inside a job, it holds the job's runtime environment.
 
 NAMES = {
@@ -30,6 +35,7 @@ NAMES = {
     "dashboard_kind": "ray._private.ray_constants:PROCESS_TYPE_DASHBOARD",
     "delete_key": "ray.experimental.internal_kv:_internal_kv_del",
     "find_heads": "ray._private.services:find_gcs_addresses",
+    "head_client": "ray.experimental.internal_kv:internal_kv_get_gcs_client",
     "key_service": "ray.core.generated.gcs_service_pb2_grpc:InternalKVGcsServiceStub",
     "log_relay": "ray._private.node:Node.start_log_monitor",
     "monitor": "ray._private.node:Node.start_monitor",
@@ -40,12 +46,17 @@ NAMES = {
     "probe_route": "ray._private.services:node_ip_address_from_perspective",
     "put_key": "ray.experimental.internal_kv:_internal_kv_put",
     "read_key": "ray.experimental.internal_kv:_internal_kv_get",
+    "raylet_kind": "ray._private.ray_constants:PROCESS_TYPE_RAYLET",
     "start_command": f"{LAUNCHER}:start",
     "start_process": "ray._private.services:start_ray_process",
+    "take_sigterm": "ray._private.utils:set_sigterm_handler",
     "token_loader": "ray._raylet:AuthenticationTokenLoader",
     "uv_hook": "ray._private.ray_constants:RAY_ENABLE_UV_RUN_RUNTIME_ENV",
 }
 _AGENT_FLAG = "--runtime_env_agent_command="
+_AGENT_FLAGS = (_AGENT_FLAG, "--dashboard_agent_command=")
+_REAPER = "ray_process_reaper.py"
+_ANSWER_SECONDS = 2.0  # For the head.
 
 
 @contextmanager
@@ -58,6 +69,7 @@ def as_driver(node_ip: str | None) -> Iterator[None]:
     with (
         _replaced("off_loopback", node_ip is not None),
         _replaced("probe_route", _answer(node_ip)),
+        _replaced("take_sigterm", _answer(None)),  # Ray would exit at once, with nothing saved.
         _replaced("uv_hook", False),  # Or under `uv run` each actor builds a fresh venv.
         _replaced("print", _answer(None)),  # A page for each lost actor, which the run reports in a line.
     ):
@@ -74,16 +86,27 @@ def bare_head(own_sessions: bool) -> Iterator[None]:
     with ExitStack() as closing:
         for name in "dashboard", "monitor", "log_relay":
             closing.enter_context(_replaced(name, _answer(None)))
-        if own_sessions:
-            closing.enter_context(_replaced("popen", partial(_find("popen"), start_new_session=True)))
+        closing.enter_context(_outliving_signals(start_new_session=own_sessions))
         yield
 
 
-def init(address: str, *, node_ip: str | None = None, temp_dir: str | None = None, **options: Any) -> None:
-    """`ray.init`, with two of its hidden arguments."""
+def leave_sigterm_alone() -> None:
+    """For good: a worker process installs a handler that exits, as it begins to take calls."""
+    _replaced("take_sigterm", _answer(None)).start()
+
+
+def init(
+    address: str,
+    *,
+    node_ip: str | None = None,
+    temp_dir: str | None = None,
+    memory: int | None = None,
+    **options: Any,
+) -> None:
+    """`ray.init`, with three of its hidden arguments."""
     import ray
 
-    hidden = {"_node_ip_address": node_ip, "_temp_dir": temp_dir}
+    hidden = {"_node_ip_address": node_ip, "_temp_dir": temp_dir, "_memory": memory}
     given: dict[str, Any] = {name: value for name, value in hidden.items() if value is not None}
     try:
         ray.init(address, **options, **given)
@@ -94,12 +117,18 @@ def init(address: str, *, node_ip: str | None = None, temp_dir: str | None = Non
         raise
 
 
-def start_node(node_ip: str, arguments: list[str]) -> None:
-    """`ray start`, less what none of its flags leaves out: ray:// clients, and every outside address."""
+def start_node(node_ip: str, arguments: list[str], on_raylet: Callable[[dict[str, str]], None]) -> None:
+    """`ray start`, less what none of its flags leaves out: ray:// clients, and every outside address.
+
+    The caller handles signals. `on_raylet` gets the raylet's flags, such as `node_id` and `gcs-address`.
+    """
     start_process = _find("start_process")
     dashboard = _find("dashboard_kind")
+    raylet = _find("raylet_kind")
 
     def start_less(command: list[str], process_type: str, **options: Any) -> Any:
+        if process_type == raylet:
+            on_raylet(dict(word.removeprefix("--").partition("=")[::2] for word in command))
         if process_type == dashboard:
             # Its usage module asks cloud metadata addresses where it runs, and reports to Ray's
             # makers even that reporting is off. Jobs need only these two modules.
@@ -111,6 +140,8 @@ def start_node(node_ip: str, arguments: list[str]) -> None:
 
     with (
         _replaced("start_process", start_less),
+        _replaced("take_sigterm", _answer(None)),
+        _outliving_signals(),
         _replaced("client_server", _answer(None)),
         _replaced("probe_route", _answer(node_ip)),  # It would call connect() on 8.8.8.8.
     ):
@@ -148,6 +179,23 @@ def delete_key(key: str) -> None:
     _find("delete_key")(key)
 
 
+def ask_store(action: str, key: str, *more: Any) -> Any:
+    """`get`, `put`, `del` or `keys`, in that store. With no answer in 2 s, this raises ConnectionError."""
+    return _ask_head_briefly(f"internal_kv_{action}", key.encode(), *more)
+
+
+def living_jobs() -> set[str]:
+    """The ids of those whose driver is connected."""
+    brief = {"skip_submission_job_info_field": True, "skip_is_running_tasks_field": True}
+    jobs = _ask_head_briefly("get_all_job_info", **brief)
+    return {job.hex() for job, state in jobs.items() if not state.is_dead}
+
+
+def end_node(node_id: str) -> None:
+    """Have the head mark a node as dead, and tell its raylet to end."""
+    _ask_head_briefly("drain_nodes", [bytes.fromhex(node_id)])
+
+
 def prefer_node(node_id: str) -> Any:
     """A scheduling strategy: this node if it lives and has room, and otherwise any other."""
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
@@ -161,6 +209,45 @@ def end_after_its_calls(actor: Any) -> None:
     if not hasattr(actor, "__ray_terminate__"):
         raise _missing("method __ray_terminate__ of an actor")
     actor.__ray_terminate__.remote()
+
+
+def _ask_head_briefly(method: str, *arguments: Any, **options: Any) -> Any:
+    from ray.exceptions import RayError
+
+    try:
+        return getattr(_find("head_client")(), method)(*arguments, **options, timeout=_ANSWER_SECONDS)
+    except RayError as error:
+        raise ConnectionError(str(error)) from error
+
+
+def _outliving_signals(**more: Any) -> Any:
+    """Make Ray start its processes with the stopping signals blocked, and so end them by SIGKILL."""
+    popen = _find("popen")
+
+    def start(command: list[str], **options: Any) -> Any:
+        if command[-1].endswith(_REAPER):
+            # Off Linux, this ends Ray once its starter has died, by a handler that it installs only then.
+            process = popen(command, **(options | more | {"preexec_fn": _ignore_signals}))
+        else:
+            with signals.blocked_signals():
+                process = popen([*map(_with_mortal_agent, command)], **(options | more))
+        process.terminate = process.kill  # Or Ray would wait a second for each.
+        return process
+
+    return _replaced("popen", start)
+
+
+def _with_mortal_agent(word: str) -> str:
+    """One word of the raylet's command. If that starts an agent, the agent ends with the raylet."""
+    if sys.platform != "linux" or not word.startswith(_AGENT_FLAGS):
+        return word
+    script = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("ray_agent.py"))])
+    return word.replace("=", f"={script} ", 1)
+
+
+def _ignore_signals() -> None:
+    for number in signals.STOPPING:
+        signal.signal(number, signal.SIG_IGN)
 
 
 def _find(name: str) -> Any:

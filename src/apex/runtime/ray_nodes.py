@@ -16,6 +16,12 @@ _HELLO = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0]
 Address = tuple[str, int]
 
 
+def head_address(text: str) -> Address:
+    """Of `HOST:PORT`, as Ray writes it."""
+    host, _, port = text.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
 def probe(address: Address) -> Literal["answers", "silent", "gone"]:
     """Greet a server of Ray's. A connection alone proves nothing, since a stopped process accepts one."""
     try:
@@ -39,8 +45,7 @@ class Nodes:
         self._patience = patience
         context = ray.get_runtime_context()
         self.here: str = context.get_node_id()
-        host, _, port = str(context.gcs_address).rpartition(":")
-        self.head = host.strip("[]"), int(port)
+        self.head = head_address(context.gcs_address)
         self._own = next(_address(node) for node in ray.nodes() if node["NodeID"] == self.here)
         self._silent: frozenset[str] = frozenset()
         self._probed = clock.now()  # They have just been surveyed.

@@ -1,5 +1,6 @@
 """Runs each core in a Ray actor of its own."""
 
+import shlex
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -13,6 +14,7 @@ from apex.runtime import ray_internals
 from apex.runtime.private_ray import private_ray
 from apex.runtime.ray_core import RayCore, copied
 from apex.runtime.ray_host import HOSTS, import_path
+from apex.runtime.ray_leaving import heeding_nodes
 from apex.runtime.ray_meeting import RayMeetingPlace
 from apex.runtime.ray_nodes import Nodes
 from apex_plumbing import clock
@@ -105,7 +107,7 @@ class RayRuntime:
         if ended is None:
             return
         time.sleep(_SIGNAL_SECONDS)
-        resume = f"`apex resume {self._run}"
+        resume = f"`apex resume {shlex.quote(str(self._run))}"
         if not self._cluster:
             raise RunError(
                 f"Ray's own processes have ended (see {self.logs}); {resume}` goes on with the run"
@@ -143,6 +145,8 @@ def ray_runtime(plan: Plan, log: Path) -> Iterator[RayRuntime]:
                 plan.first_workers + len(plan.capacities) + plan.learners + bool(plan.config.eval.episodes)
             )
             closing.enter_context(private_ray(actors, log))
+        else:
+            closing.enter_context(heeding_nodes())
         runtime = RayRuntime(plan, log)
         closing.callback(runtime.close)
         yield runtime

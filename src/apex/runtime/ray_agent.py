@@ -1,0 +1,15 @@
+"""A script that becomes the command in its arguments, which Linux then kills when its parent ends.
+
+Ray's two agents are started through it. Once Ray has been killed, they would try to report that for a minute.
+"""
+
+import ctypes
+import os
+import signal
+import sys
+
+_PR_SET_PDEATHSIG = 1
+
+if __name__ == "__main__":
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    os.execvp(sys.argv[1], sys.argv[1:])
