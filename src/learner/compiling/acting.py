@@ -104,8 +104,9 @@ class _Replay:
             values[...] = inputs[name]
         for values, draw in self._noise:
             values[...] = draw(rng)
-        for call in self._calls:
-            call()
+        with np.errstate(all="ignore"):  # torch overflows and divides by zero without a warning.
+            for call in self._calls:
+                call()
         return {name: values.copy() for name, values in self._outputs.items()}
 
     def _add(self, step: Step, draws: "_NotedDraws") -> None:
@@ -114,12 +115,17 @@ class _Replay:
         if stem == "constant" and draws.made and args[0] == draws.made[0][0].tolist():
             self._noise.append((self._array(step.results[0]), draws.made.pop(0)[1]))
         elif stem in OPERATIONS:
-            self._calls += OPERATIONS[stem](self._array(step.results[0]), *args, **kwargs)
+            try:
+                self._calls += OPERATIONS[stem](self._array(step.results[0]), *args, **kwargs)
+            except TypeError as error:
+                raise CannotCompile(f"numpy has no {stem} with these arguments here") from error
         else:
             raise CannotCompile(f"numpy has no {stem} here")
 
     def _array(self, place: Place | None) -> np.ndarray:
         assert place is not None
+        if place.dtype is torch.bfloat16:
+            raise CannotCompile("numpy has no bfloat16")
         if place.storage not in self._storages:
             self._storages[place.storage] = torch.zeros(place.storage_size, dtype=place.dtype).numpy()
         storage = self._storages[place.storage]

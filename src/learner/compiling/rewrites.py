@@ -11,6 +11,20 @@ from learner.torch_private import Operation, decomposition, weight_norm_backward
 
 aten = torch.ops.aten
 
+# An operation of our own, by which a rewrite keeps the errors of what it replaces.
+REQUIRE = "apex_rl::require"
+_library = torch.library.Library("apex_rl", "DEF")
+_library.define("require(Tensor holds, str message) -> ()")
+
+
+def _raise_unless(holds: Tensor, message: str) -> None:
+    if not holds.all():
+        raise ValueError(message)
+
+
+_library.impl("require", _raise_unless, "CompositeExplicitAutograd")
+_require = torch.ops.apex_rl.require.default
+
 
 def rewrite_of(operation: Operation) -> Callable[..., Any] | None:
     name, _, overload = operation.name().removeprefix("aten::").partition(".")
@@ -53,15 +67,52 @@ def _weight_norm_backward(
     return length / norms * (grad - direction * along / norms), along
 
 
+# torch's decompositions of these leave out the checks that its kernels make.
+
+
+def _embedding(weight: Tensor, indices: Tensor, *_: Any) -> Tensor:
+    return weight.index_select(0, indices.reshape(-1)).view(*indices.shape, weight.shape[1])
+
+
+def _without_negative_index(operation: Operation, *args: Any, **kwargs: Any) -> Any:
+    _require(args[2] >= 0, f"in {operation.name().removeprefix('aten::')}, an index is negative")
+    return _decomposed(operation, *args, **kwargs)
+
+
+def _index_fill(values: Tensor, dim: int, index: Tensor, fill: Any) -> Any:
+    """Its index may count from the end, unlike that of `index_copy`, into which it is broken down."""
+    size = values.shape[dim] if values.ndim else 1
+    from_start = torch.where(index < 0, index + size, index)
+    return _decomposed(aten.index_fill.int_Scalar, values, dim, from_start, fill)
+
+
+def _binary_cross_entropy(chance: Tensor, target: Tensor, *args: Any, **kwargs: Any) -> Any:
+    for values in chance, target:
+        _require(_is_chance(values), "in binary_cross_entropy, an input or a target is not from 0 to 1")
+    return _decomposed(aten.binary_cross_entropy.default, chance, target, *args, **kwargs)
+
+
+def _decomposed(operation: Operation, *args: Any, **kwargs: Any) -> Any:
+    function = decomposition(operation)
+    return function(*args, **kwargs) if function else NotImplemented
+
+
+def _is_chance(values: Tensor) -> Tensor:
+    return (values >= 0) & (values <= 1)
+
+
 # Draws that depend on tensors become arithmetic on plain ones, which take the same random numbers.
 
 
 def _normal(mean: Any, std: Any = 1.0, *, generator: torch.Generator | None = None) -> Tensor:
+    if torch.is_tensor(std):
+        _require(std >= 0, "in normal, a standard deviation is negative or NaN")
     like = torch.as_tensor(mean + std)
     return like.new_empty(like.shape).normal_(generator=generator) * std + mean
 
 
 def _bernoulli(chance: Tensor, *, generator: torch.Generator | None = None) -> Tensor:
+    _require(_is_chance(chance), "in bernoulli, a probability is not from 0 to 1")
     return (chance.new_empty(chance.shape).uniform_(generator=generator) < chance).to(chance.dtype)
 
 
@@ -70,11 +121,19 @@ def _multinomial(
 ) -> Any:
     if replacement and count > 1:
         return NotImplemented
+    is_valid = ((weights >= 0) & (weights < torch.inf)).all(-1) & (weights.sum(-1) > 0)
+    _require(is_valid, "in multinomial, a probability is negative, infinite or NaN, or all of them are 0")
     return (weights / torch.empty_like(weights).exponential_(generator=generator)).topk(count).indices
 
 
 _OWN: dict[Any, Callable[..., Any]] = {
     weight_norm_backward: _weight_norm_backward,
+    aten.embedding.default: _embedding,
+    aten.index_add.default: partial(_without_negative_index, aten.index_add.default),
+    aten.index_copy.default: partial(_without_negative_index, aten.index_copy.default),
+    aten.index_fill.int_Scalar: _index_fill,
+    aten.index_fill.int_Tensor: _index_fill,
+    aten.binary_cross_entropy.default: _binary_cross_entropy,
     aten.normal.Tensor_Tensor: _normal,
     aten.normal.Tensor_float: _normal,
     aten.normal.float_Tensor: _normal,

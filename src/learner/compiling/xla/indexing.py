@@ -55,7 +55,8 @@ def _scatter_reduce(
     total = _scatter(values, dim, index, source, method)
     if reduce != "mean":
         return total
-    return total / jnp.maximum(_scatter(jnp.full_like(values, include_self), dim, index, 1, "add"), 1)
+    count = jnp.maximum(_scatter(jnp.full_like(values, include_self), dim, index, 1, "add"), 1)
+    return total // count if jnp.issubdtype(total.dtype, jnp.integer) else total / count
 
 
 def _key(indices: list[Array | None]) -> tuple[Any, ...]:

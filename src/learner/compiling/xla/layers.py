@@ -1,5 +1,6 @@
 """Operations that torch runs as one kernel: layers, and Adam's step. See operations.py."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -85,9 +86,13 @@ def _max_pool(
 ) -> tuple[Array, Array]:
     options = (kernel, stride, padding, dilation, ceil)
     seen = jnp.stack(_windows(x, -np.inf, *options))
-    places = jnp.arange(x.shape[-2] * x.shape[-1]).reshape(*[1] * (x.ndim - 2), *x.shape[-2:])
-    best = seen.argmax(0, keepdims=True)
-    return seen.max(0), jnp.take_along_axis(jnp.stack(_windows(places, 0, *options)), best, 0)
+    count = x.shape[-2] * x.shape[-1]
+    places = jnp.arange(count).reshape(*[1] * (x.ndim - 2), *x.shape[-2:])
+    places = jnp.stack(_windows(places, count, *options))
+    best = seen.max(0)
+    # torch takes the last NaN, or else the first of the largest, and never the padding.
+    last_nan = jnp.where(jnp.isnan(seen), places, 0).max(0)
+    return best, jnp.where(jnp.isnan(best), last_nan, jnp.where(seen == best, places, count).min(0))
 
 
 def _max_pool_backward(grad: Array, x: Array, *options: Any) -> Array:
@@ -110,13 +115,11 @@ def _average_pool_backward(grad: Array, x: Array, *options: Any) -> Array:
 
 
 def _adaptive_pool(x: Array, size: Any) -> Array:
-    def shares(before: int, after: int) -> np.ndarray:
-        bins = np.arange(after)[:, None]
-        places = np.arange(before)
-        inside = (places >= bins * before // after) & (places * after < (bins + 1) * before)
-        return (inside / inside.sum(axis=1, keepdims=True)).astype(x.dtype)
-
-    return shares(x.shape[-2], size[0]) @ x @ shares(x.shape[-1], size[1]).T
+    for axis, bins in zip((x.ndim - 2, x.ndim - 1), size, strict=True):
+        length = x.shape[axis]
+        spans = [(place * length // bins, math.ceil((place + 1) * length / bins)) for place in range(bins)]
+        x = jnp.stack([lax.slice_in_dim(x, start, end, axis=axis).mean(axis) for start, end in spans], axis)
+    return x
 
 
 def _adaptive_pool_backward(grad: Array, x: Array) -> Array:

@@ -8,17 +8,12 @@ import math
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
 from jax import Array, lax
 
 from learner.compiling.tape import Place
-
-
-def dtype_of(dtype: torch.dtype) -> np.dtype[Any]:
-    return jnp.dtype(str(dtype).removeprefix("torch."))
+from learner.compiling.xla.dtypes import cast, dtype_of
 
 
 class _Box(NamedTuple):
@@ -56,8 +51,7 @@ class Storages(dict[int, Array]):
             return
         dtype = dtype_of(place.dtype)
         axes = _in_memory_order(place)
-        if not (isinstance(values, jax.Array) and values.dtype == dtype and not jax.typeof(values).weak_type):
-            values = lax.convert_element_type(values, dtype)
+        values = cast(values, place.dtype)
         if values.size != math.prod(place.shape):
             values = jnp.broadcast_to(values, place.shape)
         box = _box(place, axes)

@@ -1,10 +1,10 @@
 """torch's basic operations in JAX, by `name` or `name.overload`. torch breaks the others down into these.
 
-Each takes torch's arguments. Its results are then cast and reshaped, or broadcast, to what torch gave, so
-none needs to heed `dtype` or `keepdim`. An operation in place has the entry of its plain form.
+Each takes torch's arguments, in the type that torch would compute in. Its results are then cast and
+reshaped, or broadcast, to what torch gave, so none needs to heed `dtype` or `keepdim`. An operation in
+place has the entry of its plain form. Each needs a case in tests/edge_cases.py.
 """
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,8 +13,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from learner.compiling.tape import Step
-from learner.compiling.xla import indexing, layers
+from learner.compiling.rewrites import REQUIRE
+from learner.compiling.tape import Step, mapped
+from learner.compiling.xla import elementwise, indexing, layers
+from learner.compiling.xla.dtypes import as_operand, cast, common_dtype, widened
+from learner.compiling.xla.elementwise import times
 from learner.compiling.xla.products import product, product_of_transposed
 
 
@@ -38,29 +41,9 @@ def _norm(values: Array, order: Any = 2, dim: Any = None, keepdim: bool = False)
     return jnp.linalg.vector_norm(values, ord=order, axis=_axes(values, dim))
 
 
-def _divide(left: Any, right: Any, rounding_mode: str | None = None) -> Array:
-    if rounding_mode == "floor":
-        return jnp.floor_divide(left, right)
-    return jnp.trunc(left / right) if rounding_mode == "trunc" else left / right
-
-
-def _power(base: Any, exponent: Any) -> Array:
-    is_whole = isinstance(exponent, float) and exponent.is_integer()
-    return base ** (int(exponent) if is_whole else exponent)
-
-
-def _times(factor: Any, values: Any) -> Any:
-    return values if factor == 1 else factor * values
-
-
-def _lerp(start: Array, end: Array, weight: Any) -> Array:
-    """As torch's, it is exact at both ends."""
-    return jnp.where(weight < 0.5, start + weight * (end - start), end - (end - start) * (1 - weight))
-
-
 def _added_product(bias: Array, left: Array, right: Array, beta: Any = 1, alpha: Any = 1) -> Array:
-    scaled = _times(alpha, product(left, right))
-    return scaled + _times(beta, bias) if beta else scaled
+    scaled = times(alpha, product(left, right))
+    return scaled + times(beta, bias) if beta else scaled
 
 
 def _cat(parts: list[Array], dim: int = 0) -> Array:
@@ -85,39 +68,11 @@ def _top(values: Array, count: int, dim: int = -1, largest: bool = True, ordered
 def _search(
     edges: Array, values: Any, out_int32: bool = False, right: bool = False, side: Any = None
 ) -> Array:
-    below = operator.le if right or side == "right" else operator.lt
-    return below(edges if edges.ndim == 1 else edges[..., None, :], jnp.asarray(values)[..., None]).sum(-1)
+    """NaN goes after every edge."""
+    edges = edges if edges.ndim == 1 else edges[..., None, :]
+    values = jnp.asarray(values)[..., None]
+    return (~(edges > values if right or side == "right" else edges >= values)).sum(-1)
 
-
-_NAMED_ALIKE = """abs exp exp2 expm1 log log1p log2 log10 sqrt reciprocal sin cos tan asin acos atan atan2
-sinh cosh tanh asinh acosh atanh hypot sign signbit floor ceil trunc isnan isinf isfinite maximum minimum
-fmax fmin remainder fmod floor_divide logaddexp logical_not logical_and logical_or logical_xor
-bitwise_not bitwise_and bitwise_or bitwise_xor where"""
-
-_ELEMENTWISE: dict[str, Callable[..., Any]] = {
-    **{name: getattr(jnp, name) for name in _NAMED_ALIKE.split()},
-    **{name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge", "neg", "mul")},
-    **{name: getattr(lax, name) for name in ("rsqrt", "erf", "erfc", "lgamma", "digamma")},
-    "erfinv": lax.erf_inv,
-    "polygamma": lambda order, x: lax.polygamma(jnp.asarray(order, x.dtype), x),
-    "sgn": jnp.sign,
-    "round": lambda x, decimals=0: jnp.round(x, decimals),
-    "add": lambda x, y, alpha=1: x + _times(alpha, y),
-    "sub": lambda x, y, alpha=1: x - _times(alpha, y),
-    "rsub": lambda x, y, alpha=1: y - _times(alpha, x),
-    "div": _divide,
-    "pow": _power,
-    "addcmul": lambda x, y, z, value=1: x + _times(value, y * z),
-    "addcdiv": lambda x, y, z, value=1: x + _times(value, y / z),
-    "lerp": _lerp,
-    "clamp": lambda x, least=None, most=None: jnp.clip(x, least, most),
-    "clamp_min": jnp.maximum,
-    "clamp_max": jnp.minimum,
-    "masked_fill": lambda x, mask, fill: jnp.where(mask, fill, x),
-    "relu": lambda x: jnp.maximum(x, 0),
-    "threshold_backward": lambda grad, x, threshold: jnp.where(x <= threshold, 0, grad),
-    "sigmoid": lax.logistic,
-}
 
 _REDUCTIONS: dict[str, Callable[..., Any]] = {
     **{
@@ -126,14 +81,12 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
     },
     "max.dim": _with_index(jnp.max, jnp.argmax),
     "min.dim": _with_index(jnp.min, jnp.argmin),
-    "max.other": jnp.maximum,
-    "min.other": jnp.minimum,
     "var.correction": _variance,
     "std.correction": lambda *args, **kwargs: jnp.sqrt(_variance(*args, **kwargs)),
     "linalg_vector_norm": _norm,
     "_foreach_norm": lambda parts, order=2: [_norm(part, order) for part in parts],
-    "cumsum": jnp.cumsum,
-    "cumprod": jnp.cumprod,
+    "cumsum": lambda x, dim: jnp.cumsum(jnp.atleast_1d(x), dim),
+    "cumprod": lambda x, dim: jnp.cumprod(jnp.atleast_1d(x), dim),
     "_softmax": lambda x, dim, widen: jax.nn.softmax(x, dim),
     "_log_softmax": lambda x, dim, widen: jax.nn.log_softmax(x, dim),
     "sort": _sort,
@@ -161,6 +114,8 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "arange": np.arange,
     "linspace": np.linspace,
     "eye": np.eye,
+    "where": jnp.where,
+    "masked_fill": lambda x, mask, fill: jnp.where(mask, jnp.asarray(fill).astype(x.dtype), x),
     "cat": _cat,
     "stack": jnp.stack,
     "repeat": jnp.tile,
@@ -170,11 +125,39 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "constant_pad_nd": _pad,
 }
 
-OPERATIONS = _ELEMENTWISE | _REDUCTIONS | _MAKERS | indexing.OPERATIONS | layers.OPERATIONS
+OPERATIONS = elementwise.OPERATIONS | _REDUCTIONS | _MAKERS | indexing.OPERATIONS | layers.OPERATIONS
+OPERATIONS[REQUIRE] = lambda holds, message: None  # It has no result, only a requirement.
+
+# These compute in the type of their result: a sum of uint8, for one, is made in int64.
+_AS_RESULT = ("sum", "mean", "prod", "cumsum", "cumprod", "linalg_vector_norm", "_softmax", "_log_softmax")
+
+
+def name_of(step: Step) -> str:
+    """Its key in `OPERATIONS`."""
+    return step.operation if step.operation in OPERATIONS else step.operation.partition(".")[0]
 
 
 def function_of(step: Step) -> Callable[..., Any]:
-    stem = step.operation.partition(".")[0]
-    if stem in ("mm", "bmm") and step.args[0].strides[-1] != 1:
+    name = name_of(step)
+    if name in ("mm", "bmm") and step.args[0].strides[-1] != 1:
         return product_of_transposed
-    return OPERATIONS.get(step.operation) or OPERATIONS[stem]
+    return OPERATIONS[name]
+
+
+def promoted(step: Step, args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The values of a step's arguments, in the type in which torch would compute on them."""
+    name = name_of(step)
+    if not (result := step.results[0]):
+        return args
+    if name in elementwise.OPERATIONS:
+        dtype = common_dtype(step.args)
+        if result.dtype.is_floating_point:
+            dtype = widened(dtype if dtype.is_floating_point else result.dtype)
+        return tuple(as_operand(values, dtype) for values in args)
+    if name in ("searchsorted", "bucketize"):
+        return *(as_operand(values, common_dtype(step.args[:2])) for values in args[:2]), *args[2:]
+    if name in _AS_RESULT:
+        return cast(args[0], widened(result.dtype)), *args[1:]
+    if name in ("cat", "stack"):
+        return mapped(args, jax.Array, lambda values: cast(values, result.dtype))
+    return args

@@ -11,7 +11,8 @@ _copied: Callable[[Array], Array] = lax.optimization_barrier  # XLA cannot fold 
 def product(left: Array, right: Array) -> Array:
     if right.dtype == jnp.bfloat16:  # With a transposed factor, it would be no faster than float32.
         right = _copied(right)
-    return jnp.matmul(left, right, preferred_element_type=jnp.promote_types(left.dtype, jnp.float32))
+    is_short = left.dtype in (jnp.bfloat16, jnp.float16)
+    return jnp.matmul(left, right, preferred_element_type=jnp.float32 if is_short else left.dtype)
 
 
 def product_of_transposed(left: Array, right: Array) -> Array:
