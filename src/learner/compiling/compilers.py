@@ -27,6 +27,8 @@ class Compiler(Protocol):
 
     def gains_from_bfloat16(self, tape: Tape) -> bool: ...
 
+    def updates_between_checks(self, tape: Tape) -> int: ...
+
     def operations(self) -> Container[str] | None:
         """Those that it takes, or None for all."""
 
@@ -46,6 +48,9 @@ class Xla:
 
     def gains_from_bfloat16(self, tape: Tape) -> bool:
         return precision.cpu_has_bfloat16() and rule.cost_of(tape).largest_product >= precision.AUTO_WORK
+
+    def updates_between_checks(self, tape: Tape) -> int:
+        return rule.updates_between_checks(rule.cost_of(tape))
 
     def operations(self) -> Container[str]:
         collects = gc.isenabled()
@@ -73,6 +78,10 @@ class CudaGraphs:
 
     def gains_from_bfloat16(self, tape: Tape) -> bool:
         return False  # It has never been measured on a GPU.
+
+    def updates_between_checks(self, tape: Tape) -> int:
+        """On a GPU the arithmetic may take next to no time."""
+        return rule.updates_between_checks(rule.cost_of(tape)._replace(products=0, convolutions=0))
 
     def operations(self) -> None:
         return None

@@ -17,6 +17,7 @@ from learner.algorithm import Algorithm
 
 _MOST_PARTS = 1000  # Of one list, dict or array, so many are watched.
 _DEEPEST = 30
+_PLAIN = (int, float, str, bytes)
 
 
 @contextmanager
@@ -106,13 +107,16 @@ def _where(tensor: Tensor) -> tuple[int, bool]:
     return tensor.data_ptr(), tensor.requires_grad
 
 
-def _identity(holder: Any, key: Any) -> Any:
+def comparable(value: Any) -> Any:
     """A plain value itself, and any other object's identity."""
+    return value if isinstance(value, _PLAIN) and value == value else _Same(value)
+
+
+def _identity(holder: Any, key: Any) -> Any:
     try:
-        value = holder[key]
+        return comparable(holder[key])
     except LookupError:
         return None
-    return value if isinstance(value, int | float | str) and value == value else _Same(value)
 
 
 class _Same:

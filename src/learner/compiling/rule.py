@@ -1,4 +1,4 @@
-"""When `learner.compile=auto` compiles on a CPU.
+"""When `learner.compile=auto` compiles on a CPU, and how often a compiled update is checked again.
 
 It goes by a model of the update's cost and never by a clock, so that a seeded run repeats. The constants
 are fitted to the measurements in docs/benchmarks.md.
@@ -22,6 +22,8 @@ _THREAD_WORK = 4e7  # Multiplications in an update that pay for a thread.
 _LEAST_GAIN = 1.15
 # A run that may end at any evaluation first stays eager for so many times the updates that pay for compiling.
 _PATIENCE = 3
+_RECORDING_SECONDS = 200e-6  # For each operation, beside its eager time.
+_CHECKING_SHARE = 0.01  # Of the compiled updates' time.
 
 
 class Cost(NamedTuple):
@@ -79,6 +81,12 @@ def timing(cost: Cost, outlook: Outlook) -> Timing | None:
     if min(outlook.updates, outlook.seconds / eager) < before + 1.5 * break_even:
         return None
     return Timing(math.ceil(before), math.ceil(0.5 * _COMPILING_SECONDS * cost.steps / eager))
+
+
+def updates_between_checks(cost: Cost) -> int:
+    """A check records the update, and makes it eagerly once more."""
+    eager, compiled, _ = expected_seconds(cost)
+    return math.ceil((_RECORDING_SECONDS * cost.operations + 2 * eager) / (_CHECKING_SHARE * compiled))
 
 
 def threads(cost: Cost, cores: int) -> int:

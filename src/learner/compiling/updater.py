@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Generator, Sequence
 from contextlib import nullcontext
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -11,6 +12,7 @@ from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.compiling import check, precision
 from learner.compiling.compilers import Compiler, Program
+from learner.compiling.outside_values import OutsideWatch, users_calls
 from learner.compiling.python_state import Watch, attributes_read, global_draws
 from learner.compiling.tape import CannotCompile, Tape
 from learner.compiling.tracer import Update, rehearse, trace
@@ -20,6 +22,8 @@ Results = dict[str, Tensor]  # Each has a row for each update.
 
 _TRIES = 3  # Of the check. Rounding can tip an argmax or a clip on one batch, but not on all.
 _BFLOAT16_SLACK = 4.0
+_LATER_SLACK = 4.0  # As errors and steps shrink with learning, rounding is a larger share of them.
+_NOT_THE_SAME = "it does not run the same operations on the same tensors every time"
 
 
 class _Turn(NamedTuple):
@@ -32,6 +36,24 @@ class _Turn(NamedTuple):
     @property
     def inputs(self) -> list[Tensor]:
         return [values[self.index] for values in self.block]
+
+
+@dataclass
+class _Compiled:
+    """A program, with what it takes to tell whether it is still true.
+
+    Attributes:
+        until_check: the updates that it may make before it is checked again.
+        failed_checks: those in a row.
+    """
+
+    compiler: Compiler
+    program: Program
+    tape: Tape
+    attributes: Watch
+    outside: OutsideWatch
+    until_check: int
+    failed_checks: int = 0
 
 
 class Updater:
@@ -54,8 +76,7 @@ class Updater:
         self._required = required
         self._products = products
         self._bfloat16 = precision.Bfloat16Products() if products == "bfloat16" else None
-        self._program: Program | None = None
-        self._watch: Watch | None = None
+        self._compiled: _Compiled | None = None
         self._stages: Generator[Results, _Turn, None] | None = None
         self.outlook = Outlook()
         self.fallbacks: list[str] = []
@@ -65,11 +86,11 @@ class Updater:
 
     @property
     def is_compiled(self) -> bool:
-        return self._program is not None
+        return self._compiled is not None
 
     @property
     def may_compile(self) -> bool:
-        return self._stages is not None and self._program is None
+        return self._stages is not None and self._compiled is None
 
     @property
     def precision(self) -> str:
@@ -79,12 +100,16 @@ class Updater:
         """Update on rows `start` to `stop`, each followed by `after_update`."""
         results: list[Results] = []
         while start < stop:
-            if self._program and self._watch and (name := self._watch.changed()):
-                self.give_up(_reads_changing(name))
-            if self._program and self._watch:
-                start = self._run_compiled(self._program, self._watch, block, range(start, stop), results)
-                continue
             turn = _Turn(update, block, start)
+            if self._compiled:
+                try:
+                    self._keep_trust(self._compiled, turn)
+                except CannotCompile as error:
+                    self.give_up(str(error))
+            if self._compiled:
+                rows = range(start, min(stop, start + self._compiled.until_check))
+                start = self._run_compiled(self._compiled, block, rows, results)
+                continue
             found = self._stages.send(turn) if self._stages else self._eager(turn)
             self._algorithm.after_update()
             results.append({name: values[None] for name, values in found.items()})
@@ -101,7 +126,7 @@ class Updater:
         if self._required:
             raise ConfigError(f"learner.compile=true, but the update cannot be compiled, since {cause}")
         self.fallbacks.append(f"updates run eagerly, since {cause}")
-        self._program = self._stages = None
+        self._compiled = self._stages = None
         if self._products == "auto":
             self._bfloat16 = None
 
@@ -123,21 +148,23 @@ class Updater:
         if self._products == "auto" and not self._algorithm.settings.on_policy():
             self._bfloat16 = precision.Bfloat16Products() if compiler.gains_from_bfloat16(tape) else None
         try:
-            tape, watch = self._rehearse(compiler, turn)
+            with attributes_read(self._algorithm) as names:
+                tape = self._rehearse(compiler, turn)
+            watch = Watch(self._algorithm, names, set(tape.addresses))
             program = _attempt(lambda: compiler.program(tape, self._in_precision(turn.update), turn.block))
             for _ in range(1 + timing.during):
                 turn = yield self._eager(turn)
                 if name := watch.changed():
                     raise CannotCompile(_reads_changing(name))
-            if self._rehearse(compiler, turn)[0] != tape:
-                raise CannotCompile("it does not run the same operations on the same tensors every time")
+            outside = self._watch_outside(compiler, tape, turn)
             for _ in range(_TRIES):
-                results, difference = self._check(program, tape, turn)
+                difference = self._difference(program, tape, turn)
+                results = self._eager(turn)
                 if difference is None:
-                    self._program = program
-                    self._watch = watch
+                    interval = compiler.updates_between_checks(tape)
+                    self._compiled = _Compiled(compiler, program, tape, watch, outside, interval)
                 turn = yield results
-            raise CannotCompile(f"the compiled update gave another {difference} than the eager one")
+            raise CannotCompile(_gave_another(difference))
         except CannotCompile as error:
             self.give_up(str(error))
         yield self._eager(turn)
@@ -149,25 +176,52 @@ class Updater:
         if global_draws() != draws:
             tape.problem = tape.problem or "it draws from `random` or `np.random`: use torch's random numbers"
         if name := watch.changed():
-            tape.problem = (
-                tape.problem or f"it changes `{name}`, and not in place: use after_update, or copy_"
-            )
+            tape.problem = tape.problem or _changes(name)
         return tape, results
 
-    def _rehearse(self, compiler: Compiler, turn: _Turn) -> tuple[Tape, Watch]:
-        with attributes_read(self._algorithm) as names:
-            tape = _attempt(
-                lambda: rehearse(self._in_precision(turn.update), turn.inputs, compiler.operations())
-            )
-        return tape, Watch(self._algorithm, names, set(tape.addresses))
+    def _rehearse(self, compiler: Compiler, turn: _Turn) -> Tape:
+        tape: Tape = _attempt(
+            lambda: rehearse(self._in_precision(turn.update), turn.inputs, compiler.operations())
+        )
+        return tape
 
-    def _check(self, program: Program, tape: Tape, turn: _Turn) -> tuple[Results, str | None]:
+    def _watch_outside(self, compiler: Compiler, tape: Tape, turn: _Turn) -> OutsideWatch:
+        """The update must still match `tape`. It may count nothing in Python, as its program would not."""
+        with users_calls() as calls:
+            self._rehearse(compiler, turn)
+        outside: OutsideWatch = _attempt(lambda: OutsideWatch(calls))
+        is_same = self._rehearse(compiler, turn) == tape
+        if name := outside.changed_number():
+            raise CannotCompile(_changes(name))
+        if not is_same:
+            raise CannotCompile(_NOT_THE_SAME)
+        return outside
+
+    def _keep_trust(self, compiled: _Compiled, turn: _Turn) -> None:
+        """Raise if the program is no longer true. All that it tries is undone, so the run learns the same."""
+        if name := compiled.attributes.changed():
+            raise CannotCompile(_reads_changing(name))
+        name = compiled.outside.changed()
+        if not name and compiled.until_check:
+            return
+        if self._rehearse(compiled.compiler, turn) != compiled.tape:
+            raise CannotCompile(_reads_changing(name) if name else _NOT_THE_SAME)
+        compiled.outside.accept_changes()
+        if compiled.until_check:
+            return
+        difference = self._difference(compiled.program, compiled.tape, turn, _LATER_SLACK)
+        compiled.failed_checks = compiled.failed_checks + 1 if difference else 0
+        if compiled.failed_checks == _TRIES:
+            raise CannotCompile(_gave_another(difference))
+        compiled.until_check = 1 if difference else compiled.compiler.updates_between_checks(compiled.tape)
+
+    def _difference(self, program: Program, tape: Tape, turn: _Turn, slack: float = 1.0) -> str | None:
         def compiled() -> Results:
             stacked = _attempt(lambda: program.run(turn.block, turn.index, turn.index + 1))
             return {name: values[0] for name, values in stacked.items()}
 
-        slack = _BFLOAT16_SLACK if self._bfloat16 else 1.0
-        return check.compared(tape, compiled, lambda: self._eager(turn), slack)
+        slack *= _BFLOAT16_SLACK if self._bfloat16 else 1.0
+        return check.difference(tape, compiled, lambda: self._eager(turn), slack)
 
     def _eager(self, turn: _Turn) -> Results:
         results = self._in_precision(turn.update)(turn.inputs)
@@ -185,28 +239,32 @@ class Updater:
         return run
 
     def _run_compiled(
-        self, program: Program, watch: Watch, block: Sequence[Tensor], rows: range, results: list[Results]
+        self, compiled: _Compiled, block: Sequence[Tensor], rows: range, results: list[Results]
     ) -> int:
         """Add to `results`, and return the first row that is left.
 
         `after_update` is called ahead of the updates. They catch up as soon as it touches a tensor.
         """
         made = owed = rows.start
+        watch = compiled.attributes
         is_users = not self._algorithm.after_update.__module__.startswith("learner.")
 
         def catch_up() -> None:
             nonlocal made
             if made < owed:
-                results.append(program.run(block, made, owed))
+                results.append(compiled.program.run(block, made, owed))
                 made = owed
 
         with _BeforeEachOperation(catch_up):
             for _ in rows:
                 owed += 1
                 self._algorithm.after_update()
-                if watch.was_assigned() or (is_users and watch.changed_value()):
+                if watch.was_assigned() or (
+                    is_users and (watch.changed_value() or compiled.outside.changed())
+                ):
                     break
         catch_up()
+        compiled.until_check -= made - rows.start
         return made
 
 
@@ -233,3 +291,11 @@ def _attempt(work: Callable[[], Any]) -> Any:
 
 def _reads_changing(name: str) -> str:
     return f"it reads `{name}`, which holds a Python value that changes: keep that in a tensor"
+
+
+def _changes(name: str) -> str:
+    return f"it changes `{name}`, and not in place: use after_update, or copy_"
+
+
+def _gave_another(result: str | None) -> str:
+    return f"the compiled update gave another {result} than the eager one"
