@@ -44,6 +44,7 @@ def assert_saved_as_said(run, said):
 def assert_saved_whole(run, said):
     manifest = assert_saved_as_said(run, said)
     assert "gave no answer" not in said and "a shard is missing" not in said, said
+    assert "SIGTERM received" not in said  # Ray's handler of crashes, which cuts a longer save short.
     assert manifest.versions["default"] == summary(run)["updates"] > 0
     assert {chunk.shard for chunk in manifest.training.replay} == set(range(manifest.training.shards))
     assert reports(run)[-1]["restarts"] == 0

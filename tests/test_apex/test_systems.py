@@ -1,4 +1,4 @@
-"""Other systems and limited machines, by stand-ins: Windows, a Mac, and control groups."""
+"""Signals and limits of the operating system. Windows, a Mac and control groups have stand-ins."""
 
 import os
 import signal
@@ -10,6 +10,7 @@ import pytest
 import torch
 
 from apex.plan import machine
+from apex.runtime.ray_nodes import usable_gpus
 from apex.runtime.signals import deferred_signals
 from processes import eventually, family, gone, signal_all, started
 from toy_children import survivors
@@ -52,9 +53,31 @@ def test_a_machine_offers_what_its_nested_control_group_allows_and_torchs_gpus(t
         assert machine.offer() == machine.Offer(1, 2 * is_usable, 7 * 10**8, 3 * 10**8)
 
 
+@pytest.mark.parametrize(("kind", "gpus"), [("M1", 0), ("M3-Max", 0), ("M60", 1), ("A100", 1)])
+def test_apples_gpu_does_not_count_on_a_ray_that_the_user_started(kind, gpus):
+    assert usable_gpus({"CPU": 8.0, "GPU": 1.0, f"accelerator_type:{kind}": 1.0}) == gpus
+
+
 def test_in_local_mode_an_environment_can_end_the_processes_that_it_starts():
     with deferred_signals():
         assert survivors() == []
+
+
+SLOW_SAVE = """
+import pathlib, signal, time
+from apex.runtime.private_ray import private_ray
+from apex.runtime.signals import deferred_signals
+
+with deferred_signals(), private_ray(1, pathlib.Path("ray.log")):
+    signal.raise_signal(signal.SIGTERM)
+    time.sleep(4)
+"""
+
+
+@pytest.mark.slow
+def test_ray_leaves_sigterm_to_the_driver_however_long_its_save_takes(tmp_path):
+    with started([sys.executable, "-c", SLOW_SAVE], tmp_path) as driver:
+        assert (driver.wait(100), next(tmp_path.glob("*.err")).read_text()) == (0, "")
 
 
 # Ray counts a GPU, and has no help from the kernel in ending its processes.

@@ -9,6 +9,7 @@ from ruamel.yaml import YAML
 
 from apex.plan.machine import Capacity
 from apex.runtime.ray_internals import HEAD_RESOURCE
+from apex.runtime.ray_nodes import usable_gpus
 from apex_plumbing.sections import ConfigError
 
 _SECONDS = 60.0
@@ -22,7 +23,7 @@ def read_capacity() -> Capacity:
     alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
     alive.sort(key=lambda node: (node["NodeID"] != here, node["NodeID"]))
     offers = [node["Resources"] for node in alive]
-    usable = [offer for offer in offers if offer.get("CPU") or offer.get("GPU")]
+    usable = [offer for offer in offers if offer.get("CPU") or usable_gpus(offer)]
 
     port = str(context.gcs_address).rpartition(":")[2]
     if HEAD_RESOURCE in offers[0]:
@@ -38,7 +39,7 @@ def read_capacity() -> Capacity:
             ) from None
     return Capacity(
         cpus=tuple(float(offer.get("CPU", 0)) for offer in usable),
-        gpus=tuple(float(offer.get("GPU", 0)) for offer in usable),
+        gpus=tuple(map(usable_gpus, usable)),
         memory=tuple(int(offer.get("memory", 0)) for offer in usable),
         autoscaled=autoscaled,
     )

@@ -39,6 +39,7 @@ NAMES = {
     "key_service": "ray.core.generated.gcs_service_pb2_grpc:InternalKVGcsServiceStub",
     "log_relay": "ray._private.node:Node.start_log_monitor",
     "monitor": "ray._private.node:Node.start_monitor",
+    "no_crash_handler": "ray._private.ray_constants:RAY_DISABLE_FAILURE_SIGNAL_HANDLER",
     "node_service": "ray.core.generated.gcs_service_pb2_grpc:NodeInfoGcsServiceStub",
     "off_loopback": "ray._private.ray_constants:ENABLE_RAY_CLUSTER",
     "popen": "ray._private.services:ConsolePopen",
@@ -70,6 +71,7 @@ def as_driver(node_ip: str | None) -> Iterator[None]:
         _replaced("off_loopback", node_ip is not None),
         _replaced("probe_route", _answer(node_ip)),
         _replaced("take_sigterm", _answer(None)),  # Ray would exit at once, with nothing saved.
+        _replaced("no_crash_handler", True),  # It takes SIGTERM for a crash, and aborts 3 s later.
         _replaced("uv_hook", False),  # Or under `uv run` each actor builds a fresh venv.
         _replaced("print", _answer(None)),  # A page for each lost actor, which the run reports in a line.
     ):

@@ -1,7 +1,9 @@
 """Which of Ray's nodes answer now. Ray itself takes over a minute to give up one that is silent."""
 
+import re
 import socket
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
@@ -12,6 +14,7 @@ _FRESH_SECONDS = 3.0
 _MOST_THREADS = 64
 # How an HTTP/2 client begins: its preface and an empty SETTINGS frame. A gRPC server replies with its own.
 _HELLO = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
+_APPLES_GPU = re.compile(r"accelerator_type:M\d(-\w+)?")  # As in M2-Pro.
 
 Address = tuple[str, int]
 
@@ -20,6 +23,11 @@ def head_address(text: str) -> Address:
     """Of `HOST:PORT`, as Ray writes it."""
     host, _, port = text.rpartition(":")
     return host.strip("[]"), int(port)
+
+
+def usable_gpus(resources: Mapping[str, float]) -> float:
+    """Among a node's resources. A Ray that the user started counts Apple's GPU, which no learner uses."""
+    return 0.0 if any(map(_APPLES_GPU.fullmatch, resources)) else float(resources.get("GPU", 0))
 
 
 def probe(address: Address) -> Literal["answers", "silent", "gone"]:

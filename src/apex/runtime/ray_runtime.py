@@ -16,7 +16,7 @@ from apex.runtime.ray_core import RayCore, copied
 from apex.runtime.ray_host import HOSTS, import_path
 from apex.runtime.ray_leaving import heeding_nodes
 from apex.runtime.ray_meeting import RayMeetingPlace
-from apex.runtime.ray_nodes import Nodes
+from apex.runtime.ray_nodes import Nodes, usable_gpus
 from apex_plumbing import clock
 from apex_plumbing.links import Lost
 from apex_plumbing.sections import ConfigError
@@ -49,7 +49,7 @@ class RayRuntime:
         self._cores: dict[RayCore, frozenset[str]] = {}  # With the nodes that each was kept from.
         self._path = import_path()
         device = plan.config.learner.device
-        gpus = int(ray.cluster_resources().get("GPU", 0))
+        gpus = int(sum(usable_gpus(node["Resources"]) for node in self._ray.nodes() if node["Alive"]))
         self.reserves_gpu = device == "cuda" or (device == "auto" and gpus > 0)
         if self.reserves_gpu and not (gpus or self._cluster):
             raise ConfigError("learner.device=cuda, but Ray has no GPU to reserve")
