@@ -138,6 +138,7 @@ _ORDERS = """x.argmax(1); x.argmin(1); x.argmax(); x.sort(dim=1, stable=True); x
     x.sort(dim=0, descending=True, stable=True); x.topk(2, largest=False).values
 """
 _PRODUCTS = "x @ y; x.T @ x; x[None] @ y[None]; x @ y[:, 0]; x[0] @ y[:, 0]; torch.addmm(y[0], x, y)\n"
+_PRODUCTS += "x[:, :1] @ y[:1]; x[None, :, :1] @ y[None, :1]\n"
 
 CASES = {
     "chains that algebra would change": Case(

@@ -9,6 +9,8 @@ _copied: Callable[[Array], Array] = lax.optimization_barrier  # XLA cannot fold 
 
 
 def product(left: Array, right: Array) -> Array:
+    if min(left.ndim, right.ndim) > 1 and left.shape[-1] == 1:  # Nothing is summed, and this form fuses.
+        return left * right
     if right.dtype == jnp.bfloat16:  # With a transposed factor, it would be no faster than float32.
         right = _copied(right)
     is_short = left.dtype in (jnp.bfloat16, jnp.float16)

@@ -25,9 +25,10 @@ _COMPILING_SECONDS = 100.0
 _OPTIONS: dict[str, Any] = {
     # YNNPACK has the faster products, but its reductions do not fuse, and take longer to compile.
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
-    # This pass uses the algebra of real numbers, which floats do not obey: it would turn `1 - x + 1e-8`
-    # into `1 - x`, `x / 41` into `x * (1 / 41)` and `log(exp(x))` into `x`.
-    "xla_disable_hlo_passes": "algsimp",
+    # algsimp uses the algebra of real numbers, which floats do not obey: it would turn `1 - x + 1e-8`
+    # into `1 - x`, `x / 41` into `x * (1 / 41)` and `log(exp(x))` into `x`. Without it to tidy up,
+    # reshape-mover leaves long chains of transposes.
+    "xla_disable_hlo_passes": "algsimp,reshape-mover",
     # A user's XLA_FLAGS may turn these on, for an environment's sake.
     "xla_cpu_enable_fast_math": False,
     "xla_cpu_enable_fast_min_max": False,
