@@ -204,6 +204,9 @@ CASES = {
         [table(3, 4), table(4, 5), table(5)],
         atol=1e-2,
     ),
+    "small integers": Case(
+        _BITS + "x.cumsum(0); x.sum(); x ** 2; x ** y; x + 300; x > -1; x / 41", [edges(u8, (256,))] * 2
+    ),
     "products of integers": Case(_PRODUCTS, [edges(i64, (3, 4)), edges(i64, (4, 5))]),
     "new tensors": Case(
         each("empty zeros ones", "torch.@(2).fill_(3); torch.@_like(x).zero_(); x.new_@(2).copy_(x[0, 0])")
@@ -285,7 +288,7 @@ CASES = {
 }
 
 for dtype in f32, i64, u8, f64, i32, i8, bf16, torch.bool:
-    slow = dtype not in (f32, u8)
+    slow = dtype != f32
     rtol = 0.02 if dtype == bf16 else 0
     calls = _CASTS + _PAIRS + ("" if dtype.is_floating_point else _BITS)
     calls += "x.sign()" if dtype == torch.bool else _SIGNS + _NUMBERS + "x - y"
@@ -295,12 +298,12 @@ for dtype in f32, i64, u8, f64, i32, i8, bf16, torch.bool:
     CASES[f"reductions of {dtype}"] = Case(calls, [table(4, 6, dtype=dtype)], rtol or 1e-5, atol, slow)
 
 for dtype in i64, u8, i32, i8:
-    slow = dtype not in (i64, u8)
-    CASES[f"powers of {dtype}"] = Case(_POWERS + "x ** 0.5", [edges(dtype)] * 2, slow=slow)
+    CASES[f"powers of {dtype}"] = Case(_POWERS + "x ** 0.5", [edges(dtype)] * 2, slow=dtype != i64)
     # torch's process dies of the least integer over -1, so that is left out.
     divisors = mostly([1, 2, -2, 3, -7, 41, 127], [0], 64, dtype=dtype)
     for call in _DIVISIONS.split("; "):
-        CASES[f"{call} of {dtype}"] = Case(call, [edges(dtype, (64,)), divisors], slow=dtype != i64)
+        slow = (call, dtype) != ("x // y", i64)
+        CASES[f"{call} of {dtype}"] = Case(call, [edges(dtype, (64,)), divisors], slow=slow)
 
 for left, right in (i64, f32), (u8, i8), (f32, f64), (torch.bool, f32), (i32, i64), (bf16, f32):
     CASES[f"{left} with {right}"] = Case(_PAIRS, [edges(left), edges(right)], 0, slow=True)
