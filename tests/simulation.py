@@ -1,4 +1,4 @@
-"""One seeded run under faults, and the check of the three rules in docs/faults.md."""
+"""One seeded run under faults, and the check of the rules in docs/faults.md."""
 
 import contextlib
 import errno
@@ -24,9 +24,11 @@ from apex.metrics.tally import Tally
 from apex.outcome import Interrupted
 from apex_plumbing import clock, process_lock
 from building import reports, summary
+from learner.learner import Learner
 from replay_service.data.origin import Origin
 from replay_service.storage import shard
 from replay_service.storage.table import Table
+from simulated_keeping import Keeping
 from simulated_runtime import Fate, SimulatedRuntime, World
 
 DEADLINE = 4.0
@@ -41,7 +43,7 @@ ALGORITHMS = {
     "r2d2": REPLAY | SEQUENCES | {"learner.batch_size": 2},
     "ppo": {"algo.rollout": 4, "algo.epochs": 1, "learner.batch_size": 16},
 }
-COMMON = {"env.id": "toys:Counting", "algo.hidden": [4], "learner.batch_size": 8, "learner.compile": False}
+COMMON = {"env.id": "toy_faults:Lucky", "algo.hidden": [4], "learner.batch_size": 8, "learner.compile": False}
 COMMON |= {"actors.envs": 4, "stop.env_steps": STEPS, "faults.deadline_seconds": DEADLINE}
 COMMON |= {"metrics.every_seconds": 1000}
 CAUSES = r"no progress in .* waits? for|failed.*: (it gave no answer|its process died)|no room|No space left"
@@ -79,7 +81,9 @@ class Schedule:
             rng.randrange(45): rng.choice(events) for _ in range(0 if is_calm else rng.randrange(3))
         }
         self._disk_fault = None if is_calm else rng.choice([None] * 4 + ["kill", "kill", "full"])
-        self._disk_fault_at = rng.randrange(30)
+        self._disk_fault_at = rng.randrange(60)
+        self.is_learner_slow = rng.random() < 0.3
+        self._learner_free_at = 0.0
 
     def fate(self, caller, core, method):
         rng = self.rng
@@ -87,6 +91,10 @@ class Schedule:
         if event := self._events.pop(self._calls, None):
             self.world.after(0, event)
         usual = {"there": rng.expovariate(100), "back": rng.expovariate(100)}
+        if method == "train" and self.is_learner_slow:
+            # It takes one call after the other, each for longer than the time between two snapshots.
+            self._learner_free_at = max(self._learner_free_at, self.world.time) + 1.1
+            usual["there"] += self._learner_free_at - self.world.time
         if method in self._cut and caller != "driver":
             return Fate(self._cut_kind, **usual)
         if rng.random() >= self._chance:
@@ -154,12 +162,28 @@ def settings_of(rng):
     given |= {"actors.count": rng.randint(1, 2), "replay.shards": rng.randint(1, 2)}
     given |= {
         "checkpoint.every_seconds": rng.choice([0.1, 5, 60, 60]),
-        "eval.episodes": rng.choice([0, 0, 1]),
+        "eval.episodes": rng.choice([0, 1]),
     }
+    if given["eval.episodes"] and rng.random() < 0.5:
+        given["eval.every_steps"] = 16
     given |= {"stop.seconds": rng.choice([None, None, 0.2, 3]), "faults.restarts": rng.choice([1, 5, 5])}
     if name == "ppo":
         return given | {"algo.max_lag": rng.randint(given["actors.count"] - 1, 2)}
-    return given | {"checkpoint.replay": rng.random() < 0.3, "replay.prioritized": rng.random() < 0.5}
+    given |= {"checkpoint.replay": rng.choice(["auto", "auto", True, False])}
+    return given | {
+        "replay.prioritized": rng.random() < 0.5,
+        "replay.samples_per_insert": rng.choice([1, 1, 3]),
+    }
+
+
+def changes_of(rng, given):
+    """What a resume changes."""
+    changes = [{}, {"replay.shards": 3}, {"algo.lr": 1e-4}]
+    if given["eval.episodes"]:
+        changes += [{"eval.max_steps": rng.randint(2, 3)}] * 2 + [{"env.kwargs.length": 3}]
+    if given.get("checkpoint.replay") == "auto":
+        changes += [{"algo.n_step": 1}, {"checkpoint.replay": False}]
+    return rng.choice(changes)
 
 
 def budget_of(given):
@@ -174,17 +198,16 @@ class DriverProcess:
         said: its standard error, and its error's message.
         tables: for each table of each shard that has lived, the steps that were put into it.
         report: its last, unless it was killed, or was a resume that never began.
-        versions: of the weights, in each reply of the learner that the driver has had.
     """
 
-    def __init__(self, schedule, run, start):
+    def __init__(self, schedule, run, start, keeping):
         self.schedule = schedule
+        self.keeping = keeping
         self.run = run
         self.steps_added = 0
         is_new = not run.exists()
         earlier = 0 if is_new else len(reports(run))
         self.tables = {}
-        self.versions = [0]
         errors = io.StringIO()
         with contextlib.ExitStack() as patches, contextlib.redirect_stderr(errors):
             for owner, name, value in self._patches(run):
@@ -211,6 +234,8 @@ class DriverProcess:
     def _patches(self, run):
         schedule, world = self.schedule, self.schedule.world
         add, trained, commit, replace = Table.add, Tally.trained, Draft.commit, Path.replace
+        build, train, keeping = Learner.__init__, Learner.train, self.keeping
+        keeping.start_process(schedule)
 
         @contextlib.contextmanager
         def runtime(plan):
@@ -227,11 +252,22 @@ class DriverProcess:
             add(table, chunk)
 
         def training(tally, progress):
-            self.versions.append(max(progress.versions.values()))
+            keeping.heard(progress)
             trained(tally, progress)
 
+        def building(learner, *args, **options):
+            build(learner, *args, **options)
+            keeping.built(learner)
+
+        def learning(learner, *args):
+            progress, weights = train(learner, *args)
+            keeping.learnt(learner, progress)
+            return progress, weights
+
         def committing(draft, manifest):
+            keeping.committing(draft.folder, manifest)
             commit(draft, manifest)
+            keeping.committed(draft.folder)
             schedule.disk_step(run)
 
         def replacing(source, target):
@@ -249,6 +285,8 @@ class DriverProcess:
             (Draft, "commit", committing),
             (Table, "add", adding),
             (Tally, "trained", training),
+            (Learner, "__init__", building),
+            (Learner, "train", learning),
             (process_lock, "_lock", threading.Semaphore(10**6)),  # Each thread stands for a process.
             # These take most of a short run's time, and have no part in the rules.
             (shard, "_compile", lambda *_: None),
@@ -312,7 +350,7 @@ def check_saves(process, run):
         assert process.ending != "finished" and "saved in" not in process.said
         return None
     saved = Saved(latest)
-    for name in saved.manifest.checksums:
+    for name in saved.manifest.files:
         saved.content(name)
     if process.ending == "killed":
         return saved.manifest
@@ -326,7 +364,7 @@ def check_saves(process, run):
         assert "saved in" in process.said, "it ended unsaved"
     if "saved in" in process.said:
         assert on_disk == (result["env_steps"], result["updates"])
-        assert max(saved.manifest.versions.values()) >= max(process.versions), "its weights are old"
+        process.keeping.check_last_save(saved, has_lost_learner="gave no answer, so" in process.said)
     if result["eval_return"] is not None:
         best = Saved(run / "checkpoints" / "best")
         assert best.content("agent") and math.isclose(best.manifest.eval_return, result["eval_return"])
@@ -340,30 +378,37 @@ def simulate(seed, folder):
     run = Path(folder, "run")
     story = Counter([given["algo.name"]])
     manifest = None
+    keeping = Keeping(run, given["checkpoint.every_seconds"])
 
     def start():
         if manifest is None:
             return apex.train(None, given, out=run, local=True)
-        return apex.resume(run, {budget_of(given): given[budget_of(given)]}, local=True)
+        keeping.leave_own_files()
+        return apex.resume(
+            run, changes_of(rng, given) | {budget_of(given): given[budget_of(given)]}, local=True
+        )
 
     for attempt in range(3):
-        process = DriverProcess(
-            Schedule(rng, is_calm=attempt == 2 or (attempt == 1 and rng.random() < 0.5)), run, start
-        )
+        is_calm = attempt == 2 or (attempt == 1 and rng.random() < 0.5)
+        process = DriverProcess(Schedule(rng, is_calm), run, start, keeping)
         try:
             if process.is_resumed:
                 assert f"resumed at {manifest.env_steps} steps and {manifest.updates} updates" in process.said
             check_progress(process, run, given)
             check_steps(process, given)
             manifest = check_saves(process, run)
+            keeping.check(process.ending)
         except AssertionError as error:
             error.add_note(f"seed {seed}: {given}\n{process.schedule.done}\n{process.said}")
             raise
         story.update([process.ending, *(fault.split()[0] for fault in process.schedule.done)])
         story["milliseconds"] += round(1000 * process.schedule.world.time)
-        if manifest is None or process.ending == "finished":
+        story.update(path.name for path in run.glob("checkpoints/*-1"))
+        if manifest is None or (process.ending == "finished" and (attempt or rng.random() < 0.7)):
             break
+        if process.ending == "finished":
+            given[budget_of(given)] += given[budget_of(given)] // 2
     if manifest is not None:
         assert process.ending == "finished"
-        assert len(list(run.glob("checkpoints/latest/data-*"))) == 1
+        assert len(list(run.glob("checkpoints/latest/data-[0-9]*"))) <= 2  # One may hold only replay.
     return story

@@ -57,7 +57,8 @@ def run(name, use_release, tmp_path):
 def replay_of(run):
     """Each column of the saved replay, over all its files."""
     saved, columns = Saved(run / "checkpoints/latest"), {}
-    for entry in saved.manifest.training.replay or ():
+    replay = saved.manifest.training.replay
+    for entry in replay.chunks if replay else ():
         for name, values in saved.read(entry.file).items():
             columns.setdefault(name, []).append(values)
     return {name: np.concatenate(parts).astype(float) for name, parts in columns.items()}

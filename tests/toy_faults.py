@@ -85,7 +85,15 @@ class Wide(Counting):
         return np.resize(super().observe(), 1024)
 
 
-class Steering(Counting):
+class Lucky(Counting):
+    """Pays at random, so that its evaluations rise and fall."""
+
+    def step(self, action):
+        obs, _, *rest = super().step(action)
+        return obs, self.np_random.random(), *rest
+
+
+class Steering(Lucky):
     action_space = spaces.Box(-1, 1, (1,))
 
 

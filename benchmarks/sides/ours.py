@@ -14,6 +14,8 @@ import apex
 class Noise(gym.vector.VectorEnv):
     """Random observations, fast enough to fill a large buffer, unless each step sleeps `seconds`."""
 
+    metadata = {"autoreset_mode": gym.vector.AutoresetMode.NEXT_STEP}
+
     def __init__(self, num_envs, length=EPISODE, seconds=0):
         self.num_envs, self.length, self.seconds = num_envs, length, seconds
         self.single_observation_space = gym.spaces.Box(0, 1, (OBS_SIZE,))

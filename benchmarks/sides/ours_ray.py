@@ -12,12 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+from apex.run.work import Work
 from work import rate
 
 import apex
 from apex.folder.report_file import newest_report
 from apex.folder.run_folder import ask_for_workers
-from apex.run.work import Work
 from apex.runtime.private_ray import private_ray
 from apex.runtime.ray_core import RayCore
 from apex.runtime.ray_host import Host

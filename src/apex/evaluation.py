@@ -15,17 +15,18 @@ from actors.collect_stats import CollectStats
 from actors.evaluator import GREEDY, Evaluator, as_result
 from actors.rollout import Rollout
 from actors.settings import EvalSettings
-from apex.checkpoint.agents import is_agents_code, load
+from apex.checkpoint.agents import SavedAgent, build_policies, is_agents_code, read_agent
 from apex.checkpoint.manifest import Manifest
+from apex.checkpoint.opponent_runs import OpponentRuns
 from apex.checkpoint.opponents import check_fixed_players_play, seated_for_evaluation
 from apex.cluster.kept_code import importable
 from apex.config.layers import dotted_keys, evaluation_config
 from apex.config.schema import LARGEST_SEED
+from apex.folder.files import replacing
 from apex.metrics.info_values import InfoValues
 from apex.plan.evaluation_envs import evaluation_envs
 from apex.plan.seeds import derive_seed
 from apex_plumbing.sections import ConfigError
-from learner.policy import Policy
 
 _VIDEO_FORMATS = (".mp4", ".gif")
 
@@ -49,11 +50,8 @@ def evaluate(
         What `apex eval --json` prints: `episodes`, `return_mean`, `return_std`, `length_mean`, `returns`,
         the means of `info`, and for a game those of the `agents`.
     """
-    overrides = dotted_keys(overrides or {})
-    code = {key: value for key, value in overrides.items() if is_agents_code(key)}
-    settings = {key: value for key, value in overrides.items() if key not in code}
     with importable(Path(run)):
-        return as_result(SavedAgents(*load(run, which, code), settings, episodes, seed).play())
+        return as_result(SavedAgents(read_agent(run, which), overrides or {}, episodes, seed).play())
 
 
 class SavedAgents:
@@ -61,25 +59,29 @@ class SavedAgents:
 
     def __init__(
         self,
-        manifest: Manifest,
-        policies: Mapping[str, Policy],
+        saved: SavedAgent,
         overrides: Mapping[str, Any],
         episodes: int | None,
         seed: int | None,
     ) -> None:
         if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed <= LARGEST_SEED):
             raise ConfigError(f"seed: should be a whole number from 0 to {LARGEST_SEED} (got {seed!r})")
+        given = dotted_keys(overrides)
+        code = {key: value for key, value in given.items() if is_agents_code(key)}
+        settings = {key: value for key, value in given.items() if key not in code}
+        manifest, policies = build_policies(saved, code)
         self._manifest = manifest
         self._policies = policies
         count = {} if episodes is None else {"eval.episodes": episodes}
         stored = manifest.settings()
         stored["eval"]["episodes"] = manifest.eval.episodes or EvalSettings().episodes
-        self._config = evaluation_config(stored, {**overrides, **count})
+        self._config = evaluation_config(stored, settings | count)
         if not self._config.eval.episodes:
             raise ConfigError("eval.episodes: an evaluation needs at least one")
         envs, _ = evaluation_envs(self._config, manifest.roster, policies)
         check_fixed_players_play(self._config, manifest.roster, manifest.agents.get("fixed", {}))
-        self._envs, _ = seated_for_evaluation(envs, self._config, manifest.roster, policies)
+        opponents = OpponentRuns.of(saved.folder, manifest, given_again=settings)
+        self._envs, _ = seated_for_evaluation(envs, self._config, manifest.roster, policies, opponents)
         self._seed = _own_seed(manifest) if seed is None else derive_seed(int(seed), "eval")
 
     def play(self) -> CollectStats:
@@ -123,8 +125,7 @@ class SavedAgents:
                 raise ConfigError("--video: the environment gives no picture under render_mode='rgb_array'")
             gif_pace = {"duration": max(1000 / fps, 20), "loop": 0}
             pace = gif_pace if out.suffix.lower() == ".gif" else {"fps": fps, "macro_block_size": 2}
-            out.parent.mkdir(parents=True, exist_ok=True)
-            with writer(out, mode="I", **pace) as video:
+            with replacing(out) as file, writer(file, mode="I", **pace) as video:
                 video.append_data(first)
                 for _ in range(self._config.eval.max_steps):
                     is_over = rollout.steps(1, greedy).n_episodes

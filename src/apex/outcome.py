@@ -1,8 +1,13 @@
 """How a run can end."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
+
+from apex_plumbing.redaction import redacted
+
+_TIE = 1e-9  # Zero-sum self-play scores zero, give or take rounding, and its latest agent is its best.
 
 
 @dataclass(frozen=True)
@@ -43,9 +48,19 @@ class Score(NamedTuple):
     mean_return: float
     metric: float | None = None
 
+    def is_as_good_as(self, other: "Score") -> bool:
+        """The metric decides, and then the return. A score that has the metric beats one that lacks it."""
+        ours, theirs = (-math.inf if metric is None else metric for metric in (self.metric, other.metric))
+        if not math.isclose(ours, theirs, rel_tol=0, abs_tol=_TIE):
+            return ours > theirs
+        return self.mean_return >= other.mean_return - _TIE
+
 
 class RunError(RuntimeError):
     """A run failed. Its folder holds the last good checkpoint, and the message holds the cause."""
+
+    def __str__(self) -> str:
+        return redacted(super().__str__())
 
 
 class Interrupted(KeyboardInterrupt):

@@ -9,6 +9,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from apex_plumbing.objects import ImportPath
 from apex_plumbing.schedule import Schedule, read_schedule, write_schedule
 from apex_plumbing.sections import Fraction, Section, between, or_auto, positive, whole
+from learner.exploration import Exploration
 from replay_service.data.window import Window
 from replay_service.settings import NStep
 
@@ -150,9 +151,7 @@ class AlgoSettings(Section):
     def _epsilon_is_followed(self) -> Self:
         if isinstance(schedule := getattr(self, "epsilon", None), Schedule):
             values = set(schedule.points.values())
-            ladders = {
-                self.model_copy(update={"epsilon": top}).epsilons(2, False).tobytes() for top in values
-            }
+            ladders = {self._ladder(2, False, top).tobytes() for top in values}
             if len(ladders) == 1 < len(values):
                 raise ValueError("a schedule for algo.epsilon has no effect: `epsilons` does not follow it")
         return self
@@ -189,6 +188,15 @@ class AlgoSettings(Section):
     def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
         """The chance of a random action in each of all the workers' `count` environments."""
         return np.full(count, float(warming_up))
+
+    def explorer(self) -> Exploration:
+        """What the driver asks for each environment's exploration. It follows `epsilons`."""
+        epsilon = getattr(self, "epsilon", None)
+        return Exploration(self._ladder, epsilon, getattr(self, "search_epsilon", None))
+
+    def _ladder(self, count: int, warming_up: bool, epsilon: float | None) -> np.ndarray:
+        settings = self if epsilon is None else self.model_copy(update={"epsilon": epsilon})
+        return settings.epsilons(count, warming_up)
 
     def unused(self, prioritized: bool) -> dict[str, str]:
         """The keys that cannot apply under these settings, each with the key that rules it out."""

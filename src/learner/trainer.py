@@ -111,7 +111,8 @@ class Trainer:
 
     def training_state(self) -> TrainingState:
         state = self._state.capture()
-        self.refuse_non_finite({name: np.where(np.isinf(part), 0, part) for name, part in state.items()})
+        # An algorithm may keep an infinity, such as the first value of a minimum.
+        self.refuse_non_finite({name: part for name, part in state.items() if np.isnan(part).any()})
         return TrainingState(self.weights(), state)
 
     def restore(self, saved: TrainingState) -> None:

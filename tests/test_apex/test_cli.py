@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import imageio.v3 as imageio
+import numpy as np
 import pytest
 import torch
+from gymnasium.envs.classic_control import CartPoleEnv
 from typer.testing import CliRunner
 
 from apex.cli.main import app
@@ -71,6 +73,16 @@ def test_eval_records_a_video(run, tmp_path, monkeypatch, name):
     frames = imageio.imread(tmp_path / name, index=None)
     assert frames.shape[1:3] == (400, 600)
     assert (frames[0] != frames[-1]).any()
+
+
+def test_a_video_that_fails_leaves_the_earlier_one(run, tmp_path, monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    (video := tmp_path / "episode.gif").write_bytes(b"earlier")
+    frames = [np.zeros((8, 8, 3), np.uint8)]
+    monkeypatch.setattr(CartPoleEnv, "render", lambda env: frames.pop())
+    with pytest.raises(IndexError):
+        apex("eval", run, "--episodes", 1, "--video", video)
+    assert (list(tmp_path.iterdir()), video.read_bytes()) == ([video], b"earlier")
 
 
 def test_plot_draws_runs_whatever_they_are_called(run, tmp_path):

@@ -36,7 +36,9 @@ def saved_images(run):
     """The pixels of the saved replay, and whether they were saved compressed."""
     saved = Saved(run / "checkpoints/latest")
     layout = Layout(Views(saved.manifest.roster.specs["default"]), Window(0.5))
-    chunks = [read_chunk(saved, entry, {"default": layout}) for entry in saved.manifest.training.replay]
+    chunks = [
+        read_chunk(saved, entry, {"default": layout}) for entry in saved.manifest.training.replay.chunks
+    ]
     rows = [chunk.pieces["default"].rows for chunk in chunks]
     return np.concatenate([layout.as_stored(part)["obs"] for part in rows]), codec.is_compressed(
         rows[0]["obs"]

@@ -1,6 +1,5 @@
 """What a config with no `algo.name` gets. One that trained in release 0.1.0 must still train."""
 
-import json
 import math
 import shutil
 import warnings
@@ -92,9 +91,8 @@ def test_a_config_of_the_release_is_accepted_and_is_told_if_it_keeps_sac(env, wo
 
 
 def test_the_rows_have_every_key_of_the_release():
-    presets = json.loads((RELEASE / "surface.json").read_text())["presets"]
-    released = {key for name in ("cartpole", "pendulum") for key in dotted_keys(presets[name])}
-    released |= set(dotted_keys(yaml_text.read_file(RELEASE / "stored/sac/config.yaml")))
+    stored = [yaml_text.read_file(RELEASE / "stored" / run / "config.yaml") for run in ("dqn", "sac")]
+    released = {key for config in stored for key in dotted_keys(config)}
     read = {key for key in released if key.startswith(("algo.", "replay.", "learner.", "actors.", "stop."))}
     tried = settings(*(words for _, words, _ in CONFIGS))
     assert read - tried.keys() == LEFT_OUT

@@ -67,7 +67,7 @@ def test_a_bad_value_stops_at_the_worker_by_its_field_and_step(tmp_path, algo, f
         run(giving(algo, field, value, at=5) | {"faults.restarts": 0}, tmp_path)
     assert summary(tmp_path)["status"] == "failed"
     saved = Saved(tmp_path / "checkpoints/latest")
-    arrays = [array for name in saved.manifest.checksums for array in saved.read(name).values()]
+    arrays = [array for name in saved.manifest.files for array in saved.read(name).values()]
     assert arrays
     assert all(np.isfinite(array).all() for array in arrays)
 

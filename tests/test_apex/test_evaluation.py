@@ -8,7 +8,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import apex
 from apex.cli.main import app
 from apex.outcome import Score
-from apex.run.evaluations import _is_as_good
 from building import reports, scrape
 from toy_hooks import Levels
 
@@ -78,7 +77,7 @@ def test_a_key_that_is_missing_or_no_number_is_said_once(tmp_path, capsys):
     ],
 )
 def test_the_metric_picks_the_best_and_the_return_breaks_ties(score, wins):
-    assert _is_as_good(score, Score(5, 0.5)) == wins
+    assert Score.is_as_good_as(score, Score(5, 0.5)) == wins
 
 
 def test_the_best_metric_outlasts_a_resume_unless_the_terms_change(tmp_path):

@@ -115,7 +115,7 @@ def latest(run):
 
 
 def saved_rows(run, name):
-    files = latest(run).manifest.training.replay
+    files = latest(run).manifest.training.replay.chunks
     return np.concatenate([latest(run).read(entry.file)[f"0/rows/{name}"] for entry in files])
 
 

@@ -8,7 +8,6 @@ import pytest
 
 import apex
 import toy_habits
-from apex.checkpoint.folder import Saved
 from apex.plan.plan import check_config
 from toy_spaces import tiny
 
@@ -106,12 +105,11 @@ def test_the_masks_of_environments_in_other_processes_are_obeyed(tmp_path):
     assert train(tmp_path, settings(in_processes, "dqn")).eval_return == 10
 
 
-def test_a_run_that_learnt_without_the_mask_is_evaluated_without_it(tmp_path, monkeypatch):
+def test_a_run_that_learnt_without_the_mask_goes_on_without_it(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Joint, "info", lambda self: {})
         train(tmp_path, settings(Joint, "dqn"))
-    learnt = Saved(tmp_path / "checkpoints/latest").manifest.roster
     with pytest.warns(UserWarning, match="learnt without its environment's action mask"):
         assert apex.evaluate(tmp_path)["return_mean"] == 10
     with pytest.warns(UserWarning, match="learnt without its environment's action mask"):
-        assert check_config(apex.load_config(None, settings(Joint, "dqn")), learnt).roster == learnt
+        assert apex.resume(tmp_path, {"stop.env_steps": 60}, local=True, quiet=True).env_steps == 60

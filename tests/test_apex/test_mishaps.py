@@ -105,9 +105,7 @@ def test_a_link_that_stays_down_fails_the_run_with_who_waits_for_what(run, monke
 
 @pytest.mark.parametrize("max_lag", [0, 1])
 def test_ppo_drops_no_steps_once_its_link_is_back(run, monkeypatch, max_lag):
-    monkeypatch.setattr(
-        "apex.metrics.polls.Polls.ask", lambda _: None
-    )  # So the shard's count is out of date.
+    monkeypatch.setattr("apex.run.polls.Polls.ask", lambda _: None)  # So the shard's count is out of date.
     fail_calls(monkeypatch, "sample", range(5, 11))
     train(run, {"algo.max_lag": max_lag, "stop.env_steps": 1280}, "ppo")
     assert reports(run)[-1]["learner_steps_trained"] == 1280
@@ -134,7 +132,8 @@ def test_stop_seconds_ends_a_run_whose_learner_has_no_room(run, monkeypatch, cap
 
     at_updates(monkeypatch, 1, lose_the_learner)
     result = train(run, {"stop.seconds": 2, "stop.env_steps": None, "faults.deadline_seconds": 2})
-    assert (result.reason, latest(run).manifest.versions) == ("stop.seconds", {"default": result.updates})
+    assert (result.reason, latest(run).manifest.updates) == ("stop.seconds", result.updates)
+    assert latest(run).manifest.versions["default"] > 0
     assert "the last updates are left out" in capsys.readouterr().err
 
 
@@ -147,13 +146,12 @@ def test_a_run_that_lost_many_steps_says_so_at_its_end(run, monkeypatch, capsys)
     assert f"\n{last['replay_steps_lost']} of {result.env_steps} steps (" in capsys.readouterr().err
 
 
-def test_sigterm_while_the_learner_is_replaced_saves_its_newest_weights(run, monkeypatch, capsys):
-    newest, learn, spawn = {}, Learner.train, InlineRuntime.spawn
+def test_sigterm_while_the_learner_is_replaced_saves_its_whole_last_snapshot(run, monkeypatch, capsys):
+    snapshots, training_state, spawn = [], Learner.training_state, InlineRuntime.spawn
 
-    def learning(*args):
-        progress, weights = learn(*args)
-        newest.update({f"0/{name}": array.tobytes() for name, array in weights["default"].arrays.items()})
-        return progress, weights
+    def taking(learner):
+        snapshots.append(training_state(learner))
+        return snapshots[-1]
 
     def spawning(*args):
         signal.raise_signal(signal.SIGTERM)
@@ -165,13 +163,16 @@ def test_sigterm_while_the_learner_is_replaced_saves_its_newest_weights(run, mon
         monkeypatch.setattr(InlineRuntime, "spawn", spawning)
         fail_calls(monkeypatch, "train", [0])
 
-    monkeypatch.setattr(Learner, "train", learning)
+    monkeypatch.setattr(Learner, "training_state", taking)
     at_updates(monkeypatch, 10, lose_the_learner)
     with pytest.raises(Interrupted):
         train(run)
     result, said = summary(run), capsys.readouterr().err
-    assert saved_arrays(run) == newest
-    assert f"weights of update {result['updates']}, and the optimiser and the other state of update 0" in said
+    weights, state = snapshots[-1]["default"]
+    for name, arrays in ("agent", weights.arrays), ("learner", state):
+        assert saved_arrays(run, name) == {f"0/{key}": array.tobytes() for key, array in arrays.items()}
+    assert 0 < weights.version < result["updates"]
+    assert f"the learner gave no answer, so this checkpoint has its state of update {weights.version}" in said
     assert said.endswith(f"saved in {run}\n")
     monkeypatch.undo()
     apex.resume(run, local=True)
@@ -180,9 +181,24 @@ def test_sigterm_while_the_learner_is_replaced_saves_its_newest_weights(run, mon
     )
 
 
-def test_a_run_that_could_not_save_names_the_step_that_is_on_disk(run, monkeypatch, capsys):
-    at_updates(monkeypatch, 4, lambda: monkeypatch.setattr(Learner, "train", lambda *_: 1 / 0))
+def test_an_error_in_the_learner_costs_neither_its_last_snapshot_nor_replay(run, monkeypatch, capsys):
+    at_updates(monkeypatch, 10, lambda: monkeypatch.setattr(Learner, "train", lambda *_: 1 / 0))
     with pytest.raises(apex.RunError, match="ZeroDivisionError"):
+        train(run)
+    manifest = latest(run).manifest
+    assert manifest.versions["default"] > 0
+    assert sum(chunk.items for chunk in manifest.training.replay.chunks) > 64
+    assert "saved in" in capsys.readouterr().err
+
+
+def test_a_run_that_diverged_keeps_its_checkpoint_and_names_the_step_that_is_on_disk(
+    run, monkeypatch, capsys
+):
+    def diverging(*_):
+        raise FloatingPointError
+
+    at_updates(monkeypatch, 4, lambda: monkeypatch.setattr(Learner, "train", diverging))
+    with pytest.raises(apex.RunError, match="FloatingPointError"):
         train(run)
     said = capsys.readouterr().err
     assert ("saved in" in said, "a resume goes on from 0 steps and 0 updates" in said) == (False, True)
@@ -199,7 +215,7 @@ def test_what_a_killed_save_left_is_removed_before_the_next_one_needs_the_room(r
         put(*args)
 
     monkeypatch.setattr(Draft, "put", putting)
-    apex.resume(run, {"stop.env_steps": 700}, local=True)
+    apex.resume(run, {"stop.env_steps": 700, "eval.episodes": 0}, local=True)
     assert set(counts) == {3}  # The best, the latest, and the one being written.
 
 
@@ -242,7 +258,7 @@ def test_a_learner_that_may_compile_has_time_to_and_so_has_its_replacement(run, 
         return progress, weights
 
     def watching(calls, member, future, then, seconds=None, **options):
-        if getattr(then, "__name__", None) == "trained":
+        if getattr(then, "__qualname__", "").startswith("Training._send"):
             allowed.setdefault(member, []).append(seconds)
         watch(calls, member, future, then, seconds, **options)
 

@@ -15,8 +15,7 @@ import pytest
 
 import apex
 from actors.worker import Permit
-from apex.checkpoint import checkpoints
-from apex.checkpoint.folder import Saved
+from apex.checkpoint.folder import Draft, Saved
 from apex.folder.run_folder import claimed
 from apex.outcome import Interrupted
 from apex.plan import recipes
@@ -27,6 +26,7 @@ from processes import APEX, started
 
 QUICK = {"eval.episodes": 1, "replay.samples_per_insert": 4, "actors.envs": 4, "learner.batch_size": 32}
 WITH_REPLAY = QUICK | {"checkpoint.replay": True, "replay.capacity": 3000}
+NO_REPLAY = {"checkpoint.replay": False}
 SIGNALLING = WITH_REPLAY | {"env.id": "toy_faults:Signalling"}
 ALGORITHMS = {
     "dqn": ("Zoo", {}, QUICK | {"algo.target_every": 5}),
@@ -53,7 +53,7 @@ def files(run):
 def items(run):
     """The saved replay's priorities, by episode and step; None for each if it has none."""
     saved, found = latest(run), {}
-    for entry in saved.manifest.training.replay:
+    for entry in saved.manifest.training.replay.chunks:
         arrays = saved.read(entry.file)
         at = arrays["0/anchors/anchor"]
         keys = zip(arrays["0/rows/episode"][at].tolist(), arrays["0/rows/step"][at].tolist(), strict=True)
@@ -97,7 +97,7 @@ def test_one_fixed_update_is_the_same_before_and_after_a_reload(train, monkeypat
 
 
 def test_counters_and_the_schedule_go_on_and_the_run_says_what_came_back(train, capsys):
-    first = train("Counting", 400, QUICK | {"algo.lr_schedule": "linear", "algo.lr": 0.01})
+    first = train("Counting", 400, QUICK | {"algo.lr_schedule": "linear", "algo.lr": 0.01} | NO_REPLAY)
     before, earlier = scrape(first.out), reports(first.out)
     second = resume(first.out, {"stop.env_steps": 800, "metrics.every_seconds": 1e-3})
     said, later = capsys.readouterr().err, reports(first.out)[len(earlier) :]
@@ -173,7 +173,7 @@ def test_replay_comes_back_when_prioritization_is_switched(train, capsys, priori
 
 def test_saving_replay_holds_no_second_copy_of_it(train, monkeypatch):
     """From the first part of replay that leaves the shard, to the checkpoint's commit."""
-    commit, export, peaks = checkpoints.Draft.commit, recipes.Shard.export, []
+    commit, export, peaks = Draft.commit, recipes.Shard.export, []
 
     def exporting(*args):
         if not tracemalloc.is_tracing():
@@ -186,8 +186,10 @@ def test_saving_replay_holds_no_second_copy_of_it(train, monkeypatch):
         commit(*args)
 
     monkeypatch.setattr(recipes.Shard, "export", exporting)
-    monkeypatch.setattr(checkpoints.Draft, "commit", committing)
-    monkeypatch.setattr(checkpoints, "MESSAGE_BYTES", 2**20)  # So that a small replay is many messages.
+    monkeypatch.setattr(Draft, "commit", committing)
+    monkeypatch.setattr(
+        "apex.run.saved_replay.MESSAGE_BYTES", 2**20
+    )  # So that a small replay is many messages.
     settings = {"replay.capacity": 8000, "replay.samples_per_insert": 0.01, "actors.envs": 16}
     run = train("Counting", 8000, WITH_REPLAY | settings | {"env.id": "toy_faults:Wide"}).out
     stored = reports(run)[-1]["replay_bytes"]
@@ -243,7 +245,7 @@ def flip_a_bit(path):
     (lambda folder: (folder / "manifest.json").write_text("{"), "is damaged"),
     (rewritten(lambda manifest: manifest | {"training": None}), "holds the agent alone"),
     (rewritten(lambda manifest: manifest | {"versions": {}}), "not those of its policies"),
-    (rewritten(lambda manifest: {"format": 2}), "has format 2, newer than the 1"),
+    (rewritten(lambda manifest: {"format": 3}), "has format 3, newer than the 2"),
     (lambda folder: (folder / "../../summary.json").write_text('{"format": 2}'), "has format 2, newer"),
 ])  # fmt: skip
 def test_a_damaged_or_newer_checkpoint_is_named_and_left_as_it_is(train, damage, message):
@@ -276,12 +278,12 @@ def test_a_best_score_from_another_environment_does_not_count(train, capsys):
 
 def test_a_checkpoint_written_on_a_gpu_resumes_without_one_and_acts_the_same(train):
     """Only the generator's state and the config tell on which device a checkpoint was written."""
-    run = train("Counting", 200, QUICK | {"algo.normalize_obs": True}).out
+    run = train("Counting", 200, QUICK | NO_REPLAY | {"algo.normalize_obs": True}).out
     saved, observations = latest(run), np.random.default_rng(0).normal(3, 20, (50, 3))
     actions = list(map(apex.load_agent(run, "latest").act, observations))
     agent, state = saved.read("agent"), saved.read("learner")
     state["0/rng/cuda"] = state.pop("0/rng/cpu")[:16]
-    with checkpoints.Draft(saved.folder) as draft:
+    with Draft(saved.folder) as draft:
         for name, arrays in ("agent", agent), ("learner", state):
             draft.write(name, {"0": {key.removeprefix("0/"): array for key, array in arrays.items()}})
         draft.commit(saved.manifest)
@@ -320,9 +322,9 @@ def test_a_second_signal_does_not_wait_for_a_checkpoint(train, tmp_path):
     assert latest(tmp_path / "run0").manifest.env_steps == 0 < result["env_steps"]
 
 
-# After config.yaml, the best agent's file, its folder and its manifest wait for the disk. The latest
-# checkpoint has the learner's and replay's files as well.
-@pytest.mark.parametrize(("episodes", "writes"), [(1, 3), (0, 5)], ids=["best", "latest"])
+# After config.yaml, the agent's and the learner's files, their folder and the manifest wait for the disk.
+# The save that a new best agent causes has no file of replay, and the last one has.
+@pytest.mark.parametrize(("episodes", "writes"), [(1, 4), (0, 5)], ids=["best", "latest"])
 def test_a_disk_that_fills_at_any_point_leaves_the_previous_checkpoint(train, monkeypatch, episodes, writes):
     first = train("Counting", 100, WITH_REPLAY)
     whole, fsync, left = files(first.out / "checkpoints"), os.fsync, 0
@@ -359,7 +361,7 @@ def replacing(partial, path):
     return replace(partial, path)
 
 Path.replace = replacing
-apex.resume("run0", {"stop.env_steps": 300}, local=True)
+apex.resume("run0", {"stop.env_steps": 300, "eval.episodes": 0}, local=True)
 """
 
 

@@ -9,6 +9,8 @@ import pytest
 from typer.testing import CliRunner
 
 import apex
+from actors.env_calls import EnvCall
+from apex.checkpoint.callback_state import saved_calls
 from apex.cli.main import app
 from apex.config import yaml_text
 from apex_plumbing.objects import restored
@@ -175,3 +177,15 @@ def test_secrets_alone_tell_no_runs_of_a_sweep_apart():
 def test_a_detached_job_is_given_no_secret(words):
     done = command(f"{words} env.kwargs.api_key={KEY} --detach --address http://127.0.0.1:9", 2)
     assert "Write '${env:NAME}' in its place" in done.stderr
+
+
+def test_a_secret_that_moves_to_a_variable_keeps_the_best_score(monkeypatch):
+    monkeypatch.setenv("SERVICE", OTHER_KEY)
+    command(f"train {TINY} env.kwargs.api_key={KEY} --local --out run")
+    resumed = command("resume run 'env.kwargs.api_key=${env:SERVICE}' stop.env_steps=200 --local")
+    assert "becomes the best" not in resumed.stderr
+
+
+def test_a_call_of_the_environments_that_holds_a_secret_is_not_stored():
+    calls = [EnvCall("log_in", (), {"token": KEY}), EnvCall("set_level", (), {"name": "hard"})]
+    assert [call.arguments for call in saved_calls(calls)] == [None, '[[], {"name": "hard"}]']

@@ -1,12 +1,18 @@
-"""Runs under seeded schedules of faults keep the three rules. `benchmarks/simulations.py` runs many more."""
+"""Runs under seeded schedules of faults keep the rules of docs/faults.md.
+
+`benchmarks/simulations.py` runs many more.
+"""
 
 from collections import Counter
 
 import pytest
 
 from actors.recording import outbox
-from apex.checkpoint.checkpoints import Checkpoints
 from apex.metrics.step_account import StepAccount
+from apex.outcome import Score
+from apex.run import checkpoints
+from apex.run.loop import Loop
+from apex.run.snapshots import Snapshots
 from apex.run.watchdog import Watchdog
 from simulated_runtime import Hung
 from simulation import ALGORITHMS, KINDS, RECORDED, REPLAY, settings_of, simulate
@@ -24,6 +30,7 @@ def stories(folder, seeds):
 def test_no_schedule_breaks_a_rule_and_together_they_have_every_fault_and_ending(tmp_path):
     seen = sum(stories(tmp_path, range(SCHEDULES)), Counter())
     faults = {*KINDS, "pause", "lasting", "silent", "signal", "all", "kill", "full"}
+    assert seen.keys() >= {"best-1", "latest-1"}  # Resumes with other settings kept these aside.
     assert seen.keys() >= {*ALGORITHMS, *faults, "finished", "failed", "interrupted", "killed"}
 
 
@@ -47,14 +54,8 @@ def test_no_schedule_breaks_a_rule_with_a_dataset(tmp_path, monkeypatch, offline
     assert seen.keys() >= {*KINDS, "silent", "finished", "failed", "interrupted", "killed"}
 
 
-def test_updates_that_end_after_a_signal_are_in_the_last_save(tmp_path):
-    (story,) = stories(tmp_path, [9352])
-    assert story.keys() >= {"signal", "all"}
-
-
 @pytest.mark.slow
 def test_no_schedule_breaks_a_rule_while_scores_are_confirmed(tmp_path, monkeypatch):
-    """Every score here ties with the best, so all but a run's first are played twice."""
     often = {"eval.episodes": 1, "eval.every_steps": 8}
     monkeypatch.setattr("simulation.settings_of", lambda rng: settings_of(rng) | often)
     seen = sum(stories(tmp_path, range(SCHEDULES // 2)), Counter())
@@ -65,13 +66,28 @@ def test_a_seed_repeats(tmp_path):
     assert list(stories(tmp_path / "first", range(8))) == list(stories(tmp_path / "second", range(8)))
 
 
+def with_the_first_state(snapshots, versions, for_new_learner=Snapshots.for_new_learner):
+    """The newest weights, beside optimisers that have forgotten all."""
+    states = for_new_learner(snapshots, versions)
+    return states and {
+        policy: part._replace(
+            state={key: 0 * v if "optimizer" in key else v for key, v in part.state.items()}
+        )
+        for policy, part in states.items()
+    }
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("owner", "name", "stand_in", "found"), [
     (Watchdog, "look", lambda *_: None, "still running"),
     (StepAccount, "check", lambda *_: None, "went uncounted"),
     (outbox, "Ticket", lambda *_: None, "stored twice"),
-    (Checkpoints, "save_alone", lambda *_: None, "ended unsaved"),
-], ids=["watchdog", "account", "tickets", "last save"])  # fmt: skip
+    (Loop, "save_in_trouble", lambda *_: None, "ended unsaved"),
+    (Snapshots, "take_if_due", lambda *_: None, "set back"),
+    (Snapshots, "for_new_learner", with_the_first_state, "not of one moment"),
+    (Score, "is_as_good_as", lambda *_: True, "no better"),
+    (checkpoints, "move_aside", lambda folder: folder, "other terms"),
+], ids=["watchdog", "account", "tickets", "last save", "snapshots", "whole state", "best", "aside"])  # fmt: skip
 def test_the_schedules_notice_when_a_guard_is_taken_out(tmp_path, monkeypatch, owner, name, stand_in, found):
     monkeypatch.setattr(owner, name, stand_in)
     with pytest.raises((AssertionError, Hung), match=found):

@@ -25,6 +25,7 @@ from actors.envs.threads import Threading
 from actors.envs.vector_stepper import VectorStepper
 from actors.settings import EnvSettings
 from apex_plumbing.objects import import_named, restored, stands_for_object
+from apex_plumbing.secret_arguments import secrets_in
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
 
@@ -56,6 +57,8 @@ class EnvFactory:
                 "env.id is missing: the run learnt from a dataset alone, so name an environment"
             )
         self.id = settings.id
+        # They travel along, so that each process knows what to keep out of its errors.
+        self._secrets = secrets_in([settings.kwargs, settings.wrappers])
         self.one_per_process = False
         self._threads = threads
         self.fixed_count: int | None = None

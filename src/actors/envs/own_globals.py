@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from apex_plumbing.process_lock import process_lock
+from apex_plumbing.redaction import redact_error
 
 Result = TypeVar("Result")
 
@@ -62,10 +63,18 @@ class OwnGlobals:
         self._is_in_use = True
 
     def run(self, function: Callable[..., Result], *args: Any) -> Result:
-        """Call environments' code. torch's modes are swapped each time, since a policy acts in between."""
+        """Call environments' code."""
         if not self._is_in_use:
             with self.in_use():
                 return self.run(function, *args)
+        try:
+            return self._in_own_modes(function, *args)
+        except BaseException as error:
+            redact_error(error)  # Gymnasium repeats an environment's arguments.
+            raise
+
+    def _in_own_modes(self, function: Callable[..., Result], *args: Any) -> Result:
+        """torch's are swapped for each call, since a policy acts in between."""
         if (torch := sys.modules.get("torch")) is None:
             return function(*args)
         outer = (torch.get_default_dtype(), torch.is_grad_enabled())

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
@@ -17,6 +17,7 @@ from apex_plumbing.sections import ConfigError
 from learner.policy import Policy, acting_policies
 from learner.registry import find_algorithm
 from replay_service.data.roster import Roster
+from replay_service.data.spec import Columns
 from replay_service.messages import Weights
 
 
@@ -25,19 +26,37 @@ def is_agents_code(key: str) -> bool:
     return key in ("algo.name", "algo.encoder", "connectors") or key.startswith("views.")
 
 
+class SavedAgent(NamedTuple):
+    """A checkpoint's manifest, and each policy's weights."""
+
+    folder: Path
+    manifest: Manifest
+    arrays: dict[str, Columns]
+
+
+def read_agent(path: str | os.PathLike[str], which: str = "best") -> SavedAgent:
+    try:
+        saved = Saved(find(Path(path), which))
+        return SavedAgent(saved.folder, saved.manifest, saved.by_policy("agent"))
+    except ConfigError:  # A live run may have replaced the files just now.
+        saved = Saved(find(Path(path), which))
+    try:
+        return SavedAgent(saved.folder, saved.manifest, saved.by_policy("agent"))
+    except ConfigError as error:
+        advice = "; `--which latest` takes the latest agent, and `apex resume` finds a new best"
+        raise ConfigError(f"{error}{advice if saved.folder.name == 'best' else ''}") from error
+
+
 def load(
     path: str | os.PathLike[str], which: str = "best", code: Mapping[str, Any] | None = None
 ) -> tuple[Manifest, dict[str, Policy]]:
-    try:
-        saved = Saved(find(Path(path), which))
-        arrays = saved.by_policy("agent")
-    except ConfigError:  # A live run may have replaced the files just now.
-        saved = Saved(find(Path(path), which))
-        try:
-            arrays = saved.by_policy("agent")
-        except ConfigError as error:
-            advice = "; `--which latest` takes the latest agent, and `apex resume` finds a new best"
-            raise ConfigError(f"{error}{advice if saved.folder.name == 'best' else ''}") from error
+    return build_policies(read_agent(path, which), code)
+
+
+def build_policies(
+    saved: SavedAgent, code: Mapping[str, Any] | None = None
+) -> tuple[Manifest, dict[str, Policy]]:
+    """`code` holds the classes and functions that are given again, by their keys."""
     manifest = _with_code(saved.manifest, code or {})
     algorithm = find_algorithm(manifest.algo.get("name"))
     try:
@@ -45,7 +64,7 @@ def load(
         settings = algorithm.Settings(**within_limits(algorithm.Settings, stored))
         policies = acting_policies(algorithm.Policy, manifest.roster, settings)
         for name, policy in policies.items():
-            policy.load(Weights(manifest.updates, arrays[name]))
+            policy.load(Weights(manifest.updates, saved.arrays[name]))
     except (RuntimeError, ValidationError) as error:
         raise ConfigError(
             f"the weights in {saved.folder} do not fit the network that its manifest describes: {error}"

@@ -7,16 +7,23 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 from actors.settings import EvalSettings
 from apex.config import yaml_text
 from apex.config.stored import old_values, within_limits
+from apex.metrics.saved_counters import SavedCounters
 from replay_service.data.roster import Roster
-from replay_service.stats.series import Series
 
-FORMAT = 1
+FORMAT = 2
 
-_Name = Annotated[str, Field(pattern=r"^[a-z]+(-[0-9]+)?$")]
+_Name = Annotated[str, Field(pattern=r"^[a-z]+(-[0-9a-f]+)?$")]
 
 
 class _Part(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+
+class SavedFile(_Part):
+    """The file `FOLDER/NAME.safetensors`, with its CRC-32. An earlier save may have written it."""
+
+    folder: _Name
+    checksum: int
 
 
 class SavedChunk(_Part):
@@ -29,11 +36,35 @@ class SavedChunk(_Part):
     items: int
 
 
+class SavedReplay(_Part):
+    shards: int
+    chunks: list[SavedChunk]
+
+
 class SavedCall(_Part):
     """A call of the environments. `arguments` is `[args, kwargs]` in JSON; None if that cannot hold them."""
 
     method: str
     arguments: str | None
+
+
+class SavedCallbacks(_Part):
+    state: str = "{}"  # `run.state`, in JSON.
+    env_calls: list[SavedCall] = []
+
+
+class SavedEvaluations(_Part):
+    """Of the last finished evaluation: the updates that its weights had, and the seed of its episodes."""
+
+    updates: int = 0
+    seed: Annotated[int, Field(ge=0)] | None = None
+
+
+class SavedOpponent(_Part):
+    """The agent that was read from `run`. Its copy is the checkpoint `folder`, beside this one."""
+
+    run: str
+    folder: _Name
 
 
 class SavedVersion(_Part):
@@ -50,28 +81,24 @@ class SavedPool(_Part):
 
 
 class Training(_Part):
-    """What `apex resume` needs beside the files."""
+    """What `apex resume` needs beside the files: the `state()` of each part of the driver."""
 
     config: str  # As YAML.
-    series: list[tuple[Series, float]]
-    seconds: float
-    processes: dict[str, int]  # By role, how many were started. Seeds and episode ids go on from there.
-    evaluated_updates: int
-    shards: int
-    replay: list[SavedChunk] | None
-    unstored: int = 0  # Steps that had reached no shard's count. A resume counts them as lost.
-    env_calls: list[SavedCall] = []
-    pool: SavedPool = SavedPool()
+    counters: SavedCounters
+    processes: dict[str, int]
+    evaluations: SavedEvaluations
+    callbacks: SavedCallbacks
+    pool: SavedPool
+    replay: SavedReplay | None
 
 
 class Manifest(_Part):
     """All that rebuilds the agents, and all that evaluates them.
 
     Attributes:
-        eval_seed: that of the reported evaluation of these weights. None if they had none, and in a
-            checkpoint that is older than this field.
-        data: the folder of the files. Their arrays are named `PLACE/NAME`, by a policy's place in `roster`.
-        checksums: the CRC-32 of each file, by its name without `.safetensors`.
+        eval_seed: that of the reported evaluation of these weights, if they had one.
+        opponents: the agents of other runs that this one plays, by the key that names them.
+        files: by name. Their arrays are named `PLACE/NAME`, by a policy's place in `roster`.
     """
 
     format: int = FORMAT
@@ -90,8 +117,8 @@ class Manifest(_Part):
     eval_metric: float | None = None
     eval_seed: Annotated[int, Field(ge=0)] | None = None
     training: Training | None = None
-    data: _Name = "data"
-    checksums: dict[_Name, int] = {}
+    opponents: dict[str, SavedOpponent] = {}
+    files: dict[_Name, SavedFile] = {}
 
     def settings(self) -> dict[str, Any]:
         """The sections of a config that an evaluation reads."""
@@ -115,6 +142,7 @@ class Manifest(_Part):
     def _agrees_with_itself(self) -> Self:
         if self.versions.keys() != self.roster.specs.keys():
             raise ValueError("its versions are not those of its policies")
-        if self.training and any(file.shard >= self.training.shards for file in self.training.replay or ()):
+        replay = self.training and self.training.replay
+        if replay and any(chunk.shard >= replay.shards for chunk in replay.chunks):
             raise ValueError("its replay names a shard that it does not have")
         return self

@@ -11,7 +11,9 @@ from actors.opponents.dealers import FixedDealer, PastDealer, Recipes, RotatingD
 from actors.opponents.players import FunctionPlayer, Player, PolicyPlayer, RandomPlayer
 from actors.opponents.teams import Team, find_teams
 from actors.rollout import Rollout
-from apex.checkpoint.agents import choose_policy, load
+from apex.checkpoint.agents import build_policies, choose_policy
+from apex.checkpoint.opponent_runs import OpponentRuns
+from apex.config.sameness import are_same
 from apex.config.schema import Config
 from apex.plan.evaluation_envs import difference_in_spaces
 from apex.plan.plan import Checked
@@ -26,27 +28,28 @@ from replay_service.data.spec import Spec
 _TRIED_STEPS = 3
 
 
-def with_opponents(checked: Checked) -> Checked:
+def with_opponents(checked: Checked, runs: OpponentRuns | None = None) -> Checked:
     """Give the environments their dealers. Deadlines then allow for the time that opponents take."""
     config = checked.config
     roster = checked.roster
+    runs = runs or OpponentRuns()
     paces = [checked.pace]
     if envs := checked.envs:
-        envs, pace = _seated_for_training(envs, config, roster, checked.policies)
+        envs, pace = _seated_for_training(envs, config, roster, checked.policies, runs)
         paces.append(pace)
     if eval_envs := checked.eval_envs:
-        eval_envs, pace = seated_for_evaluation(eval_envs, config, roster, checked.policies)
+        eval_envs, pace = seated_for_evaluation(eval_envs, config, roster, checked.policies, runs)
         paces.append(pace)
     return checked._replace(envs=envs, eval_envs=eval_envs, pace=Pace(*map(max, Pace(), *paces)))
 
 
 def _seated_for_training(
-    envs: EnvFactory, config: Config, roster: Roster, policies: Mapping[str, ActingPolicy]
+    envs: EnvFactory, config: Config, roster: Roster, policies: Mapping[str, ActingPolicy], runs: OpponentRuns
 ) -> tuple[EnvFactory, Pace]:
     if not (roster.fixed or config.agents.past):
         return envs, Pace()
     teams = _teams(config, roster)
-    fixed = _fixed(config, roster.fixed)
+    fixed = _fixed(config, roster.fixed, runs)
     if not config.agents.past:
         envs = envs.dealt_by(partial(FixedDealer, teams, fixed))
     elif len(_learning_teams(config, roster)) < 2:
@@ -61,13 +64,13 @@ def _seated_for_training(
 
 
 def seated_for_evaluation(
-    envs: EnvFactory, config: Config, roster: Roster, policies: Mapping[str, ActingPolicy]
+    envs: EnvFactory, config: Config, roster: Roster, policies: Mapping[str, ActingPolicy], runs: OpponentRuns
 ) -> tuple[EnvFactory, Pace]:
     opponent = config.eval.opponent
     if opponent is None and not roster.fixed:
         return envs, Pace()
     teams = _teams(config, roster)
-    fixed = _fixed(config, _fixed_in_evaluation(config, roster))
+    fixed = _fixed(config, _fixed_in_evaluation(config, roster), runs)
     if opponent is None:
         envs = envs.dealt_by(partial(FixedDealer, teams, fixed))
     else:
@@ -77,7 +80,7 @@ def seated_for_evaluation(
         # The opponent need not fit seats that it never gets.
         never_taken = learning[0] if len(learning) == 1 else ()
         seats = {seat: spec for seat, spec in roster.seats.items() if seat not in never_taken}
-        rivals = _recipes("eval.opponent", opponent, seats)
+        rivals = _recipes("eval.opponent", opponent, seats, runs)
         dealer = partial(RotatingDealer, teams, fixed, learning, rivals, config.eval.random_opening)
         envs = envs.dealt_by(dealer)
     return envs, _try(envs, config, roster, policies)
@@ -88,7 +91,7 @@ def check_fixed_players_play(config: Config, roster: Roster, stored: Mapping[str
     fixed = config.agents.fixed
     playing = {pattern_for(seat, fixed) for seat in _fixed_in_evaluation(config, roster)} if fixed else ()
     for pattern, opponent in fixed.items():
-        if pattern not in playing and opponent != stored.get(pattern):
+        if pattern not in playing and not are_same(stored.get(pattern), opponent):
             raise ConfigError(
                 f"agents.fixed.{pattern} has no effect, since eval.opponent={config.eval.opponent} takes "
                 "those seats; set eval.opponent instead"
@@ -111,16 +114,16 @@ def _fixed_in_evaluation(config: Config, roster: Roster) -> dict[str, Spec]:
     return {seat: spec for seat, spec in roster.fixed.items() if seat in teammates}
 
 
-def _fixed(config: Config, seats: Mapping[str, Spec]) -> Recipes:
+def _fixed(config: Config, seats: Mapping[str, Spec], runs: OpponentRuns) -> Recipes:
     fixed = config.agents.fixed
     recipes: dict[str, Callable[[], Player]] = {}
     for pattern, opponent in fixed.items():
         if matching := {seat: spec for seat, spec in seats.items() if pattern_for(seat, fixed) == pattern}:
-            recipes |= _recipes(f"agents.fixed.{pattern}", opponent, matching)
+            recipes |= _recipes(f"agents.fixed.{pattern}", opponent, matching, runs)
     return recipes
 
 
-def _recipes(key: str, opponent: str, seats: Mapping[str, Spec]) -> Recipes:
+def _recipes(key: str, opponent: str, seats: Mapping[str, Spec], runs: OpponentRuns) -> Recipes:
     if opponent == "random":
         make: Callable[[Spec], Player] = RandomPlayer
     elif stands_for_object(opponent) or (":" in opponent and not Path(opponent).is_absolute()):
@@ -128,15 +131,15 @@ def _recipes(key: str, opponent: str, seats: Mapping[str, Spec]) -> Recipes:
             raise ConfigError(f"{key}: {opponent} is not a function")
         make = partial(FunctionPlayer, f"{key}: {opponent}", function)
     else:
-        return _saved_agents(key, opponent, seats)
+        return _saved_agents(key, opponent, seats, runs)
     by_spaces = {spec.model_dump_json(): partial(make, spec) for spec in seats.values()}
     return {seat: by_spaces[spec.model_dump_json()] for seat, spec in seats.items()}
 
 
-def _saved_agents(key: str, run: str, seats: Mapping[str, Spec]) -> Recipes:
+def _saved_agents(key: str, run: str, seats: Mapping[str, Spec], runs: OpponentRuns) -> Recipes:
     """A seat gets the policy that played it in that run, or else the run's only one."""
     try:
-        manifest, policies = load(run)
+        manifest, policies = build_policies(runs.read(key, run))
     except ConfigError as error:
         kinds = "An opponent is random, a run, a checkpoint or module:function"
         raise ConfigError(f"{key}: {error}. {kinds}") from error

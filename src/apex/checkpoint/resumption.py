@@ -6,16 +6,15 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from actors.opponents.pool import Pool
+from apex.checkpoint.best import BestAgent, read_best
 from apex.checkpoint.folder import Saved
-from apex.checkpoint.manifest import Training
-from apex.checkpoint.pool import read_pool
+from apex.checkpoint.manifest import SavedOpponent, SavedReplay, Training
 from apex.config import yaml_text
-from apex.config.layers import evaluation_config, load_stored_config, stored_config
+from apex.config.layers import load_stored_config, stored_config
+from apex.config.sameness import are_same
 from apex.config.schema import Config
-from apex.folder.checkpoint_paths import MANIFEST, find
+from apex.folder.checkpoint_paths import find
 from apex.folder.files import publish
-from apex.outcome import Score
 from apex.plan.plan import Checked
 from apex_plumbing.sections import ConfigError
 from learner.trainer import TrainingState
@@ -24,15 +23,33 @@ from replay_service.messages import Weights
 
 @dataclass(frozen=True)
 class Resumption:
-    """A problem says why the best score, or replay, does not come back."""
+    """All that a resumed run starts from.
+
+    Attributes:
+        states: the learner's, by policy.
+        past_weights: those of each past version, by its number.
+        best_problem, replay_problem: why the best score, or replay, does not come back.
+    """
 
     saved: Saved
     training: Training
-    training_state: dict[str, TrainingState]
-    best: Score | None
+    states: dict[str, TrainingState]
+    past_weights: dict[int, dict[str, Weights]]
+    best: BestAgent | None
     best_problem: str | None
     replay_problem: str | None
-    pool: Pool
+    is_replay_wanted: bool
+
+    @property
+    def replay(self) -> SavedReplay | None:
+        """The replay that goes back into the shards."""
+        return None if self.replay_problem else self.training.replay
+
+    @property
+    def keeps_replay_aside(self) -> bool:
+        """Whether there are saved steps that this run cannot use, and that the user has not given up."""
+        saved = self.training.replay
+        return self.is_replay_wanted and self.replay is None and saved is not None and bool(saved.chunks)
 
 
 def read_config(run: Path, overrides: Mapping[str, Any] | None) -> Config:
@@ -48,14 +65,37 @@ def read_config(run: Path, overrides: Mapping[str, Any] | None) -> Config:
     return load_stored_config(path, overrides)
 
 
-def read_resumption(run: Path, checked: Checked) -> Resumption:
-    saved = Saved(find(run, "latest"))
+def read_resumption(saved: Saved, checked: Checked, opponents: Mapping[str, SavedOpponent]) -> Resumption:
     config = checked.config
     manifest = saved.manifest
     training = _training(saved)
     stored = yaml_text.parse(training.config, "the checkpoint's config")
     is_same_algorithm = stored["algo"]["name"] == config.algo.name
     before = stored_config(stored, {"algo.name": config.algo.name} if is_same_algorithm else None)
+    _refuse_changes(before, checked, saved)
+    agents = saved.by_policy("agent")
+    states = saved.by_policy("learner")
+    best, best_problem = read_best(saved.folder.with_name("best"), config, opponents)
+    return Resumption(
+        saved=saved,
+        training=training,
+        states={
+            policy: TrainingState(Weights(manifest.versions[policy], arrays), states[policy])
+            for policy, arrays in agents.items()
+        },
+        past_weights={
+            version.number: _past_weights(saved, version.number) for version in training.pool.versions
+        },
+        best=best,
+        best_problem=best_problem,
+        replay_problem=_replay_problem(training, before, config),
+        is_replay_wanted=config.checkpoint.replay is not False or not config.flow.collects,
+    )
+
+
+def _refuse_changes(before: Config, checked: Checked, saved: Saved) -> None:
+    config = checked.config
+    manifest = saved.manifest
     now = config.model_dump()
     then = before.model_dump()
     for key in ("views", "agents.policies", "init.run", *(f"algo.{name}" for name in config.algo.fixed)):
@@ -68,60 +108,42 @@ def read_resumption(run: Path, checked: Checked) -> Resumption:
         key, value = ("env.id", config.env.id) if checked.eval_envs else ("data.path", config.data.path)
         raise ConfigError(f"{key}: the agents or spaces of {value} are not those that the run learnt")
 
-    problem = None
-    if not config.flow.keeps_steps:
-        problem = f"{config.algo.name} keeps none"
-    elif not config.flow.collects:
-        problem = "an offline run keeps no live steps"
-    elif training.replay is None:
-        problem = "checkpoint.replay was off"
-    elif not config.checkpoint.replay:
-        problem = "checkpoint.replay is off"
-    elif (config.replay.sampling, replace(config.algo.window(), gamma=0)) != (
-        before.replay.sampling,
-        replace(before.algo.window(), gamma=0),
-    ):
-        raise ConfigError(
-            "the saved replay was cut for another replay.sampling, algo.n_step or sequence length. "
-            "Add checkpoint.replay=false to drop it"
-        )
 
-    agents = saved.by_policy("agent")
-    states = saved.by_policy("learner")
-    training_state = {
-        name: TrainingState(Weights(manifest.versions[name], agents[name]), states[name]) for name in agents
-    }
-    best, best_problem = _best(run / "checkpoints" / "best", config)
-    size = config.agents.past_versions if config.agents.past else len(training.pool.versions)
-    pool = read_pool(saved, training.pool, size)
-    return Resumption(saved, training, training_state, best, best_problem, problem, pool)
+def _replay_problem(training: Training, before: Config, config: Config) -> str | None:
+    if not config.flow.keeps_steps:
+        return f"{config.algo.name} keeps none"
+    if not config.flow.collects:
+        return "an offline run keeps no live steps"
+    if training.replay is None:
+        return "none had been saved" if before.checkpoint.replay else "checkpoint.replay was off"
+    if not config.checkpoint.replay:
+        return "checkpoint.replay is off"
+    is_auto = config.checkpoint.replay == "auto"
+    if _cut(before) != _cut(config):
+        problem = "the saved replay was cut for another replay.sampling, algo.n_step or sequence length"
+        if not is_auto:
+            raise ConfigError(f"{problem}. Add checkpoint.replay=false to drop it")
+        return problem
+    if is_auto and not are_same(_dynamics(before), _dynamics(config)):
+        return "its steps are of another env or other connectors; checkpoint.replay=true takes such steps too"
+    return None
+
+
+def _cut(config: Config) -> tuple[Any, ...]:
+    """What decides the rows that are stored with each item."""
+    return config.replay.sampling, replace(config.algo.window(), gamma=0)
+
+
+def _dynamics(config: Config) -> tuple[Any, ...]:
+    """What decides the reward and the next observation that a stored action led to."""
+    return config.env.model_dump(), config.connectors
+
+
+def _past_weights(saved: Saved, number: int) -> dict[str, Weights]:
+    return {policy: Weights(0, arrays) for policy, arrays in saved.by_policy(f"past-{number}").items()}
 
 
 def _training(saved: Saved) -> Training:
     if saved.manifest.training is None:
         raise saved.damaged("it holds the agent alone, and nothing to go on from")
     return saved.manifest.training
-
-
-def _best(folder: Path, config: Config) -> tuple[Score | None, str | None]:
-    """The score that an agent must beat to become the best, or why there is none."""
-    if not (folder / MANIFEST).exists():
-        return None, None
-    try:
-        saved = Saved(folder)
-        saved.content("agent")  # A score counts only with its agent.
-    except ConfigError as error:
-        cause = str(error).partition("\n")[0]
-        return None, f"{cause}, so the next evaluated agent becomes the best"
-    best = saved.manifest
-    if _terms(evaluation_config(best.settings(), {})) != _terms(config):
-        cause = "it was for another env, opponent, eval.metric or eval.max_steps"
-        return None, f"{cause}, so the next evaluated agent becomes the best"
-    return None if best.eval_return is None else Score(best.eval_return, best.eval_metric), None
-
-
-def _terms(config: Config) -> tuple[Any, ...]:
-    """What a score depends on, besides the agent."""
-    env = yaml_text.dump(config.eval.env.laid_over(config.env).model_dump())
-    opponents = (config.eval.opponent, config.eval.random_opening, config.agents.fixed, config.agents.teams)
-    return env, opponents, config.eval.metric, config.eval.max_steps

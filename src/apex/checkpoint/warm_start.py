@@ -73,13 +73,17 @@ def _read(path: Path) -> _Source:
 
 
 def _read_once(path: Path) -> _Source:
-    """A best agent is saved alone. Its run's last critics suit it far better than untrained ones."""
+    """Format 1 has the best agent alone. Its run's last critics suit it far better than untrained ones."""
     saved = Saved(find(path, "best"))
     others_from = saved
     latest = saved.folder.parent / "latest"
-    if saved.manifest.training is None and saved.folder.name == "best" and (latest / MANIFEST).is_file():
+    if (
+        "learner" not in saved.manifest.files
+        and saved.folder.name == "best"
+        and (latest / MANIFEST).is_file()
+    ):
         others_from = Saved(latest)
-    others = others_from.by_policy("learner") if others_from.manifest.training else {}
+    others = others_from.by_policy("learner") if "learner" in others_from.manifest.files else {}
     return _Source(saved, saved.by_policy("agent"), others_from, others)
 
 

@@ -196,7 +196,7 @@ def evaluate(
     from actors.envs.info_values import OUTCOME_KEYS
     from actors.evaluator import as_result
     from actors.settings import MOST_EPISODES
-    from apex.checkpoint.agents import load
+    from apex.checkpoint.agents import read_agent
     from apex.cluster.kept_code import importable
     from apex.config.layers import parse_assignments
     from apex.config.schema import LARGEST_SEED
@@ -205,7 +205,7 @@ def evaluate(
     _refuse_over(MOST_EPISODES, "--episodes", episodes)
     _refuse_over(LARGEST_SEED, "--seed", seed)
     with importable(run), redirect_stdout(sys.stderr):  # An environment's prints must not break the JSON.
-        agents = SavedAgents(*load(run, which), parse_assignments(words or ()), episodes, seed)
+        agents = SavedAgents(read_agent(run, which), parse_assignments(words or ()), episodes, seed)
         if video is not None:
             agents.record_video(video)
         result = as_result(agents.play())

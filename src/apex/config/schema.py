@@ -16,7 +16,7 @@ from apex_plumbing.objects import ImportPath
 from apex_plumbing.schedule import Schedule
 from apex_plumbing.sections import NEVER, Section, between, positive, whole
 from learner.registry import find_algorithm
-from learner.settings import CUDA_ONLY, AlgoSettings, LearnerSettings, ValueSettings
+from learner.settings import CUDA_ONLY, AlgoSettings, LearnerSettings, Switch, ValueSettings
 from replay_service.settings import ReplaySettings
 
 LARGEST_SEED = 2**128  # As much entropy as numpy's SeedSequence draws.
@@ -58,9 +58,10 @@ class CheckpointSettings(Section):
     """The `checkpoint` section."""
 
     every_seconds: _Seconds | None = 60.0
-    """Seconds between checkpoints. `null` saves only at the end."""
-    replay: bool = False
-    """Saves replay too, so that `apex resume` gets it back. See docs/faults.md#resuming."""
+    """Seconds between checkpoints. `null` saves only at the end, and with each new best agent."""
+    replay: Switch = "auto"
+    """Saves replay too, so that `apex resume` gets it back. `auto` does so as often as 2% of the run's time
+    allows, and at the end, if it fits on the disk. See docs/faults.md#saved-replay."""
 
 
 class MetricsSettings(Section):

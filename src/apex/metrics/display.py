@@ -41,6 +41,7 @@ class Display:
         self._earlier_seconds = math.inf  # `stop.seconds` counts this process alone.
         self._execution: Execution | None = None
         self._values: dict[str, float] = {}
+        self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
         plan = self._plan
@@ -132,6 +133,11 @@ class Display:
 
     def say(self, line: str, style: str = "") -> None:
         self._console.print(Text(printable(redacted(line)), style), soft_wrap=True)
+
+    def warn_once(self, line: str) -> None:
+        if line not in self._warned:
+            self._warned.add(line)
+            self.say(line, "yellow")
 
     def _time_left(self, values: dict[str, float], seconds: float) -> str:
         stop = self._plan.config.stop

@@ -19,6 +19,7 @@ from apex.metrics.tally import Tally
 from apex.metrics.tensorboard import TensorBoard
 from apex.outcome import Result
 from apex.plan.plan import Plan
+from apex_plumbing.redaction import redacted
 from apex_plumbing.sections import ConfigError
 
 _CROWDED = (
@@ -39,7 +40,6 @@ class Records:
         self._tally = tally
         self._exporter = exporter
         self._closing = ExitStack()
-        self._has_told_of_crowding = False
 
     def open(self) -> None:
         self._write_config()
@@ -71,9 +71,8 @@ class Records:
         problems = self._tally.info.take_problems(is_last, bool(self.config.eval.episodes))
         for problem in problems + self._tally.cancelling.take_problems():
             self.display.say(problem, "yellow")
-        if values.get("replay_steps_crowded_out") and not self._has_told_of_crowding:
-            self._has_told_of_crowding = True
-            self.display.say(_CROWDED, "yellow")
+        if values.get("replay_steps_crowded_out"):
+            self.display.warn_once(_CROWDED)
         line = {"time": round(time.time(), 3)} | values
         self.display.show(values, bottleneck(self._plan, self._tally, values))
         if self.is_open:
@@ -85,6 +84,7 @@ class Records:
 
     def result(self, status: str, reason: str | None) -> Result:
         tally = self._tally
+        reason = reason and redacted(reason)
         seconds = (tally.seconds, tally.train_seconds)
         result = Result(self.out, status, reason, tally.env_steps, tally.updates, *seconds, tally.best_return)
         lost = tally.shards.by_policy(["replay_steps_lost_total"]).total()

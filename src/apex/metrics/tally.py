@@ -10,6 +10,7 @@ from apex.metrics.cancelling import CancellingReturns
 from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO, series_name
 from apex.metrics.info_values import InfoValues
 from apex.metrics.levels import RecentStats, flatten
+from apex.metrics.saved_counters import SavedCounters
 from apex.metrics.shard_totals import ShardTotals, with_whole_counts
 from apex.metrics.step_account import StepAccount
 from apex.outcome import Score
@@ -106,9 +107,14 @@ class Tally:
             self._first_step = clock.now()
             self._measure_rates()
 
-    def resume(self, saved: Stats, seconds: float, best: Score | None) -> None:
-        """Take up a checkpoint's series, but for the shards', which `shards.resume` takes."""
-        self._started -= seconds
+    def state(self) -> SavedCounters:
+        series = list(self.stats().items())
+        return SavedCounters(series=series, seconds=self.seconds, unstored=self.account.unstored)
+
+    def restore(self, counters: SavedCounters, best: Score | None) -> None:
+        """Take up a checkpoint's series, but for the shards'. `restore_shards` follows."""
+        saved = dict(counters.series)
+        self._started -= counters.seconds
         self._earlier_train_seconds = saved[Series("train_seconds")]
         for series, value in with_whole_counts(saved).items():
             is_score = series.name.startswith("eval_") and best is not None
@@ -116,6 +122,11 @@ class Tally:
                 self._stats[series] = value
         self.count("checkpoints_total")  # A checkpoint's series are from before it was written.
         self.best = best
+
+    def restore_shards(self, counters: SavedCounters) -> None:
+        """Call this once the shards have reported what came back of the checkpoint's replay."""
+        self.shards.resume({series: value for series, value in counters.series if series.shard is not None})
+        self.account.resume(counters.unstored)
 
     def total(self, name: str) -> float:
         return self._stats[Series(name)]

@@ -17,7 +17,7 @@ from apex.config import yaml_text
 from apex.config.schema import Config
 from apex.datasets.dataset import Dataset
 from apex.datasets.recordings import Recordings
-from apex.flows.flow import Flow
+from apex.flows.flow import CallSizes, Flow, Pacer
 from apex.plan import learner_sizes
 from apex.plan.dataset import check_fits_env, check_fits_policies, check_imitation
 from apex.plan.deadlines import Deadlines
@@ -94,6 +94,14 @@ class Plan:
 
     def seed(self, role: str, index: int = 0) -> int:
         return derive_seed(self.config.seed, role, index)
+
+    @property
+    def live_tables(self) -> tuple[dict[str, Layout], ...]:
+        return self.tables if self.capacities[0] else ()
+
+    def pacer(self, collected: int) -> Pacer:
+        calls = CallSizes(self.largest_permit, self.call_updates)
+        return self.flow.pacer(self.config.stop.env_steps, collected, self.roster, self.tables, calls)
 
 
 def check_config(config: Config, learnt: Roster | None = None) -> Checked:

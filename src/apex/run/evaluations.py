@@ -1,32 +1,46 @@
-"""Evaluates the newest weights at the set cadence, one evaluation at a time, and keeps the best."""
+"""Evaluates a snapshot of the learner at the set cadence, one evaluation at a time."""
 
 import math
-from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from actors.collect_stats import CollectStats
-from apex.checkpoint.checkpoints import Checkpoints
+from apex.checkpoint.best import BestAgent
+from apex.checkpoint.manifest import SavedEvaluations
+from apex.config.schema import Config
 from apex.metrics.tally import Tally
 from apex.outcome import Score
-from apex.plan.plan import Plan
-from apex.run.watchdog import Watchdog
-from apex.runtime.calls import Process
+from apex.plan.deadlines import Deadlines
+from apex.plan.seeds import derive_seed
+from apex.run.snapshots import Snapshot, Snapshots
+from apex.runtime.calls import CallSequence, Process
 from apex.runtime.fleet import Fleet
-from apex.runtime.interface import Runtime
-from apex_plumbing import clock
-
-_TIE = 1e-9  # Zero-sum self-play scores zero, give or take rounding, and its latest agent is its best.
 
 
-class _Evaluation(NamedTuple):
-    """One play of some weights. `steps` and `updates` are the run's when their first play began."""
+class _Play(NamedTuple):
+    """One set of episodes, played by the weights of `snapshot`."""
 
-    weights: Any
-    steps: int
-    updates: int
+    evaluator: Process
+    snapshot: Snapshot
     seed: int
     is_confirming: bool = False
+
+
+class Unfinished(NamedTuple):
+    """The evaluator needs another call: to play on, or if `is_played`, to confirm a high score."""
+
+    play: _Play
+    is_played: bool
+
+
+class Evaluated(NamedTuple):
+    """An evaluation's result. If it `is_best`, it counts only once its agent is on disk."""
+
+    snapshot: Snapshot
+    seed: int
+    stats: CollectStats
+    score: Score
+    is_best: bool
 
 
 class Evaluations:
@@ -34,158 +48,115 @@ class Evaluations:
 
     A result that needs confirming is dropped, and a second play of the same weights takes its place.
 
-    Args:
-        may_go_on: asked between the parts of a long one, and before a second play. If not, it is given up.
-
     Attributes:
-        unreported: a result that has come. Whoever reports it clears this.
-        last: the newest score.
+        busy: from an evaluation's start until it is counted or given up.
+        unreported: a result that has been counted. Whoever reports it clears this.
+        stop_reason: the stop condition that a score has met.
     """
 
     def __init__(
-        self,
-        plan: Plan,
-        runtime: Runtime,
-        fleet: Fleet,
-        tally: Tally,
-        checkpoints: Checkpoints,
-        watchdog: Watchdog,
-        may_go_on: Callable[[], bool],
+        self, config: Config, deadlines: Deadlines, fleet: Fleet, tally: Tally, snapshots: Snapshots
     ) -> None:
-        self._may_go_on = may_go_on
-        self._plan = plan
-        self._runtime = runtime
+        self._config = config
+        self._deadlines = deadlines
         self._fleet = fleet
         self._tally = tally
-        self._checkpoints = checkpoints
-        self._watchdog = watchdog
+        self._snapshots = snapshots
         self.busy = False
         self.unreported: CollectStats | None = None
-        self.last: Score | None = None
-        self._keep_best: Callable[[], None] | None = None  # While a new best agent is on its way here.
-        self._due = self._after(tally.schedule_steps)
+        self.stop_reason: str | None = None
+        self._last = SavedEvaluations()
+        self._due = self._after(0)
+
+    def state(self) -> SavedEvaluations:
+        return self._last
+
+    def restore(self, saved: SavedEvaluations, best: BestAgent | None) -> None:
+        """The best score ends the run only if the restored agent has come as far as the best one."""
+        self._last = saved
+        self._due = self._after(self._tally.schedule_steps)
+        if best is not None and best.updates <= self._tally.updates:
+            self.stop_reason = self._stop_met_by(best.score)
 
     @property
     def is_behind(self) -> bool:
         """Whether the newest weights have no score yet."""
-        is_scored = (
-            self._tally.best_return is not None and self._tally.updates <= self._checkpoints.evaluated_updates
-        )
-        return bool(self._plan.config.eval.episodes) and not is_scored
+        is_scored = self._tally.best is not None and self._tally.updates <= self._last.updates
+        return bool(self._config.eval.episodes) and not is_scored
 
-    def stop_reason(self) -> str | None:
-        """The stop that the best score, or the newest, has reached."""
-        for score in filter(None, (self._tally.best, self.last)):
-            if reason := self._stop_met_by(score):
-                return reason
-        return None
+    def start_if_due(self) -> None:
+        if self._tally.schedule_steps >= self._due and self._tally.updates > self._last.updates:
+            self.start()
 
-    def start_if_due(self, weights: Any) -> None:
-        is_due = self._tally.schedule_steps >= self._due
-        if is_due and self._tally.updates > self._checkpoints.evaluated_updates:
-            self.start(weights)
-
-    def start(self, weights: Any) -> None:
+    def start(self) -> None:
         evaluators = self._fleet.ready("evaluator")
-        if self.busy or self.unreported or weights is None or not evaluators:
+        if evaluators and not self.busy and not self.unreported:
+            self.busy = True
+            self._fleet.calls.run(self._start(evaluators[0]))
+
+    def go_on(self, unfinished: Unfinished) -> None:
+        play, is_played = unfinished
+        core = play.evaluator.core
+        if is_played:
+            seed = derive_seed(self._config.seed, "confirm", play.snapshot.updates)
+            confirming = play._replace(seed=seed, is_confirming=True)
+            self._watch(confirming, core.call("evaluate", seed, None, self._deadlines.part))
+        else:
+            self._watch(play, core.call("go_on", self._deadlines.part))
+
+    def give_up(self) -> None:
+        self.busy = False
+
+    def count(self, result: Evaluated) -> None:
+        snapshot = result.snapshot
+        if result.is_best:
+            self._tally.best = result.score
+        self._tally.evaluated(result.stats, snapshot.env_steps, snapshot.updates)
+        self._due = self._after(getattr(snapshot, self._config.budget_key))
+        self._last = SavedEvaluations(updates=snapshot.updates, seed=result.seed)
+        self.stop_reason = self.stop_reason or self._stop_met_by(result.score)
+        self.unreported = result.stats
+        self.busy = False
+
+    def _start(self, evaluator: Process) -> CallSequence[None]:
+        snapshot = yield from self._snapshots.take()
+        if snapshot is None or evaluator.state != "ready":
+            self.give_up()
             return
-        updates = self._tally.updates
-        seed = self._plan.seed("eval", updates)
-        self.busy = True
-        self._play(evaluators[0], _Evaluation(weights, self._tally.env_steps, updates, seed))
+        seed = derive_seed(self._config.seed, "eval", snapshot.updates)
+        call = evaluator.core.call("evaluate", seed, snapshot.weights, self._deadlines.part)
+        self._watch(_Play(evaluator, snapshot, seed), call)
 
-    def _play(self, evaluator: Process, evaluation: _Evaluation) -> None:
-        deadlines = self._plan.deadlines
+    def _watch(self, play: _Play, call: Future[Any]) -> None:
+        def answered(stats: CollectStats | None) -> Evaluated | Unfinished | None:
+            if stats is None and play.evaluator.state != "ready":
+                self.give_up()
+                return None
+            if stats is None:
+                return Unfinished(play, is_played=False)
+            score = Score(stats.return_mean, stats.info_means.get(self._config.eval.metric or ""))
+            if self._needs_confirming(play, score):
+                return Unfinished(play, is_played=True)
+            is_best = self._tally.best is None or score.is_as_good_as(self._tally.best)
+            return Evaluated(play.snapshot, play.seed, stats, score, is_best)
 
-        def played(stats: CollectStats | None) -> None:
-            if stats is not None and not self._needs_confirming(evaluation, self._score(stats)):
-                self._judge(evaluation, stats)
-            elif evaluator.state != "ready" or not self._may_go_on():
-                self.busy = False
-            elif stats is None:
-                watch(evaluator.core.call("go_on", deadlines.part))
-            else:
-                seed = self._plan.seed("confirm", evaluation.updates)
-                self._play(evaluator, evaluation._replace(seed=seed, is_confirming=True))
+        self._fleet.calls.watch(play.evaluator, call, answered, self._deadlines.evaluation)
 
-        def watch(call: Future[Any]) -> None:
-            self._fleet.calls.watch(evaluator, call, played, deadlines.evaluation)
-
-        # The evaluator still holds the weights, even if the learner that had them has gone since.
-        weights = None if evaluation.is_confirming else evaluation.weights
-        watch(evaluator.core.call("evaluate", evaluation.seed, weights, deadlines.part))
-
-    def _needs_confirming(self, evaluation: _Evaluation, score: Score) -> bool:
+    def _needs_confirming(self, play: _Play, score: Score) -> bool:
         """Whether the score would count for being high. With no rival, any score becomes the best."""
-        if evaluation.is_confirming or not self._plan.config.eval.confirm:
+        if play.is_confirming or not self._config.eval.confirm:
             return False
         best = self._tally.best
-        return self._stop_met_by(score) is not None or (best is not None and _is_as_good(score, best))
+        return self._stop_met_by(score) is not None or (best is not None and score.is_as_good_as(best))
 
     def _stop_met_by(self, score: Score) -> str | None:
-        stop = self._plan.config.stop
+        stop = self._config.stop
         if stop.eval_return is not None and score.mean_return >= stop.eval_return:
             return "stop.eval_return"
         if stop.eval_metric is not None and score.metric is not None and score.metric >= stop.eval_metric:
             return "stop.eval_metric"
         return None
 
-    def _judge(self, evaluation: _Evaluation, stats: CollectStats) -> None:
-        if self._tally.best is None or _is_as_good(self._score(stats), self._tally.best):
-            self._fetch_best(evaluation, stats)
-        else:
-            self._count(evaluation, stats)
-
-    def look(self) -> None:
-        """Call this at every turn."""
-        if self._keep_best is not None:
-            self._keep_best()
-
-    def _fetch_best(self, evaluation: _Evaluation, stats: CollectStats) -> None:
-        """A best score counts only once its agent is on disk."""
-        copy = self._runtime.fetch(evaluation.weights)
-        asked = clock.awake()
-
-        def keep_best() -> None:
-            if not copy.done() and clock.awake() < asked + self._plan.deadlines.base:
-                return
-            self._keep_best = None
-            self.busy = False
-            if copy.done() and copy.exception() is None:
-                score = self._score(stats)
-                self._checkpoints.save_best(
-                    copy.result(), evaluation.steps, evaluation.updates, score, evaluation.seed
-                )
-                self._tally.best = score
-                self._count(evaluation, stats)
-            else:
-                problem = "the driver waits for the weights of the best agent"
-                self._watchdog.answered_in_vain("evaluator", asked, problem)
-
-        self._keep_best = keep_best
-        keep_best()
-
-    def _count(self, evaluation: _Evaluation, stats: CollectStats) -> None:
-        self._tally.evaluated(stats, evaluation.steps, evaluation.updates)
-        self._watchdog.progressed("evaluator")
-        self._due = self._after(evaluation.steps if self._plan.flow.collects else evaluation.updates)
-        self._checkpoints.evaluated_updates = evaluation.updates
-        self._checkpoints.eval_seed = evaluation.seed
-        self.busy = False
-        self.unreported = stats
-        self.last = self._score(stats)
-
-    def _score(self, stats: CollectStats) -> Score:
-        return Score(stats.return_mean, stats.info_means.get(self._plan.config.eval.metric or ""))
-
     def _after(self, steps: int) -> float:
-        every = self._plan.config.eval.every_steps
+        every = self._config.eval.every_steps
         return (steps // every + 1) * every if every else math.inf
-
-
-def _is_as_good(score: Score, best: Score) -> bool:
-    """The metric decides, and then the return. A score that has the metric beats one that lacks it."""
-    ours, theirs = (-math.inf if metric is None else metric for metric in (score.metric, best.metric))
-    if not math.isclose(ours, theirs, rel_tol=0, abs_tol=_TIE):
-        return ours > theirs
-    return score.mean_return >= best.mean_return - _TIE

@@ -1,32 +1,51 @@
 """Adds the newest weights to the pool at the set cadence, and hands each version to each worker once."""
 
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future
 from typing import Any
 
-from actors.opponents.pool import Pool
-from actors.worker import Receipt
+from actors.opponents.pool import Member, PastVersion, Pool, Result
+from actors.settings import AgentSettings
+from apex.checkpoint.manifest import SavedPool, SavedVersion
 from apex.metrics.tally import Tally
-from apex.plan.plan import Plan
-from apex.runtime.calls import Process
 from apex.runtime.interface import Runtime
+from replay_service.messages import Weights
+
+PastWeights = Mapping[int, Mapping[str, Weights]]  # By a version's number.
 
 
 class PastVersions:
     """The driver holds the pool, so no version is lost with a learner or a worker."""
 
-    def __init__(self, plan: Plan, runtime: Runtime, tally: Tally, pool: Pool) -> None:
-        self._settings = plan.config.agents
+    def __init__(self, settings: AgentSettings, runtime: Runtime, tally: Tally) -> None:
+        self._settings = settings
         self._runtime = runtime
         self._tally = tally
-        self._pool = pool
+        self._pool = Pool(settings.past_versions)
         self._kept: dict[int, Any] = {}  # By number, a reference to each version that a worker has needed.
         self._copy: Future[Any] | None = None
-        self._due = self._after(tally.env_steps)
+        self._due = self._after(0)
+
+    def state(self) -> tuple[SavedPool, PastWeights]:
+        members = self._pool.members
+        versions = [SavedVersion(number=n, rating=one.rating, score=one.score) for n, one in members.items()]
+        weights = {number: member.version.weights for number, member in members.items()}
+        return SavedPool(versions=versions, rating=self._pool.rating), weights
+
+    def restore(self, saved: SavedPool, weights: PastWeights) -> None:
+        """A run that plays no past versions now keeps them all, for a later resume that does."""
+        members = [
+            Member(PastVersion(version.number, weights[version.number]), version.rating, version.score)
+            for version in saved.versions
+        ]
+        size = self._settings.past_versions if self._settings.past else len(members)
+        self._pool = Pool(size, members, saved.rating)
+        self._due = self._after(self._tally.env_steps)
 
     def add_if_due(self, weights: Any) -> None:
         """A copy that fails, or that has not come when the next is due, gives way to that one."""
         tally = self._tally
-        if self._settings.past and tally.env_steps >= self._due and tally.updates and weights is not None:
+        if self._settings.past and tally.env_steps >= self._due and tally.updates:
             self._copy = self._runtime.fetch(weights)
             self._due = self._after(tally.env_steps)
         if self._copy is not None and self._copy.done():
@@ -34,22 +53,19 @@ class PastVersions:
                 self._pool.add(self._copy.result())
             self._copy = None
 
-    def offer(self, worker: Process) -> tuple[dict[int, float], list[Any]]:
-        """Each version's chance of being drawn, and references to those that the worker lacks."""
+    def offer(self, newest_known: int) -> tuple[dict[int, float], list[Any]]:
+        """Each version's chance of being drawn, and references to those that a worker does not know yet."""
         if not self._settings.past:
             return {}, []
-        members = self._pool.members
         self._kept = {
             number: self._kept[number] if number in self._kept else self._runtime.keep(member.version)
-            for number, member in members.items()
+            for number, member in self._pool.members.items()
         }
-        new = [kept for number, kept in self._kept.items() if number > worker.past_version]
-        worker.past_version = max(members, default=0)
-        return self._pool.chances(), new
+        return self._pool.chances(), [kept for number, kept in self._kept.items() if number > newest_known]
 
-    def collected(self, receipt: Receipt) -> None:
+    def count(self, results: Iterable[Result]) -> None:
         if self._settings.past:
-            self._pool.count(receipt.results)
+            self._pool.count(results)
             self._tally.set("pool_versions", len(self._pool.members))
             self._tally.set("pool_rating", self._pool.rating)
 

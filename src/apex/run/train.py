@@ -8,14 +8,16 @@ from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
-from apex.checkpoint.folder import remove_leftovers, what_is_on_disk
+from apex.checkpoint.folder import Saved, remove_leftovers, what_is_on_disk
+from apex.checkpoint.opponent_runs import OpponentRuns
 from apex.checkpoint.opponents import with_opponents
-from apex.checkpoint.resumption import read_config, read_resumption
-from apex.checkpoint.warm_start import read_warm_start
+from apex.checkpoint.resumption import Resumption, read_config, read_resumption
+from apex.checkpoint.warm_start import WarmStart, read_warm_start
 from apex.cluster import kept_code
 from apex.cluster.capacity import read_capacity
-from apex.config.layers import Source, blaming_lines, load_config
+from apex.config.layers import Source, blaming_lines, dotted_keys, load_config
 from apex.config.schema import Config
+from apex.folder.checkpoint_paths import find
 from apex.folder.run_folder import check_resumable, claimed, folder_for
 from apex.metrics.display import Display
 from apex.metrics.prometheus import Exporter
@@ -63,7 +65,7 @@ def train(
     started = clock.now()
     resolved = load_config(config, _with_callbacks(overrides, callbacks))
     with folder_for(out, resolved.env.id) as folder, blaming_lines(config, overrides or {}):
-        return _run(resolved, folder, started, resuming=False, local=local, address=address, quiet=quiet)
+        return _run(resolved, folder, started, None, local=local, address=address, quiet=quiet)
 
 
 def resume(
@@ -84,7 +86,9 @@ def resume(
     check_resumable(folder)
     with kept_code.importable(folder):
         config = read_config(folder, _with_callbacks(overrides, callbacks))
-        return _run(config, folder, started, resuming=True, local=local, address=address, quiet=quiet)
+        return _run(
+            config, folder, started, dotted_keys(overrides or {}), local=local, address=address, quiet=quiet
+        )
 
 
 def _with_callbacks(overrides: Mapping[str, Any] | None, callbacks: Any) -> Mapping[str, Any] | None:
@@ -95,22 +99,30 @@ def _run(
     config: Config,
     folder: Path,
     started: float,
+    resumed_with: Mapping[str, Any] | None,
     *,
-    resuming: bool,
     local: bool,
     address: str | None,
     quiet: bool,
 ) -> Result:
+    """`resumed_with` holds the overrides of a resume, and is None for a new run."""
     if local and address is not None:
         raise ConfigError("--local runs without Ray, so it takes no --address")
     with ExitStack() as closing:
-        if resuming:  # First, since building an environment might disturb the live run's.
+        origin: Resumption | WarmStart | None
+        if resumed_with is None:
+            opponents = OpponentRuns()
+            checked = with_opponents(check_config(config), opponents)
+            origin = read_warm_start(checked)
+        else:
+            # The lock comes first, since building an environment might disturb the live run's.
             closing.enter_context(claimed(folder, new=False))
-        checked = with_opponents(check_config(config))
-        resumption = read_resumption(folder, checked) if resuming else None
-        warm_start = None if resuming else read_warm_start(checked)
-        for checkpoint in folder.glob("checkpoints/*") if resuming else ():
-            remove_leftovers(checkpoint)  # Before anything is written, since the disk may be full.
+            saved = Saved(find(folder, "latest"))
+            opponents = OpponentRuns.of(saved.folder, saved.manifest, given_again=resumed_with)
+            checked = with_opponents(check_config(config, saved.manifest.roster), opponents)
+            origin = read_resumption(saved, checked, opponents.used)
+            for which in "latest", "best":  # Before anything is written, since the disk may be full.
+                remove_leftovers(folder / "checkpoints" / which)
         check = closing.enter_context(deferred_signals())
         if address is not None:
             from apex.cluster.connection import connected
@@ -122,9 +134,7 @@ def _run(
         tally = Tally(plan, started)
         display = Display(plan, folder, local, quiet)
         closing.callback((records := Records(plan, folder, tally, display, exporter)).close)
-        if resumption:
-            tally.resume(dict(resumption.training.series), resumption.training.seconds, resumption.best)
-        else:
+        if resumed_with is None:
             closing.enter_context(claimed(folder, new=True))
             records.open()
         closing.enter_context(display)
@@ -133,7 +143,7 @@ def _run(
         )
         loop = None
         try:
-            loop = Loop(plan, closing.enter_context(runtime), tally, records, check, resumption, warm_start)
+            loop = Loop(plan, closing.enter_context(runtime), tally, records, check, opponents, origin)
             closing.callback(loop.close)
             result = records.result("finished", loop.run())
             records.summarize(result)
@@ -156,6 +166,8 @@ def _wind_up(error: BaseException, loop: Loop | None, records: Records) -> None:
             loop.save_in_trouble(error)
     except (Exception, Interrupted) as trouble:
         records.display.say(f"no last checkpoint was written: {trouble!r:.300}", "yellow")
+    if loop is None and not records.is_open:  # A resume that never began leaves the run as it was.
+        return
     with suppress(OSError):
         records.report()
     if isinstance(error, Interrupted):

@@ -1,12 +1,15 @@
 """Ends a run that makes no progress although nobody has died or fallen silent."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from typing import NoReturn
 
+from actors.worker import Receipt
 from apex.config.schema import FaultSettings
+from apex.metrics.shard_totals import ShardTotals
 from apex.outcome import RunError
 from apex.runtime.calls import Process
 from apex_plumbing import clock
+from learner.learner import Progress
 
 _IDLE = "nobody"
 _USUAL_RESTARTS = FaultSettings().restarts
@@ -32,34 +35,49 @@ class Watchdog:
         self._wasted[role] = self._wasted[_IDLE] = 0.0
         self._counted[role] = clock.awake()
 
-    def answered_in_vain(self, role: str, asked: float, problem: str) -> None:
-        """`asked` is when the call was made, and `problem` says who waits for what."""
-        now = clock.awake()
-        self._wasted[role] += now - max(asked, self._counted.get(role, asked))
-        self._counted[role] = now
-        self._problems[role] = problem
+    def collected(self, worker: Process, receipt: Receipt, asked: float) -> None:
+        if receipt.collected.n_steps or receipt.inserted.total():
+            self.progressed("worker")
+        else:
+            shards = " and ".join(f"shard {index}" for index in receipt.unanswered)
+            self._waste("worker", asked, f"{worker} waits for {shards} to take its steps")
+
+    def trained(self, progress: Progress, wanted: int, asked: float, shards: ShardTotals) -> None:
+        if progress.updates:
+            self.progressed("learner")
+        elif wanted:
+            problem = f"the learner waits for a batch from the shards, which hold {shards.stored:,} steps"
+            self._waste("learner", asked, problem)
 
     def lost(self, process: Process) -> None:
         """However high `faults.restarts` is, replacements that only fail are no progress."""
+        if process.role == "shard":  # Whoever was held up by it has a new chance.
+            self._start_anew()
         if process.failures >= _USUAL_RESTARTS:
             since = self._counted.get(process.role, process.since)
-            self.answered_in_vain(
-                process.role, since, f"{process} has failed {process.failures + 1} times in a row"
-            )
+            self._waste(process.role, since, f"{process} has failed {process.failures + 1} times in a row")
 
-    def start_anew(self) -> None:
-        """A shard was given up, so whoever was held up by it has a new chance."""
-        for role in list(self._wasted):
-            self.progressed(role)
-
-    def look(self, is_under_way: bool, waiting: Callable[[], str]) -> None:
-        """Call this at every turn. `is_under_way` says whether the run awaits anything with a deadline."""
+    def look(self, is_under_way: bool) -> bool:
+        """Whether the run is stuck. `is_under_way` says whether it awaits anything that has a deadline."""
         if is_under_way:
             self._counted[_IDLE] = clock.awake()
         else:
-            self.answered_in_vain(_IDLE, self._counted.get(_IDLE, clock.awake()), "")
-        for role, seconds in self._wasted.items():
-            if seconds > self._limit:
-                self.start_anew()  # The last save must get its turns.
-                problem = waiting() if role == _IDLE else self._problems[role]
-                raise RunError(f"no progress in {self._limit:.3g} s (faults.deadline_seconds): {problem}")
+            self._waste(_IDLE, self._counted.get(_IDLE, clock.awake()), "")
+        return any(seconds > self._limit for seconds in self._wasted.values())
+
+    def give_up(self, who_waits: str) -> NoReturn:
+        """End a stuck run. `who_waits` is the cause, if that is no single role's."""
+        role = next(role for role, seconds in self._wasted.items() if seconds > self._limit)
+        self._start_anew()  # The last save must get its turns.
+        problem = self._problems[role] or who_waits
+        raise RunError(f"no progress in {self._limit:.3g} s (faults.deadline_seconds): {problem}")
+
+    def _waste(self, role: str, since: float, problem: str) -> None:
+        now = clock.awake()
+        self._wasted[role] += now - max(since, self._counted.get(role, since))
+        self._counted[role] = now
+        self._problems[role] = problem
+
+    def _start_anew(self) -> None:
+        for role in list(self._wasted):
+            self.progressed(role)

@@ -5,7 +5,7 @@ import traceback
 from collections import Counter
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple
 
 from actors.env_calls import EnvCallError
 from apex.outcome import RunError
@@ -23,41 +23,61 @@ _RECOVERY_SECONDS = 15.0  # A replacement that works for this long ends its row 
 _ROOM_SECONDS = 5.0  # A process that has not started by then is taken to have no room.
 
 
-class Listener(Protocol):
-    def ready(self, process: Process) -> None: ...
+class Placed(NamedTuple):
+    """A process has a place to run, as has the rest of its team. Next comes `Fleet.build`."""
 
-    def lost(self, process: Process, notice: str | None) -> None:
-        """`notice` is for the user, if there is a new fault and the process is being replaced."""
+    process: Process
 
-    def training_state(self) -> Mapping[str, TrainingState] | None:
-        """What a new learner starts from."""
+
+class Ready(NamedTuple):
+    """A process is built, and takes calls."""
+
+    process: Process
+
+
+class Gone(NamedTuple):
+    """A process has failed.
+
+    Attributes:
+        notice: a line for the user, if the fault is a new one and the process is being replaced.
+        error: what the run must end with, if it cannot go on.
+    """
+
+    process: Process
+    notice: str | None = None
+    error: Exception | None = None
 
 
 class Fleet:
     """Every role's processes, by index.
 
     The learners are a team: they are built together once all have a place, become ready together, and
-    are replaced together. Any other process is a team of its own. The listener hears of a team once.
+    are replaced together. Any other process is a team of its own. A team gives one event.
 
     Attributes:
-        started: by role, how many processes the run has started.
         replacing: set this false when the run is ending, so that a fault only removes its process.
-        is_learner_broken: its own code raised, so the weights that it last gave are not to be trusted.
+        has_diverged: the learner met a number that is not finite, so its last snapshots may be far gone too.
     """
 
-    def __init__(self, plan: Plan, runtime: Runtime, listener: Listener, started: Mapping[str, int]) -> None:
+    def __init__(self, plan: Plan, runtime: Runtime) -> None:
         self._plan = plan
         self._runtime = runtime
-        self._listener = listener
         self.calls = Calls(plan.deadlines, self._failed)
-        self.started = Counter(started)
+        self._started = Counter[str]()  # By role.
         self.replacing = True
-        self.is_learner_broken = False
+        self.has_diverged = False
         self._processes: dict[str, dict[int, Process]] = {
             role: {} for role in ("shard", "learner", "worker", "evaluator")
         }
         self._retiring: list[Process] = []
         self._handles: list[Core] = []  # A new shard's is handed out only once it is built.
+
+    def state(self) -> dict[str, int]:
+        """How many processes of each role the run has started. Seeds and episode ids go on from there."""
+        return dict(self._started)
+
+    def restore(self, started: Mapping[str, int]) -> None:
+        self._started = Counter(started)
 
     def start(self) -> None:
         counts = (
@@ -70,6 +90,13 @@ class Fleet:
             for index in range(count):
                 self._spawn(role, index)
         self._handles = [process.core for process in self.all("shard")]
+
+    def build(self, process: Process, learner_state: Mapping[str, TrainingState] | None) -> None:
+        """Make the cores of a team that has been placed. A learner starts from `learner_state`."""
+        for member, recipe in zip(self._team(process), self._recipes(process, learner_state), strict=True):
+            _become(member, "building")
+            seconds = self._plan.deadlines.build(member.role)
+            self.calls.watch(member, member.core.build(recipe), partial(self._built, member), seconds)
 
     def all(self, role: str) -> list[Process]:
         return [process for _, process in sorted(self._processes[role].items())]
@@ -154,36 +181,33 @@ class Fleet:
     def _spawn(self, role: str, index: int, failures: int = 0) -> None:
         process = Process(role, index, self._runtime.spawn(role, index), failures, since=clock.awake())
         self._processes[role][index] = process
-        process.serial = self.started[role]
-        self.started[role] += 1
+        process.serial = self._started[role]
+        self._started[role] += 1
         placing = process.core.placed()
         self.calls.watch(process, placing, lambda _: self._placed(process), math.inf)  # See `look_for_room`.
 
-    def _placed(self, process: Process) -> None:
-        team = self._team(process)
-        if process.state != "placing" or not _is_last_of(team, process):
-            return
-        for member, recipe in zip(team, self._recipes(process), strict=True):
-            _become(member, "building")
-            seconds = self._plan.deadlines.build(member.role)
-            self.calls.watch(member, member.core.build(recipe), partial(self._built, member), seconds)
+    def _placed(self, process: Process) -> Placed | None:
+        if process.state != "placing" or not _is_last_of(self._team(process), process):
+            return None
+        return Placed(process)
 
-    def _built(self, process: Process, _: None) -> None:
+    def _built(self, process: Process, _: None) -> Ready | None:
         team = self._team(process)
         if process.state != "building" or not _is_last_of(team, process):
-            return
+            return None
         for member in team:
             _become(member, "ready")
             member.born = clock.now()
         if process.role == "shard" and process.core is not self._handles[process.index]:
             self._introduce(process)
-        self._listener.ready(team[0])
+        return Ready(team[0])
 
     def _team(self, process: Process) -> list[Process]:
         return self.all("learner") if process.role == "learner" else [process]
 
-    def _recipes(self, process: Process) -> list[Callable[[], Any]]:
-        """For each of its team."""
+    def _recipes(
+        self, process: Process, state: Mapping[str, TrainingState] | None
+    ) -> list[Callable[[], Any]]:
         plan = self._plan
         if process.role == "shard":
             return [recipes.shard(plan, process.index, process.serial)]
@@ -192,7 +216,6 @@ class Fleet:
         if process.role == "worker":
             return [recipes.worker(plan, process.serial, self._handles)]
         learner = partial(recipes.learner, plan, self.all("learner")[0].serial, self._handles)
-        state = self._listener.training_state()
         has_gpu = self._runtime.reserves_gpu
         if plan.learners == 1:
             return [learner(state, has_gpu)]
@@ -213,47 +236,62 @@ class Fleet:
                     process, process.core.call("connect", shard.index, shard.core), lambda _: None
                 )
 
-    def _failed(self, process: Process, error: BaseException) -> None:
-        """An error in a shard's or the learner's own code would only come again, so it ends the run."""
-        recovered = process.state == "ready" and process.worked >= _RECOVERY_SECONDS
-        failures = 1 + process.failures * (not recovered)
+    def _failed(self, process: Process, error: BaseException) -> Gone:
+        has_recovered = process.state == "ready" and process.worked >= _RECOVERY_SECONDS
+        failures = 1 if has_recovered else process.failures + 1
         is_wanted = self.replacing and process.state != "retiring"
         # Ray can send a replacement to the node that has just died. That is no second fault.
-        misplaced = process.state == "placing" and process.failures > 0
+        is_misplaced = process.state == "placing" and process.failures > 0
         self._runtime.end(process.core, gently=False)
         _become(process, "gone")
-        own = getattr(error, "cause", error)  # Ray wraps what an actor raised.
-        is_passing = isinstance(error, Lost) or process.role in ("worker", "evaluator")
-        is_passing &= not isinstance(own, EnvCallError)
-        self.is_learner_broken |= process.role == "learner" and not is_passing
         team = self._team(process)
         for member in team:  # Gloo cannot give up an exchange that is under way.
             self.retire(member)
-        if is_wanted and isinstance(error, Lost):
+        may_pass = _may_pass(process, error)
+        self.has_diverged |= process.role == "learner" and isinstance(_unwrapped(error), FloatingPointError)
+        if not is_wanted:
+            return Gone(process)
+        if isinstance(error, Lost):
             try:
-                self._runtime.check()  # If Ray itself has ended, that is the cause.
-            except RunError:
-                self._listener.lost(process, None)
-                raise
-        if is_wanted and is_passing and failures <= self._plan.config.faults.restarts:
-            cause = f"{type(own).__name__}: {own}".removeprefix("Lost: ").partition("\n")[0]
-            notice = f"{process} failed, and is being replaced: {cause:.300}"
-            self._listener.lost(process, None if misplaced else notice)
-            for member in team:
-                self._spawn(member.role, member.index, failures)
-            return
-        self._listener.lost(process, None)
-        if is_wanted and isinstance(own, ConfigError) and process.role == "learner":
-            raise ConfigError(str(own)) from None
-        if is_wanted and isinstance(own, EnvCallError):
-            method, cause = own.args
-            raise RunError(f"call_envs({method!r}) failed, so a resume will not repeat it:\n{cause}") from own
-        if is_wanted:
-            times = f" {failures} times in a row (faults.restarts)" if failures > 1 and is_passing else ""
+                self._runtime.check()
+            except RunError as ray_has_ended:
+                return Gone(process, error=ray_has_ended)
+        if not may_pass or failures > self._plan.config.faults.restarts:
+            return Gone(process, error=self._final_error(process, error, failures if may_pass else 1))
+        for member in team:
+            self._spawn(member.role, member.index, failures)
+        raised = _unwrapped(error)
+        cause = f"{type(raised).__name__}: {raised}".removeprefix("Lost: ").partition("\n")[0]
+        notice = f"{process} failed, and is being replaced: {cause:.300}"
+        return Gone(process, None if is_misplaced else notice)
+
+    def _final_error(self, process: Process, error: BaseException, failures: int) -> Exception:
+        raised = _unwrapped(error)
+        if isinstance(raised, ConfigError) and process.role == "learner":
+            return ConfigError(str(raised))
+        if isinstance(raised, EnvCallError):
+            method, cause = raised.args
+            final = RunError(f"call_envs({method!r}) failed, so a resume will not repeat it:\n{cause}")
+        else:
+            times = f" {failures} times in a row (faults.restarts)" if failures > 1 else ""
             where = f" in {self._plan.config.env.id}" if process.role in ("worker", "evaluator") else ""
             logs = self._runtime.logs if isinstance(error, Lost) else None
             advice = f"; what it printed is in {logs}" if logs else ""
-            raise RunError(f"{process} failed{times}{where}:{_described(error)}{advice}") from own
+            final = RunError(f"{process} failed{times}{where}:{_described(error)}{advice}")
+        final.__cause__ = raised
+        return final
+
+
+def _unwrapped(error: BaseException) -> BaseException:
+    """Ray wraps what an actor raised."""
+    return getattr(error, "cause", error)
+
+
+def _may_pass(process: Process, error: BaseException) -> bool:
+    """An error in a shard's or the learner's own code, or in a callback's call, would only come again."""
+    if isinstance(_unwrapped(error), EnvCallError):
+        return False
+    return isinstance(error, Lost) or process.role in ("worker", "evaluator")
 
 
 def _is_last_of(team: list[Process], process: Process) -> bool:

@@ -17,6 +17,7 @@ import psutil
 
 from apex.plan import machine
 from apex.runtime import ray_internals
+from apex_plumbing.redaction import redacted
 from apex_plumbing.sections import ConfigError
 
 _TOKEN = secrets.token_hex(32)  # One a process, since Ray caches it. Ray's own would go to ~/.ray.
@@ -105,4 +106,5 @@ def _gather_logs(folder: Path, log: Path) -> None:
                 # Ray marks each file with lines such as ":job_id:01".
                 lines = (line for line in file if not line.startswith((b":job_id:", b":actor_name:")))
                 if first := next(lines, None):
-                    out.writelines(itertools.chain([f"--- {path.name}\n".encode(), first], lines))
+                    for line in itertools.chain([f"--- {path.name}\n".encode(), first], lines):
+                        out.write(redacted(line.decode(errors="replace")).encode())

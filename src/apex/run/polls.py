@@ -1,8 +1,8 @@
 """Asks the shards for their counts, which is also how a lost one is noticed."""
 
 from collections import Counter
-from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 from apex.metrics.tally import Tally
 from apex.runtime.calls import Process
@@ -11,20 +11,22 @@ from apex_plumbing import clock
 from replay_service.stats.series import Stats
 
 
+class Polled(NamedTuple):
+    """Every shard has answered. When they were asked, the workers had `sent` these steps, by policy."""
+
+    sent: Counter[str]
+
+
 class Polls:
     """A silent shard keeps no other from being asked.
 
-    Args:
-        then: called whenever all have answered, with the steps that workers had sent when they were asked.
-
     Attributes:
-        asked: when they last were.
+        asked: when the shards were last asked.
     """
 
-    def __init__(self, fleet: Fleet, tally: Tally, then: Callable[[Counter[str]], None]) -> None:
+    def __init__(self, fleet: Fleet, tally: Tally) -> None:
         self._fleet = fleet
         self._tally = tally
-        self._then = then
         self._open: set[Process] = set()
         self._sent = Counter[str]()
         self.asked = 0.0
@@ -33,7 +35,8 @@ class Polls:
     def busy(self) -> bool:
         return bool(self._open)
 
-    def ask(self) -> None:
+    def ask(self) -> Polled | None:
+        """With no shard to ask, the poll is over at once."""
         self.asked = clock.now()
         if not self._open:
             self._sent = self._tally.account.sent.copy()
@@ -41,12 +44,10 @@ class Polls:
             if shard not in self._open:
                 self._open.add(shard)
                 self._fleet.calls.ask(shard, partial(self._answered, shard), "stats")
-        if not self._open:
-            self._then(self._sent)
+        return None if self._open else Polled(self._sent)
 
-    def _answered(self, shard: Process, stats: Stats | None) -> None:
+    def _answered(self, shard: Process, stats: Stats | None) -> Polled | None:
         self._open.remove(shard)
         if stats is not None:
             self._tally.shards.report(shard.index, stats)
-        if not self._open:
-            self._then(self._sent)
+        return None if self._open else Polled(self._sent)

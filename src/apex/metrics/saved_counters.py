@@ -1,0 +1,13 @@
+"""A run's counters, as a checkpoint holds them."""
+
+from pydantic import BaseModel, ConfigDict
+
+from replay_service.stats.series import Series
+
+
+class SavedCounters(BaseModel):
+    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
+
+    series: list[tuple[Series, float]]
+    seconds: float
+    unstored: int  # Steps that had reached no shard's count. A resume counts them as lost.
