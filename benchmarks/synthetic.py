@@ -1,12 +1,11 @@
 """A shard full of noise and a learner on it, made without Ray and Gymnasium, for machines that lack both."""
 
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 
-from learner.feeds.replay import FeedPlan, ReplayFeed
-from learner.learner import Learner
+from learner.feeds.replay import FeedPlan
+from learner.learner import Learner, LearnerSpec
 from learner.registry import find_algorithm
 from learner.settings import LearnerSettings
 from replay_service.data.layout import Layout
@@ -15,7 +14,7 @@ from replay_service.data.rows import Piece, blank_rows
 from replay_service.data.spec import Leaf, Spec
 from replay_service.data.views import Views
 from replay_service.messages import Chunk
-from replay_service.storage.shard import Shard
+from replay_service.storage.shard import Shard, ShardSpec, TableSpec
 
 _FRAME = Leaf(kind="box", shape=(1, 84, 84), dtype="uint8", low=(0,), high=(255,))
 _VECTOR = Leaf(kind="box", shape=(17,), dtype="float32")
@@ -54,7 +53,7 @@ def episode(layout, rng):
 
 
 def filled_shard(layout, steps, rule=0.6):
-    shard, rng = Shard([{"default": layout}], [steps], (rule,), seed=0), np.random.default_rng(0)
+    shard, rng = Shard(ShardSpec([TableSpec({"default": layout}, steps)], (rule,))), np.random.default_rng(0)
     for _ in range(steps // EPISODE):
         shard.add(0, episode(layout, rng))
     return shard
@@ -65,17 +64,13 @@ def fed_learner(spec, algo, steps=2000, prefetch=1, rule=None, membership=None, 
     algorithm, options = find_algorithm(algo["name"]), LearnerSettings(**learner)
     settings = algorithm.Settings(**algo)
     layout = Layout(Views(spec), settings.window(), state_size=algorithm.Policy(spec, settings).state_size)
-    plan = FeedPlan(1, prefetch, (options.batch_size,), 0.4)
-    return Learner(
+    made_from = LearnerSpec(
         algorithm=algorithm,
+        algo=settings,
+        settings=options,
         roster=Roster(specs={"default": spec}),
-        settings=settings,
-        options=options,
-        synchronized=False,
-        shards=[Threaded(filled_shard(layout, steps, rule or ("uniform" if algo["name"] == "sac" else 0.6)))],
-        deadline=60,
-        feed=partial(ReplayFeed, plan=plan, rng=np.random.default_rng(0)),
+        feed=FeedPlan(1, prefetch, (options.batch_size,), 0.4),
         threads=1 if options.threads == "auto" else options.threads,
-        seed=0,
-        membership=membership,
     )
+    shard = filled_shard(layout, steps, rule or ("uniform" if algo["name"] == "sac" else 0.6))
+    return Learner(made_from, 0, [Threaded(shard)], membership=membership)

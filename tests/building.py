@@ -9,15 +9,18 @@ from gymnasium import spaces
 import apex
 from actors.envs.spaces import describe
 from actors.recording.recorder import Recorder
+from actors.worker import Worker
 from apex.checkpoint.folder import Saved
 from apex.checkpoint.opponents import with_opponents
-from apex.plan import recipes
-from apex.plan.plan import check_config, make_plan
+from apex.plan.checks import check_config
+from apex.plan.plan import make_plan
 from apex.runtime.inline import InlineCore
+from learner.learner import Learner
 from replay_service.data.layout import Layout
 from replay_service.data.rows import COUNTED_AS_ALL
 from replay_service.data.views import Views
 from replay_service.data.window import Window
+from replay_service.storage.shard import Shard
 
 ROOT = Path(__file__).parents[1]
 SCALAR = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2))
@@ -70,8 +73,12 @@ def holding(core):
 
 def cores(plan):
     """A plan's first shard, worker and learner, joined up, with no loop to drive them."""
-    shard = recipes.shard(plan, 0, 0)()
-    return shard, recipes.worker(plan, 0, [holding(shard)])(), recipes.learner(plan, 0, [holding(shard)])()
+    shard = Shard(plan.cores.shards[0], 0)
+    return (
+        shard,
+        Worker(plan.cores.worker, 0, [holding(shard)]),
+        Learner(plan.cores.learner, 0, [holding(shard)]),
+    )
 
 
 def saved_arrays(run, name="agent"):

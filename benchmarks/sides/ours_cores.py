@@ -17,15 +17,17 @@ from work import rate
 import apex
 import learner.learner
 from actors.opponents.pool import PastVersion
-from actors.worker import Permit
+from actors.worker import Permit, Worker
 from apex.checkpoint.opponents import with_opponents
 from apex.config.layers import parse_assignments
 from apex.metrics.records import Records
-from apex.plan import recipes
-from apex.plan.plan import check_config, make_plan
+from apex.plan.checks import check_config
+from apex.plan.plan import make_plan
 from apex.runtime.inline import InlineCore
 from learner.compiling import rule
+from learner.learner import Learner
 from replay_service.stats.ledger import Ledger
+from replay_service.storage.shard import Shard
 
 METRICS_CODE = [
     (Ledger, "count"),
@@ -44,8 +46,8 @@ def _cores(preset, words):
     plan = make_plan(
         with_opponents(check_config(apex.load_config(preset, parse_assignments(words)))), local=True
     )
-    (shard := InlineCore()).build(recipes.shard(plan, 0, 0)).result()
-    return plan, shard, recipes.worker(plan, 0, [shard])(), recipes.learner(plan, 0, [shard])()
+    (shard := InlineCore()).build(partial(Shard, plan.cores.shards[0], 0)).result()
+    return plan, shard, Worker(plan.cores.worker, 0, [shard]), Learner(plan.cores.learner, 0, [shard])
 
 
 def _permit(plan, steps):
@@ -87,7 +89,7 @@ def _learner_turn(preset, words):
         nonlocal weights
         if on_policy:
             worker.collect(_permit(plan, plan.config.learner.batch_size), weights)
-        progress, weights = learner.train(1 if on_policy else plan.call_updates, 0)
+        progress, weights = learner.train(1 if on_policy else plan.calls.updates, 0)
         return progress.seconds, progress.updates
 
     return turn
@@ -97,9 +99,9 @@ def worker(preset, words, seconds):
     """Steps per second of a worker, up to the hand-over to a shard; and of its bare parts, in a loop."""
     plan, shard, worker, learner = _cores(preset, words)
     shard.core.add = lambda table, chunk: None  # A shard's work is another process's.
-    permit, (_, weights) = _permit(plan, plan.largest_permit), learner.train(0, 0)
+    permit, (_, weights) = _permit(plan, plan.calls.steps), learner.train(0, 0)
 
-    config, policy = plan.config, plan.policies()["default"]
+    config, policy = plan.config, plan.cores.worker.policies()["default"]
     policy.load(weights["default"])
     more = {"num_threads": 1} if config.env.id.startswith("ALE/") else {}
     envs = gym.make_vec(config.env.id, config.actors.envs, **config.env.kwargs, **more)

@@ -22,14 +22,16 @@ from unittest import mock
 import numpy as np
 
 import apex
-from actors.worker import Permit
-from apex.plan import recipes
+from actors.worker import Permit, Worker
+from apex.plan.checks import check_config
 from apex.plan.machine import Capacity
-from apex.plan.plan import check_config, make_plan
+from apex.plan.plan import make_plan
 from apex.runtime.inline import InlineCore
 from apex.runtime.private_ray import private_ray
 from apex.runtime.ray_core import RayCore
 from apex.runtime.ray_runtime import RayRuntime
+from learner.learner import Learner
+from replay_service.storage.shard import Shard
 
 WORKERS = 2000
 SPEED = 40_000  # Each worker's steps a second, as in CartPole.
@@ -45,11 +47,11 @@ def real_replies():
     """One of each kind, from real cores."""
     plan = make_plan(check_config(apex.load_config(None, SETTINGS)), local=True)
     handle = InlineCore()
-    handle.core = recipes.shard(plan, 0, 0)()
-    learner = recipes.learner(plan, 0, [handle])()
+    handle.core = Shard(plan.cores.shards[0], 0)
+    learner = Learner(plan.cores.learner, 0, [handle])
     _, weights = learner.train(0, 0)
-    receipt = recipes.worker(plan, 0, [handle])().collect(Permit(4096, np.ones(16)), weights)
-    progress, weights = learner.train(plan.call_updates, 0)
+    receipt = Worker(plan.cores.worker, 0, [handle]).collect(Permit(4096, np.ones(16)), weights)
+    progress, weights = learner.train(plan.calls.updates, 0)
     state = learner.training_state()
     return SimpleNamespace(
         receipt=receipt, progress=progress, weights=weights, state=state, stats=handle.core.stats()

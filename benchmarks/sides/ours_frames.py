@@ -16,29 +16,20 @@ import torch
 from work import rate
 
 import apex
-from actors.worker import Permit
+from actors.worker import Permit, Worker
+from apex.plan.checks import check_config
+from apex.plan.plan import make_plan
+from apex.runtime.inline import InlineCore
+from apex.runtime.private_ray import private_ray
+from apex.runtime.ray_core import RayCore
+from apex.runtime.ray_host import Host
+from learner.devices.transfer import Transfer
+from learner.feeds.block import Source, merge
+from learner.staging import Staged
 from replay_service.messages import Chunk, Feedback
+from replay_service.storage.shard import Shard
 
-IS_RELEASE = not Path(apex.__file__).with_name("runtime").exists()
-if IS_RELEASE:
-    from apex.run.inline import InlineCore
-    from apex.run.plan import check_config, make_plan
-    from apex.run.private_ray import private_ray
-    from apex.run.ray_core import RayCore
-    from apex.run.ray_host import Host
-
-    from apex.run import recipes
-else:
-    from apex.plan import recipes
-    from apex.plan.plan import check_config, make_plan
-    from apex.runtime.inline import InlineCore
-    from apex.runtime.private_ray import private_ray
-    from apex.runtime.ray_core import RayCore
-    from apex.runtime.ray_host import Host
-    from learner.devices.transfer import Transfer
-    from learner.feeds.block import Source, merge
-    from learner.staging import Staged
-
+IS_RELEASE = False
 PRESETS = {"DQN": "atari", "R2D2": "atari-r2d2"}
 CAPACITY = 32_000
 PLAYED = 1600  # Steps, which are added again and again until a shard is full.
@@ -77,9 +68,9 @@ def _played(algorithm, game, seed):
     plan = _plan(algorithm, game, seed, False)
     chunks = []
     shard = InlineCore()
-    shard.build(recipes.shard(plan, 0, 0)).result()
+    shard.build(partial(Shard, plan.cores.shards[0], 0)).result()
     shard.core.add = lambda table, chunk: chunks.append(Chunk(chunk.pieces, chunk.items))
-    worker = recipes.worker(plan, 0, [shard])()
+    worker = Worker(plan.cores.worker, 0, [shard])
     for left in range(PLAYED, 0, -PERMIT):
         worker.collect(Permit(PERMIT, np.ones(ENVS), flush=left == PERMIT), None)
     worker.close()
@@ -92,7 +83,7 @@ def _fill(add, chunks):
 
 
 def _filled_shard(algorithm, game, seed, compress):
-    shard = recipes.shard(_plan(algorithm, game, seed, compress), 0, 0)()
+    shard = Shard(_plan(algorithm, game, seed, compress).cores.shards[0])
     _fill(partial(shard.add, 0), _played(algorithm, game, seed))
     return shard
 
@@ -113,7 +104,7 @@ def served(seeds, seconds):
         core = RayCore(ray.remote(Host).remote(sys.path, 0))
         for algorithm, seed, kind in itertools.product(PRESETS, seeds, kinds):
             plan = _plan(algorithm, "Seaquest", seed, kinds[kind])
-            core.build(recipes.shard(plan, 0, 0)).result(600)
+            core.build(partial(Shard, plan.cores.shards[0], 0)).result(600)
             _fill(lambda chunk: core.call("add", 0, chunk).result(60), _played(algorithm, "Seaquest", seed))
             found[algorithm][kind].append(_serve(core, plan.config, seconds))
     return found
@@ -157,7 +148,7 @@ def _staging_ms(algorithm, seed):
         for compress in (False, True)
     )
     stacked = replace(plain, batches={"default": plain.stacked("default")}, frames={})
-    policies = plan.policies()
+    policies = plan.cores.worker.policies()
     found = {}
     for kind, sample in {"stacked by the shard": stacked, "plain": plain, "compressed": compressed}.items():
         times = []

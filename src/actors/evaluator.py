@@ -2,29 +2,34 @@
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from actors.agent import TrainedPolicy
 from actors.collect_stats import CollectStats
-from actors.envs.stepper import Stepper
+from actors.envs.factory import EnvFactory
 from actors.rollout import Rollout
 from actors.settings import EvalSettings
+from replay_service.data.roster import Roster
 from replay_service.messages import Weights
 
 GREEDY = (False, 0.0)
 MOST_ENVS = 16
 
 
+class EvaluatorSpec(NamedTuple):
+    """What an evaluator is made from."""
+
+    envs: EnvFactory
+    roster: Roster
+    policies: Callable[[], Mapping[str, TrainedPolicy]]
+    settings: EvalSettings
+
+
 class Evaluator:
-    def __init__(
-        self,
-        stepper: Callable[[int], Stepper],
-        policies: Callable[[], Mapping[str, TrainedPolicy]],
-        settings: EvalSettings,
-    ) -> None:
-        self._policies = policies()
-        self._settings = settings
-        self._stepper = stepper(min(settings.episodes, MOST_ENVS))
+    def __init__(self, spec: EvaluatorSpec) -> None:
+        self._policies = spec.policies()
+        self._settings = spec.settings
+        self._stepper = spec.envs.stepper(min(spec.settings.episodes, MOST_ENVS), spec.roster)
         self._rollout = Rollout(self._stepper, self._policies)
 
     @property

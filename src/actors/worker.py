@@ -12,7 +12,8 @@ import numpy as np
 from actors.agent import TrainedPolicy
 from actors.collect_stats import CollectStats
 from actors.env_calls import EnvCall, EnvCallError
-from actors.envs.stepper import Stepper, first_episode
+from actors.envs.factory import EnvFactory
+from actors.envs.stepper import first_episode
 from actors.hindsight.relabeller import Hindsight, Relabeller
 from actors.opponents.dealers import PastDealer
 from actors.opponents.pool import PastVersion, Result
@@ -23,8 +24,9 @@ from actors.rollout import Rollout, Rounds
 from apex_plumbing.allocator import keep_freed_memory
 from apex_plumbing.links import Handle
 from apex_plumbing.sections import ConfigError
+from apex_plumbing.seeds import derive_seed
 from replay_service.data.layout import Layout
-from replay_service.data.roster import DEFAULT_POLICY
+from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.messages import Weights
 
 
@@ -70,53 +72,76 @@ class Receipt:
     results: tuple[Result, ...] = ()
 
 
+@dataclass(frozen=True)
+class WorkerSpec:
+    """What a worker is made from.
+
+    Attributes:
+        resets_at_once: an environment starts its next episode within the step that ends one.
+        may_lag: the seconds by which an environment in a thread may fall behind the others. With None, they
+            all wait for each other.
+        tables: for each table of the shards, its policies' layouts.
+        chunk_steps: the most steps in a chunk.
+        round_steps: the most steps whose rows it gathers before it sends them, however long the permit.
+        deadline: the seconds that a shard may take to answer.
+        seed: the run's.
+    """
+
+    envs: EnvFactory
+    env_count: int
+    roster: Roster
+    resets_at_once: bool
+    may_lag: float | None
+    policies: Callable[[], Mapping[str, TrainedPolicy]]
+    tables: Sequence[Mapping[str, Layout]]
+    chunk_steps: int
+    round_steps: int
+    prioritized: bool
+    hindsight: Hindsight | None
+    deadline: float
+    seed: int
+
+
 class Worker:
     """Chunks go to the shards in turn. While one has nowhere to go no step is taken, so none pile up.
 
-    Args:
-        serial: its number among all the workers that the run has started.
-        round_steps: the most steps whose rows it gathers before it sends them, however long the permit.
+    `serial` numbers all the workers that the run has started, so no two share a seed or an episode's id.
     """
 
-    def __init__(
-        self,
-        *,
-        serial: int,
-        stepper: Callable[[], Stepper],
-        policies: Callable[[], Mapping[str, TrainedPolicy]],
-        tables: Sequence[Mapping[str, Layout]],
-        chunk_steps: int,
-        round_steps: int,
-        prioritized: bool,
-        shards: Sequence[Handle],
-        deadline: float,
-        seed: int,
-        hindsight: Hindsight | None = None,
-    ) -> None:
-        self._policies = policies()
-        self._outbox = Outbox(shards, deadline, serial)
-        self._sender = Sender(self._outbox, self._policies, tables, prioritized)
-        self._stepper = stepper()
+    def __init__(self, spec: WorkerSpec, serial: int, shards: Sequence[Handle]) -> None:
+        self._seed = derive_seed(spec.seed, "worker", serial)
+        self._policies = spec.policies()
+        self._outbox = Outbox(shards, spec.deadline, serial)
+        self._sender = Sender(self._outbox, self._policies, spec.tables, spec.prioritized)
+        self._stepper = spec.envs.stepper(
+            spec.env_count,
+            spec.roster,
+            spec.resets_at_once,
+            seed=derive_seed(spec.seed, "envs", serial),
+            may_lag=spec.may_lag,
+        )
         self._past = self._stepper.dealer if isinstance(self._stepper.dealer, PastDealer) else None
-        self._seed = seed
         self._stepper.next_episode = first_episode(serial)
         recorders = [
-            Recorder(layouts, partial(self._sender.send, table), chunk_steps)
-            for table, layouts in enumerate(tables)
+            Recorder(layouts, partial(self._sender.send, table), spec.chunk_steps)
+            for table, layouts in enumerate(spec.tables)
         ]
         self._relabeller = None
-        if hindsight:
-            own = Recorder(tables[0], partial(self._sender.send_relabelled, 0), chunk_steps)
-            self._relabeller = Relabeller(hindsight, self._stepper, tables[0][DEFAULT_POLICY], own, seed)
+        if spec.hindsight:
+            layouts = spec.tables[0]
+            own = Recorder(layouts, partial(self._sender.send_relabelled, 0), spec.chunk_steps)
+            self._relabeller = Relabeller(
+                spec.hindsight, self._stepper, layouts[DEFAULT_POLICY], own, self._seed
+            )
         self._rollout = Rollout(
             self._stepper,
             self._policies,
             recorders,
             notes=True,
-            ahead=prioritized,
+            ahead=spec.prioritized,
             relabeller=self._relabeller,
         )
-        self._rounds = Rounds(round_steps, self._has_room)
+        self._rounds = Rounds(spec.round_steps, self._has_room)
         self._started = False
         keep_freed_memory()
 
@@ -127,7 +152,7 @@ class Worker:
     def collect(self, permit: Permit, weights: Mapping[str, Weights] | None, *past: PastVersion) -> Receipt:
         """`weights` is None when this worker has the newest already. `past` are the versions it lacks."""
         if permit.env_calls and not self._started:
-            self._stepper.reset(self._seed)  # As those that first got the calls had been.
+            self._stepper.reset(self._seed)  # A method may count on an episode being under way.
         for method, args, kwargs in permit.env_calls:
             try:
                 self._stepper.call(method, *args, **kwargs)

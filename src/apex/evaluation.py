@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
 from actors.collect_stats import CollectStats
-from actors.evaluator import GREEDY, Evaluator, as_result
+from actors.evaluator import GREEDY, Evaluator, EvaluatorSpec, as_result
 from actors.rollout import Rollout
 from actors.settings import EvalSettings
 from apex.checkpoint.agents import SavedAgent, build_policies, is_agents_code, read_agent
@@ -25,8 +24,8 @@ from apex.config.schema import LARGEST_SEED
 from apex.folder.files import replacing
 from apex.metrics.info_values import InfoValues
 from apex.plan.evaluation_envs import evaluation_envs
-from apex.plan.seeds import derive_seed
 from apex_plumbing.sections import ConfigError
+from apex_plumbing.seeds import derive_seed
 
 _VIDEO_FORMATS = (".mp4", ".gif")
 
@@ -85,8 +84,8 @@ class SavedAgents:
         self._seed = _own_seed(manifest) if seed is None else derive_seed(int(seed), "eval")
 
     def play(self) -> CollectStats:
-        stepper = partial(self._envs.stepper, roster=self._manifest.roster)
-        with closing(Evaluator(stepper, lambda: self._policies, self._config.eval)) as evaluator:
+        spec = EvaluatorSpec(self._envs, self._manifest.roster, lambda: self._policies, self._config.eval)
+        with closing(Evaluator(spec)) as evaluator:
             stats = evaluator.evaluate(self._seed)
         assert stats is not None
         info = InfoValues(self._config.info_keys, None)

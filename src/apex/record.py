@@ -22,9 +22,9 @@ from apex.datasets.env_spec import as_spec
 from apex.datasets.writer import Writer
 from apex.outcome import RunError
 from apex.plan.evaluation_envs import evaluation_envs
-from apex.plan.seeds import derive_seed
 from apex.trial import SLOW
 from apex_plumbing.sections import ConfigError
+from apex_plumbing.seeds import derive_seed
 from replay_service.data.roster import DEFAULT_POLICY
 from replay_service.data.spec import ACTION_MASK, Columns, select
 

@@ -12,12 +12,13 @@ from torch import Tensor
 
 from apex_plumbing.allocator import keep_freed_memory
 from apex_plumbing.links import Handle, Links
+from apex_plumbing.seeds import derive_seed
 from learner.algorithm import Algorithm
 from learner.devices.hardware import choose_hardware
 from learner.devices.process_state import GlobalGenerator, tuned
 from learner.execution import Execution, Outlook
 from learner.feeds.block import Block, Source
-from learner.feeds.feed import Feed
+from learner.feeds.feed import FeedSpec
 from learner.settings import AlgoSettings, LearnerSettings
 from learner.sharing.group import ConnectedGroup, Group, Membership
 from learner.staging import Staged
@@ -29,6 +30,29 @@ from replay_service.stats.series import Stats, add_to
 
 _GAPS = "updates in which some agent has no step run eagerly, since synchronized batches then vary in size"
 _UNSPLIT = "each learner takes the whole of a synchronized batch in which some agent has no step"
+
+
+@dataclass(frozen=True)
+class LearnerSpec:
+    """What a learner is made from.
+
+    Attributes:
+        algo, settings: the config's `algo` and `learner` sections.
+        synchronized: whether an item holds all the agents of one step.
+        deadline: the seconds that a shard may take to answer.
+        seed: the run's.
+    """
+
+    algorithm: type[Algorithm]
+    algo: AlgoSettings
+    settings: LearnerSettings
+    roster: Roster
+    feed: FeedSpec
+    synchronized: bool = False
+    threads: int = 1
+    outlook: Outlook = field(default_factory=Outlook)
+    deadline: float = 60.0
+    seed: int = 0
 
 
 @dataclass
@@ -73,39 +97,33 @@ class Learner:
 
     With a `membership` it is one of several, which all get the same calls of `train`. Their leader
     speaks for them: it alone has the run's state at the start, talks to the shards, and returns weights.
+    `serial` numbers all the learners that the run has started, so that no two share a seed.
     """
 
     def __init__(
         self,
-        *,
-        algorithm: type[Algorithm],
-        roster: Roster,
-        settings: AlgoSettings,
-        options: LearnerSettings,
-        synchronized: bool,
+        spec: LearnerSpec,
+        serial: int,
         shards: Sequence[Handle],
-        deadline: float,
-        feed: Callable[..., Feed],
-        threads: int,
-        seed: int,
         training_state: Mapping[str, TrainingState] | None = None,
-        outlook: Outlook | None = None,
         gpu_reserved: bool = False,
         membership: Membership | None = None,
     ) -> None:
-        self._outlook = outlook or Outlook()
+        seed = derive_seed(spec.seed, "learner", serial)
+        options = spec.settings
+        self._outlook = spec.outlook
         self._hardware = hardware = choose_hardware(options, self._outlook.cores, gpu_reserved)
         self._group = ConnectedGroup(membership, hardware.device) if membership else Group()
         self._seed_globally(seed)
         self._transfer = hardware.transfer
-        self.tuned = partial(tuned, threads, options.tf32)
+        self.tuned = partial(tuned, spec.threads, options.tf32)
         keep_freed_memory()
         with self._generator.in_use():
             self.trainers = {
                 policy: Trainer(
-                    algorithm,
-                    spec,
-                    settings,
+                    spec.algorithm,
+                    spaces,
+                    spec.algo,
                     options,
                     hardware.device,
                     None if membership else hardware.compiler,
@@ -113,17 +131,17 @@ class Learner:
                     self._outlook.env_steps,
                     self._group,
                 )
-                for place, (policy, spec) in enumerate(roster.specs.items(), 1)
+                for place, (policy, spaces) in enumerate(spec.roster.specs.items(), 1)
             }
         for policy, state in (training_state or {}).items():
             self.trainers[policy].restore(state)
         if membership:
             self._start_alike()
             self._seed_globally(seed + membership.rank)  # So that dropout differs between the shares.
-        self._agents = roster.agents
-        self._synchronized = synchronized
-        self._links = Links(shards, deadline)
-        self._feed = feed(self._links, allocate=self._transfer.allocate)
+        self._agents = spec.roster.agents
+        self._synchronized = spec.synchronized
+        self._links = Links(shards, spec.deadline)
+        self._feed = spec.feed.make(self._links, seed, self._transfer.allocate)
         self._had_gaps = False
         self._work: list[_Work] = []
         self._made = self._batches = 0  # Of the updates that those blocks hold.

@@ -12,8 +12,7 @@ import pytest
 
 from actors.hindsight.relabel import future_pieces
 from actors.hindsight.relabeller import Hindsight
-from actors.worker import Permit
-from apex.plan import recipes
+from actors.worker import Permit, Worker
 from building import holding, planned
 from replay_service.data.origin import Origin
 from replay_service.data.spec import group, select
@@ -64,15 +63,17 @@ class Played:
         plan = planned(SETTINGS | {"env.id": f"toy_goals:{toy}", "env.kwargs": kwargs} | (settings or {}))
         self.plan = replace(plan, **(changes or {}))
         self.shards = [Inbox() for _ in range(shards)]
-        policies = plan.policies()
+        policies = plan.cores.worker.policies()
         self.policy = policies["default"]
-        self.worker = recipes.worker(self.plan, 0, list(map(holding, self.shards)))(policies=lambda: policies)
+        self.worker = Worker(
+            replace(self.plan.cores.worker, policies=lambda: policies), 0, list(map(holding, self.shards))
+        )
 
     def collect(self, steps, flush=False):
         return self.worker.collect(Permit(steps, np.ones(3), flush=flush), None)
 
     def windows(self, origin):
-        layout = self.plan.tables[0]["default"]
+        layout = self.plan.live_tables[0]["default"]
         batches = [layout.read(*chunk.pieces["default"]) for shard in self.shards for chunk in shard]
         joined = {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
         return select(joined, origin.is_in(joined["counted_as"]))

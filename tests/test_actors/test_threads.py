@@ -15,10 +15,10 @@ from actors.envs.factory import EnvFactory
 from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from actors.settings import EnvSettings
-from actors.worker import Permit
+from actors.worker import Permit, Worker
 from apex.metrics.bottleneck import bottleneck
-from apex.plan import recipes
-from apex.plan.plan import check_config, make_plan
+from apex.plan.checks import check_config
+from apex.plan.plan import make_plan
 from building import holding, planned, reports, saved_arrays, summary
 from processes import finished
 from replay_service.data.window import NEXT, NOW
@@ -48,7 +48,7 @@ def at_random(stepper):
 def free_running_worker(settings):
     plan = replace(planned({"algo.hidden": [8], "actors.envs": 6} | settings), in_lockstep=False)
     inbox = Inbox()
-    return recipes.worker(plan, 0, [holding(inbox)])(), plan.tables[0]["default"], inbox
+    return Worker(plan.cores.worker, 0, [holding(inbox)]), plan.live_tables[0]["default"], inbox
 
 
 @pytest.mark.parametrize("may_lag", [None, 60])
@@ -60,7 +60,7 @@ def test_steps_and_resets_run_at_the_same_time(may_lag):
 
 def test_games_step_at_the_same_time():
     shared = Shared()  # The check at the start has one instance.
-    envs = planned({"env.id": lambda: MeetingNim(shared), "actors.threads": 4}).envs
+    envs = planned({"env.id": lambda: MeetingNim(shared), "actors.threads": 4}).cores.worker.envs
     shared.barrier = Shared(parties=4).barrier
     with closing(envs.stepper(4, {})) as stepper:
         assert at_random(stepper).steps(8, AT_RANDOM).n_steps == 8
@@ -187,14 +187,14 @@ def test_a_local_run_is_the_same_with_any_number_of_threads(train, settings):
 )
 def test_environments_run_free_only_under_replay_on_ray(algo, local, in_lockstep):
     config = apex.load_config(None, {"env.id": "CartPole-v1", "algo.name": algo, "actors.threads": 2})
-    assert make_plan(check_config(config), local).in_lockstep == in_lockstep
+    assert (make_plan(check_config(config), local).cores.worker.may_lag is None) == in_lockstep
 
 
 @pytest.mark.parametrize(("of_workers", "given", "expected"), [(4, None, 4), (4, 1, 0), (1, 3, 3)])
 def test_evaluation_has_the_workers_threads_or_its_own(of_workers, given, expected):
     plan = planned({"env.id": "toy_threads:Uneven", "actors.threads": of_workers, "eval.threads": given})
     before = set(threading.enumerate())
-    with closing(plan.eval_envs.stepper(8, {})) as stepper:
+    with closing(plan.cores.evaluator.envs.stepper(8, {})) as stepper:
         stepper.reset(0)
         assert len(set(threading.enumerate()) - before) == expected
 
@@ -208,7 +208,7 @@ def test_a_run_in_threads_can_evaluate_in_a_vector_environment():
     settings |= {"env.id": "CartPole-v1", "algo.name": "dqn"}
     with pytest.raises(apex.ConfigError, match=r"eval\.threads=1"):
         planned(settings)
-    assert planned(settings | {"eval.threads": 1}).eval_envs.fixed_count == 4
+    assert planned(settings | {"eval.threads": 1}).cores.evaluator.envs.fixed_count == 4
 
 
 def test_a_saved_agents_evaluation_takes_one_of_the_two_keys(train):

@@ -1,8 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
-from actors.worker import Permit
-from apex.plan import recipes
+from actors.worker import Permit, Worker
 from building import cores, holding, planned
 from replay_service.data.spec import group
 from replay_service.data.window import NEXT, NOW
@@ -18,9 +19,9 @@ def make_worker(toy, settings, shards=1, **kwargs):
     plan = planned(
         {"env.id": f"toys:{toy}", "env.kwargs": kwargs, "algo.hidden": [8], "actors.envs": 3} | settings
     )
-    inboxes, policies = [Inbox() for _ in range(shards)], plan.policies()
-    worker = recipes.worker(plan, 0, list(map(holding, inboxes)))(policies=lambda: policies)
-    layout = plan.tables[0]["default"]
+    inboxes, policies = [Inbox() for _ in range(shards)], plan.cores.worker.policies()
+    worker = Worker(replace(plan.cores.worker, policies=lambda: policies), 0, list(map(holding, inboxes)))
+    layout = plan.live_tables[0]["default"]
     return worker, policies["default"], lambda chunk: layout.read(*chunk.pieces["default"]), inboxes
 
 

@@ -8,7 +8,7 @@ import apex
 from apex.checkpoint.folder import Saved
 from apex.cli.main import app
 from apex.outcome import Interrupted
-from apex.plan.seeds import derive_seed
+from apex_plumbing.seeds import derive_seed
 from building import reports, summary
 
 LUCKY = {

@@ -154,7 +154,11 @@ def test_a_variable_in_a_dataset_is_plain_text_also_after_a_resume(tmp_path, mon
 ])  # fmt: skip
 def test_a_wrapper_that_only_watches_is_left_out(tmp_path, trap, wrapper):
     plan = planned(OFFLINE | {"data.path": swings(tmp_path, env_spec=wrapped(*wrapper))})
-    assert (plan.eval_envs.id, plan.config.env.wrappers, plan.config.eval.episodes) == ("Pendulum-v1", (), 10)
+    assert (plan.cores.evaluator.envs.id, plan.config.env.wrappers, plan.config.eval.episodes) == (
+        "Pendulum-v1",
+        (),
+        10,
+    )
 
 
 def test_a_run_that_does_not_evaluate_is_not_warned_of_an_unknown_environment(tmp_path):
@@ -166,7 +170,7 @@ def test_a_run_that_does_not_evaluate_is_not_warned_of_an_unknown_environment(tm
 def test_an_atari_dataset_is_evaluated_on_the_pictures_that_it_holds(tmp_path):
     env = gym.make("ale_py:ALE/Pong-v5", frameskip=(2, 5), max_episode_steps=9)
     plan = planned(OFFLINE | {"data.path": played(tmp_path / "set", env, env_spec=env.spec)})
-    assert plan.eval_envs.id == "ale_py.env:AtariEnv"
+    assert plan.cores.evaluator.envs.id == "ale_py.env:AtariEnv"
     assert plan.config.env.kwargs == env.spec.kwargs
     assert plan.config.env.wrappers == ({"gymnasium.wrappers:TimeLimit": {"max_episode_steps": 9}},)
 

@@ -31,7 +31,7 @@ UNIT = spaces.Box(-1, 1, (1,))
 
 
 def windows(plan, chunks):
-    layout = plan.tables[0]["default"]
+    layout = plan.live_tables[0]["default"]
     read = [layout.read(*chunk.pieces["default"]) for chunk in chunks]
     return {name: np.concatenate([part[name] for part in read]) for name in read[0]}
 
@@ -64,9 +64,9 @@ def test_however_it_is_cut_a_dataset_gives_the_windows_that_a_worker_would(tmp_p
     episodes = [counted(0, 23), counted(1, 1), counted(2, 7, terminates=False)]
     plan = planned(OFFLINE | settings | {"data.path": write(tmp_path / "set", episodes), "replay.shards": 3})
     live = []
-    recorder = Recorder(plan.tables[0], live.append, 1000)
+    recorder = Recorder(plan.live_tables[0], live.append, 1000)
     for number, episode in enumerate(episodes):
-        recorder.add({"default": recorded_rows(plan.tables[0]["default"].views, episode, number)})
+        recorder.add({"default": recorded_rows(plan.live_tables[0]["default"].views, episode, number)})
     recorder.cut(flush=True)
     found = windows(plan, all_chunks(plan, 2))
     assert not found.pop("state", np.zeros(1)).any()
@@ -258,7 +258,7 @@ def test_an_offline_run_whose_environment_is_not_installed_is_told_how_to_do_wit
         planned(OFFLINE | {"data.path": path, "env.id": "absent:Simulator"})
     with pytest.raises(apex.ConfigError, match=r"(?s)first step.*'absent'.*set eval\.episodes=0"):
         planned(OFFLINE | {"data.path": path, "env.id": lambda: __import__("absent")})
-    assert planned(OFFLINE | {"data.path": path, "eval.episodes": 0}).eval_envs is None
+    assert planned(OFFLINE | {"data.path": path, "eval.episodes": 0}).cores.evaluator is None
 
 
 def test_offline_runs_imitate_and_stop_on_updates_unless_told_otherwise(tmp_path):

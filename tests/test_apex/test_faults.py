@@ -20,6 +20,7 @@ from apex.runtime.inline import InlineRuntime
 from apex.status import status
 from apex_plumbing.links import Lost
 from building import reports, saved_arrays, scrape, summary
+from learner.learner import Learner
 from processes import APEX, ENDLESS, eventually, family, gone, hosts, started
 from replay_service.stats.series import Series
 
@@ -255,7 +256,7 @@ def test_a_lost_learner_comes_back_from_the_last_checkpoint_against_the_live_rep
     found = {}
 
     def kill():
-        monkeypatch.setattr(fleet.recipes, "learner", recipe)
+        monkeypatch.setattr(fleet, "Learner", lambda *args, **more: compare(Learner(*args, **more)))
         stage.kill("learner")
 
     def compare(learner):
@@ -267,9 +268,6 @@ def test_a_lost_learner_comes_back_from_the_last_checkpoint_against_the_live_rep
             for arrays in (weights.arrays, state)
         )
         return learner
-
-    def recipe(*args, make=fleet.recipes.learner):
-        return lambda: compare(make(*args)())
 
     stage.at(400, kill)
     stage.train(800, {"checkpoint.every_seconds": 1e-3})

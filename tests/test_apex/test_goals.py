@@ -19,7 +19,7 @@ WALK = {"env.id": "toy_goals:Ending", "algo.hidden": [8]}
 
 
 def share(settings):
-    hindsight = planned(WALK | settings).hindsight
+    hindsight = planned(WALK | settings).cores.worker.hindsight
     return hindsight.share if hindsight else 0
 
 

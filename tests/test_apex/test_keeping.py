@@ -47,7 +47,7 @@ def test_a_resume_gets_replay_back_with_no_setting(train, capsys):
 
 
 @pytest.mark.parametrize(("share", "setting", "is_saved_on_the_way"), [
-    (1e9, "auto", True), (0, "auto", False), (0, True, True),
+    (1e9, "auto", True), (-1, "auto", False), (-1, True, True),
 ])  # fmt: skip
 def test_replay_is_saved_on_the_way_if_time_allows_and_always_at_the_end(
     train, tmp_path, monkeypatch, share, setting, is_saved_on_the_way
@@ -157,11 +157,9 @@ def count_evaluations(run):
 
 
 def test_a_callbacks_state_goes_on_after_a_resume(train, capsys):
-    first = train("Counting", 200, QUICK | {"callbacks": [count_evaluations], "eval.every_steps": 100})
-    evaluations, seen = (
-        len({line["eval_updates"] for line in reports(first.out) if "eval_updates" in line}),
-        [],
-    )
+    first = train("Counting", 600, QUICK | {"callbacks": [count_evaluations], "eval.every_steps": 100})
+    evaluations = len({line["eval_updates"] for line in reports(first.out) if "eval_updates" in line})
+    seen = []
     apex.resume(first.out, local=True, callbacks=[lambda run: seen.append(dict(run.state))])
     assert seen[0] == {"levels": list(range(evaluations)), "steps": first.env_steps}
     assert evaluations > 1

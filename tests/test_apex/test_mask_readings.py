@@ -8,7 +8,7 @@ import pytest
 
 import apex
 import toy_habits
-from apex.plan.plan import check_config
+from apex.plan.checks import check_config
 from toy_spaces import tiny
 
 

@@ -12,8 +12,9 @@ import torch
 import apex
 from actors.worker import Permit
 from apex.plan import machine, sizes
+from apex.plan.checks import check_config
 from apex.plan.machine import Capacity
-from apex.plan.plan import check_config, make_plan
+from apex.plan.plan import make_plan
 from building import cores
 
 GIB = 2**30
@@ -32,6 +33,10 @@ def memory(monkeypatch):
 
 def plan(source, settings, cluster=None, local=False):
     return make_plan(check_config(apex.load_config(source, settings)), local, cluster)
+
+
+def image_share(plan):
+    return plan.cores.shards[0].tables[0].image_share
 
 
 def nodes(*gib, autoscaled=False):
@@ -54,11 +59,11 @@ def test_compressed_images_get_the_memory_that_can_be_spared_and_no_more_than_no
     memory(16)
     tight = make_plan(checked, local=False)
     assert tight.capacities == ((2_000_000,),)
-    assert 1 / 6 < tight.image_share < 1
-    assert tight.image_share * 2_000_000 * 84 * 84 < tight.memory < 0.9 * 16 * GIB
-    assert tight.most_workers > tight.workers
+    assert 1 / 6 < image_share(tight) < 1
+    assert image_share(tight) * 2_000_000 * 84 * 84 < tight.placement.memory < 0.9 * 16 * GIB
+    assert tight.counts.most_workers > tight.counts.workers
     memory(64)
-    assert make_plan(checked, local=False).image_share == 1
+    assert image_share(make_plan(checked, local=False)) == 1
     memory(5)
     with pytest.raises(apex.ConfigError, match=r"replay\.capacity=2000000 needs .* steps would fit"):
         make_plan(checked, local=True)
@@ -82,20 +87,20 @@ def test_a_shard_must_fit_on_its_node_whether_or_not_more_nodes_may_come(memory,
 
 
 def test_workers_that_wait_for_an_autoscaler_take_no_memory_here(memory):
-    assert plan("cartpole", {"actors.count": 500}, nodes(8, autoscaled=True)).workers == 500
+    assert plan("cartpole", {"actors.count": 500}, nodes(8, autoscaled=True)).counts.workers == 500
 
 
 def test_a_node_with_only_a_gpu_takes_the_learner_and_no_shard(memory):
     cluster = Capacity((8.0, 0.0), (0.0, 1.0), (32 * GIB, 4 * GIB), autoscaled=False)
     settings = CAMERA | {"replay.shards": 2, "replay.capacity": 10_000, "learner.device": "cuda"}
-    assert plan(None, settings, cluster).workers == 6
+    assert plan(None, settings, cluster).counts.workers == 6
     with pytest.raises(apex.ConfigError, match=r"\(the learner .* of the 4\.0 GiB of a node"):
         plan(None, settings | {"learner.batch_size": 512}, cluster)
 
 
 def test_automatic_sizes_shrink_to_what_fits_when_observations_are_large(memory):
     memory(6)
-    assert plan("cartpole", {"actors.count": "auto"}).workers == 8
+    assert plan("cartpole", {"actors.count": "auto"}).counts.workers == 8
     large = plan(None, CAMERA)
     assert (large.workers, large.most_workers) == (2, 2)
     assert 100 <= large.capacities[0][0] < 1200

@@ -125,8 +125,8 @@ def test_a_game_that_ends_before_a_learners_turn_counts(play, mask):
     """An eighth of the piles are of one, which the first player takes."""
     result = play("Nim", 200, {"agents.fixed.x": takes_one, "eval.episodes": 1}, mask=mask)
     plan = planned({"env.id": "toy_games:Nim", "env.kwargs.mask": mask, "agents.fixed.x": takes_one})
-    with closing(plan.envs.stepper(16, plan.roster)) as stepper:
-        rollout = Rollout(stepper, plan.policies())
+    with closing(plan.cores.worker.envs.stepper(16, plan.roster)) as stepper:
+        rollout = Rollout(stepper, plan.cores.worker.policies())
         rollout.reset(0)
         stats = rollout.episodes(803, {"default": GREEDY})
     at_once = stats.lengths == 1
@@ -365,3 +365,23 @@ def test_connect_four_wins_more_and_more_on_ray_and_resumes_with_its_pool(tmp_pa
     apex.resume(tmp_path, {"stop.env_steps": 76_000}, quiet=True)
     assert summary(tmp_path)["env_steps"] == 76_000
     assert reports(tmp_path)[-1]["pool_versions"] > before >= 4
+
+
+def test_a_run_keeps_its_own_copy_of_another_runs_agent(play, capsys):
+    rival = play("Duel", 256, {"eval.episodes": 4}).out
+    run = play("Duel", 256, {"eval.episodes": 4, "eval.opponent": rival}).out
+    (copy,) = run.glob("checkpoints/opponent-*")
+    agent, score = Saved(rival / "checkpoints/best").content("agent"), apex.evaluate(run)
+
+    apex.resume(rival, {"stop.env_steps": 512, "eval.max_steps": 1}, local=True, quiet=True)
+    moved = rival.rename(rival.with_name("moved"))
+    assert apex.evaluate(run) == score
+    apex.resume(run, {"stop.env_steps": 320}, local=True)
+    assert "the best score" not in capsys.readouterr().err
+    assert Saved(copy).content("agent") == agent != Saved(moved / "checkpoints/best").content("agent")
+
+    moved.rename(rival)  # Given again, the same path means the agent that is there now.
+    apex.resume(run, {"eval.opponent": rival}, local=True)
+    assert "the best score (it was for another env, opponent" in capsys.readouterr().err
+    assert len(list(run.glob("checkpoints/opponent-*"))) == 2
+    assert apex.evaluate(run / "checkpoints/best-1")["episodes"] == 4

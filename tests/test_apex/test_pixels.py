@@ -63,7 +63,7 @@ def test_minatars_booleans_are_stored_as_they_are_and_its_agent_acts(tmp_path):
 
 @pytest.mark.parametrize("preset", ["atari", "atari-r2d2", "pong"])
 def test_a_block_of_atari_holds_several_batches(preset):
-    assert planned({"replay.capacity": 60_000}, preset).block_batches >= 2
+    assert planned({"replay.capacity": 60_000}, preset).cores.learner.feed.batches >= 2
 
 
 def test_atari_environments_can_reset_within_a_step_as_ppo_without_lag_needs(tmp_path):

@@ -17,15 +17,16 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import apex
-from actors.worker import Permit
+from actors.worker import Permit, Worker
 from apex.metrics.definitions import DEFINITIONS, LIFETIME_MEANS, MEANS, family_of
 from apex.metrics.prometheus import Exporter
 from apex.metrics.tally import Tally
-from apex.plan import recipes
 from building import holding, planned, reports, scrape
 from learner.algorithms.dqn import DQN, QPolicy
+from learner.learner import Learner
 from replay_service.stats.series import MOST_AGENTS, OTHERS, Series
 from replay_service.storage import selectors, table
+from replay_service.storage.shard import Shard
 from toy_games import Nim, Stage
 
 LIVES = {"a": [[0, 4]], "b": [[0, 1], [2, 4]], "c": [[1, 3]]}
@@ -66,10 +67,13 @@ class Scripted:
         sizes = {"actors.envs": 1, "learner.batch_size": 4, "learner.prefetch": 1}
         plan = planned(GAME | sizes | {"algo.normalize_obs": False} | settings)
         plan = replace(plan, capacities=capacities, chunk_steps=1000)
-        self.shards = [recipes.shard(plan, index, index)() for index in range(len(capacities))]
+        self.shards = [Shard(plan.cores.shards[index], index) for index in range(len(capacities))]
         handles = list(map(holding, self.shards))
-        self.worker, self.learner = recipes.worker(plan, 0, handles)(), recipes.learner(plan, 0, handles)()
-        self.tally = Tally(plan, 0.0)
+        self.worker, self.learner = (
+            Worker(plan.cores.worker, 0, handles),
+            Learner(plan.cores.learner, 0, handles),
+        )
+        self.tally = Tally(plan.config, plan.roster, plan.capacities, 0.0)
 
     def play(self, episodes, length=4):
         for _ in range(episodes):

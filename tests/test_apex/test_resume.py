@@ -18,11 +18,11 @@ from actors.worker import Permit
 from apex.checkpoint.folder import Draft, Saved
 from apex.folder.run_folder import claimed
 from apex.outcome import Interrupted
-from apex.plan import recipes
 from apex.status import status
 from building import cores, planned, reports, saved_arrays, scrape, summary
 from learner.learner import Learner
 from processes import APEX, started
+from replay_service.storage.shard import Shard
 
 QUICK = {"eval.episodes": 1, "replay.samples_per_insert": 4, "actors.envs": 4, "learner.batch_size": 32}
 WITH_REPLAY = QUICK | {"checkpoint.replay": True, "replay.capacity": 3000}
@@ -173,7 +173,7 @@ def test_replay_comes_back_when_prioritization_is_switched(train, capsys, priori
 
 def test_saving_replay_holds_no_second_copy_of_it(train, monkeypatch):
     """From the first part of replay that leaves the shard, to the checkpoint's commit."""
-    commit, export, peaks = Draft.commit, recipes.Shard.export, []
+    commit, export, peaks = Draft.commit, Shard.export, []
 
     def exporting(*args):
         if not tracemalloc.is_tracing():
@@ -185,7 +185,7 @@ def test_saving_replay_holds_no_second_copy_of_it(train, monkeypatch):
         tracemalloc.stop()
         commit(*args)
 
-    monkeypatch.setattr(recipes.Shard, "export", exporting)
+    monkeypatch.setattr(Shard, "export", exporting)
     monkeypatch.setattr(Draft, "commit", committing)
     monkeypatch.setattr(
         "apex.run.saved_replay.MESSAGE_BYTES", 2**20

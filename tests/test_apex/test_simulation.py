@@ -87,7 +87,7 @@ def with_the_first_state(snapshots, versions, for_new_learner=Snapshots.for_new_
     (Snapshots, "for_new_learner", with_the_first_state, "not of one moment"),
     (Score, "is_as_good_as", lambda *_: True, "no better"),
     (checkpoints, "move_aside", lambda folder: folder, "other terms"),
-], ids=["watchdog", "account", "tickets", "last save", "snapshots", "whole state", "best", "aside"])  # fmt: skip
+], ids=["watchdog", "account", "tickets", "save", "snapshots", "whole", "best", "aside"])  # fmt: skip
 def test_the_schedules_notice_when_a_guard_is_taken_out(tmp_path, monkeypatch, owner, name, stand_in, found):
     monkeypatch.setattr(owner, name, stand_in)
     with pytest.raises((AssertionError, Hung), match=found):

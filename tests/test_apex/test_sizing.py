@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 
 import apex
-from actors.worker import Permit
+from actors.worker import Permit, Worker
 from apex.flows.replay import RatioPacer
 from apex.metrics.bottleneck import bottleneck
 from apex.metrics.meter import Load
 from apex.metrics.tally import Tally
-from apex.plan import machine, recipes
+from apex.plan import machine
+from apex.plan.checks import check_config
 from apex.plan.devices import Hardware
-from apex.plan.plan import check_config, make_plan
+from apex.plan.plan import make_plan
 from apex.run.sizing import Sizing, workers_for
 from apex.trial import Pace
 from apex_plumbing import clock
@@ -45,7 +46,7 @@ def test_auto_starts_the_workers_that_the_warm_up_needs(settings, step_seconds, 
     monkeypatch.setattr(machine, "memory", lambda: 2**36)
     checked = check_config(apex.load_config(None, COUNTING | settings))
     plan = make_plan(checked._replace(pace=Pace(step=step_seconds)), local=False)
-    assert (plan.first_workers, plan.workers) == (first, settings.get("actors.count", 8))
+    assert (plan.counts.first_workers, plan.counts.workers) == (first, settings.get("actors.count", 8))
 
 
 @pytest.mark.parametrize(
@@ -60,11 +61,11 @@ def sized(monkeypatch, workers, settings, permit_seconds=2.0, stored=1000, **gro
     """After 100 s in which the counters have grown so."""
     now = [0.0]
     monkeypatch.setattr(clock, "awake", lambda: now[0])
-    plan = replace(planned(COUNTING | settings), first_workers=1, workers=2000)
-    tally = Tally(plan, 0)
+    plan = planned(COUNTING | settings)
+    tally = Tally(plan.config, plan.roster, plan.capacities, 0)
     tally.shards = SimpleNamespace(live_stored=stored)
     tally.count("learner_updates_total", int(stored >= plan.config.replay.warmup))
-    sizing = Sizing(plan, tally, permit_seconds)
+    sizing = Sizing(plan.config, plan.counts._replace(first_workers=1, workers=2000), tally, permit_seconds)
     sizing.look(workers, workers)
     now[0] = 100
     for name, amount in grown.items():
@@ -117,10 +118,10 @@ def test_a_long_permit_is_sent_in_rounds_and_ends_early_if_no_shard_takes_them()
     plan = replace(planned(COUNTING | {"faults.deadline_seconds": 0.2}), largest_permit=160)
     permit = Permit(1600, np.zeros(16))
     inbox = Inbox()
-    receipt = recipes.worker(plan, 0, [holding(inbox)])().collect(permit, None)
+    receipt = Worker(plan.cores.worker, 0, [holding(inbox)]).collect(permit, None)
     assert (receipt.collected.n_steps, len(inbox)) == (1600, 10)
     assert receipt.inserted == Counter(default=sum(inbox))
-    assert recipes.worker(plan, 0, [holding(Refusing())])().collect(permit, None).collected.n_steps == 320
+    assert Worker(plan.cores.worker, 0, [holding(Refusing())]).collect(permit, None).collected.n_steps == 320
 
 
 @pytest.mark.parametrize(

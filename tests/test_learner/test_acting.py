@@ -15,7 +15,7 @@ def at_once(monkeypatch):
 
 def decisions(settings, rows=16):
     """Pairs of the traced policy's and torch's, on new inputs and weights; and how often torch acted."""
-    policy = planned(settings).policies()["default"]
+    policy = planned(settings).cores.evaluator.policies()["default"]
     traced, rng, calls, pairs = acting.traced(policy), np.random.default_rng(0), [], []
     state = np.zeros((rows, policy.state_size), np.float32)
     for seed in range(4):

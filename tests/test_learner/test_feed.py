@@ -8,14 +8,14 @@ from apex_plumbing.links import Links, Lost
 from building import chunk, holding, layout
 from learner.feeds.block import Source, merge
 from learner.feeds.replay import FeedPlan, ReplayFeed
-from replay_service.storage.shard import Shard
+from replay_service.storage.shard import Shard, ShardSpec, TableSpec
 
 
 def shards(*priorities, rules=(1.0,)):
     """Shard s holds the observations 1000 s and up."""
     handles = []
     for index, given in enumerate(priorities):
-        handles.append(holding(Shard([{"default": layout()}], [1000], rules, seed=index)))
+        handles.append(holding(Shard(ShardSpec([TableSpec({"default": layout()}, 1000)], rules, seed=index))))
         if len(given):
             made = chunk(layout(), [1] * len(given), first=1000 * index)
             handles[-1].core.add(0, replace(made, priorities=np.array(given, float)))
@@ -79,7 +79,7 @@ def test_priorities_return_to_the_steps_they_were_computed_for():
 
 
 def test_a_datasets_table_gives_its_part_with_weights_of_its_own_and_gets_its_priorities_back():
-    shard = Shard([{"default": layout()}] * 2, [10, 10], (1.0,), seed=0)
+    shard = Shard(ShardSpec([TableSpec({"default": layout()}, 10)] * 2, (1.0,)))
     shard.add(0, replace(chunk(layout(), [1, 1]), priorities=np.array([1.0, 4.0])))
     shard.add(1, replace(chunk(layout(), [1, 1], first=1000), priorities=np.array([100.0, 900.0])))
     plan = FeedPlan(1, 4, (256,), 0.5, recorded=(192,))

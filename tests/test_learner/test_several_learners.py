@@ -9,11 +9,12 @@ import torch
 import torch.distributed as dist
 
 import apex
-from actors.worker import Permit
-from apex.plan import recipes
+from actors.worker import Permit, Worker
 from building import ROOT, holding, planned
+from learner.learner import Learner
 from learner.sharing.group import ConnectedGroup, Group, Membership
 from learner.sharing.split import Split
+from replay_service.storage.shard import Shard
 
 SMALL = {"algo.hidden": [16], "actors.envs": 4, "eval.episodes": 0, "learner.compile": False}
 REPLAY = {"replay.warmup": 64, "replay.capacity": 1000, "replay.prioritized": True}
@@ -77,8 +78,8 @@ def members(count):
 
 
 def filled_shard(plan, weights):
-    shard = recipes.shard(plan, 0, 0)()
-    worker = recipes.worker(plan, 0, [holding(shard)])()
+    shard = Shard(plan.cores.shards[0], 0)
+    worker = Worker(plan.cores.worker, 0, [holding(shard)])
     for _ in range(12):
         worker.collect(Permit(32, np.full(4, 0.0 if plan.config.algo.name == "ppo" else 0.5)), weights)
     return holding(shard)
@@ -87,13 +88,13 @@ def filled_shard(plan, weights):
 def one_and_several(settings, count):
     """A lone learner and a group. They start alike, and each has a shard with the same steps."""
     plan = planned(SMALL | settings)
-    state = recipes.learner(plan, 0, [holding(None)])().training_state()
+    state = Learner(plan.cores.learner, 0, [holding(None)]).training_state()
     weights = {policy: part.weights for policy, part in state.items()}
-    one = recipes.learner(plan, 0, [filled_shard(plan, weights)], state)()
+    one = Learner(plan.cores.learner, 0, [filled_shard(plan, weights)], state)
     shard = filled_shard(plan, weights)
 
     def join(member):
-        return recipes.learner(plan, 0, [shard], None if member.rank else state, False, member)()
+        return Learner(plan.cores.learner, 0, [shard], None if member.rank else state, False, member)
 
     return one, at_once(join, members(count))
 
@@ -216,4 +217,4 @@ def test_what_cannot_be_split_is_refused_before_anything_starts(settings, said):
 
 def test_local_mode_says_that_it_has_one_learner():
     with pytest.warns(UserWarning, match="one learner does the work of learner.count=2"):
-        assert planned(SMALL | CASES["dqn"] | {"learner.count": 2}).learners == 1
+        assert planned(SMALL | CASES["dqn"] | {"learner.count": 2}).counts.learners == 1

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from building import chunk, layout
 from replay_service.data.window import Window
 from replay_service.messages import Feedback
-from replay_service.storage.shard import Shard
+from replay_service.storage.shard import Shard, ShardSpec, TableSpec
 from replay_service.storage.table import Table
 
 
@@ -128,7 +128,7 @@ def test_each_observation_is_stored_once():
 
 
 def test_feedback_for_another_incarnation_is_dropped_and_counted():
-    shard = Shard([{"default": layout()}], [10], (1.0,), seed=0, incarnation=2)
+    shard = Shard(ShardSpec([TableSpec({"default": layout()}, 10)], (1.0,)), serial=2)
     shard.add(0, chunk(layout(), [1, 1]))
     for incarnation, total in ((1, 2), (2, 10)):
         feedback = Feedback(np.array([0]), np.array([9.0]), incarnation)

@@ -33,9 +33,8 @@ def read_best(
     best = saved.manifest
     if best.eval_return is None:
         return None, "its agent has none"
-    if not are_same(
-        _terms(evaluation_config(best.settings(), {}), best.opponents), _terms(config, opponents)
-    ):
+    then = evaluation_config(best.settings(), {})
+    if not are_same(_terms(then, best.opponents), _terms(config, opponents)):
         return None, "it was for another env, opponent, eval.metric or eval.max_steps"
     return BestAgent(Score(best.eval_return, best.eval_metric), best.updates), None
 

@@ -15,8 +15,8 @@ from apex.checkpoint.agents import build_policies, choose_policy
 from apex.checkpoint.opponent_runs import OpponentRuns
 from apex.config.sameness import are_same
 from apex.config.schema import Config
+from apex.plan.checks import Checked
 from apex.plan.evaluation_envs import difference_in_spaces
-from apex.plan.plan import Checked
 from apex.trial import Pace, trial
 from apex_plumbing.objects import import_named, stands_for_object
 from apex_plumbing.sections import ConfigError

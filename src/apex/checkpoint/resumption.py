@@ -15,7 +15,7 @@ from apex.config.sameness import are_same
 from apex.config.schema import Config
 from apex.folder.checkpoint_paths import find
 from apex.folder.files import publish
-from apex.plan.plan import Checked
+from apex.plan.checks import Checked
 from apex_plumbing.sections import ConfigError
 from learner.trainer import TrainingState
 from replay_service.messages import Weights
@@ -89,7 +89,7 @@ def read_resumption(saved: Saved, checked: Checked, opponents: Mapping[str, Save
         best=best,
         best_problem=best_problem,
         replay_problem=_replay_problem(training, before, config),
-        is_replay_wanted=config.checkpoint.replay is not False or not config.flow.collects,
+        is_replay_wanted=bool(config.checkpoint.replay or config.flow.why_no_replay),
     )
 
 
@@ -110,10 +110,8 @@ def _refuse_changes(before: Config, checked: Checked, saved: Saved) -> None:
 
 
 def _replay_problem(training: Training, before: Config, config: Config) -> str | None:
-    if not config.flow.keeps_steps:
-        return f"{config.algo.name} keeps none"
-    if not config.flow.collects:
-        return "an offline run keeps no live steps"
+    if config.flow.why_no_replay:
+        return config.flow.why_no_replay
     if training.replay is None:
         return "none had been saved" if before.checkpoint.replay else "checkpoint.replay was off"
     if not config.checkpoint.replay:

@@ -10,10 +10,10 @@ from apex.checkpoint.manifest import Manifest
 from apex.config.schema import Config
 from apex.config.stored import old_algo_values
 from apex.folder.checkpoint_paths import MANIFEST, find
+from apex.plan.checks import Checked
 from apex.plan.memory import networks_that_fit
-from apex.plan.plan import Checked
-from apex.plan.seeds import derive_seed
 from apex_plumbing.sections import ConfigError
+from apex_plumbing.seeds import derive_seed
 from learner.policy import Policy
 from learner.registry import find_algorithm
 from learner.trainer import TrainingState

@@ -154,7 +154,7 @@ def config(
     from apex.checkpoint.warm_start import read_warm_start
     from apex.config import yaml_text
     from apex.config.layers import blaming_lines, load_config
-    from apex.plan.plan import check_config, check_episodes
+    from apex.plan.checks import check_config, check_episodes
 
     with redirect_stdout(sys.stderr):  # An environment's prints must not break the YAML.
         resolved = load_config(*(arguments := config_arguments(words)))

@@ -128,7 +128,7 @@ class Config(Section):
     @property
     def flow(self) -> Flow:
         """How steps reach the learner. This is the one place that chooses."""
-        sections = (self.algo, self.actors, self.replay, self.data, self.learner)
+        sections = (self.algo, self.actors, self.replay, self.data, self.learner, self.eval)
         if on_policy := self.algo.on_policy():
             return QueueFlow(*sections, on_policy.rollout, on_policy.max_lag)
         return ReplayFlow(*sections) if self.actors.count else OfflineFlow(*sections)
@@ -141,7 +141,7 @@ class Config(Section):
     @property
     def budget_key(self) -> str:
         """The name of those steps, in `stop` and in reports."""
-        return "env_steps" if self.flow.collects else "updates"
+        return self.flow.budget_key
 
     @property
     def info_keys(self) -> tuple[str, ...]:
@@ -180,15 +180,10 @@ class Config(Section):
             unused |= dict.fromkeys(stops, "eval.every_steps")
         if self.eval.metric is None:
             unused["stop.eval_metric"] = "eval.metric"
-        if self.eval.threads is not None and not self.flow.collects:
-            unused["actors.threads"] = "eval.threads"
         if self.eval.episodes == 0:
             keys = ["every_steps", "max_steps", "metric", "confirm", "opponent", "random_opening"]
             keys += ["threads", "env.id", "env.kwargs", "env.wrappers"]
             unused |= dict.fromkeys([*stops, *(f"eval.{key}" for key in keys)], "eval.episodes")
-            if not self.flow.collects:
-                unused["metrics.info"] = "eval.episodes"
-                unused["actors.threads"] = "actors.count"
         return unused
 
     def to_dict(self) -> dict[str, Any]:

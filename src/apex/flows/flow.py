@@ -5,13 +5,13 @@ Other code branches on what a flow supplies, not on its class: `keeps_steps`, a 
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from actors.settings import ActorSettings
+from actors.settings import ActorSettings, EvalSettings
 from apex.datasets.settings import DataSettings
-from learner.feeds.feed import Feed
+from learner.feeds.feed import FeedSpec
 from learner.learner import Progress
 from learner.settings import AlgoSettings, LearnerSettings
 from replay_service.data.layout import Layout
@@ -97,7 +97,9 @@ class Flow:
     Attributes:
         store: what holds the steps, in messages.
         keeps_steps: whether a step outlives its first use, so that a checkpoint can hold it.
-        collects: whether there are workers. If not, updates count as steps for schedules and evaluations.
+        collects: whether there are workers, and so environments to check.
+        budget_key: what a run's length is counted in, for its stop, its schedules and its evaluations.
+        why_no_replay: why a resume gets no saved replay back, if it never does.
         implied: the values that this flow gives to keys that it does not use. Setting those is no error.
         lighter_learning: the key to lower when the learner is the bottleneck.
         advice_when_idle: what to do when each side waits for the other, if a setting can cause that.
@@ -106,6 +108,8 @@ class Flow:
     store: ClassVar[str]
     keeps_steps: ClassVar[bool]
     collects: ClassVar[bool] = True
+    budget_key: ClassVar[str] = "env_steps"
+    why_no_replay: ClassVar[str | None] = None
     implied: ClassVar[Mapping[str, Any]] = {}
     lighter_learning: ClassVar[str]
     advice_when_idle: ClassVar[str | None] = None
@@ -115,6 +119,7 @@ class Flow:
     replay: ReplaySettings
     data: DataSettings
     learner: LearnerSettings
+    eval: EvalSettings
 
     def unused(self) -> dict[str, str]:
         """The keys that cannot apply, each with the key that rules it out."""
@@ -152,7 +157,7 @@ class Flow:
         return math.inf
 
     def table_steps(self, roster: Roster) -> int | None:
-        """The capacity of every table, unless `replay.capacity` is shared out among them."""
+        """The capacity of every table of live steps, unless `replay.capacity` is shared out among them."""
         return None
 
     def selectors(self) -> tuple[Rule, ...]:
@@ -163,8 +168,8 @@ class Flow:
         """A batch's items, by kind of draw."""
         return (self.learner.batch_size,)
 
-    def feed(self, tables: Tables, batches: int, seed: int) -> Callable[..., Feed]:
-        """What makes the learner's feed, which may fetch `batches` at a time."""
+    def feed(self, tables: Tables, batches: int) -> FeedSpec:
+        """The learner's feed, which may fetch `batches` at a time."""
         raise NotImplementedError
 
     def pacer(

@@ -23,6 +23,8 @@ _OF_EXPLORING = ("epsilon", "epsilon_spread", "search_epsilon")
 
 class OfflineFlow(ReplayFlow):
     collects = False
+    budget_key = "updates"
+    why_no_replay = "an offline run keeps no live steps"
     implied = {"replay.warmup": 0, "data.share": 1, "checkpoint.replay": False}
 
     def unused(self) -> dict[str, str]:
@@ -30,7 +32,14 @@ class OfflineFlow(ReplayFlow):
         keys += [f"algo.{key}" for key in _OF_EXPLORING if key in type(self.algo).model_fields]
         if self.replay.hindsight not in ("auto", 0):  # Those are kept, for a resume with workers.
             keys.append("replay.hindsight")
-        return super().unused() | dict.fromkeys(keys, "actors.count")
+        unused = super().unused() | dict.fromkeys(keys, "actors.count")
+        # Its only environments are those of its evaluations.
+        del unused["actors.threads"]
+        if self.eval.episodes == 0:
+            unused |= {"metrics.info": "eval.episodes", "actors.threads": "actors.count"}
+        elif self.eval.threads is not None:
+            unused["actors.threads"] = "eval.threads"
+        return unused
 
     @property
     def ratio(self) -> None:
@@ -39,10 +48,16 @@ class OfflineFlow(ReplayFlow):
     def steps_trained(self, collected: float) -> float:
         return math.inf
 
+    def table_steps(self, roster: Roster) -> int:
+        return 0
+
     def pacer(
         self, budget: int | None, collected: int, roster: Roster, tables: Tables, calls: CallSizes
     ) -> Pacer:
         return OfflinePacer(collected, calls.updates)
+
+    def _check_share(self) -> None:
+        """All of each batch is recorded."""
 
 
 class OfflinePacer(Pacer):

@@ -3,14 +3,13 @@
 import math
 import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 
 from apex.flows.flow import CallSizes, Flow, Pacer, Tables
 from apex_plumbing.sections import ConfigError
-from learner.feeds.feed import Feed
-from learner.feeds.queue import QueueFeed
+from learner.feeds.feed import FeedSpec
+from learner.feeds.queue import QueueFeedSpec
 from learner.learner import Progress
 from replay_service.data.roster import Roster
 from replay_service.data.window import Rule
@@ -23,6 +22,7 @@ class QueueFlow(Flow):
 
     store = "the queue"
     keeps_steps = False
+    why_no_replay = "an on-policy algorithm keeps none"
     implied = {
         "replay.prioritized": False,
         "replay.warmup": 0,
@@ -92,9 +92,9 @@ class QueueFlow(Flow):
     def selectors(self) -> tuple[Rule, ...]:
         return ("fifo",)
 
-    def feed(self, tables: Tables, batches: int, seed: int) -> Callable[..., Feed]:
+    def feed(self, tables: Tables, batches: int) -> FeedSpec:
         policies = [policy for table in tables for policy in table]
-        return partial(QueueFeed, policies=policies, batch=self.learner.batch_size, max_lag=self.max_lag)
+        return QueueFeedSpec(policies, self.learner.batch_size, self.max_lag)
 
     def pacer(
         self, budget: int | None, collected: int, roster: Roster, tables: Tables, calls: CallSizes

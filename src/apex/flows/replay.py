@@ -3,15 +3,14 @@
 import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Mapping
 
 import numpy as np
 
 from apex.flows.flow import CallSizes, Flow, Pacer, Tables
 from apex_plumbing.sections import ConfigError
-from learner.feeds.feed import Feed
-from learner.feeds.replay import FeedPlan, ReplayFeed
+from learner.feeds.feed import FeedSpec
+from learner.feeds.replay import FeedPlan
 from learner.learner import Progress
 from replay_service.data.roster import Roster
 from replay_service.data.window import Rule
@@ -45,7 +44,7 @@ class ReplayFlow(Flow):
                 "replay.compress has no effect: it compresses images, and the observation holds none",
                 stacklevel=3,
             )
-        if self.data.path is not None and self.collects:
+        if self.data.path is not None:
             self._check_share()
         if env_steps * max(roster.acting_at_once.values()) <= replay.warmup:
             warnings.warn(
@@ -71,12 +70,11 @@ class ReplayFlow(Flow):
         draws = self.algo.draws() if self.replay.prioritized else (0,)
         return tuple(draw * self.replay.alpha if draw else "uniform" for draw in draws)
 
-    def feed(self, tables: Tables, batches: int, seed: int) -> Callable[..., Feed]:
+    def feed(self, tables: Tables, batches: int) -> FeedSpec:
         exponent = self.algo.importance_exponent
-        plan = FeedPlan(
+        return FeedPlan(
             len(tables), batches, self.batch_parts(), self.replay.beta, exponent, self._recorded_parts()
         )
-        return partial(ReplayFeed, plan=plan, rng=np.random.default_rng(seed))
 
     def pacer(
         self, budget: int | None, collected: int, roster: Roster, tables: Tables, calls: CallSizes

@@ -30,17 +30,17 @@ def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
     waiting = rates["learner_replay_wait_seconds_total"]
     if waiting > 0.3 * training > 0.3 * collecting:
         return f"replay ({waiting / training:.0%} of the learner's time): raise replay.shards"
-    if not plan.flow.collects:
+    if plan.cores.worker is None:
         return f"the learner, which is all that an offline run has{_advice_on_idle_hardware(plan, tally)}"
-    if not plan.flow.is_paced:
+    if not plan.config.flow.is_paced:
         line = "neither side waits for the other, since replay.samples_per_insert is null"
         return f"{line}; {advice}" if (advice := _advice_on_waiting(plan, rates)) else line
     busy = f"learner {min(training, 1):.0%} busy, workers {min(collecting, 1):.0%}"
-    if plan.flow.advice_when_idle and max(collecting, training) < 0.5:
-        return f"each side waits for the other ({busy}): {plan.flow.advice_when_idle} {_CHANGES}"
+    if plan.config.flow.advice_when_idle and max(collecting, training) < 0.5:
+        return f"each side waits for the other ({busy}): {plan.config.flow.advice_when_idle} {_CHANGES}"
     if collecting > training:
         return f"workers ({busy}): {_advice_on_waiting(plan, rates) or 'raise actors.count or actors.envs'}"
-    lighter = f"lower {plan.flow.lighter_learning} {_CHANGES}"
+    lighter = f"lower {plan.config.flow.lighter_learning} {_CHANGES}"
     return f"learner ({busy}): {lighter}{_advice_on_idle_hardware(plan, tally)}"
 
 
@@ -53,15 +53,19 @@ def _advice_on_idle_hardware(plan: Plan, tally: Tally) -> str:
     step_seconds = rates["learner_busy_seconds_total"] / rates["learner_updates_total"] / steps_per_update
     larger_batch = f"raise {plan.config.algo.split_unit().key} {_CHANGES}"
     more_learners = "raise learner.count" + " (several run eagerly)" * tally.execution.compiled
-    if plan.is_local:
-        return "; or, for the other cores, drop --local" if plan.hardware.cores > 2 else ""
+    if plan.placement.is_local:
+        return "; or, for the other cores, drop --local" if plan.placement.hardware.cores > 2 else ""
     if tally.execution.device != "cpu":
-        idle = plan.hardware.gpus - plan.learners
+        idle = plan.placement.hardware.gpus - plan.counts.learners
         if step_seconds < _SHORT_GPU_STEP:
             return f"; or, since the GPU is hardly used, {larger_batch}"
         return f"; or, for the idle GPUs ({idle}), {more_learners}" if idle > 0 else ""
-    used = math.ceil(rates["actors_busy_seconds_total"]) + plan.learners * plan.threads + _OTHER_CORES
-    if (idle := plan.hardware.cores - used) < max(plan.threads, 2):
+    used = (
+        math.ceil(rates["actors_busy_seconds_total"])
+        + plan.counts.learners * plan.cores.learner.threads
+        + _OTHER_CORES
+    )
+    if (idle := plan.placement.hardware.cores - used) < max(plan.cores.learner.threads, 2):
         return ""
     remedy = more_learners if step_seconds > _LONG_CPU_STEP else larger_batch
     return f"; or, for the idle cores ({idle:,}), {remedy}"
@@ -77,7 +81,7 @@ def _advice_on_waiting(plan: Plan, rates: Mapping[str, float]) -> str | None:
         return None
     if actors.threads > 1:
         return "raise actors.threads" + " and actors.envs" * (actors.threads == actors.envs)
-    if not plan.envs or not plan.envs.can_use_threads:
+    if not (plan.cores.worker and plan.cores.worker.envs.can_use_threads):
         return None
     wait = f"a step waits {1000 * plan.env_wait:,.0f} ms"
     return f"{wait}; if the simulator is safe in threads, raise actors.threads"

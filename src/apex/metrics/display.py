@@ -3,18 +3,17 @@
 import math
 import sys
 import time
-from pathlib import Path
 from typing import IO, Self, cast
 
 from rich.console import Console
 from rich.text import Text
 
+from apex.config.schema import Config
 from apex.metrics.fields import clock_time, fields, time_left
 from apex.metrics.panel import LivePanel, Panel
 from apex.metrics.screen import Screen
 from apex.metrics.trend import Trend
 from apex.outcome import Result
-from apex.plan.plan import Plan
 from apex_plumbing.printable import one_line, printable
 from apex_plumbing.redaction import redacted
 from learner.execution import Execution
@@ -25,10 +24,8 @@ _MANY_LOST = 0.01  # As a share of all steps.
 
 
 class Display:
-    def __init__(self, plan: Plan, out: Path, local: bool, quiet: bool) -> None:
-        self._plan = plan
-        self._out = out
-        self._local = local
+    def __init__(self, config: Config, quiet: bool) -> None:
+        self._config = config
         screen = cast(IO[str], Screen(sys.stderr)) if sys.stderr else None
         self._console = Console(
             file=screen, stderr=True, quiet=quiet, markup=False, highlight=False, emoji=False
@@ -44,33 +41,6 @@ class Display:
         self._warned: set[str] = set()
 
     def __enter__(self) -> Self:
-        plan = self._plan
-        config = self._plan.config
-        stops = " or ".join(f"stop.{key}={value:,.10g}" for key, value in config.stop if value is not None)
-        where = "in one process" if self._local else "on a cluster" if plan.cluster else "on Ray"
-        task = one_line(f"{config.algo.name} on {config.env.id or 'a dataset'}")
-        self.say(f"{task}, {where}, until {stops}", "bold")
-        count = f"{plan.first_workers} to " * (plan.first_workers < plan.workers) + str(plan.workers)
-        workers = f"workers: {count} x {config.actors.envs} environments"
-        if config.actors.threads > 1:
-            workers += f" in {config.actors.threads} threads"
-        if not plan.flow.collects:
-            workers = "offline" if config.eval.episodes else "offline, with no evaluations"
-        self.say(f"{workers}; {plan.flow} shards: {len(plan.capacities)}; run folder: {one_line(self._out)}")
-        if plan.recordings:
-            dataset = plan.recordings.dataset
-            self.say(
-                f"dataset: {one_line(dataset.path)}; episodes: {dataset.episodes:,}, "
-                f"steps: {dataset.steps:,}, mean return: {plan.recordings.mean_return:,.5g}; "
-                f"{config.data.share:.0%} of each batch"
-            )
-        if plan.hindsight:
-            self.say(f"hindsight: {plan.hindsight.share:.0%} of replay has relabelled goals")
-        if len(plan.roster.names) > 1:
-            teams = (f"{policy!r}: {_some(agents)}" for policy, agents in plan.roster.agents.items())
-            self.say(f"policies: {'; '.join(teams)}")
-        if config.metrics.port is not None:
-            self.say(f"metrics: http://{config.metrics.host}:{config.metrics.port}/metrics")
         if self._is_live:
             self._live.start(refresh=True)
         return self
@@ -117,7 +87,7 @@ class Display:
         reason = "" if result.status == "failed" else f" ({one_line(result.reason)})"
         best = "" if result.eval_return is None else f"; best evaluation {result.eval_return:,.5g}"
         if (metric := self._values.get("eval_best_metric")) is not None:
-            best += f", by {one_line(self._plan.config.eval.metric)} {metric:,.5g}"
+            best += f", by {one_line(self._config.eval.metric)} {metric:,.5g}"
         work = f"{result.env_steps:,} steps and {result.updates:,} updates in {result.seconds:.1f} s"
         how = f", {self._execution}" if self._execution and result.updates else ""
         self.say(
@@ -140,7 +110,7 @@ class Display:
             self.say(line, "yellow")
 
     def _time_left(self, values: dict[str, float], seconds: float) -> str:
-        stop = self._plan.config.stop
+        stop = self._config.stop
         left = time_left(values, stop.env_steps, stop.seconds and stop.seconds - seconds, stop.updates)
         if left is None:
             return "-"
@@ -148,7 +118,7 @@ class Display:
         return clock_time(left) + " or less" * (may_stop_early and left >= 1)
 
     def _done(self, values: dict[str, float], seconds: float) -> float | None:
-        stop = self._plan.config.stop
+        stop = self._config.stop
         spent = (
             (values["env_steps"], stop.env_steps),
             (values["updates"], stop.updates),
@@ -156,7 +126,3 @@ class Display:
         )
         shares = [used / limit for used, limit in spent if limit]
         return min(max(shares), 1) if shares else None
-
-
-def _some(agents: tuple[str, ...]) -> str:
-    return ", ".join(map(repr, agents[:4])) + (f" and {len(agents) - 4} more" if len(agents) > 4 else "")

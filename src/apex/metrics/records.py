@@ -106,7 +106,7 @@ class Records:
         publish(self.out / "config.yaml", yaml_text.dump(self.config.to_dict()).encode(), durable=True)
 
     def _keep_code(self) -> None:
-        if self._plan.cluster or (self.out / kept_code.FOLDER).is_dir():
+        if self._plan.placement.cluster or (self.out / kept_code.FOLDER).is_dir():
             try:
                 kept_code.keep(self.out, self.config.to_dict())
             except ConfigError as error:  # Code that reached the nodes another way may be of any size.

@@ -1,11 +1,13 @@
 """Adds up the receipts of a run."""
 
 from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 
 from actors.collect_stats import CollectStats
 from actors.worker import Receipt
+from apex.config.schema import Config
 from apex.metrics.cancelling import CancellingReturns
 from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO, series_name
 from apex.metrics.info_values import InfoValues
@@ -14,10 +16,10 @@ from apex.metrics.saved_counters import SavedCounters
 from apex.metrics.shard_totals import ShardTotals, with_whole_counts
 from apex.metrics.step_account import StepAccount
 from apex.outcome import Score
-from apex.plan.plan import Plan
 from apex_plumbing import clock
 from learner.execution import Execution
 from learner.learner import Progress
+from replay_service.data.roster import Roster
 from replay_service.stats.series import MOST_AGENTS, Series, Stats, add_to
 
 ROLES = ("worker", "shard", "learner", "evaluator")
@@ -46,24 +48,28 @@ class Tally:
         waiting_for: what holds the run up, if that is not one of its own sides.
     """
 
-    def __init__(self, plan: Plan, started: float) -> None:
-        self._plan = plan
+    def __init__(
+        self, config: Config, roster: Roster, capacities: Sequence[Sequence[int]], started: float
+    ) -> None:
+        self._flow = config.flow
+        self._roster = roster
+        self._capacities = capacities
         self._started = started
         self._first_step: float | None = None
         self._earlier_train_seconds = 0.0
         self.waiting_for: str | None = "starting"
         self.execution: Execution | None = None  # The learner's, once it has answered.
-        self.shards = ShardTotals(len(plan.capacities))
-        self._window = RecentStats(plan.config.metrics.window)
-        self.account = StepAccount(self.shards, plan.roster.acting_at_once)
+        self.shards = ShardTotals(len(capacities))
+        self._window = RecentStats(config.metrics.window)
+        self.account = StepAccount(self.shards, roster.acting_at_once)
         self._stats: Stats = dict.fromkeys(map(Series, (*_COUNTERS, "actors_alive", "learners_alive")), 0)
         self._stats |= {Series("restarts_total", role=role): 0 for role in ROLES}
         self._returns: deque[float] = deque(maxlen=_EPISODES)
         self._lengths: deque[float] = deque(maxlen=_EPISODES)
         self._readings: deque[np.ndarray] = deque(maxlen=1000)
         self.rates = dict.fromkeys(_RATES, 0.0)
-        self.info = InfoValues(plan.config.info_keys, plan.config.eval.metric)
-        self.cancelling = CancellingReturns(plan.config, plan.roster)
+        self.info = InfoValues(config.info_keys, config.eval.metric)
+        self.cancelling = CancellingReturns(config, roster)
         self.best: Score | None = None
 
     @property
@@ -77,7 +83,7 @@ class Tally:
     @property
     def schedule_steps(self) -> int:
         """What schedules and the cadence of evaluations go by: environment steps, or offline, updates."""
-        return self.env_steps if self._plan.flow.collects else self.updates
+        return int(getattr(self, self._flow.budget_key))
 
     @property
     def has_only_zero_returns(self) -> bool:
@@ -178,7 +184,7 @@ class Tally:
         self.set("eval_env_steps", env_steps)
         self.set("eval_updates", updates)
         means = stats.agent_return_means
-        for policy, agents in self._plan.roster.agents.items():
+        for policy, agents in self._roster.agents.items():
             shown = [agent for agent in agents[:MOST_AGENTS] if agent in means]
             self._stats |= {Series("eval_agent_return", policy, agent): means[agent] for agent in shown}
 
@@ -198,14 +204,14 @@ class Tally:
             self.set("eval_best_metric", self.best.metric)
         if due := self._stats[Series("learner_steps_due_total")]:
             self.set("learner_samples_per_insert", self._stats[Series("learner_steps_trained_total")] / due)
-        if target := self._plan.flow.ratio:
+        if target := self._flow.ratio:
             self.set("learner_samples_per_insert_target", target)
-        capacities = enumerate(self._plan.capacities)
+        capacities = enumerate(self._capacities)
         held = {Series("replay_capacity_steps", shard=str(shard)): sum(sizes) for shard, sizes in capacities}
         return self._stats | held | self.shards.stats()
 
     def values(self, stats: Stats) -> dict[str, float]:
-        return flatten(stats, self._window.grown(), detailed=len(self._plan.roster.names) > 1)
+        return flatten(stats, self._window.grown(), detailed=len(self._roster.names) > 1)
 
     def _measure_rates(self) -> None:
         if self._first_step is None:

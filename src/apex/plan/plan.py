@@ -1,301 +1,181 @@
-"""Resolves a config, once, into sizes, windows and seeds. It refuses what cannot run."""
+"""Decides, from a checked config and the machines, what each process of a run is made from."""
 
-import inspect
-import math
-import re
-import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from actors.envs.factory import EnvFactory
-from actors.hindsight.relabeller import Hindsight
-from actors.settings import EvalEnvSettings
-from apex.config import yaml_text
+from actors.evaluator import EvaluatorSpec
+from actors.worker import WorkerSpec
 from apex.config.schema import Config
-from apex.datasets.dataset import Dataset
 from apex.datasets.recordings import Recordings
-from apex.flows.flow import CallSizes, Flow, Pacer
+from apex.flows.flow import CallSizes, Pacer, Tables
 from apex.plan import learner_sizes
-from apex.plan.dataset import check_fits_env, check_fits_policies, check_imitation
+from apex.plan.checks import Checked
 from apex.plan.deadlines import Deadlines
 from apex.plan.devices import Hardware, all_hardware, check_device
-from apex.plan.evaluation_envs import evaluation_envs
-from apex.plan.hindsight import hindsight_share
-from apex.plan.learner_count import check_learner_count, learners
+from apex.plan.learner_count import learners
 from apex.plan.machine import Capacity
-from apex.plan.mask_reading import with_mask_readings
-from apex.plan.memory import networks_that_fit
-from apex.plan.opponents import check_pool_fits, learning_roster
-from apex.plan.seeds import derive_seed
 from apex.plan.sizes import Sizes
-from apex.trial import Pace, trial, try_a_step, try_masks
-from apex_plumbing.objects import import_named
-from apex_plumbing.sections import ConfigError
-from learner.algorithm import Algorithm
-from learner.execution import Outlook
+from learner.compiling.acting import traced_policies
+from learner.learner import LearnerSpec
 from learner.policy import Policy, acting_policies
 from learner.registry import find_algorithm
-from replay_service.data.layout import Layout
 from replay_service.data.roster import DEFAULT_POLICY, Roster
+from replay_service.storage.shard import ShardSpec, TableSpec
 
 
-class Checked(NamedTuple):
-    """A config that `check_config` has passed, with what it built and measured on the way.
+class CoreSpecs(NamedTuple):
+    """What each core is made from. An offline run has no worker, and `eval.episodes=0` no evaluator."""
 
-    An offline run has no `envs`, and if it does not evaluate, no `eval_envs`.
+    worker: WorkerSpec | None
+    shards: tuple[ShardSpec, ...]
+    learner: LearnerSpec
+    evaluator: EvaluatorSpec | None
+
+
+class Counts(NamedTuple):
+    """How many processes a run has.
+
+    Attributes:
+        first_workers: those that start at once. Under `auto`, the others follow if the learner waits.
+        most_workers: as many as `apex scale` may ask for.
     """
 
-    config: Config
-    envs: EnvFactory | None
-    eval_envs: EnvFactory | None
-    roster: Roster
-    policies: dict[str, Policy]
-    pace: Pace
-    hindsight_share: float
-    dataset: Dataset | None
+    learners: int
+    workers: int
+    first_workers: int
+    most_workers: int
+
+
+class Placement(NamedTuple):
+    """Where a run runs, and the bytes of memory that it should take. `cluster` is None on one machine."""
+
+    is_local: bool
+    cluster: Capacity | None
+    hardware: Hardware
+    memory: int
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A config with every `auto` decided. `cluster` is None on this machine alone."""
+    """A run, with every `auto` decided.
+
+    Attributes:
+        calls: the most work in one call of a worker, and of the learner.
+        env_wait: the seconds in which the check's one step of the environment used no CPU.
+        recordings: a dataset, cut into the shards' parts.
+    """
 
     config: Config
-    cluster: Capacity | None
-    envs: EnvFactory | None
-    eval_envs: EnvFactory | None
     roster: Roster
-    algorithm: type[Algorithm]
-    policies: Callable[[], dict[str, Policy]]
-    flow: Flow
-    tables: tuple[dict[str, Layout], ...]
-    capacities: tuple[tuple[int, ...], ...]  # For each shard, of each table of live steps.
-    image_share: float  # The memory for their compressed images, as a share of the most that those take.
-    recordings: Recordings | None
-    block_batches: int
-    call_updates: int
-    outlook: Outlook
-    is_local: bool
-    hardware: Hardware
-    learners: int
-    workers: int
-    first_workers: int  # Under `auto`, the others start only once the learner is seen to wait for steps.
-    most_workers: int
-    largest_permit: int
-    chunk_steps: int
-    hindsight: Hindsight | None
-    threads: int  # Each learner's.
-    in_lockstep: bool  # Whether a worker's environments wait for each other, even in threads.
-    env_wait: float  # Seconds in which the check's one step used no CPU.
-    memory: int  # Bytes, as estimated.
+    cores: CoreSpecs
+    counts: Counts
+    placement: Placement
     deadlines: Deadlines
-
-    def seed(self, role: str, index: int = 0) -> int:
-        return derive_seed(self.config.seed, role, index)
+    calls: CallSizes
+    env_wait: float
+    recordings: Recordings | None
 
     @property
-    def live_tables(self) -> tuple[dict[str, Layout], ...]:
-        return self.tables if self.capacities[0] else ()
+    def live_tables(self) -> Tables:
+        """The layouts of each table of the workers' steps."""
+        return self.cores.worker.tables if self.cores.worker else ()
+
+    @property
+    def capacities(self) -> tuple[tuple[int, ...], ...]:
+        """For each shard, the steps that each of those tables holds."""
+        live = len(self.live_tables)
+        return tuple(tuple(table.capacity for table in shard.tables[:live]) for shard in self.cores.shards)
 
     def pacer(self, collected: int) -> Pacer:
-        calls = CallSizes(self.largest_permit, self.call_updates)
-        return self.flow.pacer(self.config.stop.env_steps, collected, self.roster, self.tables, calls)
-
-
-def check_config(config: Config, learnt: Roster | None = None) -> Checked:
-    """Refuse what could run on no machine: build the environment and the policies, and take one step.
-
-    Args:
-        learnt: in a resume, the checkpoint's roster.
-    """
-    _check_saving(config)
-    _check_info_keys(config)
-    _check_threads(config)
-    check_learner_count(config)
-    callbacks_of(config)
-    dataset = None if config.data.path is None else Dataset(config.data.path)
-    collects = config.flow.collects
-    if dataset and not collects and not config.eval.episodes:
-        spec = dataset.spec(config.env)
-        recorded = Roster(specs={DEFAULT_POLICY: spec.with_mask(spec.mask, joint=True)})
-        roster = _with_inputs(config, learning_roster(config, recorded), learnt)
-        return Checked(config, None, None, roster, _policies(config, roster), Pace(), 0.0, dataset)
-    env = config.env if collects else config.eval.env.laid_over(config.env)
-    threads = config.actors.threads if collects else config.eval_threads
-    with _advising_offline(config):
-        envs = EnvFactory(env, config.info_keys, threads)
-    if envs.is_atari and "stack_num" not in env.kwargs:
-        advice = f"`apex train atari env.id={envs.id}` stores each once"
-        warnings.warn(f"ale-py stacks frames, so each is stored four times; {advice}", stacklevel=2)
-    twice = config.actors.envs == 1 or not collects
-    with ExitStack() as closing:
-        with _advising_offline(config):
-            stepper, pace = closing.enter_context(
-                trial(envs, config.agents.policies, config.faults, twice=twice)
-            )
-        config = _with_fixed_count(config, envs.fixed_count if collects else None)
-        roster = _with_inputs(config, learning_roster(config, stepper.roster), learnt)
-        if dataset:
-            check_fits_env(dataset, env, roster)
-        policies = _policies(config, roster)
-        stepped = try_a_step(stepper, policies)
-        pace = pace._replace(step=stepped.step, wait=stepped.wait)
-        try_masks(policies)
-        share = hindsight_share(config, stepper, policies)
-    eval_envs = envs
-    if collects and (config.eval.env != EvalEnvSettings() or config.eval_threads != threads):
-        eval_envs, eval_pace = evaluation_envs(config, roster, policies)
-        pace = Pace(*map(max, pace, eval_pace))
-    return Checked(config, envs if collects else None, eval_envs, roster, policies, pace, share, dataset)
-
-
-def check_episodes(checked: Checked) -> None:
-    """Read a dataset to its end, as `make_plan` does once it knows that the dataset fits in memory."""
-    if checked.dataset:
-        layout = Layout(checked.policies[DEFAULT_POLICY].views, checked.config.algo.window())
-        Recordings(checked.dataset, layout, 1, Deadlines(checked.config, checked.pace).reading)
+        config = self.config
+        return config.flow.pacer(config.stop.env_steps, collected, self.roster, self.live_tables, self.calls)
 
 
 def make_plan(
     checked: Checked, local: bool, cluster: Capacity | None = None, check: Callable[[], None] = lambda: None
 ) -> Plan:
     """A dataset can take minutes to read. Meanwhile `check` is called, and stops that by raising."""
-    config, envs, eval_envs, roster, policies, pace, share, dataset = checked
+    config = checked.config
+    roster = checked.roster
     algorithm = find_algorithm(config.algo.name)
     check_device(config, algorithm, cluster)
-    sizes = Sizes(config, roster, policies, local, cluster, share, dataset)
-    capacities = sizes.capacities()
-    deadlines = Deadlines(config, pace)
+    sizes = Sizes(config, roster, checked.policies, local, cluster, checked.hindsight_share, checked.dataset)
+    deadlines = Deadlines(config, checked.pace)
     recordings = None
-    if dataset:
+    if checked.dataset:
         layout = sizes.tables[0][DEFAULT_POLICY]
-        recordings = Recordings(dataset, layout, len(capacities), deadlines.reading, check)
+        recordings = Recordings(checked.dataset, layout, len(sizes.capacities()), deadlines.reading, check)
+    policies = partial(acting_policies, algorithm.Policy, roster, config.algo)
+    learner = LearnerSpec(
+        algorithm=algorithm,
+        algo=config.algo,
+        settings=config.learner,
+        roster=roster,
+        feed=config.flow.feed(sizes.tables, learner_sizes.block_batches(config, sizes.tables)),
+        synchronized=config.replay.sampling == "synchronized",
+        threads=learner_sizes.threads(config, checked.policies, sizes.workers, local, cluster),
+        outlook=learner_sizes.outlook(config, roster),
+        deadline=deadlines.link,
+        seed=config.seed,
+    )
+    evaluator = None
+    if checked.eval_envs and config.eval.episodes:
+        evaluator = EvaluatorSpec(checked.eval_envs, roster, policies, config.eval)
+    worker = _worker(checked, sizes, policies, deadlines, local)
+    first_workers = sizes.first_workers(checked.pace.step)
     return Plan(
         config=config,
-        cluster=cluster,
-        envs=envs,
-        eval_envs=eval_envs,
         roster=roster,
-        algorithm=algorithm,
-        policies=partial(acting_policies, algorithm.Policy, roster, config.algo),
-        flow=config.flow,
-        tables=sizes.tables,
-        capacities=capacities,
-        image_share=sizes.image_share,
-        recordings=recordings,
-        block_batches=learner_sizes.block_batches(config, sizes.tables),
-        call_updates=learner_sizes.call_updates(config, sizes.tables),
-        outlook=learner_sizes.outlook(config, roster),
-        is_local=local,
-        hardware=all_hardware(cluster),
-        learners=learners(config, local),
-        workers=sizes.workers,
-        first_workers=sizes.first_workers(pace.step),
-        most_workers=sizes.most_workers,
-        largest_permit=sizes.largest_permit(),
-        chunk_steps=sizes.chunk_steps(),
-        hindsight=sizes.hindsight,
-        threads=learner_sizes.threads(config, policies, sizes.workers, local, cluster),
-        # A seed repeats a local run, and a late step would be older than a queue's lag allows.
-        in_lockstep=local or not config.flow.keeps_steps,
-        env_wait=pace.wait,
-        memory=sizes.memory(),
+        cores=CoreSpecs(worker, _shards(config, sizes, recordings), learner, evaluator),
+        counts=Counts(learners(config, local), sizes.workers, first_workers, sizes.most_workers),
+        placement=Placement(local, cluster, all_hardware(cluster), sizes.memory()),
         deadlines=deadlines,
+        calls=CallSizes(sizes.largest_permit(), learner_sizes.call_updates(config, sizes.tables)),
+        env_wait=checked.pace.wait,
+        recordings=recordings,
     )
 
 
-def callbacks_of(config: Config) -> list[Callable[[Any], object]]:
-    callbacks = [import_named(path, "callbacks") for path in config.callbacks]
-    for path, callback in zip(config.callbacks, callbacks, strict=True):
-        try:
-            inspect.signature(callback).bind("the run")
-        except TypeError as error:
-            raise ConfigError(f"callbacks: {path} should be a function of the run alone: {error}") from None
-        except ValueError:  # Some of Python's own functions declare no arguments.
-            continue
-    return callbacks
-
-
-@contextmanager
-def _advising_offline(config: Config) -> Iterator[None]:
-    """For building an environment, which may be one that a dataset names and this machine lacks."""
-    try:
-        yield
-    except ConfigError as error:
-        if config.flow.collects:
-            raise
-        advice = "An offline run needs an environment only to evaluate; to do without, set eval.episodes=0"
-        raise ConfigError(f"{error}\n{advice}") from error
-
-
-def _with_inputs(config: Config, roster: Roster, learnt: Roster | None) -> Roster:
-    roster = with_mask_readings(config, roster, learnt)
-    return roster.with_inputs(config.views, config.connectors, config.env.action_masks)
-
-
-def _policies(config: Config, roster: Roster) -> dict[str, Policy]:
-    """Refuse settings that do not suit these agents, and build their policies."""
-    _check_agents(config, roster)
-    config.flow.check(roster, config.stop.env_steps or math.inf)
-    try:
-        with networks_that_fit():
-            policies = acting_policies(find_algorithm(config.algo.name).Policy, roster, config.algo)
-    except (RuntimeError, MemoryError) as error:
-        raise ConfigError(f"algo: the network cannot be built: {error}") from error
-    check_pool_fits(config, policies)
-    if config.data.path is not None:
-        check_fits_policies(policies)
-        check_imitation(config)
-    return policies
-
-
-def _check_info_keys(config: Config) -> None:
-    """In a metric's name, all but letters and digits become underscores."""
-    by_name: dict[str, str] = {}
-    for key in (*config.info_keys, "is_success", "success"):
-        name = re.sub(r"[^a-zA-Z0-9_]", "_", key).removesuffix("_total")
-        if by_name.setdefault(name, key) != key:
-            raise ConfigError(f"metrics.info: {by_name[name]!r} and {key!r} would both be reported as {name}")
-
-
-def _check_threads(config: Config) -> None:
-    actors = config.actors
-    if config.flow.collects and actors.threads > actors.envs:
-        raise ConfigError(
-            f"actors.threads={actors.threads} is more than a worker has environments: "
-            f"set actors.envs={actors.threads} too, or actors.threads={actors.envs}"
-        )
-
-
-def _check_saving(config: Config) -> None:
-    """`apex resume` and `apex eval` know the config only as YAML."""
-    saved = yaml_text.parse(yaml_text.dump(config.to_dict()), "the config, as it would be saved,")
-    for key, value in config.env.kwargs.items():
-        if repr(back := saved["env"]["kwargs"][key]) != repr(value):
-            warnings.warn(
-                f"env.kwargs.{key} is saved as YAML, so `eval` and `resume` will get {back!r:.80}",
-                stacklevel=3,
-            )
-
-
-def _with_fixed_count(config: Config, count: int | None) -> Config:
-    if count in (None, config.actors.envs):
-        return config
-    warnings.warn(
-        f"{config.env.id} is a vector of {count} environments, so actors.envs is {count}, and not "
-        f"{config.actors.envs}. To choose their number, let it take an argument num_envs",
-        stacklevel=3,
+def _worker(
+    checked: Checked,
+    sizes: Sizes,
+    policies: Callable[[], dict[str, Policy]],
+    deadlines: Deadlines,
+    local: bool,
+) -> WorkerSpec | None:
+    if checked.envs is None:
+        return None
+    config = checked.config
+    # A seed repeats a local run, and a late step would be older than a queue's lag allows.
+    is_in_lockstep = local or not config.flow.keeps_steps
+    return WorkerSpec(
+        envs=checked.envs,
+        env_count=config.actors.envs,
+        roster=checked.roster,
+        resets_at_once=config.flow.resets_at_once,
+        may_lag=None if is_in_lockstep else deadlines.call("worker"),
+        policies=partial(traced_policies, policies),
+        tables=sizes.tables,
+        chunk_steps=sizes.chunk_steps(),
+        round_steps=sizes.largest_permit(),
+        prioritized=config.replay.prioritized,
+        hindsight=sizes.hindsight,
+        deadline=deadlines.link,
+        seed=config.seed,
     )
-    return config.model_copy(update={"actors": config.actors.model_copy(update={"envs": count})})
 
 
-def _check_agents(config: Config, roster: Roster) -> None:
-    if config.agents.policies and not roster.is_game:
-        raise ConfigError(f"agents.policies has no effect: {config.env.id} has one agent, and so one policy")
-    if config.replay.sampling == "synchronized" and roster.turn_based:
-        raise ConfigError(
-            f"replay.sampling=synchronized needs agents that act at the same step, and {config.env.id} "
-            "is turn-based; use independent"
-        )
+def _shards(config: Config, sizes: Sizes, recordings: Recordings | None) -> tuple[ShardSpec, ...]:
+    """A dataset's table comes last. It has room for just the shard's part, and gets nothing else."""
+    shards = []
+    for index, capacities in enumerate(sizes.capacities()):
+        tables = [
+            TableSpec(sizes.tables[table], capacity, sizes.image_share)
+            for table, capacity in enumerate(capacities)
+        ]
+        if recordings:
+            tables.append(TableSpec(sizes.tables[0], max(recordings.steps(index), 1)))
+        shards.append(ShardSpec(tuple(tables), config.flow.selectors(), config.seed))
+    return tuple(shards)

@@ -108,13 +108,13 @@ class Sizes:
         self.workers = self._workers()
         self._shards = self._shards_for(self.workers)
         self._capacity = self._least_capacity(self._shards)
-        if config.replay.capacity == "auto" and self._table_steps is None and self._flow.collects:
+        if config.replay.capacity == "auto" and self._table_steps is None:
             auto = min(self._memory.auto_capacity(self.workers, self._shards), 1_000_000)
             self._capacity = max(self._capacity, auto)
         self._memory.check(self.workers, self._shards, self._capacity)
         self.image_share = self._affordable_image_share()
         self._memory = Memory(config, self._data(policies, dataset), local, cluster)
-        self.most_workers = self._most_workers(self._shards, self._capacity) if self._flow.collects else 0
+        self.most_workers = self._most_workers(self._shards, self._capacity) if self.workers else 0
 
     def memory(self) -> int:
         return self._memory.total(self.workers, self._shards, self._capacity)
@@ -133,14 +133,14 @@ class Sizes:
 
     def chunk_steps(self) -> int:
         """Chunks are kept small so that eviction follows time. Where nothing is kept, a permit is one."""
-        if not (self._flow.keeps_steps and self._flow.collects):
+        if self._table_steps is not None:
             return 2**40
         return chunk_steps(min(map(min, self.capacities())))
 
     def capacities(self) -> tuple[tuple[int, ...], ...]:
         """Live steps in each table of each shard. Policies share them by their number of agents."""
         shards = self._shards
-        if not self._flow.collects:
+        if self._table_steps == 0:
             return ((),) * shards
         if self._table_steps:
             return ((self._table_steps,) * len(self.tables),) * shards

@@ -16,8 +16,8 @@ from apex.checkpoint.callback_state import restored_calls, saved_calls, state_as
 from apex.checkpoint.manifest import SavedCallbacks
 from apex.config.schema import Config
 from apex.outcome import RunError
+from apex.plan.checks import callbacks_of
 from apex.plan.deadlines import Deadlines
-from apex.plan.plan import callbacks_of
 from apex.run.snapshots import Snapshot
 from apex.run.training import Broadcast
 from apex.runtime.interface import Runtime
@@ -54,7 +54,7 @@ class Run:
         """
         if not isinstance(method, str):
             raise TypeError(f"call_envs takes the name of a method, and not {method!r:.80}")
-        if not self._config.flow.collects:
+        if self._config.actors.count == 0:
             raise ValueError("an offline run has no training environments to call")
         self._env_calls.add(copy.deepcopy(EnvCall(method, args, kwargs)))
 

@@ -11,10 +11,10 @@ from apex.config.schema import Config
 from apex.metrics.tally import Tally
 from apex.outcome import Score
 from apex.plan.deadlines import Deadlines
-from apex.plan.seeds import derive_seed
 from apex.run.snapshots import Snapshot, Snapshots
 from apex.runtime.calls import CallSequence, Process
 from apex.runtime.fleet import Fleet
+from apex_plumbing.seeds import derive_seed
 
 
 class _Play(NamedTuple):

@@ -1,18 +1,20 @@
 """Streams a dataset from the driver to the shards, and again to each one that replaces another."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from apex.alarm import alarm
+from apex.datasets.recordings import Recordings
 from apex.outcome import RunError
-from apex.plan.plan import Plan
+from apex.plan.deadlines import Deadlines
 from apex.plan.sizes import MESSAGE_BYTES, row_bytes
 from apex.runtime.calls import Process
 from apex.runtime.fleet import Fleet
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import DEFAULT_POLICY
 from replay_service.messages import Chunk, Ticket
+from replay_service.storage.shard import ShardSpec
 
 _SENDER = -2  # No worker has this number, and nor has a checkpoint's replay.
 _AT_ONCE = 2  # Shards that are being loaded. Each has one chunk on its way, so that tickets come in order.
@@ -29,8 +31,18 @@ class _Stream:
 class Loading:
     """It reads one chunk at a time, between the loop's other work. Without a dataset it does nothing."""
 
-    def __init__(self, plan: Plan, fleet: Fleet) -> None:
-        self._plan = plan
+    def __init__(
+        self,
+        recordings: Recordings | None,
+        shards: Sequence[ShardSpec],
+        most_restarts: int,
+        deadlines: Deadlines,
+        fleet: Fleet,
+    ) -> None:
+        self._recordings = recordings
+        self._shards = shards
+        self._most_restarts = most_restarts
+        self._deadlines = deadlines
         self._fleet = fleet
         self._streams: dict[Process, _Stream] = {}
         self._serving: set[Process] = set()  # The shards that hold all of their part, and that is not empty.
@@ -43,17 +55,17 @@ class Loading:
     @property
     def can_serve(self) -> bool:
         """Whether a batch can have its recorded part."""
-        return self._plan.recordings is None or bool(self._serving)
+        return self._recordings is None or bool(self._serving)
 
     def ready(self, shard: Process) -> None:
-        if (recordings := self._plan.recordings) is None or not recordings.steps(shard.index):
+        if (recordings := self._recordings) is None or not recordings.steps(shard.index):
             return
-        if self._failures[shard.index] > self._plan.config.faults.restarts:
+        if self._failures[shard.index] > self._most_restarts:
             raise RunError(
                 f"{shard} failed {self._failures[shard.index]} times in a row (faults.restarts) while it "
                 "was given its part of data.path; its machine may be short of memory"
             )
-        layout = self._plan.tables[0][DEFAULT_POLICY]
+        layout = self._shards[shard.index].tables[-1].layouts[DEFAULT_POLICY]
         items = max(MESSAGE_BYTES // (row_bytes(layout) * layout.window.stride), 1)
         self._streams[shard] = _Stream(recordings.chunks(shard.index, min(items, _MOST_ITEMS)))
 
@@ -73,7 +85,7 @@ class Loading:
 
     def _send(self, shard: Process, stream: _Stream) -> None:
         try:
-            with alarm(self._plan.deadlines.reading):
+            with alarm(self._deadlines.reading):
                 chunk = next(stream.chunks, None)
         except ConfigError as error:  # It passed the check, so the fault has come since.
             raise RunError(f"{shard} cannot be given its part of the dataset: {error}") from error
@@ -88,7 +100,7 @@ class Loading:
 
         stream.is_waiting = True
         stream.sent += 1
-        table = len(self._plan.capacities[shard.index])  # It comes after those of live steps.
+        table = len(self._shards[shard.index].tables) - 1  # It comes after those of live steps.
         self._fleet.calls.ask(
             shard, stored, "add", table, replace(chunk, ticket=Ticket(_SENDER, stream.sent))
         )

@@ -67,7 +67,7 @@ class Loop:
         self._check_signals = check_signals
         self._origin = origin
 
-        self._fleet = fleet = Fleet(plan, runtime)
+        self._fleet = fleet = Fleet(config, plan.cores, deadlines, plan.placement.cluster, runtime)
         self._snapshots = snapshots = Snapshots(fleet, tally)
         self._evaluations = Evaluations(config, deadlines, fleet, tally, snapshots)
         self._callbacks = Callbacks(config, plan.roster, deadlines, runtime)
@@ -78,10 +78,10 @@ class Loop:
             self._checkpoints.restore(origin)
 
         self._pacer = plan.pacer(collected=tally.env_steps)
-        self._sizing = Sizing(plan, tally, runtime.permit_seconds)
+        self._sizing = Sizing(config, plan.counts, tally, runtime.permit_seconds)
         self._collection = Collection(config, deadlines, fleet, tally, self._pacer, self._sizing, self._past)
         self._training = Training(config, deadlines, fleet, tally, self._pacer)
-        self._loading = Loading(plan, fleet)
+        self._loading = Loading(plan.recordings, plan.cores.shards, config.faults.restarts, deadlines, fleet)
         self._polls = Polls(fleet, tally)
         self._watchdog = Watchdog(deadlines.stall)
 
@@ -209,7 +209,7 @@ class Loop:
     def _start(self) -> None:
         if isinstance(self._origin, WarmStart):
             self._records.display.say(self._origin.description)
-        self._fleet.start()
+        self._fleet.start(self._plan.counts.learners, self._plan.counts.first_workers)
         self._collection.count_workers()
         self._wait(self._can_start)
         if isinstance(self._origin, Resumption):
@@ -291,10 +291,10 @@ class Loop:
         many workers, the ratio is then within its tolerance.
         """
         training = self._training
-        most = self._tally.updates + _LAST_CALLS * self._plan.call_updates
+        most = self._tally.updates + _LAST_CALLS * self._plan.calls.updates
         while not self._gives_up_on("learner", reason):
             is_wanted = not self._is_hurried(reason) or self._tally.updates < most
-            if self._plan.flow.is_paced and is_wanted:
+            if self._plan.config.flow.is_paced and is_wanted:
                 self._request_updates()
             if not training.open_requests and training.broadcast is not None:
                 return
@@ -422,7 +422,9 @@ class Loop:
         elif self._phase == "starting":
             self._records.display.starting(running, started)
 
-        if self._phase != "finishing" and (count := take_request(self._records.out, self._plan.most_workers)):
+        if self._phase != "finishing" and (
+            count := take_request(self._records.out, self._plan.counts.most_workers)
+        ):
             self._sizing.keep_count()
             self._scale(count)
             self._records.scaled(count)

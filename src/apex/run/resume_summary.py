@@ -14,7 +14,7 @@ def resume_summary(
         f"resumed at {manifest.env_steps:,} steps and {manifest.updates:,} updates",
         f"restored: {'; '.join(_restored(resumption, replay, shards, config))}",
     ]
-    if missing := _not_restored(resumption, config):
+    if missing := _not_restored(resumption):
         lines.append(f"not restored: {'; '.join(missing)}")
     return lines
 
@@ -41,11 +41,9 @@ def _restored(resumption: Resumption, replay: Restored, shards: ShardTotals, con
     return found
 
 
-def _not_restored(resumption: Resumption, config: Config) -> list[str]:
-    collects = config.flow.collects
-    problems = {}
-    if collects or resumption.saved.manifest.env_steps:
-        problems["replay"] = resumption.replay_problem
+def _not_restored(resumption: Resumption) -> list[str]:
+    has_played = bool(resumption.saved.manifest.env_steps)
+    problems = {"replay": resumption.replay_problem} if has_played else {}
     if resumption.best_problem:
         problems["the best score"] = (
             f"{resumption.best_problem}, so the next evaluated agent becomes the best"
@@ -54,4 +52,4 @@ def _not_restored(resumption: Resumption, config: Config) -> list[str]:
         if call.arguments is None:
             problems[f"calls of {call.method!r}"] = "their arguments were Python objects"
     missing = [f"{name} ({problem})" for name, problem in problems.items() if problem]
-    return [*missing, "unfinished episodes, since the environments start anew"] if collects else missing
+    return [*missing, "unfinished episodes, since the environments start anew"] if has_played else missing

@@ -2,9 +2,10 @@
 
 import math
 
+from apex.config.schema import Config
 from apex.metrics.meter import Load, Meter
 from apex.metrics.tally import Tally
-from apex.plan.plan import Plan
+from apex.plan.plan import Counts
 from apex.plan.sizes import WARMUP_SECONDS
 
 _READING_SECONDS = 4.0
@@ -25,12 +26,14 @@ class Sizing:
         least_permit: the steps that keep a crowd's calls few enough.
     """
 
-    def __init__(self, plan: Plan, tally: Tally, permit_seconds: float) -> None:
-        self._plan = plan
+    def __init__(self, config: Config, counts: Counts, tally: Tally, permit_seconds: float) -> None:
+        self._warmup = config.replay.warmup
+        self._ratio = config.flow.ratio
+        self._most_workers = counts.workers
         self._tally = tally
         self._usual_seconds = permit_seconds
         self._meter = Meter(tally)
-        self._may_grow = plan.first_workers < plan.workers
+        self._may_grow = counts.first_workers < counts.workers
         self._workers = 0
         self._is_training = False
         self.least_permit = 0
@@ -55,7 +58,7 @@ class Sizing:
         """Return how many workers there should be."""
         if math.isinf(self._usual_seconds):
             return started
-        warmup_left = max(self._plan.config.replay.warmup - self._tally.shards.live_stored, 0)
+        warmup_left = max(self._warmup - self._tally.shards.live_stored, 0)
         is_training = bool(self._tally.updates) and not warmup_left
         if self._may_grow and (running, is_training) != (self._workers, self._is_training):
             self._meter.restart()  # A reading tells of one state of affairs.
@@ -71,7 +74,7 @@ class Sizing:
         if not self._may_grow or running < started:
             return started
         wanted = workers_for(load, running) if is_training else self._for_warmup(load, warmup_left)
-        return min(wanted, _MOST_GROWTH * running, self._plan.workers)
+        return min(wanted, _MOST_GROWTH * running, self._most_workers)
 
     @property
     def _is_crowd(self) -> bool:
@@ -84,7 +87,7 @@ class Sizing:
 
     def _possible_speed(self, load: Load) -> float | None:
         """Steps a second, if the slower side never waited. The driver may be what limits them now."""
-        ratio = self._plan.flow.ratio
+        ratio = self._ratio
         if not load.env_steps or (ratio and not load.steps_trained):
             return None
         workers = self._workers * load.env_steps / load.busy_workers

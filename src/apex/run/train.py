@@ -24,7 +24,9 @@ from apex.metrics.prometheus import Exporter
 from apex.metrics.records import Records
 from apex.metrics.tally import Tally
 from apex.outcome import Interrupted, Result, RunError
-from apex.plan.plan import check_config, make_plan
+from apex.plan.checks import check_config
+from apex.plan.description import details, headline
+from apex.plan.plan import make_plan
 from apex.run.callbacks import Run
 from apex.run.loop import Loop
 from apex.runtime.inline import inline_runtime
@@ -131,12 +133,15 @@ def _run(
         on_cluster = not local and "ray" in sys.modules and sys.modules["ray"].is_initialized()
         plan = make_plan(checked, local, read_capacity() if on_cluster else None, check)
         exporter = closing.enter_context(Exporter(config.metrics.host, config.metrics.port))
-        tally = Tally(plan, started)
-        display = Display(plan, folder, local, quiet)
+        tally = Tally(plan.config, plan.roster, plan.capacities, started)
+        display = Display(plan.config, quiet)
         closing.callback((records := Records(plan, folder, tally, display, exporter)).close)
         if resumed_with is None:
             closing.enter_context(claimed(folder, new=True))
             records.open()
+        display.say(headline(plan), "bold")
+        for line in details(plan, folder):
+            display.say(line)
         closing.enter_context(display)
         runtime: AbstractContextManager[Runtime] = (
             inline_runtime(plan) if local else ray_runtime(plan, folder / "ray.log")

@@ -8,16 +8,22 @@ from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from actors.env_calls import EnvCallError
+from actors.evaluator import Evaluator
+from actors.worker import Worker
+from apex.config.schema import Config
 from apex.outcome import RunError
-from apex.plan import recipes
-from apex.plan.plan import Plan
+from apex.plan.deadlines import Deadlines
+from apex.plan.machine import Capacity
+from apex.plan.plan import CoreSpecs
 from apex.runtime.calls import Calls, Process
 from apex.runtime.interface import Core, Runtime
 from apex_plumbing import clock
 from apex_plumbing.links import Lost
 from apex_plumbing.sections import ConfigError
+from learner.learner import Learner
 from learner.sharing.group import Membership
 from learner.trainer import TrainingState
+from replay_service.storage.shard import Shard
 
 _RECOVERY_SECONDS = 15.0  # A replacement that works for this long ends its row of failures.
 _ROOM_SECONDS = 5.0  # A process that has not started by then is taken to have no room.
@@ -59,10 +65,21 @@ class Fleet:
         has_diverged: the learner met a number that is not finite, so its last snapshots may be far gone too.
     """
 
-    def __init__(self, plan: Plan, runtime: Runtime) -> None:
-        self._plan = plan
+    def __init__(
+        self,
+        config: Config,
+        cores: CoreSpecs,
+        deadlines: Deadlines,
+        cluster: Capacity | None,
+        runtime: Runtime,
+    ) -> None:
+        self._most_restarts = config.faults.restarts
+        self._env_id = config.env.id
+        self._cores = cores
+        self._deadlines = deadlines
+        self._cluster = cluster
         self._runtime = runtime
-        self.calls = Calls(plan.deadlines, self._failed)
+        self.calls = Calls(deadlines, self._failed)
         self._started = Counter[str]()  # By role.
         self.replacing = True
         self.has_diverged = False
@@ -79,13 +96,8 @@ class Fleet:
     def restore(self, started: Mapping[str, int]) -> None:
         self._started = Counter(started)
 
-    def start(self) -> None:
-        counts = (
-            len(self._plan.capacities),
-            self._plan.learners,
-            self._plan.first_workers,
-            int(bool(self._plan.config.eval.episodes)),
-        )
+    def start(self, learners: int, workers: int) -> None:
+        counts = (len(self._cores.shards), learners, workers, int(self._cores.evaluator is not None))
         for role, count in zip(self._processes, counts, strict=True):
             for index in range(count):
                 self._spawn(role, index)
@@ -93,10 +105,10 @@ class Fleet:
 
     def build(self, process: Process, learner_state: Mapping[str, TrainingState] | None) -> None:
         """Make the cores of a team that has been placed. A learner starts from `learner_state`."""
-        for member, recipe in zip(self._team(process), self._recipes(process, learner_state), strict=True):
+        for member, make in zip(self._team(process), self._makers(process, learner_state), strict=True):
             _become(member, "building")
-            seconds = self._plan.deadlines.build(member.role)
-            self.calls.watch(member, member.core.build(recipe), partial(self._built, member), seconds)
+            seconds = self._deadlines.build(member.role)
+            self.calls.watch(member, member.core.build(make), partial(self._built, member), seconds)
 
     def all(self, role: str) -> list[Process]:
         return [process for _, process in sorted(self._processes[role].items())]
@@ -145,9 +157,9 @@ class Fleet:
 
     def look_for_room(self) -> str | None:
         """Say what Ray has no room for. The run fails if it cannot go on without that for too long."""
-        cluster = self._plan.cluster
+        cluster = self._cluster
         is_autoscaled = bool(cluster and cluster.autoscaled)
-        limit = self._plan.deadlines.room(is_autoscaled)
+        limit = self._deadlines.room(is_autoscaled)
         found = []
         for role in self._processes:
             gpu = " with a GPU" if role == "learner" and self._runtime.reserves_gpu else ""
@@ -205,24 +217,25 @@ class Fleet:
     def _team(self, process: Process) -> list[Process]:
         return self.all("learner") if process.role == "learner" else [process]
 
-    def _recipes(
-        self, process: Process, state: Mapping[str, TrainingState] | None
-    ) -> list[Callable[[], Any]]:
-        plan = self._plan
+    def _makers(self, process: Process, state: Mapping[str, TrainingState] | None) -> list[Callable[[], Any]]:
+        """For each of its team, a function that is sent to that process, and makes its core there."""
+        worker, shards, learner, evaluator = self._cores
         if process.role == "shard":
-            return [recipes.shard(plan, process.index, process.serial)]
-        if process.role == "evaluator":
-            return [recipes.evaluator(plan)]
-        if process.role == "worker":
-            return [recipes.worker(plan, process.serial, self._handles)]
-        learner = partial(recipes.learner, plan, self.all("learner")[0].serial, self._handles)
-        has_gpu = self._runtime.reserves_gpu
-        if plan.learners == 1:
-            return [learner(state, has_gpu)]
+            return [partial(Shard, shards[process.index], process.serial)]
+        if process.role == "evaluator" and evaluator:
+            return [partial(Evaluator, evaluator)]
+        if process.role == "worker" and worker:
+            return [partial(Worker, worker, process.serial, self._handles)]
+        team = self.all("learner")
+        make = partial(
+            Learner, learner, team[0].serial, self._handles, gpu_reserved=self._runtime.reserves_gpu
+        )
+        if len(team) == 1:
+            return [partial(make, state)]
         place = self._runtime.meeting_place()
         return [
-            learner(None if rank else state, has_gpu, Membership(rank, plan.learners, place))
-            for rank in range(plan.learners)
+            partial(make, None if rank else state, membership=Membership(rank, len(team), place))
+            for rank in range(len(team))
         ]
 
     def _introduce(self, shard: Process) -> None:
@@ -256,7 +269,7 @@ class Fleet:
                 self._runtime.check()
             except RunError as ray_has_ended:
                 return Gone(process, error=ray_has_ended)
-        if not may_pass or failures > self._plan.config.faults.restarts:
+        if not may_pass or failures > self._most_restarts:
             return Gone(process, error=self._final_error(process, error, failures if may_pass else 1))
         for member in team:
             self._spawn(member.role, member.index, failures)
@@ -274,7 +287,7 @@ class Fleet:
             final = RunError(f"call_envs({method!r}) failed, so a resume will not repeat it:\n{cause}")
         else:
             times = f" {failures} times in a row (faults.restarts)" if failures > 1 else ""
-            where = f" in {self._plan.config.env.id}" if process.role in ("worker", "evaluator") else ""
+            where = f" in {self._env_id}" if process.role in ("worker", "evaluator") else ""
             logs = self._runtime.logs if isinstance(error, Lost) else None
             advice = f"; what it printed is in {logs}" if logs else ""
             final = RunError(f"{process} failed{times}{where}:{_described(error)}{advice}")

@@ -99,7 +99,7 @@ class InlineRuntime:
 def inline_runtime(plan: Plan) -> Iterator[InlineRuntime]:
     with ExitStack() as closing:
         closing.callback(torch.set_num_threads, torch.get_num_threads())
-        torch.set_num_threads(plan.threads)
+        torch.set_num_threads(plan.cores.learner.threads)
         closing.callback((runtime := InlineRuntime(plan.deadlines)).close)
         yield runtime
 

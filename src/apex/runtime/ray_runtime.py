@@ -38,10 +38,10 @@ class RayRuntime:
         import ray
 
         self._ray: Any = ray
-        self._cluster = plan.cluster
+        self._cluster = plan.placement.cluster
         self._run = log.parent
         self.permit_seconds = min(_PERMIT_SECONDS, plan.deadlines.base / 4)
-        self.logs: str | None = "Ray's logs on its node" if plan.cluster else str(log)
+        self.logs: str | None = "Ray's logs on its node" if plan.placement.cluster else str(log)
         self._nodes = Nodes(ray, _HEAD_SECONDS)
         self._next_check = 0.0
         remote: Any = ray.remote(max_restarts=0, max_task_retries=0)
@@ -53,9 +53,13 @@ class RayRuntime:
         self.reserves_gpu = device == "cuda" or (device == "auto" and gpus > 0)
         if self.reserves_gpu and not (gpus or self._cluster):
             raise ConfigError("learner.device=cuda, but Ray has no GPU to reserve")
-        if self.reserves_gpu and 0 < gpus < plan.learners and not (plan.cluster and plan.cluster.autoscaled):
+        if (
+            self.reserves_gpu
+            and 0 < gpus < plan.counts.learners
+            and not (plan.placement.cluster and plan.placement.cluster.autoscaled)
+        ):
             raise ConfigError(
-                f"learner.count={plan.learners} needs a GPU for each learner, and Ray has {gpus}; "
+                f"learner.count={plan.counts.learners} needs a GPU for each learner, and Ray has {gpus}; "
                 "lower it, or set learner.device=cpu"
             )
 
@@ -140,9 +144,12 @@ class RayRuntime:
 def ray_runtime(plan: Plan, log: Path) -> Iterator[RayRuntime]:
     """Use the cluster that the plan was made for, or else a private Ray."""
     with ExitStack() as closing:
-        if plan.cluster is None:
+        if plan.placement.cluster is None:
             actors = (
-                plan.first_workers + len(plan.capacities) + plan.learners + bool(plan.config.eval.episodes)
+                plan.counts.first_workers
+                + len(plan.capacities)
+                + plan.counts.learners
+                + bool(plan.config.eval.episodes)
             )
             closing.enter_context(private_ray(actors, log))
         else:

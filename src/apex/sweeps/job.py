@@ -53,7 +53,7 @@ def attempt(job: Job, folder: Path) -> Ending:
         return Ending("failed", redacted(str(error)))
     except Exception:  # Whatever it is, the other runs go on.
         return Ending("failed", redacted(traceback.format_exc()))
-    work = f"{result.env_steps:,} steps" if job.config.flow.collects else f"{result.updates:,} updates"
+    work = f"{result.env_steps:,} steps" if result.env_steps else f"{result.updates:,} updates"
     return Ending("finished", f"{result.reason}, {work} in {result.seconds:.1f} s")
 
 

@@ -18,8 +18,9 @@ from apex.folder.report_file import newest_report
 from apex.folder.run_folder import is_finished
 from apex.metrics.groups import dotted
 from apex.outcome import Interrupted, RunError
+from apex.plan.checks import check_config
 from apex.plan.machine import Capacity
-from apex.plan.plan import check_config, make_plan
+from apex.plan.plan import make_plan
 from apex.runtime.private_ray import private_ray
 from apex.runtime.signals import deferred_signals
 from apex.sweeps.compare import compare, table
@@ -113,7 +114,9 @@ def _job(name: str, config: Config, local: bool, cluster: Capacity | None) -> Jo
     checked = with_opponents(check_config(config))
     read_warm_start(checked)
     plan = make_plan(checked, local=not workers, cluster=cluster)
-    return Job(name, config, workers, workers + plan.threads, plan.memory, plan.deadlines)
+    return Job(
+        name, config, workers, workers + plan.cores.learner.threads, plan.placement.memory, plan.deadlines
+    )
 
 
 def _train_in_turn(jobs: Sequence[Job], folder: SweepFolder, progress: Progress) -> None:

@@ -2,8 +2,10 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Protocol
 
-from learner.feeds.block import Block, Source
+from apex_plumbing.links import Links
+from learner.feeds.block import Allocate, Block, Source
 from replay_service.messages import Feedback
 
 
@@ -30,3 +32,9 @@ class Feed:
     def take_dropped(self) -> Counter[str]:
         """By policy, the steps given up since this was last asked."""
         return Counter()
+
+
+class FeedSpec(Protocol):
+    """What a feed is made from."""
+
+    def make(self, links: Links, seed: int, allocate: Allocate) -> Feed: ...

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +15,17 @@ from replay_service.messages import Feedback, Sample
 _ALL = 2**40
 
 
+class QueueFeedSpec(NamedTuple):
+    """Each of the `policies` gets batches of `batch` steps, of which none is over `max_lag` updates old."""
+
+    policies: Sequence[str]
+    batch: int
+    max_lag: int
+
+    def make(self, links: Links, seed: int, allocate: Allocate) -> "QueueFeed":
+        return QueueFeed(links, self, allocate)
+
+
 class QueueFeed(Feed):
     """Empties the shards' queues into a pool for each policy, whose size the pacer bounds.
 
@@ -22,15 +34,13 @@ class QueueFeed(Feed):
 
     is_fresh = True
 
-    def __init__(
-        self, links: Links, policies: Sequence[str], batch: int, max_lag: int, allocate: Allocate = np.empty
-    ) -> None:
+    def __init__(self, links: Links, spec: QueueFeedSpec, allocate: Allocate = np.empty) -> None:
         super().__init__()
         self._allocate = allocate
         self._links = links
-        self._batch = batch
-        self._max_lag = max_lag
-        self._pools: dict[str, list[Columns]] = {policy: [] for policy in policies}
+        self._batch = spec.batch
+        self._max_lag = spec.max_lag
+        self._pools: dict[str, list[Columns]] = {policy: [] for policy in spec.policies}
         self._asked: list[int] = []
         self._dropped = Counter[str]()
 

@@ -38,6 +38,9 @@ class FeedPlan:
         live = np.subtract(self.parts, self.recorded)
         return np.array([live, self.recorded] if live.any() else [self.recorded])
 
+    def make(self, links: Links, seed: int, allocate: Allocate) -> "ReplayFeed":
+        return ReplayFeed(links, self, np.random.default_rng(seed), allocate)
+
 
 class ReplayFeed(Feed):
     """Every block takes from all shards that answer, in shares that follow the masses they last reported."""

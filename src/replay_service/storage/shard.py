@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from apex_plumbing.allocator import keep_freed_memory
+from apex_plumbing.seeds import derive_seed
 from replay_service.data.layout import Layout
 from replay_service.data.rows import Piece, blank_rows
 from replay_service.data.window import Rule
@@ -14,31 +16,35 @@ from replay_service.stats.series import Stats, add_to
 from replay_service.storage.table import Table
 
 
+class TableSpec(NamedTuple):
+    """The arguments of a `Table`."""
+
+    layouts: Mapping[str, Layout]
+    capacity: int
+    image_share: float = 1.0
+
+
+class ShardSpec(NamedTuple):
+    """What a shard is made from. Each table has a selector for each of the `rules`. `seed` is the run's."""
+
+    tables: Sequence[TableSpec]
+    rules: tuple[Rule, ...]
+    seed: int = 0
+
+
 class Shard:
-    """Keys restart with a table, so each shard's `incarnation` travels with its keys.
+    """`serial` numbers all the shards that the run has started. Keys restart, so it travels with them."""
 
-    `capacities` and `image_shares` have a value for each of `tables`; see `Table`.
-    """
-
-    def __init__(
-        self,
-        tables: Sequence[Mapping[str, Layout]],
-        capacities: Sequence[int],
-        rules: tuple[Rule, ...],
-        seed: int,
-        incarnation: int = 0,
-        image_shares: Sequence[float] | None = None,
-    ) -> None:
-        rng = np.random.default_rng(seed)
-        shares = image_shares or [1.0] * len(tables)
+    def __init__(self, spec: ShardSpec, serial: int = 0) -> None:
+        rng = np.random.default_rng(derive_seed(spec.seed, "shard", serial))
         self._tables = [
-            Table(layouts, capacity, rules, rng, share)
-            for layouts, capacity, share in zip(tables, capacities, shares, strict=True)
+            Table(layouts, capacity, spec.rules, rng, image_share)
+            for layouts, capacity, image_share in spec.tables
         ]
-        self._incarnation = incarnation
+        self._incarnation = serial
         self._last_numbers: dict[int, int] = {}  # By sender.
         keep_freed_memory()
-        _compile(next(iter(tables[0].values())), rules)
+        _compile(next(iter(spec.tables[0].layouts.values())), spec.rules)
 
     def add(self, table: int, chunk: Chunk) -> None:
         if chunk.ticket is not None:
