@@ -63,3 +63,22 @@ class Own(torch.nn.Module):
 def test_a_replay_that_gets_the_maths_wrong_is_not_used(monkeypatch):
     monkeypatch.setitem(acting.OPERATIONS, "relu", acting.OPERATIONS["tanh"])
     assert decisions({"env.id": "CartPole-v1"})[1] == {0, 1, 2, 3}
+
+
+SCALE = 1.0
+
+
+def hooked(shapes):
+    """All of its modules are torch's own."""
+    encoder = torch.nn.Identity()
+    encoder.register_forward_pre_hook(lambda _, args: args[0]["obs"] / SCALE)
+    return encoder
+
+
+def test_a_worker_follows_a_global_that_a_hook_of_the_users_encoder_reads(monkeypatch):
+    policy = planned({"env.id": "CartPole-v1", "algo.encoder": hooked}).policies()["default"]
+    traced, rng = acting.traced(policy), np.random.default_rng(0)
+    step = {"obs": np.ones((2, 4), np.float32)}, np.zeros((2, 0), np.float32), rng
+    traced.act(*step)
+    monkeypatch.setitem(globals(), "SCALE", -1.0)
+    np.testing.assert_allclose(traced.act(*step)[2]["q"], policy.act(*step)[2]["q"], atol=1e-4)

@@ -187,7 +187,8 @@ class Busy(DQN):
     def update(self, batch):
         x = self.vector(batch.obs["obs"]) + self.actions(batch.action)
         x = self.memory(self.image(x.view(-1, 1, 4, 4)), x)
-        attended = nn.functional.scaled_dot_product_attention(x[None], x[None], x[None])[0]
+        heads = x[None, None]  # With four axes, torch takes its fused kernel.
+        attended = nn.functional.scaled_dot_product_attention(heads, heads, heads)[0, 0]
         normal = torch.distributions.Normal(attended[:, :8], nn.functional.softplus(x[:, 8:]))
         choice = torch.distributions.Categorical(logits=x)
         loss = (

@@ -69,6 +69,7 @@ def traced_policies(make: Callable[[], Mapping[str, Policy]]) -> dict[str, Any]:
 def traced(policy: Policy) -> Policy | TracedPolicy:
     """A user's code may do more than its tape shows, so it is left as it is."""
     is_ours = all(type(part).__module__.startswith(("learner.", "torch.nn.")) for part in policy.modules())
+    is_ours &= policy.settings.encoder is None  # One of torch's modules may carry a user's hooks.
     return TracedPolicy(policy) if is_ours and not policy.state_size else policy
 
 

@@ -5,11 +5,12 @@ torch's own tracers start by importing its compiler, which alone takes longer th
 
 import weakref
 from collections.abc import Callable, Container, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.overrides import TorchFunctionMode
 
 from learner.compiling import loops
@@ -41,8 +42,10 @@ def trace(update: Update, inputs: Sequence[Tensor]) -> tuple[Tape, dict[str, Ten
 def rehearse(update: Update, inputs: Sequence[Tensor], known: Container[str] | None) -> Tape:
     """The tape of an update, which is then undone. Operations that are not `known` are broken down."""
     tracer = _Tracer(known, keeps_state=True)
+    # torch cannot break down the gradient of its fused attention.
+    attention = nullcontext() if known is None else sdpa_kernel(SDPBackend.MATH)
     try:
-        with torch.random.fork_rng(devices=[inputs[0].device] if inputs[0].is_cuda else []):
+        with attention, torch.random.fork_rng(devices=[inputs[0].device] if inputs[0].is_cuda else []):
             tape, _ = tracer.follow(update, inputs)
     finally:
         tracer.undo()
