@@ -1,6 +1,6 @@
 """The learner on this machine's GPU, or else its CPU. It needs neither Ray nor Gymnasium.
 
-    PYTHONPATH=src python benchmarks/learner_speed.py
+    PYTHONPATH=. python benchmarks/learner_speed.py
 
 Prints samples per second, as the median (lowest to highest) of three turns.
 """

@@ -9,7 +9,11 @@ RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf 
 # Extras of pyproject.toml, such as "[box2d,mujoco]".
 ARG EXTRAS=""
 COPY pyproject.toml constraints.txt README.md /opt/apex-rl/
-COPY src /opt/apex-rl/src
+COPY apex /opt/apex-rl/apex
+COPY apex_plumbing /opt/apex-rl/apex_plumbing
+COPY actors /opt/apex-rl/actors
+COPY learner /opt/apex-rl/learner
+COPY replay_service /opt/apex-rl/replay_service
 RUN pip install --no-cache-dir -c /opt/apex-rl/constraints.txt "/opt/apex-rl${EXTRAS}"
 
 # KubeRay runs plain `ray start`, whose head asks cloud metadata addresses unless it finds this file.

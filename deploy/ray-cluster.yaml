@@ -19,7 +19,11 @@ min_workers: 2
 max_workers: 2
 
 file_mounts:
-  ~/apex-rl/src: ./src
+  ~/apex-rl/apex: ./apex
+  ~/apex-rl/apex_plumbing: ./apex_plumbing
+  ~/apex-rl/actors: ./actors
+  ~/apex-rl/learner: ./learner
+  ~/apex-rl/replay_service: ./replay_service
   ~/apex-rl/pyproject.toml: ./pyproject.toml
   ~/apex-rl/constraints.txt: ./constraints.txt
   ~/apex-rl/README.md: ./README.md

@@ -1,13 +1,14 @@
 """Builds the product's parts for tests."""
 
 import json
+import os
 from pathlib import Path
 
 import numpy as np
 from gymnasium import spaces
 
 import apex
-from actors.envs.spaces import describe
+from actors.envs.reading.spaces import describe
 from actors.recording.recorder import Recorder
 from actors.worker import Worker
 from apex.checkpoint.folder import Saved
@@ -23,6 +24,9 @@ from replay_service.data.window import Window
 from replay_service.storage.shard import Shard
 
 ROOT = Path(__file__).parents[1]
+PACKAGES = ["apex", "apex_plumbing", "actors", "learner", "replay_service"]
+SOURCES = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
+TOYS = os.pathsep.join([str(ROOT / "tests/environments"), str(ROOT / "tests")])  # As a PYTHONPATH.
 SCALAR = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2))
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from building import ROOT
+from building import TOYS
 
 APEX = str(Path(sys.executable).with_name("apex"))
 ENDLESS = ["stop.eval_return=null", "stop.env_steps=null", "stop.seconds=250"]
@@ -23,7 +23,7 @@ ENDLESS = ["stop.eval_return=null", "stop.env_steps=null", "stop.seconds=250"]
 @contextmanager
 def started(command, cwd, **options):
     """A process in a session of its own, which is ended with all its children if the test leaves it."""
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests"), "HOME": str(cwd)}
+    environment = os.environ | {"PYTHONPATH": TOYS, "HOME": str(cwd)}
     with (cwd / f"{Path(command[0]).name}.err").open("w") as errors:
         process = subprocess.Popen(
             command, cwd=cwd, env=environment, stderr=errors, start_new_session=True, **options

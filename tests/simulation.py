@@ -19,9 +19,9 @@ from unittest import mock
 import apex
 from apex.checkpoint.folder import Draft, Saved
 from apex.config import yaml_text
-from apex.metrics import records
 from apex.metrics.tally import Tally
 from apex.outcome import Interrupted
+from apex.reporting import records
 from apex_plumbing import clock, process_lock
 from building import reports, summary
 from learner.learner import Learner

@@ -13,7 +13,7 @@ import pytest
 
 import apex
 from apex import presets
-from building import ROOT, planned, summary
+from building import PACKAGES, ROOT, planned, summary
 from processes import started
 
 # Each process that builds this environment says which packages it runs.
@@ -40,7 +40,8 @@ def wheel(folder):
 
 def git_url(folder):
     """Of a repository that holds the working tree, and so leaves out what git ignores."""
-    shutil.copytree(ROOT / "src", folder / "src")
+    for package in PACKAGES:
+        shutil.copytree(ROOT / package, folder / package)
     for name in ("pyproject.toml", "README.md", ".gitignore"):
         shutil.copy(ROOT / name, folder)
     author = ["-c", "user.name=test", "-c", "user.email=test@localhost", "-c", "commit.gpgsign=false"]

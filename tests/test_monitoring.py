@@ -13,7 +13,7 @@ import pytest
 
 from apex.config import yaml_text
 from apex.metrics.definitions import DEFINITIONS, family_of
-from apex.metrics.prometheus import Exporter
+from apex.reporting.prometheus import Exporter
 from building import ROOT
 from processes import APEX, eventually, free_port, get, needs, started
 from replay_service.stats.series import Series

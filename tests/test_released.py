@@ -11,7 +11,7 @@ import pytest
 import apex
 from apex.checkpoint.folder import Saved
 from apex.config.layers import load_stored_config
-from apex.metrics.plot import plot
+from apex.plots.plot import plot
 from apex.status import status
 from building import ROOT, reports, saved_arrays
 from released import store

@@ -1,4 +1,4 @@
-"""Trains CartPole, and draws what the terminal then shows as docs/display.svg.
+"""Trains CartPole, and draws what the terminal then shows as docs/images/display.svg.
 
 python tools/display_picture.py
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-PICTURE = Path(__file__).parents[1] / "docs/display.svg"
+PICTURE = Path(__file__).parents[1] / "docs/images/display.svg"
 COMMAND = "apex train cartpole --out runs/cartpole"
 COLUMNS = 112
 

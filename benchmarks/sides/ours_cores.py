@@ -20,9 +20,9 @@ from actors.opponents.pool import PastVersion
 from actors.worker import Permit, Worker
 from apex.checkpoint.opponents import with_opponents
 from apex.config.layers import parse_assignments
-from apex.metrics.records import Records
 from apex.plan.checks import check_config
 from apex.plan.plan import make_plan
+from apex.reporting.records import Records
 from apex.runtime.inline import InlineCore
 from learner.compiling import rule
 from learner.learner import Learner

@@ -14,7 +14,7 @@ from work import EPISODE, GAMMA, N_STEP, OBS_SIZE, rate
 @contextmanager
 def _ray():
     """The product's way of starting Ray on loopback, which needs none of its heavy imports."""
-    sys.path.append(str(Path(__file__).parents[2] / "src"))
+    sys.path.append(str(Path(__file__).parents[2]))
     from apex.runtime.private_ray import private_ray
 
     with tempfile.TemporaryDirectory() as folder, private_ray(2, Path(folder, "ray.log")):

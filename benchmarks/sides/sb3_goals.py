@@ -22,7 +22,7 @@ def maker(env):
     """apex-rl is not installed beside the peers, so its environments are read from their file."""
     module, _, name = env["id"].partition(":")
     if module == "apex.environments":
-        ours = runpy.run_path(str(Path(__file__).parents[2] / "src/apex/environments.py"))
+        ours = runpy.run_path(str(Path(__file__).parents[2] / "apex/environments.py"))
         return partial(ours[name], **env["kwargs"])
     return partial(gym.make, env["id"], **env["kwargs"])
 

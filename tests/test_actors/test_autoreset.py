@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 import apex
-from actors.envs import autoreset
+from actors.envs.stepping import autoreset
 from building import planned
 from toy_spaces import tiny
 

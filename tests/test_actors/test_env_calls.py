@@ -6,7 +6,7 @@ import pytest
 
 import apex
 from actors.env_calls import MOST_CALLS, EnvCall, EnvCalls
-from actors.envs.factory import EnvFactory
+from actors.envs.making.factory import EnvFactory
 from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from actors.settings import EnvSettings

@@ -5,7 +5,7 @@ import pytest
 from pettingzoo.utils.conversions import parallel_to_aec
 
 import apex
-from actors.envs.factory import stepper_for
+from actors.envs.making.factory import stepper_for
 from toy_games import Cues, Gatecrashed, Nim, Stage
 
 

@@ -7,8 +7,8 @@ import torch
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 import apex
-from actors.envs.factory import EnvFactory, stepper_for
-from actors.envs.stepper import Reading
+from actors.envs.making.factory import EnvFactory, stepper_for
+from actors.envs.stepping.stepper import Reading
 from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from actors.settings import EnvSettings

@@ -11,14 +11,14 @@ import pytest
 import torch
 
 import apex
-from actors.envs.factory import EnvFactory
+from actors.envs.making.factory import EnvFactory
 from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from actors.settings import EnvSettings
 from actors.worker import Permit, Worker
-from apex.metrics.bottleneck import bottleneck
 from apex.plan.checks import check_config
 from apex.plan.plan import make_plan
+from apex.reporting.bottleneck import bottleneck
 from building import holding, planned, reports, saved_arrays, summary
 from processes import finished
 from replay_service.data.window import NEXT, NOW

@@ -12,7 +12,7 @@ from torch import nn
 
 from actors.worker import Permit
 from apex_plumbing.sections import ConfigError
-from building import ROOT, cores, planned
+from building import SOURCES, cores, planned
 from learner.algorithms.dqn import DQN
 from learner.compiling import rule
 from learner.compiling.tracer import trace
@@ -328,7 +328,7 @@ def test_a_scheduler_and_a_late_parameter_go_on_where_they_were(monkeypatch):
 
 def test_one_file_has_torchs_private_names_and_says_which_is_missing(monkeypatch):
     private = re.compile(r"\b(torch|aten)(\.\w+)*\._[a-zA-Z]")
-    users = [path for path in (ROOT / "src").rglob("*.py") if private.search(path.read_text())]
+    users = [path for path in SOURCES if private.search(path.read_text())]
     assert [path.name for path in users] == ["torch_private.py"]
     monkeypatch.delattr(torch, "_foreach_lerp_")
     with pytest.raises(ImportError, match=r"torch \S+ lacks a private name .*_foreach_lerp_"):

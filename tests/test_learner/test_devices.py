@@ -241,7 +241,7 @@ def test_an_overlapped_transfer_fetches_before_a_call_ends_and_so_has_one_more_b
 def test_the_learner_and_its_benchmark_need_no_ray_or_gymnasium():
     script = "import sys, learner_speed; print({'ray', 'gymnasium'} & set(sys.modules))"
     root = Path(__file__).parents[2]
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(root / "src"), str(root / "benchmarks")])}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(root), str(root / "benchmarks")])}
     done = subprocess.run(
         [sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=100
     )

@@ -8,7 +8,7 @@ import torch
 from gymnasium import spaces
 from torch import tensor
 
-from actors.envs.spaces import describe
+from actors.envs.reading.spaces import describe
 from building import SCALAR
 from learner.algorithms.dqn import DQN
 from learner.algorithms.mdqn import MDQN

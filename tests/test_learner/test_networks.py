@@ -6,7 +6,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 
-from actors.envs.spaces import describe
+from actors.envs.reading.spaces import describe
 from apex_plumbing.sections import ConfigError
 from learner.algorithms.dqn import DQNSettings, QPolicy
 from learner.algorithms.sac import GaussianPolicy, SACSettings

@@ -10,7 +10,7 @@ from gymnasium import spaces
 from torch import tensor
 
 import apex
-from actors.envs.spaces import describe
+from actors.envs.reading.spaces import describe
 from learner.algorithms.dqn import DQN
 from learner.algorithms.imitation import cloning_loss, conservative_loss
 from learner.algorithms.mdqn import MDQN

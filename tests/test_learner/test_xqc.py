@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import tensor
 
 import apex
-from actors.envs.spaces import describe
+from actors.envs.reading.spaces import describe
 from actors.lasting_noise import LastingNoise
 from learner.algorithms.xqc import XQC, project
 from learner.networks.categorical_critics import BatchNorm

@@ -1,0 +1,1 @@
+"""Steps PettingZoo games, and maps their agents to policies."""

@@ -1,0 +1,116 @@
+"""One episode of a game: the lives of its agents, their rows, and their returns."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from actors.envs.games.game_rows import NewRows, Row, where
+from actors.envs.games.games import AgentStep
+from actors.envs.reading.info_values import Values, read_values
+from actors.envs.reading.spaces import one_number
+from actors.envs.stepping.seats import Deal, Opponent
+from replay_service.data.rows import BUFFER_EPISODE, BUFFER_STEP, POLICY_EPISODE, POLICY_STEP
+from replay_service.data.spec import Columns, Spec
+
+
+@dataclass
+class Life:
+    player: str | Opponent  # A policy, by its name, or else an opponent.
+    spec: Spec
+    place: int
+    lane: int
+    obs: Columns = field(default_factory=dict)
+    step: int = -1
+
+
+class GameEpisode:
+    """Rows follow each agent's own clock. One that returns starts a new life, in the same episode.
+
+    Attributes:
+        returns: by the name of each agent that has taken part.
+        values: by agent, those of its last `info`.
+        acting: the policies that are to act now. With none, it is the opponents' turn, or the end.
+    """
+
+    def __init__(
+        self,
+        id: int,
+        env: int,
+        deal: Deal,
+        new_life: Callable[["GameEpisode", Any], Life],
+        info_keys: Sequence[str],
+    ) -> None:
+        self.id = id
+        self.env = env
+        self.deal = deal
+        self.tick = 0
+        self.lives: dict[Any, Life] = {}
+        self.returns: dict[str, float] = {}
+        self.values: dict[Any, Values] = {}
+        self.acting: set[str] = set()
+        self._new_life = new_life
+        self._info_keys = info_keys
+        self._have_acted: set[str] = set()
+
+    def take(self, observations: Iterable[AgentStep], rows: NewRows) -> bool:
+        """Make rows of what agents see, and say whether any of them goes on."""
+        self.acting.clear()
+        goes_on = False
+        for agent_step in observations:
+            agent, _, info, _, terminated, truncated = agent_step
+            ends = terminated or truncated
+            life, reward = self._checked(agent_step, ends)
+            if ends and (life is not None or info):
+                self.values[agent] = read_values(info, self._info_keys)
+            if life is not None or reward or self.deal.opponents:  # A seat that had no turn is judged too.
+                self.returns[str(agent)] = self.returns.get(str(agent), 0.0) + reward
+            if life is None:  # It joined already finished, and has no step.
+                continue
+            life.step += 1
+            player = life.player
+            counted_as = 0
+            if ends:
+                del self.lives[agent]
+            else:
+                goes_on = True
+                counted_as = self._count(player) if isinstance(player, str) else 0
+            flags = (reward if life.step else 0.0, terminated, truncated and not terminated)
+            labels = (*flags, life.step, self.tick, self.id, self.env, life.lane, life.place, counted_as)
+            row = Row(life.obs, labels, self.env, agent)
+            if isinstance(player, str):
+                (rows.final if ends else rows.acting)[player].append(row)
+            elif not ends:
+                rows.opposing[player].append(row)
+        return goes_on
+
+    def of_learners(self, by_agent: Mapping[Any, Any]) -> Mapping[Any, Any]:
+        if not (opponents := self.deal.opponents):
+            return by_agent
+        return {agent: value for agent, value in by_agent.items() if str(agent) not in opponents}
+
+    def _checked(self, agent_step: AgentStep, ends: bool) -> tuple[Life | None, float]:
+        """The agent's life, with its new observation; and its reward."""
+        agent = agent_step.agent
+        life = self.lives.get(agent)
+        try:
+            reward = float(one_number(agent_step.reward))
+            if not math.isfinite(reward):
+                raise ValueError(f"reward is {reward}")
+            if life is None and not ends:
+                life = self.lives[agent] = self._new_life(self, agent)
+            # One that leaves may see nothing new.
+            if life is not None and (agent_step.obs is not None or not ends):
+                life.obs = agent_step.columns(life.spec)
+        except ValueError as error:
+            raise ValueError(f"{error} {where(agent, self.env, self.tick)}") from None
+        return life, reward
+
+    def _count(self, policy: str) -> int:
+        """The first row of a step, and of an episode, stands for it in replay's counts."""
+        counted_as = POLICY_STEP * (policy not in self.acting) + BUFFER_STEP * (not self.acting)
+        counted_as += POLICY_EPISODE * (policy not in self._have_acted)
+        counted_as += BUFFER_EPISODE * (not self._have_acted)
+        self.acting.add(policy)
+        self._have_acted.add(policy)
+        return counted_as

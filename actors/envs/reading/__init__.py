@@ -1,0 +1,1 @@
+"""Reads what an environment offers: its spaces, methods, masks, goals and `info`."""

@@ -1,0 +1,91 @@
+"""Gymnasium's wrappers that other libraries' users bring along, and that need care here."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import wrappers
+from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.wrappers import vector
+
+from actors.envs.reading.methods import instances, layers
+from actors.envs.reading.spaces import one_number
+from apex_plumbing.sections import ConfigError
+from replay_service.data.spec import as_array
+
+_NORMALIZING = (wrappers.NormalizeObservation, vector.NormalizeObservation)
+_RESCALING = (wrappers.NormalizeReward, wrappers.ClipReward, vector.NormalizeReward, vector.ClipReward)
+
+
+def action_space_of(envs: VectorEnv[Any, Any, Any]) -> gym.Space[Any]:
+    """`ClipAction` declares infinite bounds. Those that matter are beneath it."""
+    space = envs.single_action_space
+    for layer in _all_layers(envs):
+        if isinstance(layer, wrappers.ClipAction) and layer.action_space == space:
+            space = layer.env.action_space
+        elif isinstance(layer, vector.ClipAction) and layer.single_action_space == space:
+            space = layer.env.single_action_space
+    return space
+
+
+def refuse_moving_statistics(envs: VectorEnv[Any, Any, Any]) -> None:
+    if any(isinstance(layer, _NORMALIZING) and layer.update_running_mean for layer in _all_layers(envs)):
+        raise ConfigError(
+            "env.wrappers: NormalizeObservation keeps statistics in each environment that are not saved, so "
+            "the agent would act differently in evaluation and after loading. Remove it: algo.normalize_obs "
+            "does the same inside the agent, and is on by default. (env.true_scores=false allows it.)"
+        )
+
+
+def tap_rewards(envs: VectorEnv[Any, Any, Any]) -> Callable[[np.ndarray], np.ndarray] | None:
+    """If wrappers rescale rewards: a function that gives the environments' own, since its last call.
+
+    It takes a flag for each environment, and leaves those without it alone: they are busy in a thread.
+    """
+    if taps := [tap for env in instances(envs) if (tap := _tap(env, _Tap))]:
+        if len(taps) < envs.num_envs:
+            raise ValueError("only some instances of the environment rescale their rewards")
+        return lambda flags: np.array([tap.take() if flags[env] else 0.0 for env, tap in enumerate(taps)])
+    whole = _tap(envs, _VectorTap)
+    return (lambda _: whole.take()) if whole else None
+
+
+def _all_layers(envs: VectorEnv[Any, Any, Any]) -> list[Any]:
+    return [layer for env in (envs, *instances(envs)[:1]) for layer in layers(env)]
+
+
+def _tap(env: Any, kind: Callable[[Any], Any]) -> Any:
+    if rescaling := [layer for layer in layers(env) if isinstance(layer, _RESCALING)]:
+        innermost: Any = rescaling[-1]
+        innermost.env = kind(innermost.env)
+        return innermost.env
+    return None
+
+
+class _Tap(gym.Wrapper[Any, Any, Any, Any]):
+    _sum = 0.0
+
+    def step(self, action: Any) -> Any:
+        result = self.env.step(action)
+        self._sum += one_number(result[1])
+        return result
+
+    def take(self) -> float:
+        taken = self._sum
+        self._sum = 0.0
+        return taken
+
+
+class _VectorTap(VectorWrapper):
+    _sum: Any = 0.0
+
+    def step(self, actions: Any) -> Any:
+        result = self.env.step(actions)
+        self._sum = self._sum + as_array(result[1]).reshape(self.num_envs)
+        return result
+
+    def take(self) -> Any:
+        taken = self._sum
+        self._sum = 0.0
+        return taken

@@ -1,0 +1,1 @@
+"""Steps several environments at once, and gives their results as rows."""

@@ -1,0 +1,47 @@
+"""What a game's stepper needs to know of the seats that no learner takes."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from actors.envs.reading.info_values import Values
+from replay_service.data.spec import Columns, Spec
+
+
+class Opponent(Protocol):
+    """A player whose steps are not recorded."""
+
+    spec: Spec
+
+    def actions(self, rows: Columns) -> Any:
+        """The environment's actions for a batch of rows."""
+
+
+class Deal(NamedTuple):
+    """Who plays one game. A seat that is not among `opponents` is its policy's.
+
+    Attributes:
+        version: the number of the past version in it, if there is one.
+    """
+
+    opponents: Mapping[str, Opponent] = {}
+    version: int | None = None
+
+
+class Dealer(Protocol):
+    """Deals the seats at each reset.
+
+    Attributes:
+        random_opening: the first steps of each game, in which everyone moves at random.
+    """
+
+    random_opening: int
+    rng: np.random.Generator
+
+    def reset(self, seed: int) -> None: ...
+
+    def deal(self, env: int) -> Deal: ...
+
+    def judge(self, deal: Deal, returns: Mapping[str, float]) -> Values:
+        """From each seat's return in a finished game: whether the learners won, drew or lost."""

@@ -1,0 +1,89 @@
+"""What the collector needs from environments, whoever made them."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector import AutoresetMode
+
+from actors.envs.reading.goals import Goals
+from actors.envs.stepping.seats import Dealer
+from replay_service.data.roster import Roster
+from replay_service.data.spec import Columns
+
+
+class Arrival(NamedTuple):
+    """What one step of the environments brought. Nothing in it shares memory with them.
+
+    An environment that is still busy in a thread has no rows, and has not `acted`, until a later one.
+
+    Attributes:
+        final: by policy, the last rows of lives, which need no action.
+        acting: by policy, the rows to act on. A policy with none is left out.
+        acted: for each environment, how many of the policies' actions it took; zero if it only reset.
+        ended: the episodes that finished, as the arrays of `CollectStats`, and their values from `info`.
+    """
+
+    final: dict[str, Columns]
+    acting: dict[str, Columns]
+    acted: np.ndarray
+    ended: Columns | None
+
+
+class Reading(NamedTuple):
+    """How a stepper reads its environments. Most of these are keys of the `env` section.
+
+    Attributes:
+        autoreset_mode: of a vector environment that declares none, once an earlier instance has shown it.
+    """
+
+    id: str = ""
+    info_keys: Sequence[str] = ()
+    leave_out: Sequence[str] = ()
+    action_masks: bool = False
+    true_scores: bool = False
+    autoreset_mode: AutoresetMode | None = None
+
+
+class Stepper(Protocol):
+    """Steps `count` environments, and starts their next episodes as they end.
+
+    Episode ids count up from `next_episode`. `roster` is complete after the first reset.
+    One that `is_closed` has given up its environments, and with them its episodes. A reset opens it again.
+    """
+
+    count: int
+    roster: Roster
+    next_episode: int
+    metadata: Mapping[str, Any]
+    spaces: (
+        tuple[Space[Any], Space[Any]] | None
+    )  # One environment's observations and actions; a game has none.
+    is_closed: bool
+    dealer: Dealer | None  # In a game with opponents.
+
+    def in_use(self) -> AbstractContextManager[None]:
+        """Hold this around a series of steps, to make them cheaper."""
+
+    def reset(self, seed: int | None) -> Arrival: ...
+
+    def step(self, actions: Mapping[str, Any], max_steps: int | None = None) -> Arrival:
+        """Take each policy's actions for its `acting` rows. An episode is truncated at `max_steps`."""
+
+    def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
+        """Call a method of every environment. If they have none of that name, raise `ConfigError`."""
+
+    def goals(self) -> Goals:
+        """Raise `CannotRelabel` unless they are goal environments."""
+
+    def render(self) -> Any:
+        """A picture of the first environment."""
+
+    def close(self) -> None: ...
+
+
+def first_episode(collector: int) -> int:
+    """Episode ids are unique over collectors: each counts up from a start of its own."""
+    return collector << 40

@@ -1,0 +1,195 @@
+"""The acting core: collects what a permit allows, and pushes it to the shards."""
+
+import math
+import traceback
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from actors.agent import TrainedPolicy
+from actors.collect_stats import CollectStats
+from actors.env_calls import EnvCall, EnvCallError
+from actors.envs.making.factory import EnvFactory
+from actors.envs.stepping.stepper import first_episode
+from actors.hindsight.relabeller import Hindsight, Relabeller
+from actors.opponents.dealers import PastDealer
+from actors.opponents.pool import PastVersion, Result
+from actors.recording.outbox import Outbox
+from actors.recording.recorder import Recorder
+from actors.recording.sender import Sender
+from actors.rollout import Rollout, Rounds
+from apex_plumbing.allocator import keep_freed_memory
+from apex_plumbing.links import Handle
+from apex_plumbing.sections import ConfigError
+from apex_plumbing.seeds import derive_seed
+from replay_service.data.layout import Layout
+from replay_service.data.roster import DEFAULT_POLICY, Roster
+from replay_service.messages import Weights
+
+
+@dataclass(frozen=True)
+class Permit:
+    """Lets a worker take `steps` environment steps.
+
+    Attributes:
+        epsilons: each environment's chance of a random action.
+        seconds: return early, with fewer steps, after this long.
+        flush: afterwards send the steps that still wait for their lookahead.
+        env_calls: the methods to call on every environment first.
+        pool: by its number, each past version's chance of being drawn.
+    """
+
+    steps: int
+    epsilons: np.ndarray
+    seconds: float = math.inf
+    flush: bool = False
+    env_calls: tuple[EnvCall, ...] = ()
+    pool: Mapping[int, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Receipt:
+    """What became of a permit, by policy.
+
+    Attributes:
+        inserted: live steps that a shard has acknowledged since the last receipt.
+        unanswered: the shards that have yet to acknowledge a chunk.
+        notes: the means of the policy's scalar notes.
+        out_of_reach: the shards that have long given no answer.
+        notices: what the user should be told, once.
+        results: of the games against past versions.
+    """
+
+    collected: CollectStats
+    inserted: Counter[str]
+    unanswered: tuple[int, ...]
+    notes: dict[tuple[str, str], float]
+    out_of_reach: tuple[int, ...] = ()
+    notices: tuple[str, ...] = ()
+    results: tuple[Result, ...] = ()
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    """What a worker is made from.
+
+    Attributes:
+        resets_at_once: an environment starts its next episode within the step that ends one.
+        may_lag: the seconds by which an environment in a thread may fall behind the others. With None, they
+            all wait for each other.
+        tables: for each table of the shards, its policies' layouts.
+        chunk_steps: the most steps in a chunk.
+        round_steps: the most steps whose rows it gathers before it sends them, however long the permit.
+        deadline: the seconds that a shard may take to answer.
+        seed: the run's.
+    """
+
+    envs: EnvFactory
+    env_count: int
+    roster: Roster
+    resets_at_once: bool
+    may_lag: float | None
+    policies: Callable[[], Mapping[str, TrainedPolicy]]
+    tables: Sequence[Mapping[str, Layout]]
+    chunk_steps: int
+    round_steps: int
+    prioritized: bool
+    hindsight: Hindsight | None
+    deadline: float
+    seed: int
+
+
+class Worker:
+    """Chunks go to the shards in turn. While one has nowhere to go no step is taken, so none pile up.
+
+    `serial` numbers all the workers that the run has started, so no two share a seed or an episode's id.
+    """
+
+    def __init__(self, spec: WorkerSpec, serial: int, shards: Sequence[Handle]) -> None:
+        self._seed = derive_seed(spec.seed, "worker", serial)
+        self._policies = spec.policies()
+        self._outbox = Outbox(shards, spec.deadline, serial)
+        self._sender = Sender(self._outbox, self._policies, spec.tables, spec.prioritized)
+        self._stepper = spec.envs.stepper(
+            spec.env_count,
+            spec.roster,
+            spec.resets_at_once,
+            seed=derive_seed(spec.seed, "envs", serial),
+            may_lag=spec.may_lag,
+        )
+        self._past = self._stepper.dealer if isinstance(self._stepper.dealer, PastDealer) else None
+        self._stepper.next_episode = first_episode(serial)
+        recorders = [
+            Recorder(layouts, partial(self._sender.send, table), spec.chunk_steps)
+            for table, layouts in enumerate(spec.tables)
+        ]
+        self._relabeller = None
+        if spec.hindsight:
+            layouts = spec.tables[0]
+            own = Recorder(layouts, partial(self._sender.send_relabelled, 0), spec.chunk_steps)
+            self._relabeller = Relabeller(
+                spec.hindsight, self._stepper, layouts[DEFAULT_POLICY], own, self._seed
+            )
+        self._rollout = Rollout(
+            self._stepper,
+            self._policies,
+            recorders,
+            notes=True,
+            ahead=spec.prioritized,
+            relabeller=self._relabeller,
+        )
+        self._rounds = Rounds(spec.round_steps, self._has_room)
+        self._started = False
+        keep_freed_memory()
+
+    @property
+    def turns(self) -> int:
+        return self._rollout.turns
+
+    def collect(self, permit: Permit, weights: Mapping[str, Weights] | None, *past: PastVersion) -> Receipt:
+        """`weights` is None when this worker has the newest already. `past` are the versions it lacks."""
+        if permit.env_calls and not self._started:
+            self._stepper.reset(self._seed)  # A method may count on an episode being under way.
+        for method, args, kwargs in permit.env_calls:
+            try:
+                self._stepper.call(method, *args, **kwargs)
+            except Exception as error:
+                cause = str(error) if isinstance(error, ConfigError) else traceback.format_exc().strip()
+                raise EnvCallError(method, cause) from None
+        if not self._started:
+            self._started = True
+            self._rollout.reset(self._seed)
+        if self._past and permit.pool:
+            self._past.update(permit.pool, past, permit.epsilons)
+        for policy, newest in (weights or {}).items():
+            self._policies[policy].load(newest)
+            self._rollout.versions[policy] = newest.version
+        steps = permit.steps if self._has_room() else 0
+        exploration = dict.fromkeys(self._policies, (True, permit.epsilons))
+        collected = self._rollout.steps(
+            steps, exploration, seconds=permit.seconds, flush=permit.flush, rounds=self._rounds
+        )
+        if permit.flush:
+            self._outbox.push(everything=True)
+        return Receipt(
+            collected,
+            self._outbox.take_inserted(),
+            self._outbox.unanswered,
+            dict(self._sender.notes),
+            self._outbox.out_of_reach,
+            self._relabeller.notices if self._relabeller else (),
+            self._past.take_results() if self._past else (),
+        )
+
+    def connect(self, index: int, shard: Handle) -> None:
+        self._outbox.connect(index, shard)
+
+    def close(self) -> None:
+        self._stepper.close()
+
+    def _has_room(self) -> bool:
+        self._outbox.open()
+        return not self._outbox.is_full

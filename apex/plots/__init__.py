@@ -1,0 +1,1 @@
+"""Learning curves of finished runs, with bands over seeds."""

@@ -1,0 +1,139 @@
+"""A sweep's folder: a run folder for each combination, and `sweep.json`, which says what each was asked."""
+
+import itertools
+import json
+import os
+import secrets
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from apex.config.schema import Config
+from apex.folder import run_lock
+from apex.folder.checkpoint_paths import MANIFEST
+from apex.folder.files import publish
+from apex.folder.run_folder import claimed
+from apex.plots.groups import dotted, label
+from apex_plumbing.secret_arguments import concealed, without_secrets
+from apex_plumbing.sections import ConfigError
+
+_RECORD = "sweep.json"
+_FORMAT = 1
+_MARK = ".sweep-mark"
+_ASIDE = "set-aside"  # No run has this name, and `apex compare` does not look inside.
+_LEAVING_SECONDS = 15.0  # That the process of a killed sweep may go on holding a run folder.
+
+
+@dataclass(frozen=True)
+class SweepFolder:
+    """`mark` is in a file there while this command runs, so that a node can tell if it has the same disk."""
+
+    path: Path
+    mark: str
+
+    def is_in_reach(self) -> bool:
+        with suppress(OSError):
+            return (self.path / _MARK).read_text("utf-8") == self.mark
+        return False
+
+    def make_room(self, name: str) -> Path | None:
+        """Move a run that cannot be resumed out of the way, with all that it holds, and return where to."""
+        run = self.path / name
+        deadline = time.monotonic() + _LEAVING_SECONDS
+        while run_lock.is_live(run):
+            if time.monotonic() > deadline:
+                raise ConfigError(f"another process is writing {run}")
+            time.sleep(0.2)
+        if can_resume(run) or not run.is_dir() or set(os.listdir(run)) <= {run_lock.NAME}:
+            return None
+        places = (self.path / _ASIDE / f"{name}.{number}" for number in itertools.count(1))
+        place = next(place for place in places if not os.path.lexists(place))
+        place.parent.mkdir(exist_ok=True)
+        return run.rename(place)
+
+
+def under_earlier_names(out: Path, configs: Mapping[str, Config]) -> dict[str, Config]:
+    """A sweep that gains or loses an axis names its runs anew. One that has begun keeps its folder."""
+    earlier = {
+        json.dumps(settings, sort_keys=True): name
+        for name, settings in _recorded(out).items()
+        if name not in configs and (out / name).is_dir()
+    }
+    named = {}
+    for name, config in configs.items():
+        text = json.dumps(_settings(config), sort_keys=True)
+        named[name if (out / name).exists() else earlier.pop(text, name)] = config
+    return named
+
+
+def check_folder(out: Path, configs: Mapping[str, Config]) -> None:
+    """Refuse a folder that is not a sweep's, or whose runs of these names have other settings."""
+    recorded = _recorded(out)
+    for name, config in configs.items():
+        if not os.path.lexists(out / name):
+            continue
+        if name not in recorded:
+            raise ConfigError(f"{out / name} was not made by this sweep; move it, or name another --out")
+        before = without_secrets(recorded[name])
+        for key, value in without_secrets(_settings(config)).items():
+            if key in before and before[key] != value:  # A key that the record lacks is newer than it.
+                raise ConfigError(
+                    f"{out / name} was started with {label({key: before[key]})}, and not "
+                    f"{label({key: value})}; a sweep never overwrites, so name another --out"
+                )
+
+
+@contextmanager
+def opened(out: Path, configs: Mapping[str, Config]) -> Iterator[SweepFolder]:
+    """Be the folder's one writer, and add these runs to its record."""
+    with claimed(out, new=False):
+        runs = _recorded(out) | {name: _settings(config) for name, config in configs.items()}
+        folder = SweepFolder(out.absolute(), secrets.token_hex(16))
+        try:
+            publish(out / _RECORD, json.dumps({"format": _FORMAT, "runs": runs}).encode(), durable=True)
+            publish(out / _MARK, folder.mark.encode())
+        except OSError as error:
+            raise ConfigError(f"cannot write in {out}: {error.strerror}") from None
+        try:
+            yield folder
+        finally:
+            (folder.path / _MARK).unlink(missing_ok=True)
+
+
+def can_resume(run: Path) -> bool:
+    return (run / "checkpoints" / "latest" / MANIFEST).exists()
+
+
+def last_written(run: Path) -> float:
+    """0 for a run that has not begun."""
+    with suppress(OSError):
+        return run.stat().st_mtime
+    return 0.0
+
+
+def _settings(config: Config) -> dict[str, Any]:
+    """As JSON gives them back. A mapping with the user's own keys stays whole."""
+    return json.loads(json.dumps(dotted(config.to_dict(), whole=True), default=repr))
+
+
+def _recorded(out: Path) -> dict[str, dict[str, Any]]:
+    path = out / _RECORD
+    if not path.exists():
+        if out.is_dir() and set(os.listdir(out)) - {run_lock.NAME, f".{_RECORD}.partial"}:
+            raise ConfigError(f"{out} is not empty, and holds no sweep; name another --out")
+        return {}
+    try:
+        record = json.loads(path.read_bytes())
+        version = int(record["format"])
+        # An older record may hold secrets.
+        runs = {name: concealed(dict(settings)) for name, settings in record["runs"].items()}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise ConfigError(f"{path} is damaged: {error!r}") from None
+    if version > _FORMAT:
+        raise ConfigError(
+            f"{out} has format {version}, newer than the {_FORMAT} that this apex-rl reads: upgrade it"
+        )
+    return runs
