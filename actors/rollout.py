@@ -153,8 +153,8 @@ class Rollout:
         turns = 0
         finished: list[Columns] = []
         envs = self._stepper.count
-        # An episode that is cut off needs a reset of all. That would upset a dealer's order of seats.
-        cap = math.inf if self._stepper.dealer else max_steps or math.inf
+        # An episode that is cut off needs a reset of all. That would upset a matchmaker's order of seats.
+        cap = math.inf if self._stepper.matchmaker else max_steps or math.inf
         owed = (count - np.arange(envs) + envs - 1) // envs
         while owed.any():
             if not self._latest or self._stepper.is_closed:

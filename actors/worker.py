@@ -1,4 +1,4 @@
-"""The acting core: collects what a permit allows, and pushes it to the shards."""
+"""The acting core: collects what a request allows, and pushes it to the shards."""
 
 import math
 import traceback
@@ -15,7 +15,7 @@ from actors.env_calls import EnvCall, EnvCallError
 from actors.envs.making.factory import EnvFactory
 from actors.envs.stepping.stepper import first_episode
 from actors.hindsight.relabeller import Hindsight, Relabeller
-from actors.opponents.dealers import PastDealer
+from actors.opponents.matchmakers import PastMatchmaker
 from actors.opponents.pool import PastVersion, Result
 from actors.recording.outbox import Outbox
 from actors.recording.recorder import Recorder
@@ -31,7 +31,7 @@ from replay_service.messages import Weights
 
 
 @dataclass(frozen=True)
-class Permit:
+class CollectRequest:
     """Lets a worker take `steps` environment steps.
 
     Attributes:
@@ -51,11 +51,11 @@ class Permit:
 
 
 @dataclass(frozen=True)
-class Receipt:
-    """What became of a permit, by policy.
+class CollectResult:
+    """What became of a request, by policy.
 
     Attributes:
-        inserted: live steps that a shard has acknowledged since the last receipt.
+        inserted: live steps that a shard has acknowledged since the last result.
         unanswered: the shards that have yet to acknowledge a chunk.
         notes: the means of the policy's scalar notes.
         out_of_reach: the shards that have long given no answer.
@@ -82,7 +82,7 @@ class WorkerSpec:
             all wait for each other.
         tables: for each table of the shards, its policies' layouts.
         chunk_steps: the most steps in a chunk.
-        round_steps: the most steps whose rows it gathers before it sends them, however long the permit.
+        round_steps: the most steps whose rows it gathers before it sends them, however long the request.
         deadline: the seconds that a shard may take to answer.
         seed: the run's.
     """
@@ -120,7 +120,9 @@ class Worker:
             seed=derive_seed(spec.seed, "envs", serial),
             may_lag=spec.may_lag,
         )
-        self._past = self._stepper.dealer if isinstance(self._stepper.dealer, PastDealer) else None
+        self._past = (
+            self._stepper.matchmaker if isinstance(self._stepper.matchmaker, PastMatchmaker) else None
+        )
         self._stepper.next_episode = first_episode(serial)
         recorders = [
             Recorder(layouts, partial(self._sender.send, table), spec.chunk_steps)
@@ -149,11 +151,13 @@ class Worker:
     def turns(self) -> int:
         return self._rollout.turns
 
-    def collect(self, permit: Permit, weights: Mapping[str, Weights] | None, *past: PastVersion) -> Receipt:
+    def collect(
+        self, request: CollectRequest, weights: Mapping[str, Weights] | None, *past: PastVersion
+    ) -> CollectResult:
         """`weights` is None when this worker has the newest already. `past` are the versions it lacks."""
-        if permit.env_calls and not self._started:
+        if request.env_calls and not self._started:
             self._stepper.reset(self._seed)  # A method may count on an episode being under way.
-        for method, args, kwargs in permit.env_calls:
+        for method, args, kwargs in request.env_calls:
             try:
                 self._stepper.call(method, *args, **kwargs)
             except Exception as error:
@@ -162,19 +166,19 @@ class Worker:
         if not self._started:
             self._started = True
             self._rollout.reset(self._seed)
-        if self._past and permit.pool:
-            self._past.update(permit.pool, past, permit.epsilons)
+        if self._past and request.pool:
+            self._past.update(request.pool, past, request.epsilons)
         for policy, newest in (weights or {}).items():
             self._policies[policy].load(newest)
             self._rollout.versions[policy] = newest.version
-        steps = permit.steps if self._has_room() else 0
-        exploration = dict.fromkeys(self._policies, (True, permit.epsilons))
+        steps = request.steps if self._has_room() else 0
+        exploration = dict.fromkeys(self._policies, (True, request.epsilons))
         collected = self._rollout.steps(
-            steps, exploration, seconds=permit.seconds, flush=permit.flush, rounds=self._rounds
+            steps, exploration, seconds=request.seconds, flush=request.flush, rounds=self._rounds
         )
-        if permit.flush:
+        if request.flush:
             self._outbox.push(everything=True)
-        return Receipt(
+        return CollectResult(
             collected,
             self._outbox.take_inserted(),
             self._outbox.unanswered,

@@ -55,6 +55,6 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--seed", type=int, default=0)
     found = measure(parser.parse_args().seed)
-    print("| Workers | The driver's cores | Permits a second | Of the possible steps |\n|---|---|---|---|")
-    figures = f"{found['cores']:.2f} | {found['permits']:,.0f} | {found['used']:.0%}"
+    print("| Workers | The driver's cores | Requests a second | Of the possible steps |\n|---|---|---|---|")
+    figures = f"{found['cores']:.2f} | {found['requests']:,.0f} | {found['used']:.0%}"
     print(f"| CartPole's speed, ratio off | {figures} |")

@@ -20,7 +20,8 @@ import torch
 
 from harness import HERE, OUT
 
-sys.path[:0] = [str(HERE.parent / "tests"), str(HERE.parent / "tests/environments")]
+sys.path.insert(0, str(HERE.parent / "tests"))
+sys.path.insert(0, str(HERE.parent / "tests/environments"))
 
 from simulated_runtime import Hung
 from simulation import simulate

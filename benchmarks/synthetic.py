@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from learner.feeds.replay import FeedPlan
+from learner.feeds.replay import ReplayFeedSpec
 from learner.learner import Learner, LearnerSpec
 from learner.registry import find_algorithm
 from learner.settings import LearnerSettings
@@ -69,7 +69,7 @@ def fed_learner(spec, algo, steps=2000, prefetch=1, rule=None, membership=None, 
         algo=settings,
         settings=options,
         roster=Roster(specs={"default": spec}),
-        feed=FeedPlan(1, prefetch, (options.batch_size,), 0.4),
+        feed=ReplayFeedSpec(1, prefetch, (options.batch_size,), 0.4),
         threads=1 if options.threads == "auto" else options.threads,
     )
     shard = filled_shard(layout, steps, rule or ("uniform" if algo["name"] == "sac" else 0.6))

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
-class Outlook:
+class RunBudget:
     """What is known of a run before it starts.
 
     Attributes:

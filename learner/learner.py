@@ -16,7 +16,7 @@ from apex_plumbing.seeds import derive_seed
 from learner.algorithm import Algorithm
 from learner.devices.hardware import choose_hardware
 from learner.devices.process_state import GlobalGenerator, tuned
-from learner.execution import Execution, Outlook
+from learner.execution import Execution, RunBudget
 from learner.feeds.block import Block, Source
 from learner.feeds.feed import FeedSpec
 from learner.settings import AlgoSettings, LearnerSettings
@@ -50,7 +50,7 @@ class LearnerSpec:
     feed: FeedSpec
     synchronized: bool = False
     threads: int = 1
-    outlook: Outlook = field(default_factory=Outlook)
+    budget: RunBudget = field(default_factory=RunBudget)
     deadline: float = 60.0
     seed: int = 0
 
@@ -111,8 +111,8 @@ class Learner:
     ) -> None:
         seed = derive_seed(spec.seed, "learner", serial)
         options = spec.settings
-        self._outlook = spec.outlook
-        self._hardware = hardware = choose_hardware(options, self._outlook.cores, gpu_reserved)
+        self._budget = spec.budget
+        self._hardware = hardware = choose_hardware(options, self._budget.cores, gpu_reserved)
         self._group = ConnectedGroup(membership, hardware.device) if membership else Group()
         self._seed_globally(seed)
         self._transfer = hardware.transfer
@@ -128,7 +128,7 @@ class Learner:
                     hardware.device,
                     None if membership else hardware.compiler,
                     seed + place,
-                    self._outlook.env_steps,
+                    self._budget.env_steps,
                     self._group,
                 )
                 for place, (policy, spaces) in enumerate(spec.roster.specs.items(), 1)
@@ -151,12 +151,12 @@ class Learner:
         """Make fewer than `updates` only if replay has no more to give. The run has taken `env_steps`."""
         start = time.perf_counter()
         progress = Progress()
-        budget_used = env_steps / self._outlook.env_steps
-        left = replace(self._outlook, updates=self._outlook.updates * max(1 - budget_used, 1e-9))
+        budget_used = env_steps / self._budget.env_steps
+        left = replace(self._budget, updates=self._budget.updates * max(1 - budget_used, 1e-9))
         self._feed.schedule(env_steps)
         for trainer in self.trainers.values():
             trainer.schedule(env_steps)
-            trainer.updater.outlook = left
+            trainer.updater.budget = left
         with self.tuned(), self._generator.in_use():
             while progress.updates < updates and (self._made < self._batches or self._fetch(progress)):
                 count = min(updates - progress.updates, self._batches - self._made)

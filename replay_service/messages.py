@@ -10,7 +10,7 @@ from replay_service.data.rows import Piece
 from replay_service.data.spec import Columns
 
 
-class Ticket(NamedTuple):
+class ChunkId(NamedTuple):
     """Lets a shard know a chunk that is sent again. Each sender's numbers grow."""
 
     sender: int
@@ -24,7 +24,7 @@ class Chunk:
     pieces: dict[str, Piece]
     items: int
     priorities: np.ndarray | None = None
-    ticket: Ticket | None = None
+    chunk_id: ChunkId | None = None
 
     @property
     def steps(self) -> int:
@@ -33,11 +33,11 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Feedback:
-    """Learner to shard: new priorities, for the shard incarnation that issued the keys."""
+    """Learner to shard: new priorities, for the shard serial that issued the keys."""
 
     keys: np.ndarray
     priorities: np.ndarray
-    incarnation: int
+    serial: int
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Sample:
     masses: np.ndarray | None
     counts: tuple[int, ...]
     totals: tuple[float, ...]
-    incarnation: int = 0
+    serial: int = 0
     frames: dict[str, Columns] = field(default_factory=dict)
 
     def stacked(self, policy: str) -> Columns:

@@ -19,7 +19,7 @@ from unittest import mock
 import apex
 from apex.checkpoint.folder import Draft, Saved
 from apex.config import yaml_text
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.outcome import Interrupted
 from apex.reporting import records
 from apex_plumbing import clock, process_lock
@@ -233,7 +233,7 @@ class DriverProcess:
 
     def _patches(self, run):
         schedule, world = self.schedule, self.schedule.world
-        add, trained, commit, replace = Table.add, Tally.trained, Draft.commit, Path.replace
+        add, trained, commit, replace = Table.add, Counters.trained, Draft.commit, Path.replace
         build, train, keeping = Learner.__init__, Learner.train, self.keeping
         keeping.start_process(schedule)
 
@@ -251,9 +251,9 @@ class DriverProcess:
             self.steps_added += sum(piece.steps_from(Origin.LIVE) for piece in chunk.pieces.values())
             add(table, chunk)
 
-        def training(tally, progress):
+        def training(counters, progress):
             keeping.heard(progress)
-            trained(tally, progress)
+            trained(counters, progress)
 
         def building(learner, *args, **options):
             build(learner, *args, **options)
@@ -284,7 +284,7 @@ class DriverProcess:
             (Path, "replace", replacing),
             (Draft, "commit", committing),
             (Table, "add", adding),
-            (Tally, "trained", training),
+            (Counters, "trained", training),
             (Learner, "__init__", building),
             (Learner, "train", learning),
             (process_lock, "_lock", threading.Semaphore(10**6)),  # Each thread stands for a process.

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from apex_plumbing.links import PATIENCE, Handle, Links
 from replay_service.data.origin import Origin
-from replay_service.messages import Chunk, Ticket
+from replay_service.messages import Chunk, ChunkId
 
 _TRIES = 2  # In a row without an acknowledgement. After those, the loop must get its turn.
 
 
-class _Parcel(NamedTuple):
+class _PendingChunk(NamedTuple):
     table: int
     chunk: Chunk
     turn: int  # The shard that should get it, if that one is free.
@@ -23,7 +23,7 @@ class Outbox:
     """No chunk is given up, and none is stored twice.
 
     A call that failed may have stored its chunk all the same. So the chunk is offered to no other shard
-    while that one lives, and it bears a ticket by which that one knows it again.
+    while that one lives, and it bears a chunk_id by which that one knows it again.
 
     Args:
         sender: a number that no other worker of the run has had.
@@ -35,8 +35,8 @@ class Outbox:
         self._sender = sender
         self._numbers = itertools.count()
         self._turns = Counter[tuple[int, Origin]]()  # By table and origin.
-        self._waiting: deque[_Parcel] = deque()
-        self._offered: dict[int, _Parcel] = {}  # By shard.
+        self._waiting: deque[_PendingChunk] = deque()
+        self._offered: dict[int, _PendingChunk] = {}  # By shard.
         self._inserted = Counter[str]()
 
     @property
@@ -63,7 +63,7 @@ class Outbox:
 
     def put(self, table: int, chunk: Chunk, origin: Origin = Origin.LIVE) -> None:
         """Each origin's chunks take their own turns, or two shards could each get only one kind."""
-        self._waiting.append(_Parcel(table, chunk, self._sender + self._turns[table, origin]))
+        self._waiting.append(_PendingChunk(table, chunk, self._sender + self._turns[table, origin]))
         self._turns[table, origin] += 1
         self.push()
 
@@ -91,8 +91,8 @@ class Outbox:
         while self._waiting and (free := [index for index in idle if index not in self._offered]):
             table, chunk, turn = self._waiting.popleft()
             index = min(free, key=lambda index: (index - turn) % len(self._links))
-            ticket = Ticket(self._sender, next(self._numbers))
-            self._offered[index] = _Parcel(table, replace(chunk, ticket=ticket), turn)
+            chunk_id = ChunkId(self._sender, next(self._numbers))
+            self._offered[index] = _PendingChunk(table, replace(chunk, chunk_id=chunk_id), turn)
         sent = [index for index in idle if index in self._offered]
         for index in sent:
             self._links.send(index, "add", self._offered[index].table, self._offered[index].chunk)

@@ -7,7 +7,7 @@ from pathlib import Path
 from actors.agent import ActingPolicy
 from actors.envs.games.agent_names import pattern_for
 from actors.envs.making.factory import EnvFactory
-from actors.opponents.dealers import FixedDealer, PastDealer, Recipes, RotatingDealer
+from actors.opponents.matchmakers import FixedMatchmaker, PastMatchmaker, PlayerMakers, RotatingMatchmaker
 from actors.opponents.players import FunctionPlayer, Player, PolicyPlayer, RandomPlayer
 from actors.opponents.teams import Team, find_teams
 from actors.rollout import Rollout
@@ -29,7 +29,7 @@ _TRIED_STEPS = 3
 
 
 def with_opponents(checked: Checked, runs: OpponentRuns | None = None) -> Checked:
-    """Give the environments their dealers. Deadlines then allow for the time that opponents take."""
+    """Give the environments their matchmakers. Deadlines then allow for the time that opponents take."""
     config = checked.config
     roster = checked.roster
     runs = runs or OpponentRuns()
@@ -51,7 +51,7 @@ def _seated_for_training(
     teams = _teams(config, roster)
     fixed = _fixed(config, roster.fixed, runs)
     if not config.agents.past:
-        envs = envs.dealt_by(partial(FixedDealer, teams, fixed))
+        envs = envs.with_matchmaker(partial(FixedMatchmaker, teams, fixed))
     elif len(_learning_teams(config, roster)) < 2:
         raise ConfigError(
             f"agents.past needs learners in two teams, and the teams are {teams}; "
@@ -59,7 +59,9 @@ def _seated_for_training(
         )
     else:
         untrained = partial(acting_policies, find_algorithm(config.algo.name).Policy, roster, config.algo)
-        envs = envs.dealt_by(partial(PastDealer, teams, fixed, config.agents.past, roster, untrained))
+        envs = envs.with_matchmaker(
+            partial(PastMatchmaker, teams, fixed, config.agents.past, roster, untrained)
+        )
     return envs, _try(envs, config, roster, policies)
 
 
@@ -72,7 +74,7 @@ def seated_for_evaluation(
     teams = _teams(config, roster)
     fixed = _fixed(config, _fixed_in_evaluation(config, roster), runs)
     if opponent is None:
-        envs = envs.dealt_by(partial(FixedDealer, teams, fixed))
+        envs = envs.with_matchmaker(partial(FixedMatchmaker, teams, fixed))
     else:
         if len(teams) < 2:
             raise ConfigError(f"eval.opponent needs two teams, and agents.teams makes one of {teams[0]}")
@@ -80,9 +82,9 @@ def seated_for_evaluation(
         # The opponent need not fit seats that it never gets.
         never_taken = learning[0] if len(learning) == 1 else ()
         seats = {seat: spec for seat, spec in roster.seats.items() if seat not in never_taken}
-        rivals = _recipes("eval.opponent", opponent, seats, runs)
-        dealer = partial(RotatingDealer, teams, fixed, learning, rivals, config.eval.random_opening)
-        envs = envs.dealt_by(dealer)
+        rivals = _makers("eval.opponent", opponent, seats, runs)
+        matchmaker = partial(RotatingMatchmaker, teams, fixed, learning, rivals, config.eval.random_opening)
+        envs = envs.with_matchmaker(matchmaker)
     return envs, _try(envs, config, roster, policies)
 
 
@@ -114,16 +116,16 @@ def _fixed_in_evaluation(config: Config, roster: Roster) -> dict[str, Spec]:
     return {seat: spec for seat, spec in roster.fixed.items() if seat in teammates}
 
 
-def _fixed(config: Config, seats: Mapping[str, Spec], runs: OpponentRuns) -> Recipes:
+def _fixed(config: Config, seats: Mapping[str, Spec], runs: OpponentRuns) -> PlayerMakers:
     fixed = config.agents.fixed
-    recipes: dict[str, Callable[[], Player]] = {}
+    makers: dict[str, Callable[[], Player]] = {}
     for pattern, opponent in fixed.items():
         if matching := {seat: spec for seat, spec in seats.items() if pattern_for(seat, fixed) == pattern}:
-            recipes |= _recipes(f"agents.fixed.{pattern}", opponent, matching, runs)
-    return recipes
+            makers |= _makers(f"agents.fixed.{pattern}", opponent, matching, runs)
+    return makers
 
 
-def _recipes(key: str, opponent: str, seats: Mapping[str, Spec], runs: OpponentRuns) -> Recipes:
+def _makers(key: str, opponent: str, seats: Mapping[str, Spec], runs: OpponentRuns) -> PlayerMakers:
     if opponent == "random":
         make: Callable[[Spec], Player] = RandomPlayer
     elif stands_for_object(opponent) or (":" in opponent and not Path(opponent).is_absolute()):
@@ -136,7 +138,7 @@ def _recipes(key: str, opponent: str, seats: Mapping[str, Spec], runs: OpponentR
     return {seat: by_spaces[spec.model_dump_json()] for seat, spec in seats.items()}
 
 
-def _saved_agents(key: str, run: str, seats: Mapping[str, Spec], runs: OpponentRuns) -> Recipes:
+def _saved_agents(key: str, run: str, seats: Mapping[str, Spec], runs: OpponentRuns) -> PlayerMakers:
     """A seat gets the policy that played it in that run, or else the run's only one."""
     try:
         manifest, policies = build_policies(runs.read(key, run))
@@ -144,15 +146,15 @@ def _saved_agents(key: str, run: str, seats: Mapping[str, Spec], runs: OpponentR
         kinds = "An opponent is random, a run, a checkpoint or module:function"
         raise ConfigError(f"{key}: {error}. {kinds}") from error
     by_policy = {name: partial(PolicyPlayer, policy) for name, policy in policies.items()}
-    recipes = {}
+    makers = {}
     for seat, spec in seats.items():
         if seat not in manifest.roster.names and len(policies) > 1:
             raise ConfigError(f"{key}: {run} has no agent for the seat {seat!r}")
         name = choose_policy(manifest.roster, seat if seat in manifest.roster.names else None)
         if difference := difference_in_spaces(manifest.roster.specs[name], spec):
             raise ConfigError(f"{key}: {run} has other spaces than the seat {seat!r}, where {difference}")
-        recipes[seat] = by_policy[name]
-    return recipes
+        makers[seat] = by_policy[name]
+    return makers
 
 
 def _try(envs: EnvFactory, config: Config, roster: Roster, policies: Mapping[str, ActingPolicy]) -> Pace:

@@ -32,13 +32,13 @@ class CallSizes(NamedTuple):
 class Pacer:
     """Says how much each side may do now, counting calls in flight. It never blocks.
 
-    Permits and the budget are in environment steps; everything else is in agents' steps.
+    Requests and the budget are in environment steps; everything else is in agents' steps.
 
     Args:
         budget: the most steps to collect, the `collected` ones of earlier processes included.
 
     Attributes:
-        least_permit: in a run with very many workers, the steps that make a call worth its cost.
+        least_request: in a run with very many workers, the steps that make a call worth its cost.
     """
 
     def __init__(self, budget: int | None, collected: int) -> None:
@@ -46,7 +46,7 @@ class Pacer:
         self.collected = collected
         self._collecting = 0
         self.workers = 1
-        self.least_permit = 0
+        self.least_request = 0
 
     @property
     def warming_up(self) -> bool:
@@ -58,13 +58,13 @@ class Pacer:
         return None
 
     def grant_steps(self) -> int:
-        """Reserve a permit for one worker, and return its steps; zero means not now."""
+        """Reserve a request for one worker, and return its steps; zero means not now."""
         steps = int(max(min(self._allowed_steps(), self._budget - self.collected - self._collecting), 0))
         self._collecting += steps
         return steps
 
     def collected_steps(self, granted: int, collected: int, agent_steps: int, inserted: Counter[str]) -> int:
-        """Settle a permit. Return how many of its `agent_steps` earn training."""
+        """Settle a request. Return how many of its `agent_steps` earn training."""
         self._collecting -= granted
         self.collected += collected
         return agent_steps
@@ -77,7 +77,7 @@ class Pacer:
         """Settle a call. `stored` is the most that the shards can hold now, by policy."""
         raise NotImplementedError
 
-    def lost_permit(self, granted: int) -> None:
+    def lost_request(self, granted: int) -> None:
         self.collected_steps(granted, 0, 0, Counter())
 
     def unconfirmed(self, steps: Mapping[str, int]) -> None:
@@ -148,8 +148,8 @@ class Flow:
         """How many steps are trained on, in a run that collects so many."""
         raise NotImplementedError
 
-    def permit_turns(self, affordable: int) -> int:
-        """The most steps of each environment in a permit, where `affordable` make a good message."""
+    def request_turns(self, affordable: int) -> int:
+        """The most steps of each environment in a request, where `affordable` make a good message."""
         raise NotImplementedError
 
     def busy_workers(self, roster: Roster) -> float:

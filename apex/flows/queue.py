@@ -47,7 +47,7 @@ class QueueFlow(Flow):
         return dict.fromkeys([*replay, "learner.prefetch", "checkpoint.replay"], "algo.name")
 
     def check(self, roster: Roster, env_steps: float) -> None:
-        if (steps := self._permit_steps(roster)) > self._room:
+        if (steps := self._request_steps(roster)) > self._room:
             raise ConfigError(
                 f"a worker's rollouts (algo.rollout x actors.envs x agents) are {steps} steps; "
                 f"only {self._room} may be queued ((algo.max_lag + 1) x learner.batch_size): "
@@ -73,21 +73,21 @@ class QueueFlow(Flow):
 
     @property
     def resets_at_once(self) -> bool:
-        """With no lag allowed, a step left over from a permit would be too old for the next batch."""
+        """With no lag allowed, a step left over from a request would be too old for the next batch."""
         return self.max_lag == 0
 
     def steps_trained(self, collected: float) -> float:
         return collected
 
-    def permit_turns(self, affordable: int) -> int:
+    def request_turns(self, affordable: int) -> int:
         return self.rollout
 
     def busy_workers(self, roster: Roster) -> float:
-        return max(self._room // self._permit_steps(roster), 1)
+        return max(self._room // self._request_steps(roster), 1)
 
     def table_steps(self, roster: Roster) -> int:
-        """Any one shard can hold all that may be queued, and a permit more."""
-        return self._room + self._permit_steps(roster)
+        """Any one shard can hold all that may be queued, and a request more."""
+        return self._room + self._request_steps(roster)
 
     def selectors(self) -> tuple[Rule, ...]:
         return ("fifo",)
@@ -104,7 +104,7 @@ class QueueFlow(Flow):
             collected,
             batch=self.learner.batch_size,
             max_lag=self.max_lag,
-            permit=calls.steps,
+            request=calls.steps,
             agents=roster.acting_at_once,
         )
 
@@ -113,7 +113,7 @@ class QueueFlow(Flow):
         """The steps of one policy that may be queued."""
         return (self.max_lag + 1) * self.learner.batch_size
 
-    def _permit_steps(self, roster: Roster) -> int:
+    def _request_steps(self, roster: Roster) -> int:
         return self.rollout * self.actors.envs * max(roster.acting_at_once.values())
 
 
@@ -133,13 +133,13 @@ class QueuePacer(Pacer):
         *,
         batch: int,
         max_lag: int,
-        permit: int,
+        request: int,
         agents: Mapping[str, int],
     ) -> None:
         super().__init__(budget, collected)
         self._batch = batch
         self._room = (max_lag + 1) * batch
-        self._permit = permit
+        self._request = request
         self._agent_steps = Counter(agents)
         self._env_steps = 1
         self._queued = dict.fromkeys(agents, 0)
@@ -157,9 +157,9 @@ class QueuePacer(Pacer):
         self._queued = {policy: steps + inserted[policy] for policy, steps in self._queued.items()}
         return super().collected_steps(granted, collected, agent_steps, inserted)
 
-    def lost_permit(self, granted: int) -> None:
+    def lost_request(self, granted: int) -> None:
         """Its steps may have been delivered. If they were not, the learner finds that out."""
-        super().lost_permit(granted)
+        super().lost_request(granted)
         for policy, steps in self._agent_steps.items():
             self._queued[policy] += math.ceil(granted * steps / self._env_steps)
 
@@ -193,7 +193,7 @@ class QueuePacer(Pacer):
             (self._room - steps) * self._env_steps / self._agent_steps[policy]
             for policy, steps in self._queued.items()
         )
-        if room - self._collecting >= self._permit:
-            return self._permit
+        if room - self._collecting >= self._request:
+            return self._request
         # A rollout is cut short only if nothing else can complete a batch.
         return 0 if self._collecting or max(self._queued.values()) >= self._batch else math.ceil(room)

@@ -10,7 +10,7 @@ import numpy as np
 from apex.flows.flow import CallSizes, Flow, Pacer, Tables
 from apex_plumbing.sections import ConfigError
 from learner.feeds.feed import FeedSpec
-from learner.feeds.replay import FeedPlan
+from learner.feeds.replay import ReplayFeedSpec
 from learner.learner import Progress
 from replay_service.data.roster import Roster
 from replay_service.data.window import Rule
@@ -63,7 +63,7 @@ class ReplayFlow(Flow):
     def steps_trained(self, collected: float) -> float:
         return max(collected - self.replay.warmup, 1) * (self.ratio or math.inf)
 
-    def permit_turns(self, affordable: int) -> int:
+    def request_turns(self, affordable: int) -> int:
         return affordable
 
     def selectors(self) -> tuple[Rule, ...]:
@@ -72,7 +72,7 @@ class ReplayFlow(Flow):
 
     def feed(self, tables: Tables, batches: int) -> FeedSpec:
         exponent = self.algo.importance_exponent
-        return FeedPlan(
+        return ReplayFeedSpec(
             len(tables), batches, self.batch_parts(), self.replay.beta, exponent, self._recorded_parts()
         )
 
@@ -87,7 +87,7 @@ class ReplayFlow(Flow):
             warmup=self.replay.warmup,
             envs=self.actors.envs,
             agents=1 if roster.turn_based else sum(roster.acting_at_once.values()),
-            largest_permit=calls.steps,
+            largest_request=calls.steps,
             block=calls.updates,
             update_steps=self.learner.batch_size * item_steps,
         )
@@ -126,7 +126,7 @@ class RatioPacer(Pacer):
 
     Args:
         ratio: steps trained on per step collected after the warm-up; None lets both sides run free.
-        envs: environments per worker. Permits are multiples of it, but for the budget's last.
+        envs: environments per worker. Requests are multiples of it, but for the budget's last.
         agents: a first guess at the agents' steps in an environment step.
         block: the most updates in one call.
         update_steps: a first guess at the steps in one update, where padding does not count.
@@ -141,7 +141,7 @@ class RatioPacer(Pacer):
         warmup: int,
         envs: int,
         agents: int,
-        largest_permit: int,
+        largest_request: int,
         block: int,
         update_steps: float,
     ) -> None:
@@ -149,7 +149,7 @@ class RatioPacer(Pacer):
         self._ratio = ratio
         self._warmup = warmup
         self._envs = envs
-        self._largest_permit = largest_permit
+        self._largest_request = largest_request
         self._block = block
         self._update_steps = update_steps
         self._updating = 0
@@ -196,11 +196,11 @@ class RatioPacer(Pacer):
     def _allowed_steps(self) -> float:
         granted = self._due / self._agents + self._collecting  # Below zero in the warm-up.
         if granted < 0:
-            return self._permit(-granted / self.workers)
+            return self._request(-granted / self.workers)
         if self._ratio is None:
-            return self._permit(self._largest_permit / 4)
+            return self._request(self._largest_request / 4)
         lead = self._lead(self._ratio)
-        steps = self._permit(lead / (2 * self.workers))
+        steps = self._request(lead / (2 * self.workers))
         # Steps can wait in the workers for their lookahead, so training may be unable to start.
         stuck = not (self._collecting or self._updating or self._owed())
         return steps if stuck or granted + steps - self.trained / self._ratio / self._agents <= lead else 0
@@ -216,10 +216,10 @@ class RatioPacer(Pacer):
     def _lead(self, ratio: float) -> float:
         """Enough to keep two calls of the learner and every worker busy; more as the run grows."""
         learner = 2 * self._block * self._update_steps / ratio / self._agents
-        least = max(1.5 * learner, self.workers * max(self._envs, 2 * self.least_permit))
-        most = learner + 2 * self.workers * self._largest_permit
+        least = max(1.5 * learner, self.workers * max(self._envs, 2 * self.least_request))
+        most = learner + 2 * self.workers * self._largest_request
         return max(least, min(_TOLERANCE * self._due / self._agents, most))
 
-    def _permit(self, steps: float) -> int:
-        usual = min(max(int(steps // self._envs), 1) * self._envs, self._largest_permit)
-        return max(usual, math.ceil(self.least_permit / self._envs) * self._envs)
+    def _request(self, steps: float) -> int:
+        usual = min(max(int(steps // self._envs), 1) * self._envs, self._largest_request)
+        return max(usual, math.ceil(self.least_request / self._envs) * self._envs)

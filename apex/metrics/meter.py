@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex_plumbing import clock
 
 _COUNTERS = (
@@ -25,8 +25,8 @@ class Load(NamedTuple):
 
 
 class Meter:
-    def __init__(self, tally: Tally) -> None:
-        self._tally = tally
+    def __init__(self, counters: Counters) -> None:
+        self._counters = counters
         self.restart()
 
     def restart(self) -> None:
@@ -42,4 +42,4 @@ class Meter:
         return load
 
     def _totals(self) -> np.ndarray:
-        return np.array([self._tally.total(name) for name in _COUNTERS], float)
+        return np.array([self._counters.total(name) for name in _COUNTERS], float)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from apex.config.schema import Config
 from apex.plan import machine
 from apex.plan.machine import Capacity
-from learner.execution import Outlook
+from learner.execution import RunBudget
 from learner.policy import Policy
 from replay_service.data.layout import Layout
 from replay_service.data.roster import Roster
@@ -81,10 +81,10 @@ def threads(
     return free if parameters * _batch_steps(config) / learners >= _HEAVY_UPDATE else 1
 
 
-def outlook(config: Config, roster: Roster) -> Outlook:
+def budget(config: Config, roster: Roster) -> RunBudget:
     agents = 1 if roster.turn_based else max(roster.acting_at_once.values())
     steps = (config.stop.env_steps or math.inf) * agents
-    return Outlook(
+    return RunBudget(
         updates=min(config.flow.steps_trained(steps) / _batch_steps(config), config.stop.updates or math.inf),
         env_steps=config.budget or math.inf,
         seconds=config.stop.seconds or math.inf,

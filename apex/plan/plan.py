@@ -116,7 +116,7 @@ def make_plan(
         feed=config.flow.feed(sizes.tables, learner_sizes.block_batches(config, sizes.tables)),
         synchronized=config.replay.sampling == "synchronized",
         threads=learner_sizes.threads(config, checked.policies, sizes.workers, local, cluster),
-        outlook=learner_sizes.outlook(config, roster),
+        budget=learner_sizes.budget(config, roster),
         deadline=deadlines.link,
         seed=config.seed,
     )
@@ -132,7 +132,7 @@ def make_plan(
         counts=Counts(learners(config, local), sizes.workers, first_workers, sizes.most_workers),
         placement=Placement(local, cluster, all_hardware(cluster), sizes.memory()),
         deadlines=deadlines,
-        calls=CallSizes(sizes.largest_permit(), learner_sizes.call_updates(config, sizes.tables)),
+        calls=CallSizes(sizes.largest_request(), learner_sizes.call_updates(config, sizes.tables)),
         env_wait=checked.pace.wait,
         recordings=recordings,
     )
@@ -159,7 +159,7 @@ def _worker(
         policies=partial(traced_policies, policies),
         tables=sizes.tables,
         chunk_steps=sizes.chunk_steps(),
-        round_steps=sizes.largest_permit(),
+        round_steps=sizes.largest_request(),
         prioritized=config.replay.prioritized,
         hindsight=sizes.hindsight,
         deadline=deadlines.link,

@@ -22,7 +22,7 @@ from replay_service.data.layout import Layout
 from replay_service.data.roster import Roster
 from replay_service.data.rows import blank_rows
 
-MESSAGE_BYTES = 8 * 2**20  # A permit's worth, above which copying outweighs the call.
+MESSAGE_BYTES = 8 * 2**20  # A request's worth, above which copying outweighs the call.
 _LARGE_ROW = 1024  # Bytes, from which seams are worth keeping rare.
 _UNSENT_BYTES = 192 * 2**20  # The rows that a worker's unfinished episodes may gather between them.
 _STRETCH = (50, 1000)  # The least and the most steps of an episode that hindsight draws goals from.
@@ -127,12 +127,12 @@ class Sizes:
         seconds = config.replay.warmup * (step_seconds - _COLD_SECONDS) / config.actors.threads
         return int(np.clip(math.ceil(seconds / WARMUP_SECONDS), 1, self.workers))
 
-    def largest_permit(self) -> int:
+    def largest_request(self) -> int:
         affordable = max(1, min(256, MESSAGE_BYTES // self._sent_bytes))
-        return self._config.actors.envs * self._flow.permit_turns(affordable)
+        return self._config.actors.envs * self._flow.request_turns(affordable)
 
     def chunk_steps(self) -> int:
-        """Chunks are kept small so that eviction follows time. Where nothing is kept, a permit is one."""
+        """Chunks are kept small so that eviction follows time. Where nothing is kept, a request is one."""
         if self._table_steps is not None:
             return 2**40
         return chunk_steps(min(map(min, self.capacities())))
@@ -222,7 +222,7 @@ class Sizes:
         window = self._window
         layouts = self._layouts.values()
         unsent_turns = max(layout.piece + layout.seam + window.stride for layout in layouts)
-        permit_turns = self.largest_permit() // config.actors.envs
+        request_turns = self.largest_request() // config.actors.envs
         stretch = self.hindsight.stretch if self.hindsight else 0
         batches = learner_sizes.block_batches(config, self.tables)
         rows = config.learner.batch_size * (window.burn_in + window.steps + 1)
@@ -232,7 +232,7 @@ class Sizes:
         has_frames = any(layout.framed for layout in layouts)
         return Data(
             step=self._step_bytes(self.image_share),
-            log=self._turn_bytes * (unsent_turns - 1) + self._sent_bytes * (permit_turns + stretch),
+            log=self._turn_bytes * (unsent_turns - 1) + self._sent_bytes * (request_turns + stretch),
             acting=_FLOAT * 3 * (inputs + widths) * max(self._acting.values()),
             block=batches * learner_sizes.sample_bytes(config, self.tables),
             stacked=batches * learner_sizes.batch_bytes(config, self.tables) if has_frames else 0,

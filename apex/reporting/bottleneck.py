@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.plan.plan import Plan
 
 _CHANGES = "(this changes learning)"
@@ -14,16 +14,16 @@ _LONG_CPU_STEP = 0.05
 _OTHER_CORES = 1  # For the driver, the shards and Ray.
 
 
-def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
+def bottleneck(plan: Plan, counters: Counters, values: Mapping[str, float]) -> str:
     config = plan.config
-    rates = tally.rates
-    if tally.waiting_for:
-        return tally.waiting_for
-    stored = tally.shards.live_stored
+    rates = counters.rates
+    if counters.waiting_for:
+        return counters.waiting_for
+    stored = counters.shards.live_stored
     if stored < config.replay.warmup and not rates["learner_updates_total"]:
         line = f"waiting for workers to fill replay.warmup ({stored:,} of {config.replay.warmup:,} steps)"
         return f"{line}: {advice}" if (advice := _advice_on_waiting(plan, rates)) else line
-    if not tally.updates:
+    if not counters.updates:
         return "waiting for the first updates"
     collecting = rates["actors_busy_seconds_total"] / max(values["actors_alive"], 1)
     training = rates["learner_busy_seconds_total"]
@@ -31,7 +31,7 @@ def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
     if waiting > 0.3 * training > 0.3 * collecting:
         return f"replay ({waiting / training:.0%} of the learner's time): raise replay.shards"
     if plan.cores.worker is None:
-        return f"the learner, which is all that an offline run has{_advice_on_idle_hardware(plan, tally)}"
+        return f"the learner, which is all that an offline run has{_advice_on_idle_hardware(plan, counters)}"
     if not plan.config.flow.is_paced:
         line = "neither side waits for the other, since replay.samples_per_insert is null"
         return f"{line}; {advice}" if (advice := _advice_on_waiting(plan, rates)) else line
@@ -41,21 +41,21 @@ def bottleneck(plan: Plan, tally: Tally, values: Mapping[str, float]) -> str:
     if collecting > training:
         return f"workers ({busy}): {_advice_on_waiting(plan, rates) or 'raise actors.count or actors.envs'}"
     lighter = f"lower {plan.config.flow.lighter_learning} {_CHANGES}"
-    return f"learner ({busy}): {lighter}{_advice_on_idle_hardware(plan, tally)}"
+    return f"learner ({busy}): {lighter}{_advice_on_idle_hardware(plan, counters)}"
 
 
-def _advice_on_idle_hardware(plan: Plan, tally: Tally) -> str:
+def _advice_on_idle_hardware(plan: Plan, counters: Counters) -> str:
     """More learners pay only if a gradient step takes much longer than exchanging its gradients."""
-    rates = tally.rates
-    if tally.execution is None or not rates["learner_updates_total"]:
+    rates = counters.rates
+    if counters.execution is None or not rates["learner_updates_total"]:
         return ""
     steps_per_update = plan.config.algo.gradient_steps(plan.config.learner.batch_size)
     step_seconds = rates["learner_busy_seconds_total"] / rates["learner_updates_total"] / steps_per_update
     larger_batch = f"raise {plan.config.algo.split_unit().key} {_CHANGES}"
-    more_learners = "raise learner.count" + " (several run eagerly)" * tally.execution.compiled
+    more_learners = "raise learner.count" + " (several run eagerly)" * counters.execution.compiled
     if plan.placement.is_local:
         return "; or, for the other cores, drop --local" if plan.placement.hardware.cores > 2 else ""
-    if tally.execution.device != "cpu":
+    if counters.execution.device != "cpu":
         idle = plan.placement.hardware.gpus - plan.counts.learners
         if step_seconds < _SHORT_GPU_STEP:
             return f"; or, since the GPU is hardly used, {larger_batch}"

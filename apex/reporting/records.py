@@ -12,7 +12,7 @@ from apex.folder import run_lock
 from apex.folder.files import publish, publish_or_overwrite
 from apex.folder.report_file import ReportFile
 from apex.folder.run_folder import FORMAT
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.outcome import Result
 from apex.plan.plan import Plan
 from apex.reporting.bottleneck import bottleneck
@@ -31,24 +31,26 @@ _CROWDED = (
 class Records:
     """Nothing is written before `open`, so a resume that is refused leaves the folder as it was."""
 
-    def __init__(self, plan: Plan, out: Path, tally: Tally, display: Display, exporter: Exporter) -> None:
+    def __init__(
+        self, plan: Plan, out: Path, counters: Counters, display: Display, exporter: Exporter
+    ) -> None:
         self.out = out
         self.config = plan.config
         self.display = display
         self.is_open = False
         self._plan = plan
-        self._tally = tally
+        self._counters = counters
         self._exporter = exporter
         self._closing = ExitStack()
 
     def open(self) -> None:
         self._write_config()
         self._keep_code()
-        board = TensorBoard(self.out / "tensorboard", self._tally.schedule_steps, self.config.budget_key)
+        board = TensorBoard(self.out / "tensorboard", self._counters.schedule_steps, self.config.budget_key)
         self._closing.enter_context(board)
-        self._reports = ReportFile(self.out, self._tally.train_seconds, board.write)
+        self._reports = ReportFile(self.out, self._counters.train_seconds, board.write)
         self._closing.callback(self._reports.close)
-        self._exporter.show(self._tally.stats())
+        self._exporter.show(self._counters.stats())
         self.is_open = True
         self.summarize(self.result("running", None))
 
@@ -64,17 +66,17 @@ class Records:
     def report(self, is_last: bool = False) -> dict[str, float]:
         """Return the line of metrics.jsonl."""
         run_lock.renew()
-        stats = self._tally.stats()
-        values = self._tally.values(stats)
-        if self._tally.execution:
-            self.display.announce(self._tally.execution)
-        problems = self._tally.info.take_problems(is_last, bool(self.config.eval.episodes))
-        for problem in problems + self._tally.cancelling.take_problems():
+        stats = self._counters.stats()
+        values = self._counters.values(stats)
+        if self._counters.execution:
+            self.display.announce(self._counters.execution)
+        problems = self._counters.info.take_problems(is_last, bool(self.config.eval.episodes))
+        for problem in problems + self._counters.cancelling.take_problems():
             self.display.say(problem, "yellow")
         if values.get("replay_steps_crowded_out"):
             self.display.warn_once(_CROWDED)
         line = {"time": round(time.time(), 3)} | values
-        self.display.show(values, bottleneck(self._plan, self._tally, values))
+        self.display.show(values, bottleneck(self._plan, self._counters, values))
         if self.is_open:
             self._exporter.show(stats)
             self._reports.add(line)
@@ -83,12 +85,14 @@ class Records:
         return line
 
     def result(self, status: str, reason: str | None) -> Result:
-        tally = self._tally
+        counters = self._counters
         reason = reason and redacted(reason)
-        seconds = (tally.seconds, tally.train_seconds)
-        result = Result(self.out, status, reason, tally.env_steps, tally.updates, *seconds, tally.best_return)
-        lost = tally.shards.by_policy(["replay_steps_lost_total"]).total()
-        return replace(result, steps_lost=lost, **(asdict(tally.execution) if tally.execution else {}))
+        seconds = (counters.seconds, counters.train_seconds)
+        result = Result(
+            self.out, status, reason, counters.env_steps, counters.updates, *seconds, counters.best_return
+        )
+        lost = counters.shards.by_policy(["replay_steps_lost_total"]).total()
+        return replace(result, steps_lost=lost, **(asdict(counters.execution) if counters.execution else {}))
 
     def summarize(self, result: Result) -> None:
         if not self.is_open:

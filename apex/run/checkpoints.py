@@ -14,7 +14,7 @@ from apex.checkpoint.opponent_runs import OpponentRuns
 from apex.checkpoint.resumption import Resumption
 from apex.config import yaml_text
 from apex.folder.checkpoint_paths import MANIFEST
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.outcome import RunError
 from apex.reporting.records import Records
 from apex.run.callbacks import Callbacks
@@ -33,7 +33,7 @@ class Parts:
     """All that has a state."""
 
     records: Records
-    tally: Tally
+    counters: Counters
     fleet: Fleet
     snapshots: Snapshots
     evaluations: Evaluations
@@ -70,7 +70,7 @@ class Checkpoints:
         self._settings = parts.records.config.checkpoint
         self._folder = parts.records.out / "checkpoints"
         self._say = parts.records.display.warn_once
-        self._budget = ReplayBudget(parts.tally.shards)
+        self._budget = ReplayBudget(parts.counters.shards)
         self._under_way: list[CallSequence[Any]] = []
         self._is_saving_replay = False
         self._due = math.inf
@@ -110,7 +110,7 @@ class Checkpoints:
         parts = self._parts
         manifest = resumption.saved.manifest
         training = resumption.training
-        parts.tally.restore(training.counters, resumption.best and resumption.best.score)
+        parts.counters.restore(training.counters, resumption.best and resumption.best.score)
         parts.fleet.restore(training.processes)
         parts.snapshots.restore(Snapshot(resumption.states, manifest.env_steps, manifest.updates))
         parts.evaluations.restore(training.evaluations, resumption.best)
@@ -153,7 +153,7 @@ class Checkpoints:
         try:
             if self._settings.replay == "auto" and not self._budget.has_room(draft):
                 raise OSError(errno.ENOSPC, "the disk has too little room")
-            replay = yield from save_replay(draft, shards, self._tables, self._parts.tally.shards)
+            replay = yield from save_replay(draft, shards, self._tables, self._parts.counters.shards)
         except OSError as error:
             self._give_up_replay(draft, error)
             return None
@@ -180,15 +180,15 @@ class Checkpoints:
         snapshot = parts.snapshots.newest
         if snapshot is None or parts.fleet.has_diverged:
             return None
-        tally = parts.tally
-        if snapshot.updates < tally.updates:
+        counters = parts.counters
+        if snapshot.updates < counters.updates:
             self._say(
                 f"the learner gave no answer, so this checkpoint has its state of update {snapshot.updates:,}"
             )
         _write_snapshot(draft, snapshot)
         training = Training(
             config=yaml_text.dump(parts.records.config.to_dict()),
-            counters=tally.state(),
+            counters=counters.state(),
             processes=parts.fleet.state(),
             evaluations=parts.evaluations.state(),
             callbacks=parts.callbacks.state(),
@@ -199,14 +199,14 @@ class Checkpoints:
         self._opponents.keep(self._folder)
         draft.commit(
             self._manifest(
-                snapshot._replace(env_steps=tally.env_steps, updates=tally.updates),
+                snapshot._replace(env_steps=counters.env_steps, updates=counters.updates),
                 eval_seed=evaluated.seed if evaluated.updates == snapshot.updates else None,
                 training=training,
             )
         )
         self._replay = training.replay
         self.saved_callbacks = training.callbacks
-        tally.count("checkpoints_total")
+        counters.count("checkpoints_total")
         best, self._new_best = self._new_best, None
         if best is not None:
             self._write_best(best)
@@ -228,7 +228,7 @@ class Checkpoints:
     def _write_best(self, best: Evaluated) -> None:
         """An agent that this run has not beaten, since its score did not count, is kept aside."""
         with _writing():
-            if self._parts.tally.best is None and (self._folder / "best" / MANIFEST).exists():
+            if self._parts.counters.best is None and (self._folder / "best" / MANIFEST).exists():
                 aside = move_aside(self._folder / "best")
                 self._parts.records.display.say(f"the earlier best agent is kept in {aside}")
         with self._draft("best") as draft:
@@ -256,7 +256,7 @@ class Checkpoints:
 
     def _restore_replay(self, resumption: Resumption) -> CallSequence[Resumed]:
         shards = self._parts.fleet.all("shard")
-        tally = self._parts.tally
+        counters = self._parts.counters
         restored = Restored()
         if resumption.replay is not None:
             restored = yield from restore_replay(resumption.saved, resumption.replay, shards, self._tables)
@@ -265,8 +265,8 @@ class Checkpoints:
                 aside = copy_aside(resumption.saved)
             self._parts.records.display.say(f"the earlier checkpoint, with its replay, is kept in {aside}")
         for shard in shards:
-            tally.shards.report(shard.index, (yield shard, "stats") or {})
-        tally.restore_shards(resumption.training.counters)
+            counters.shards.report(shard.index, (yield shard, "stats") or {})
+        counters.restore_shards(resumption.training.counters)
         return Resumed(restored)
 
     @contextmanager

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from actors.env_calls import EnvCalls
-from actors.worker import Permit, Receipt
+from actors.worker import CollectRequest, CollectResult
 from apex.config.schema import Config
 from apex.flows.flow import Pacer
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.plan.deadlines import Deadlines
 from apex.run.past_versions import PastVersions
 from apex.run.sizing import Sizing
@@ -28,7 +28,7 @@ class Collected(NamedTuple):
     """A worker has answered a request for steps, which was made at the time `asked`."""
 
     worker: Process
-    receipt: Receipt
+    result: CollectResult
     asked: float
 
 
@@ -54,7 +54,7 @@ class Collection:
         config: Config,
         deadlines: Deadlines,
         fleet: Fleet,
-        tally: Tally,
+        counters: Counters,
         pacer: Pacer,
         sizing: Sizing,
         past: PastVersions,
@@ -64,7 +64,7 @@ class Collection:
         self._exploration: Exploration = config.algo.explorer()
         self._deadlines = deadlines
         self._fleet = fleet
-        self._tally = tally
+        self._counters = counters
         self._pacer = pacer
         self._sizing = sizing
         self._past = past
@@ -84,47 +84,47 @@ class Collection:
     def remove(self, worker: Process) -> None:
         """The worker is lost, with the steps that it held."""
         self._set_aside = [other for other in self._set_aside if other is not worker]
-        self._pacer.unconfirmed(self._tally.account.give_up(worker))
+        self._pacer.unconfirmed(self._counters.account.give_up(worker))
         self.count_workers()
 
     def count_workers(self) -> None:
         self._ranks = {worker: rank for rank, worker in enumerate(self._fleet.ready("worker"))}
         self._pacer.workers = max(len(self._ranks), 1)
-        self._tally.set("actors_alive", len(self._ranks))
-        self._tally.set("actors_wanted", len(self._fleet.all("worker")))
+        self._counters.set("actors_alive", len(self._ranks))
+        self._counters.set("actors_wanted", len(self._fleet.all("worker")))
 
     def close(self) -> None:
         """Count no more steps, so that the last checkpoint and the last report agree."""
         self._is_closed = True
-        self._tally.account.give_up_all()
+        self._counters.account.give_up_all()
 
     def request(self, broadcast: Broadcast, env_calls: EnvCalls, seconds_left: float) -> None:
         """Give work to the free workers, each with the weights and the calls that it lacks."""
-        self._pacer.least_permit = self._sizing.least_permit
-        seconds = min(self._sizing.permit_seconds, seconds_left)
+        self._pacer.least_request = self._sizing.least_request
+        seconds = min(self._sizing.request_seconds, seconds_left)
         most_open = self.open_requests + _REQUESTS_AT_ONCE
         while self.open_requests < most_open and (worker := self._next_free()):
-            is_untrained = not (self._tally.updates or self._is_warm_start)
+            is_untrained = not (self._counters.updates or self._is_warm_start)
             warming_up = self._pacer.warming_up and is_untrained
             if not (steps := self._pacer.grant_steps()):
                 break
-            self._tally.start()
+            self._counters.start()
             self._free.popleft()
             sent = self._sent[worker]
             weights = None if sent.weights == broadcast.number else broadcast.weights
             chances, past = self._past.offer(sent.past_version)
-            permit = Permit(steps, self._epsilons(worker, warming_up), seconds, pool=chances)
-            permit = replace(permit, env_calls=env_calls.since(sent.env_calls))
+            request = CollectRequest(steps, self._epsilons(worker, warming_up), seconds, pool=chances)
+            request = replace(request, env_calls=env_calls.since(sent.env_calls))
             sent.weights = broadcast.number
             sent.env_calls = env_calls.count
             sent.past_version = max(chances, default=0)
-            self._send(worker, permit, weights, *past)
+            self._send(worker, request, weights, *past)
 
     def flush(self, worker: Process) -> None:
         """Have a worker send all the steps that it holds, or give them up. One that is retiring then ends."""
         if self._sent[worker].weights is not None:
-            permit = Permit(0, np.zeros(self._envs), flush=True)
-            self._send(worker, permit, None, flush_until=clock.awake() + self._deadlines.grace)
+            request = CollectRequest(0, np.zeros(self._envs), flush=True)
+            self._send(worker, request, None, flush_until=clock.awake() + self._deadlines.grace)
         elif worker.state == "retiring":
             self._fleet.retire(worker)
 
@@ -145,51 +145,53 @@ class Collection:
 
     def _epsilons(self, worker: Process, warming_up: bool) -> np.ndarray:
         """The rates of all environments are dealt to the workers in turn, so that each spans their range."""
-        stage = Stage(self._tally.env_steps, warming_up, self._tally.has_only_zero_returns)
+        stage = Stage(self._counters.env_steps, warming_up, self._counters.has_only_zero_returns)
         for name, value in self._exploration.metrics(stage).items():
-            self._tally.set(name, value)
+            self._counters.set(name, value)
         workers = len(self._ranks)
         return self._exploration.epsilons(workers * self._envs, stage)[self._ranks[worker] :: workers]
 
-    def _send(self, worker: Process, permit: Permit, *arguments: Any, flush_until: float = 0.0) -> None:
+    def _send(
+        self, worker: Process, request: CollectRequest, *arguments: Any, flush_until: float = 0.0
+    ) -> None:
         sent = self._sent[worker]
-        updates = self._tally.updates
+        updates = self._counters.updates
         asked = clock.awake()
 
-        def answered(receipt: Receipt | None) -> Collected | None:
+        def answered(result: CollectResult | None) -> Collected | None:
             self.open_requests -= 1
             sent.open_requests -= 1
             if self._is_closed:
                 return None
-            if receipt is None:
-                self._pacer.lost_permit(permit.steps)
+            if result is None:
+                self._pacer.lost_request(request.steps)
                 return None
-            self._count(worker, permit, receipt, updates)
-            if permit.flush:
-                self._flushed(worker, permit, receipt, flush_until)
+            self._count(worker, request, result, updates)
+            if request.flush:
+                self._flushed(worker, request, result, flush_until)
                 return None
             self._free.append(worker)
-            return Collected(worker, receipt, asked)
+            return Collected(worker, result, asked)
 
         self.open_requests += 1
         sent.open_requests += 1
         seconds = self._deadlines.call("worker") + self._sizing.extra_seconds
-        self._fleet.calls.watch(worker, worker.core.call("collect", permit, *arguments), answered, seconds)
+        self._fleet.calls.watch(worker, worker.core.call("collect", request, *arguments), answered, seconds)
 
-    def _count(self, worker: Process, permit: Permit, receipt: Receipt, updates: int) -> None:
-        stats = receipt.collected
-        due = self._pacer.collected_steps(permit.steps, stats.n_steps, stats.n_agent_steps, receipt.inserted)
-        self._tally.account.collected(worker, stats.n_agent_steps, receipt.inserted)
-        self._tally.collected(receipt, updates, due)
-        self._past.count(receipt.results)
+    def _count(self, worker: Process, request: CollectRequest, result: CollectResult, updates: int) -> None:
+        stats = result.collected
+        due = self._pacer.collected_steps(request.steps, stats.n_steps, stats.n_agent_steps, result.inserted)
+        self._counters.account.collected(worker, stats.n_agent_steps, result.inserted)
+        self._counters.collected(result, updates, due)
+        self._past.count(result.results)
 
-    def _flushed(self, worker: Process, permit: Permit, receipt: Receipt, until: float) -> None:
-        if not receipt.unanswered:
-            self._tally.account.emptied(worker)
+    def _flushed(self, worker: Process, request: CollectRequest, result: CollectResult, until: float) -> None:
+        if not result.unanswered:
+            self._counters.account.emptied(worker)
         elif clock.awake() < until:
-            self._send(worker, permit, None, flush_until=until)
+            self._send(worker, request, None, flush_until=until)
             return
         else:
-            self._pacer.unconfirmed(self._tally.account.give_up(worker))
+            self._pacer.unconfirmed(self._counters.account.give_up(worker))
         if worker.state == "retiring":
             self._fleet.retire(worker)

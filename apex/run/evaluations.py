@@ -8,7 +8,7 @@ from actors.collect_stats import CollectStats
 from apex.checkpoint.best import BestAgent
 from apex.checkpoint.manifest import SavedEvaluations
 from apex.config.schema import Config
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.outcome import Score
 from apex.plan.deadlines import Deadlines
 from apex.run.snapshots import Snapshot, Snapshots
@@ -55,12 +55,12 @@ class Evaluations:
     """
 
     def __init__(
-        self, config: Config, deadlines: Deadlines, fleet: Fleet, tally: Tally, snapshots: Snapshots
+        self, config: Config, deadlines: Deadlines, fleet: Fleet, counters: Counters, snapshots: Snapshots
     ) -> None:
         self._config = config
         self._deadlines = deadlines
         self._fleet = fleet
-        self._tally = tally
+        self._counters = counters
         self._snapshots = snapshots
         self.busy = False
         self.unreported: CollectStats | None = None
@@ -74,18 +74,18 @@ class Evaluations:
     def restore(self, saved: SavedEvaluations, best: BestAgent | None) -> None:
         """The best score ends the run only if the restored agent has come as far as the best one."""
         self._last = saved
-        self._due = self._after(self._tally.schedule_steps)
-        if best is not None and best.updates <= self._tally.updates:
+        self._due = self._after(self._counters.schedule_steps)
+        if best is not None and best.updates <= self._counters.updates:
             self.stop_reason = self._stop_met_by(best.score)
 
     @property
     def is_behind(self) -> bool:
         """Whether the newest weights have no score yet."""
-        is_scored = self._tally.best is not None and self._tally.updates <= self._last.updates
+        is_scored = self._counters.best is not None and self._counters.updates <= self._last.updates
         return bool(self._config.eval.episodes) and not is_scored
 
     def start_if_due(self) -> None:
-        if self._tally.schedule_steps >= self._due and self._tally.updates > self._last.updates:
+        if self._counters.schedule_steps >= self._due and self._counters.updates > self._last.updates:
             self.start()
 
     def start(self) -> None:
@@ -110,8 +110,8 @@ class Evaluations:
     def count(self, result: Evaluated) -> None:
         snapshot = result.snapshot
         if result.is_best:
-            self._tally.best = result.score
-        self._tally.evaluated(result.stats, snapshot.env_steps, snapshot.updates)
+            self._counters.best = result.score
+        self._counters.evaluated(result.stats, snapshot.env_steps, snapshot.updates)
         self._due = self._after(getattr(snapshot, self._config.budget_key))
         self._last = SavedEvaluations(updates=snapshot.updates, seed=result.seed)
         self.stop_reason = self.stop_reason or self._stop_met_by(result.score)
@@ -137,7 +137,7 @@ class Evaluations:
             score = Score(stats.return_mean, stats.info_means.get(self._config.eval.metric or ""))
             if self._needs_confirming(play, score):
                 return Unfinished(play, is_played=True)
-            is_best = self._tally.best is None or score.is_as_good_as(self._tally.best)
+            is_best = self._counters.best is None or score.is_as_good_as(self._counters.best)
             return Evaluated(play.snapshot, play.seed, stats, score, is_best)
 
         self._fleet.calls.watch(play.evaluator, call, answered, self._deadlines.evaluation)
@@ -146,7 +146,7 @@ class Evaluations:
         """Whether the score would count for being high. With no rival, any score becomes the best."""
         if play.is_confirming or not self._config.eval.confirm:
             return False
-        best = self._tally.best
+        best = self._counters.best
         return self._stop_met_by(score) is not None or (best is not None and score.is_as_good_as(best))
 
     def _stop_met_by(self, score: Score) -> str | None:

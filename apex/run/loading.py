@@ -13,11 +13,11 @@ from apex.runtime.calls import Process
 from apex.runtime.fleet import Fleet
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import DEFAULT_POLICY
-from replay_service.messages import Chunk, Ticket
+from replay_service.messages import Chunk, ChunkId
 from replay_service.storage.shard import ShardSpec
 
 _SENDER = -2  # No worker has this number, and nor has a checkpoint's replay.
-_AT_ONCE = 2  # Shards that are being loaded. Each has one chunk on its way, so that tickets come in order.
+_AT_ONCE = 2  # Shards that are being loaded. Each has one chunk on its way, so that chunk ids come in order.
 _MOST_ITEMS = 2**16  # In a chunk.
 
 
@@ -102,5 +102,5 @@ class Loading:
         stream.sent += 1
         table = len(self._shards[shard.index].tables) - 1  # It comes after those of live steps.
         self._fleet.calls.ask(
-            shard, stored, "add", table, replace(chunk, ticket=Ticket(_SENDER, stream.sent))
+            shard, stored, "add", table, replace(chunk, chunk_id=ChunkId(_SENDER, stream.sent))
         )

@@ -12,7 +12,7 @@ from apex.checkpoint.opponent_runs import OpponentRuns
 from apex.checkpoint.resumption import Resumption
 from apex.checkpoint.warm_start import WarmStart
 from apex.folder.run_folder import take_request
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.plan.plan import Plan
 from apex.reporting.records import Records
 from apex.run.callbacks import Callbacks
@@ -52,7 +52,7 @@ class Loop:
         self,
         plan: Plan,
         runtime: Runtime,
-        tally: Tally,
+        counters: Counters,
         records: Records,
         check_signals: Callable[[], None],
         opponents: OpponentRuns,
@@ -62,27 +62,29 @@ class Loop:
         deadlines = plan.deadlines
         self._plan = plan
         self._runtime = runtime
-        self._tally = tally
+        self._counters = counters
         self._records = records
         self._check_signals = check_signals
         self._origin = origin
 
         self._fleet = fleet = Fleet(config, plan.cores, deadlines, plan.placement.cluster, runtime)
-        self._snapshots = snapshots = Snapshots(fleet, tally)
-        self._evaluations = Evaluations(config, deadlines, fleet, tally, snapshots)
+        self._snapshots = snapshots = Snapshots(fleet, counters)
+        self._evaluations = Evaluations(config, deadlines, fleet, counters, snapshots)
         self._callbacks = Callbacks(config, plan.roster, deadlines, runtime)
-        self._past = PastVersions(config.agents, runtime, tally)
-        parts = Parts(records, tally, fleet, snapshots, self._evaluations, self._callbacks, self._past)
+        self._past = PastVersions(config.agents, runtime, counters)
+        parts = Parts(records, counters, fleet, snapshots, self._evaluations, self._callbacks, self._past)
         self._checkpoints = Checkpoints(parts, plan.roster, plan.live_tables, opponents)
         if isinstance(origin, Resumption):
             self._checkpoints.restore(origin)
 
-        self._pacer = plan.pacer(collected=tally.env_steps)
-        self._sizing = Sizing(config, plan.counts, tally, runtime.permit_seconds)
-        self._collection = Collection(config, deadlines, fleet, tally, self._pacer, self._sizing, self._past)
-        self._training = Training(config, deadlines, fleet, tally, self._pacer)
+        self._pacer = plan.pacer(collected=counters.env_steps)
+        self._sizing = Sizing(config, plan.counts, counters, runtime.request_seconds)
+        self._collection = Collection(
+            config, deadlines, fleet, counters, self._pacer, self._sizing, self._past
+        )
+        self._training = Training(config, deadlines, fleet, counters, self._pacer)
         self._loading = Loading(plan.recordings, plan.cores.shards, config.faults.restarts, deadlines, fleet)
-        self._polls = Polls(fleet, tally)
+        self._polls = Polls(fleet, counters)
         self._watchdog = Watchdog(deadlines.stall)
 
         self._phase: str | None = "starting"  # Then None while it trains, and "finishing" or "saving".
@@ -137,16 +139,16 @@ class Loop:
 
     def _handle(self, event: Event | None) -> None:
         match event:
-            case Collected(worker, receipt, asked):
-                self._warn_of_links(worker, receipt.out_of_reach)
-                for notice in receipt.notices:
+            case Collected(worker, result, asked):
+                self._warn_of_links(worker, result.out_of_reach)
+                for notice in result.notices:
                     self._records.display.warn_once(notice)
-                self._watchdog.collected(worker, receipt, asked)
+                self._watchdog.collected(worker, result, asked)
             case Trained(learner, progress, wanted, asked):
                 self._warn_of_links(learner, progress.out_of_reach)
-                self._watchdog.trained(progress, wanted, asked, self._tally.shards)
+                self._watchdog.trained(progress, wanted, asked, self._counters.shards)
             case Polled(sent):
-                self._tally.account.check(sent)
+                self._counters.account.check(sent)
                 self._training.check_supply(sent)
             case Unfinished() if self._may_evaluate():
                 self._evaluations.go_on(event)
@@ -158,7 +160,7 @@ class Loop:
                 self._evaluations.count(result)
                 self._watchdog.progressed("evaluator")
             case Resumed(replay) if isinstance(self._origin, Resumption):
-                for line in resume_summary(self._origin, replay, self._tally.shards, self._plan.config):
+                for line in resume_summary(self._origin, replay, self._counters.shards, self._plan.config):
                     self._records.display.say(line)
             case Placed(process):
                 self._build(process)
@@ -188,12 +190,12 @@ class Loop:
         elif process.role == "learner":
             self._training.learner_is_lost()
         elif process.role == "shard":
-            self._tally.shards.lose(process.index)
-            self._pacer.restart(self._tally.shards.live_stored)
+            self._counters.shards.lose(process.index)
+            self._pacer.restart(self._counters.shards.live_stored)
             self._loading.lost(process)
         self._watchdog.lost(process)
         if notice:
-            self._tally.count("restarts_total", role=process.role)
+            self._counters.count("restarts_total", role=process.role)
             self._records.display.say(notice, "yellow")
         if error:
             raise error
@@ -215,7 +217,7 @@ class Loop:
         if isinstance(self._origin, Resumption):
             self._checkpoints.restore_replay(self._origin)
             self._wait_for_checkpoints()
-            self._pacer.restart(self._tally.shards.live_stored)
+            self._pacer.restart(self._counters.shards.live_stored)
             self._records.open()
         while (
             self._snapshots.newest is None
@@ -246,14 +248,14 @@ class Loop:
         stop = self._plan.config.stop
         if reason := self._evaluations.stop_reason or self._callbacks.stop_reason:
             return reason
-        if stop.env_steps is not None and self._tally.env_steps >= stop.env_steps:
+        if stop.env_steps is not None and self._counters.env_steps >= stop.env_steps:
             return "stop.env_steps"
-        if stop.updates is not None and self._tally.updates >= stop.updates:
+        if stop.updates is not None and self._counters.updates >= stop.updates:
             return "stop.updates"
         return "stop.seconds" if self._seconds_left() <= 0 else None
 
     def _seconds_left(self) -> float:
-        return (self._plan.config.stop.seconds or math.inf) - self._tally.own_train_seconds
+        return (self._plan.config.stop.seconds or math.inf) - self._counters.own_train_seconds
 
     def _finish(self, reason: str) -> None:
         """Store every step, make the updates owed for them, evaluate, and save."""
@@ -281,7 +283,7 @@ class Loop:
         ):  # They have just had their last turn.
             self._handle(self._checkpoints.save_alone())
         idle = [policy for policy, version in self._training.versions.items() if not version]
-        if self._tally.updates and idle:
+        if self._counters.updates and idle:
             self._records.display.say(f"never updated, for want of steps: {', '.join(idle)}", "yellow")
 
     def _make_last_updates(self, reason: str) -> None:
@@ -291,9 +293,9 @@ class Loop:
         many workers, the ratio is then within its tolerance.
         """
         training = self._training
-        most = self._tally.updates + _LAST_CALLS * self._plan.calls.updates
+        most = self._counters.updates + _LAST_CALLS * self._plan.calls.updates
         while not self._gives_up_on("learner", reason):
-            is_wanted = not self._is_hurried(reason) or self._tally.updates < most
+            is_wanted = not self._is_hurried(reason) or self._counters.updates < most
             if self._plan.config.flow.is_paced and is_wanted:
                 self._request_updates()
             if not training.open_requests and training.broadcast is not None:
@@ -331,7 +333,7 @@ class Loop:
         self._wait(lambda: not self._polls.busy, seconds)
         self._handle(self._polls.ask())
         self._wait(lambda: not self._polls.busy, seconds)
-        self._tally.account.check(self._tally.account.sent)
+        self._counters.account.check(self._counters.account.sent)
 
     # One turn, of which every wait is made.
 
@@ -376,7 +378,7 @@ class Loop:
     def _who_waits(self) -> str:
         waits = "the workers wait for the learner's weights"
         if self._training.broadcast is not None:
-            stored = f"of which the shards hold {self._tally.shards.stored:,}"
+            stored = f"of which the shards hold {self._counters.shards.stored:,}"
             waits = f"the workers wait for updates, and the learner for steps, {stored}"
         return f"nothing is under way while {self._phase or 'training'}; {waits}"
 
@@ -416,7 +418,7 @@ class Loop:
         started = len(fleet.all("worker"))
         if running < started:
             missing.append(f"starting workers ({running:,} of {started:,} are up)")
-        self._tally.waiting_for = room or self._phase or next(iter(missing), None)
+        self._counters.waiting_for = room or self._phase or next(iter(missing), None)
         if self._phase == "starting" and room:
             self._records.report()
         elif self._phase == "starting":

@@ -7,7 +7,7 @@ from typing import Any
 from actors.opponents.pool import Member, PastVersion, Pool, Result
 from actors.settings import AgentSettings
 from apex.checkpoint.manifest import SavedPool, SavedVersion
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.runtime.interface import Runtime
 from replay_service.messages import Weights
 
@@ -17,10 +17,10 @@ PastWeights = Mapping[int, Mapping[str, Weights]]  # By a version's number.
 class PastVersions:
     """The driver holds the pool, so no version is lost with a learner or a worker."""
 
-    def __init__(self, settings: AgentSettings, runtime: Runtime, tally: Tally) -> None:
+    def __init__(self, settings: AgentSettings, runtime: Runtime, counters: Counters) -> None:
         self._settings = settings
         self._runtime = runtime
-        self._tally = tally
+        self._counters = counters
         self._pool = Pool(settings.past_versions)
         self._kept: dict[int, Any] = {}  # By number, a reference to each version that a worker has needed.
         self._copy: Future[Any] | None = None
@@ -40,14 +40,14 @@ class PastVersions:
         ]
         size = self._settings.past_versions if self._settings.past else len(members)
         self._pool = Pool(size, members, saved.rating)
-        self._due = self._after(self._tally.env_steps)
+        self._due = self._after(self._counters.env_steps)
 
     def add_if_due(self, weights: Any) -> None:
         """A copy that fails, or that has not come when the next is due, gives way to that one."""
-        tally = self._tally
-        if self._settings.past and tally.env_steps >= self._due and tally.updates:
+        counters = self._counters
+        if self._settings.past and counters.env_steps >= self._due and counters.updates:
             self._copy = self._runtime.fetch(weights)
-            self._due = self._after(tally.env_steps)
+            self._due = self._after(counters.env_steps)
         if self._copy is not None and self._copy.done():
             if self._copy.exception() is None:
                 self._pool.add(self._copy.result())
@@ -66,8 +66,8 @@ class PastVersions:
     def count(self, results: Iterable[Result]) -> None:
         if self._settings.past:
             self._pool.count(results)
-            self._tally.set("pool_versions", len(self._pool.members))
-            self._tally.set("pool_rating", self._pool.rating)
+            self._counters.set("pool_versions", len(self._pool.members))
+            self._counters.set("pool_rating", self._pool.rating)
 
     def _after(self, steps: int) -> int:
         every = self._settings.past_every

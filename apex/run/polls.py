@@ -4,7 +4,7 @@ from collections import Counter
 from functools import partial
 from typing import NamedTuple
 
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.runtime.calls import Process
 from apex.runtime.fleet import Fleet
 from apex_plumbing import clock
@@ -24,9 +24,9 @@ class Polls:
         asked: when the shards were last asked.
     """
 
-    def __init__(self, fleet: Fleet, tally: Tally) -> None:
+    def __init__(self, fleet: Fleet, counters: Counters) -> None:
         self._fleet = fleet
-        self._tally = tally
+        self._counters = counters
         self._open: set[Process] = set()
         self._sent = Counter[str]()
         self.asked = 0.0
@@ -39,7 +39,7 @@ class Polls:
         """With no shard to ask, the poll is over at once."""
         self.asked = clock.now()
         if not self._open:
-            self._sent = self._tally.account.sent.copy()
+            self._sent = self._counters.account.sent.copy()
         for shard in self._fleet.ready("shard"):
             if shard not in self._open:
                 self._open.add(shard)
@@ -49,5 +49,5 @@ class Polls:
     def _answered(self, shard: Process, stats: Stats | None) -> Polled | None:
         self._open.remove(shard)
         if stats is not None:
-            self._tally.shards.report(shard.index, stats)
+            self._counters.shards.report(shard.index, stats)
         return None if self._open else Polled(self._sent)

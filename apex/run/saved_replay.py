@@ -18,7 +18,7 @@ from apex.plan.sizes import MESSAGE_BYTES, row_bytes
 from apex.runtime.calls import CallSequence, Process
 from apex_plumbing import clock
 from replay_service.data.layout import Layout
-from replay_service.messages import Ticket
+from replay_service.messages import ChunkId
 
 Tables = Sequence[Mapping[str, Layout]]
 
@@ -95,7 +95,7 @@ def restore_replay(
         if replay.shards != len(shards):
             parts = list(dealt(chunk, layouts, len(shards), items[entry.table]))
         for index, part in parts:
-            yield shards[index], "add", entry.table, replace(part, ticket=Ticket(_DRIVER, next(numbers)))
+            yield shards[index], "add", entry.table, replace(part, chunk_id=ChunkId(_DRIVER, next(numbers)))
         items[entry.table] += chunk.items
         restored = Restored(restored.steps + chunk.steps, chunk.priorities is not None)
     return restored

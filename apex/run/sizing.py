@@ -1,10 +1,10 @@
-"""The sizes that follow a run's measured load: the number of workers, and the length of their permits."""
+"""The sizes that follow a run's measured load: the number of workers, and the length of their requests."""
 
 import math
 
 from apex.config.schema import Config
+from apex.metrics.counters import Counters
 from apex.metrics.meter import Load, Meter
-from apex.metrics.tally import Tally
 from apex.plan.plan import Counts
 from apex.plan.sizes import WARMUP_SECONDS
 
@@ -20,31 +20,31 @@ class Sizing:
     """The clock has a say in these, so they stay as they are in local mode.
 
     Args:
-        permit_seconds: how long a permit lasts in a small run.
+        request_seconds: how long a request lasts in a small run.
 
     Attributes:
-        least_permit: the steps that keep a crowd's calls few enough.
+        least_request: the steps that keep a crowd's calls few enough.
     """
 
-    def __init__(self, config: Config, counts: Counts, tally: Tally, permit_seconds: float) -> None:
+    def __init__(self, config: Config, counts: Counts, counters: Counters, request_seconds: float) -> None:
         self._warmup = config.replay.warmup
         self._ratio = config.flow.ratio
         self._most_workers = counts.workers
-        self._tally = tally
-        self._usual_seconds = permit_seconds
-        self._meter = Meter(tally)
+        self._counters = counters
+        self._usual_seconds = request_seconds
+        self._meter = Meter(counters)
         self._may_grow = counts.first_workers < counts.workers
         self._workers = 0
         self._is_training = False
-        self.least_permit = 0
+        self.least_request = 0
 
     @property
     def extra_seconds(self) -> float:
-        """By how much a crowd's permits outlast the usual ones."""
+        """By how much a crowd's requests outlast the usual ones."""
         return max(self._workers / _CALLS_PER_SECOND - self._usual_seconds, 0) if self._is_crowd else 0
 
     @property
-    def permit_seconds(self) -> float:
+    def request_seconds(self) -> float:
         return self._usual_seconds + self.extra_seconds
 
     def start(self) -> None:
@@ -58,8 +58,8 @@ class Sizing:
         """Return how many workers there should be."""
         if math.isinf(self._usual_seconds):
             return started
-        warmup_left = max(self._warmup - self._tally.shards.live_stored, 0)
-        is_training = bool(self._tally.updates) and not warmup_left
+        warmup_left = max(self._warmup - self._counters.shards.live_stored, 0)
+        is_training = bool(self._counters.updates) and not warmup_left
         if self._may_grow and (running, is_training) != (self._workers, self._is_training):
             self._meter.restart()  # A reading tells of one state of affairs.
         self._workers = running
@@ -68,9 +68,9 @@ class Sizing:
         if load is None:
             return started
         if not self._is_crowd:
-            self.least_permit = 0
+            self.least_request = 0
         elif (speed := self._possible_speed(load)) is not None:
-            self.least_permit = round(speed / _CALLS_PER_SECOND)
+            self.least_request = round(speed / _CALLS_PER_SECOND)
         if not self._may_grow or running < started:
             return started
         wanted = workers_for(load, running) if is_training else self._for_warmup(load, warmup_left)
@@ -83,7 +83,7 @@ class Sizing:
     @property
     def _agents(self) -> float:
         """Their steps in one of the environment."""
-        return max(self._tally.total("agent_steps_total"), 1) / max(self._tally.env_steps, 1)
+        return max(self._counters.total("agent_steps_total"), 1) / max(self._counters.env_steps, 1)
 
     def _possible_speed(self, load: Load) -> float | None:
         """Steps a second, if the slower side never waited. The driver may be what limits them now."""

@@ -8,7 +8,7 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.runtime.calls import CallSequence
 from apex.runtime.fleet import Fleet
 from apex_plumbing import clock
@@ -44,9 +44,9 @@ class Snapshots:
         newest: None until the first learner has answered, or a checkpoint has been restored.
     """
 
-    def __init__(self, fleet: Fleet, tally: Tally) -> None:
+    def __init__(self, fleet: Fleet, counters: Counters) -> None:
         self._fleet = fleet
-        self._tally = tally
+        self._counters = counters
         self.newest: Snapshot | None = None
         self._due = -math.inf
 
@@ -54,7 +54,7 @@ class Snapshots:
         self.newest = snapshot
 
     def take_if_due(self) -> None:
-        is_old = self.newest is not None and self.newest.updates < self._tally.updates
+        is_old = self.newest is not None and self.newest.updates < self._counters.updates
         if is_old and clock.now() >= self._due:
             self._fleet.calls.run(self._refresh())
 
@@ -66,7 +66,7 @@ class Snapshots:
         if states is None:
             return None
         # Replies come in order, so the counts are those of the very updates that this state has had.
-        self.newest = Snapshot(states, self._tally.env_steps, self._tally.updates)
+        self.newest = Snapshot(states, self._counters.env_steps, self._counters.updates)
         return self.newest
 
     def for_new_learner(self, versions: dict[str, int]) -> dict[str, TrainingState] | None:

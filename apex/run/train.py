@@ -19,7 +19,7 @@ from apex.config.layers import Source, blaming_lines, dotted_keys, load_config
 from apex.config.schema import Config
 from apex.folder.checkpoint_paths import find
 from apex.folder.run_folder import check_resumable, claimed, folder_for
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.outcome import Interrupted, Result, RunError
 from apex.plan.checks import check_config
 from apex.plan.description import details, headline
@@ -133,9 +133,9 @@ def _run(
         on_cluster = not local and "ray" in sys.modules and sys.modules["ray"].is_initialized()
         plan = make_plan(checked, local, read_capacity() if on_cluster else None, check)
         exporter = closing.enter_context(Exporter(config.metrics.host, config.metrics.port))
-        tally = Tally(plan.config, plan.roster, plan.capacities, started)
+        counters = Counters(plan.config, plan.roster, plan.capacities, started)
         display = Display(plan.config, quiet)
-        closing.callback((records := Records(plan, folder, tally, display, exporter)).close)
+        closing.callback((records := Records(plan, folder, counters, display, exporter)).close)
         if resumed_with is None:
             closing.enter_context(claimed(folder, new=True))
             records.open()
@@ -148,12 +148,12 @@ def _run(
         )
         loop = None
         try:
-            loop = Loop(plan, closing.enter_context(runtime), tally, records, check, opponents, origin)
+            loop = Loop(plan, closing.enter_context(runtime), counters, records, check, opponents, origin)
             closing.callback(loop.close)
             result = records.result("finished", loop.run())
             records.summarize(result)
         except (Exception, Interrupted) as error:
-            tally.count("learner_not_finite_total", int(isinstance(error.__cause__, FloatingPointError)))
+            counters.count("learner_not_finite_total", int(isinstance(error.__cause__, FloatingPointError)))
             _wind_up(error, loop, records)
             if not isinstance(error, Interrupted):
                 exporter.linger()

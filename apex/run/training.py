@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from apex.config.schema import Config
 from apex.flows.flow import Pacer
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.plan.deadlines import Deadlines
 from apex.runtime.calls import Process
 from apex.runtime.fleet import Fleet
@@ -43,13 +43,13 @@ class Training:
     """
 
     def __init__(
-        self, config: Config, deadlines: Deadlines, fleet: Fleet, tally: Tally, pacer: Pacer
+        self, config: Config, deadlines: Deadlines, fleet: Fleet, counters: Counters, pacer: Pacer
     ) -> None:
         self._most_updates = config.stop.updates or math.inf
         self._beta = config.replay.beta
         self._deadlines = deadlines
         self._fleet = fleet
-        self._tally = tally
+        self._counters = counters
         self._pacer = pacer
         self.broadcast: Broadcast | None = None
         self.versions: dict[str, int] = {}
@@ -64,21 +64,21 @@ class Training:
 
     def learner_is_ready(self) -> None:
         self._has_trained = False
-        self._tally.set("learners_alive", len(self._fleet.all("learner")))
+        self._counters.set("learners_alive", len(self._fleet.all("learner")))
         self._send(0)  # For its weights.
 
     def learner_is_lost(self) -> None:
         self.broadcast = None
-        self._tally.set("learners_alive", 0)
+        self._counters.set("learners_alive", 0)
 
     def request(self) -> None:
         if self.broadcast is None:  # A new learner's first answer says whether it may compile.
             return
         while self.open_requests < _OPEN_REQUESTS:
-            left = max(self._most_updates - self._tally.updates - self._open_updates, 0)
+            left = max(self._most_updates - self._counters.updates - self._open_updates, 0)
             if not (updates := self._pacer.grant_updates(left)):
                 return
-            self._tally.start()
+            self._counters.start()
             self._send(updates)
 
     def check_supply(self, sent: Counter[str]) -> None:
@@ -87,17 +87,17 @@ class Training:
         if (queued := self._pacer.queued) is not None:
             expected = self._used.copy()
             expected.update(queued)
-            self._tally.account.check_queue(sent, expected)
-        if self._is_starved and not self._tally.shards.live_stored:
+            self._counters.account.check_queue(sent, expected)
+        if self._is_starved and not self._counters.shards.live_stored:
             # The steps that the pacer counts on went to a shard that has been lost.
             self._is_starved = False
             self._pacer.restart(0)
 
     def _send(self, updates: int) -> None:
         leader, *followers = self._fleet.ready("learner")
-        steps = self._tally.schedule_steps
+        steps = self._counters.schedule_steps
         if isinstance(self._beta, Schedule):
-            self._tally.set("replay_beta", self._beta.at(steps))
+            self._counters.set("replay_beta", self._beta.at(steps))
         asked = clock.awake()
         call, weights = leader.core.call_and_keep("train", updates, steps)
 
@@ -107,7 +107,7 @@ class Training:
             self._pacer.made_updates(updates, progress or Progress(), self._most_stored())
             if progress is None:
                 return None
-            self._tally.trained(progress)
+            self._counters.trained(progress)
             self._used += progress.steps + progress.dropped
             self._broadcasts += 1
             self.broadcast = Broadcast(weights, self._broadcasts)
@@ -126,8 +126,8 @@ class Training:
 
     def _most_stored(self) -> Counter[str]:
         """By policy, what the shards last said they hold, and what they have taken since."""
-        since = self._tally.account.sent - self._sent_at_poll
-        return self._tally.shards.by_policy(["replay_steps_stored"]) + since
+        since = self._counters.account.sent - self._sent_at_poll
+        return self._counters.shards.by_policy(["replay_steps_stored"]) + since
 
 
 def _ignore(progress: Progress | None) -> None:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from typing import NoReturn
 
-from actors.worker import Receipt
+from actors.worker import CollectResult
 from apex.config.schema import FaultSettings
 from apex.metrics.shard_totals import ShardTotals
 from apex.outcome import RunError
@@ -35,11 +35,11 @@ class Watchdog:
         self._wasted[role] = self._wasted[_IDLE] = 0.0
         self._counted[role] = clock.awake()
 
-    def collected(self, worker: Process, receipt: Receipt, asked: float) -> None:
-        if receipt.collected.n_steps or receipt.inserted.total():
+    def collected(self, worker: Process, result: CollectResult, asked: float) -> None:
+        if result.collected.n_steps or result.inserted.total():
             self.progressed("worker")
         else:
-            shards = " and ".join(f"shard {index}" for index in receipt.unanswered)
+            shards = " and ".join(f"shard {index}" for index in result.unanswered)
             self._waste("worker", asked, f"{worker} waits for {shards} to take its steps")
 
     def trained(self, progress: Progress, wanted: int, asked: float, shards: ShardTotals) -> None:

@@ -52,7 +52,7 @@ class InlineCore:
 
 
 class InlineRuntime:
-    permit_seconds = math.inf  # The clock must not decide what is collected.
+    request_seconds = math.inf  # The clock must not decide what is collected.
     reserves_gpu = False
     logs: str | None = None
 

@@ -25,7 +25,7 @@ class Core(Handle, Protocol):
 
 
 class Runtime(Protocol):
-    permit_seconds: float  # When a worker returns early, so that a slow one still reports.
+    request_seconds: float  # When a worker returns early, so that a slow one still reports.
     reserves_gpu: bool  # For each learner.
     logs: str | None  # Where to find what a process printed before it died.
 

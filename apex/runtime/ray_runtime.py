@@ -27,7 +27,7 @@ _NICENESS = {"learner": 0, "shard": 0, "worker": 2, "evaluator": 4}
 _WORKER_CPUS = 0.99
 _OTHER_CPUS = 0.001
 _CLOSING_SECONDS = 3.0
-_PERMIT_SECONDS = 2.0
+_REQUEST_SECONDS = 2.0
 _CHECK_SECONDS = 2.0  # Between two looks at the head.
 _HEAD_SECONDS = 30.0  # That it may be silent. After 60, Ray ends this process with nothing saved.
 _SIGNAL_SECONDS = 1.0  # A signal to every process of a job may reach the driver last.
@@ -40,7 +40,7 @@ class RayRuntime:
         self._ray: Any = ray
         self._cluster = plan.placement.cluster
         self._run = log.parent
-        self.permit_seconds = min(_PERMIT_SECONDS, plan.deadlines.base / 4)
+        self.request_seconds = min(_REQUEST_SECONDS, plan.deadlines.base / 4)
         self.logs: str | None = "Ray's logs on its node" if plan.placement.cluster else str(log)
         self._nodes = Nodes(ray, _HEAD_SECONDS)
         self._next_check = 0.0

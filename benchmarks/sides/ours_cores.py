@@ -17,7 +17,7 @@ from work import rate
 import apex
 import learner.learner
 from actors.opponents.pool import PastVersion
-from actors.worker import Permit, Worker
+from actors.worker import CollectRequest, Worker
 from apex.checkpoint.opponents import with_opponents
 from apex.config.layers import parse_assignments
 from apex.plan.checks import check_config
@@ -50,8 +50,8 @@ def _cores(preset, words):
     return plan, shard, Worker(plan.cores.worker, 0, [shard]), Learner(plan.cores.learner, 0, [shard])
 
 
-def _permit(plan, steps):
-    return Permit(steps, plan.config.algo.epsilons(plan.config.actors.envs, warming_up=False))
+def _request(plan, steps):
+    return CollectRequest(steps, plan.config.algo.epsilons(plan.config.actors.envs, warming_up=False))
 
 
 def compiling(preset, words, seconds):
@@ -83,12 +83,12 @@ def _learner_turn(preset, words):
     plan, _, worker, learner = _cores(preset, words)
     on_policy, (_, weights) = plan.config.algo.on_policy(), learner.train(0, 0)
     if not on_policy:
-        worker.collect(_permit(plan, 3000), weights)
+        worker.collect(_request(plan, 3000), weights)
 
     def turn():
         nonlocal weights
         if on_policy:
-            worker.collect(_permit(plan, plan.config.learner.batch_size), weights)
+            worker.collect(_request(plan, plan.config.learner.batch_size), weights)
         progress, weights = learner.train(1 if on_policy else plan.calls.updates, 0)
         return progress.seconds, progress.updates
 
@@ -99,7 +99,7 @@ def worker(preset, words, seconds):
     """Steps per second of a worker, up to the hand-over to a shard; and of its bare parts, in a loop."""
     plan, shard, worker, learner = _cores(preset, words)
     shard.core.add = lambda table, chunk: None  # A shard's work is another process's.
-    permit, (_, weights) = _permit(plan, plan.calls.steps), learner.train(0, 0)
+    request, (_, weights) = _request(plan, plan.calls.steps), learner.train(0, 0)
 
     config, policy = plan.config, plan.cores.worker.policies()["default"]
     policy.load(weights["default"])
@@ -118,7 +118,7 @@ def worker(preset, words, seconds):
         envs.step(next(actions))
 
     sides = {
-        "worker": (partial(worker.collect, permit, weights), permit.steps),
+        "worker": (partial(worker.collect, request, weights), request.steps),
         "bare": (bare, envs.num_envs),
     }
     turns = [
@@ -135,11 +135,11 @@ def pool(seed):
         shard.core.add = lambda table, chunk: None
         _, weights = learner.train(0, 0)
         past = [PastVersion(number, weights) for number in range(1, versions + 1)]
-        permit = replace(_permit(plan, 10_000), pool={version.number: 1 / versions for version in past})
-        worker.collect(permit, weights, *past)
+        request = replace(_request(plan, 10_000), pool={version.number: 1 / versions for version in past})
+        worker.collect(request, weights, *past)
 
         def turn():
-            stats = worker.collect(permit, weights).collected
+            stats = worker.collect(request, weights).collected
             return stats.lengths.sum() / stats.seconds
 
         return turn

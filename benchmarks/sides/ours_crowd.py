@@ -22,7 +22,7 @@ from unittest import mock
 import numpy as np
 
 import apex
-from actors.worker import Permit, Worker
+from actors.worker import CollectRequest, Worker
 from apex.plan.checks import check_config
 from apex.plan.machine import Capacity
 from apex.plan.plan import make_plan
@@ -50,11 +50,11 @@ def real_replies():
     handle.core = Shard(plan.cores.shards[0], 0)
     learner = Learner(plan.cores.learner, 0, [handle])
     _, weights = learner.train(0, 0)
-    receipt = Worker(plan.cores.worker, 0, [handle]).collect(Permit(4096, np.ones(16)), weights)
+    result = Worker(plan.cores.worker, 0, [handle]).collect(CollectRequest(4096, np.ones(16)), weights)
     progress, weights = learner.train(plan.calls.updates, 0)
     state = learner.training_state()
     return SimpleNamespace(
-        receipt=receipt, progress=progress, weights=weights, state=state, stats=handle.core.stats()
+        result=result, progress=progress, weights=weights, state=state, stats=handle.core.stats()
     )
 
 
@@ -65,7 +65,7 @@ class Simulated:
         self.replies = replies
         self.shards = shards
         self.turns = defaultdict(asyncio.Lock)
-        self.steps = self.permits = 0
+        self.steps = self.requests = 0
 
     async def nothing(self):
         pass
@@ -74,17 +74,17 @@ class Simulated:
         async with self.turns[core]:
             return await getattr(self, method)(*args)
 
-    async def collect(self, permit, weights):
-        steps = int(min(permit.steps, SPEED * permit.seconds))
+    async def collect(self, request, weights):
+        steps = int(min(request.steps, SPEED * request.seconds))
         await asyncio.sleep(steps / SPEED)
         self.steps += steps
-        self.permits += 1
-        real = self.replies.receipt.collected
+        self.requests += 1
+        real = self.replies.result.collected
         ended = partial(np.resize, new_shape=math.ceil(steps / EPISODE))
         episodes = {name: ended(getattr(real, name)) for name in ("returns", "lengths", "envs", "episodes")}
         episodes["agent_returns"] = {name: ended(values) for name, values in real.agent_returns.items()}
         stats = replace(real, n_steps=steps, n_agent_steps=steps, seconds=steps / SPEED, **episodes)
-        return replace(self.replies.receipt, collected=stats, inserted=Counter(default=steps))
+        return replace(self.replies.result, collected=stats, inserted=Counter(default=steps))
 
     async def train(self, updates, env_steps):
         samples = updates * SETTINGS["learner.batch_size"]
@@ -104,8 +104,8 @@ class Simulated:
                 stats[series] = self.steps // self.shards
         return stats
 
-    async def count_permits(self):
-        return self.permits
+    async def count_requests(self):
+        return self.requests
 
 
 class OneOfMany:
@@ -156,10 +156,10 @@ def measure(seed):
 
     def read(run):
         if run.report["train_seconds"] >= SETTLING + SECONDS * len(readings) and len(readings) < 2:
-            permits = sys.modules["ray"].get(actors[0].count_permits.remote(), timeout=60)
-            readings.append([time.monotonic(), time.process_time(), permits, run.report["env_steps"]])
+            requests = sys.modules["ray"].get(actors[0].count_requests.remote(), timeout=60)
+            readings.append([time.monotonic(), time.process_time(), requests, run.report["env_steps"]])
         if len(readings) == 2:
-            raise apex.RunError("measured")  # A stop would wait for the last permits.
+            raise apex.RunError("measured")  # A stop would wait for the last requests.
 
     settings = SETTINGS | {"actors.count": WORKERS, "replay.samples_per_insert": None, "seed": seed}
     with (
@@ -174,5 +174,9 @@ def measure(seed):
         except apex.RunError:
             if len(readings) < 2:
                 raise
-    seconds, cpu, permits, steps = np.subtract(readings[1], readings[0])
-    return {"cores": cpu / seconds, "permits": permits / seconds, "used": steps / seconds / (WORKERS * SPEED)}
+    seconds, cpu, requests, steps = np.subtract(readings[1], readings[0])
+    return {
+        "cores": cpu / seconds,
+        "requests": requests / seconds,
+        "used": steps / seconds / (WORKERS * SPEED),
+    }

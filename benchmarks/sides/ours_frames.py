@@ -16,7 +16,7 @@ import torch
 from work import rate
 
 import apex
-from actors.worker import Permit, Worker
+from actors.worker import CollectRequest, Worker
 from apex.plan.checks import check_config
 from apex.plan.plan import make_plan
 from apex.runtime.inline import InlineCore
@@ -34,7 +34,7 @@ PRESETS = {"DQN": "atari", "R2D2": "atari-r2d2"}
 CAPACITY = 32_000
 PLAYED = 1600  # Steps, which are added again and again until a shard is full.
 ENVS = 2
-PERMIT = 100
+REQUEST = 100
 TINY_NETWORK = {"algo.encoder": "ours_frames:Blind", "algo.hidden": [4]}  # The play is random anyway.
 
 
@@ -71,8 +71,8 @@ def _played(algorithm, game, seed):
     shard.build(partial(Shard, plan.cores.shards[0], 0)).result()
     shard.core.add = lambda table, chunk: chunks.append(Chunk(chunk.pieces, chunk.items))
     worker = Worker(plan.cores.worker, 0, [shard])
-    for left in range(PLAYED, 0, -PERMIT):
-        worker.collect(Permit(PERMIT, np.ones(ENVS), flush=left == PERMIT), None)
+    for left in range(PLAYED, 0, -REQUEST):
+        worker.collect(CollectRequest(REQUEST, np.ones(ENVS), flush=left == REQUEST), None)
     worker.close()
     return chunks
 

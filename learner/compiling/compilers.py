@@ -11,7 +11,7 @@ from learner.compiling import precision, rule
 from learner.compiling.cuda_graph import GraphProgram
 from learner.compiling.tape import CannotCompile, Tape
 from learner.compiling.tracer import Update
-from learner.execution import Outlook
+from learner.execution import RunBudget
 
 _MOST_STEPS = 10_000  # On a tape. XLA takes over a minute for so many.
 
@@ -22,7 +22,7 @@ class Program(Protocol):
 
 
 class Compiler(Protocol):
-    def timing(self, tape: Tape, outlook: Outlook) -> rule.Timing | None:
+    def timing(self, tape: Tape, budget: RunBudget) -> rule.Timing | None:
         """When to compile, if that pays at all."""
 
     def gains_from_bfloat16(self, tape: Tape) -> bool: ...
@@ -43,8 +43,8 @@ class Xla:
     cores: int
     at_once: bool
 
-    def timing(self, tape: Tape, outlook: Outlook) -> rule.Timing | None:
-        return rule.Timing(0, 0) if self.at_once else rule.timing(rule.cost_of(tape), outlook)
+    def timing(self, tape: Tape, budget: RunBudget) -> rule.Timing | None:
+        return rule.Timing(0, 0) if self.at_once else rule.timing(rule.cost_of(tape), budget)
 
     def gains_from_bfloat16(self, tape: Tape) -> bool:
         return precision.cpu_has_bfloat16() and rule.cost_of(tape).largest_product >= precision.AUTO_WORK
@@ -72,7 +72,7 @@ class Xla:
 
 
 class CudaGraphs:
-    def timing(self, tape: Tape, outlook: Outlook) -> rule.Timing:
+    def timing(self, tape: Tape, budget: RunBudget) -> rule.Timing:
         """A capture costs about one update. It waits until libraries have chosen their kernels."""
         return rule.Timing(1, 0)
 

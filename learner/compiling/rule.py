@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from learner.compiling.tape import Step, Tape, flattened
-from learner.execution import Outlook
+from learner.execution import RunBudget
 
 PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 
@@ -71,14 +71,14 @@ def expected_seconds(cost: Cost) -> tuple[float, float, float]:
     return cost.seconds(_EAGER), cost.seconds(_COMPILED), _LOADING_SECONDS + _COMPILING_SECONDS * cost.steps
 
 
-def timing(cost: Cost, outlook: Outlook) -> Timing | None:
+def timing(cost: Cost, budget: RunBudget) -> Timing | None:
     """None if the run is better off eager."""
     eager, compiled, price = expected_seconds(cost)
     if eager <= _LEAST_GAIN * compiled:
         return None
     break_even = price / (eager - compiled)
-    before = _PATIENCE * break_even if outlook.may_stop_early else 0
-    if min(outlook.updates, outlook.seconds / eager) < before + 1.5 * break_even:
+    before = _PATIENCE * break_even if budget.may_stop_early else 0
+    if min(budget.updates, budget.seconds / eager) < before + 1.5 * break_even:
         return None
     return Timing(math.ceil(before), math.ceil(0.5 * _COMPILING_SECONDS * cost.steps / eager))
 

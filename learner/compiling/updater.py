@@ -16,7 +16,7 @@ from learner.compiling.outside_values import OutsideWatch, users_calls
 from learner.compiling.python_state import Watch, attributes_read, global_draws
 from learner.compiling.tape import CannotCompile, Tape
 from learner.compiling.tracer import Update, rehearse, trace
-from learner.execution import Outlook
+from learner.execution import RunBudget
 
 Results = dict[str, Tensor]  # Each has a row for each update.
 
@@ -65,7 +65,7 @@ class Updater:
         products: `learner.precision`.
 
     Attributes:
-        outlook: what is left of the run.
+        budget: what is left of the run.
         fallbacks: a line for each thing that could not be done as asked.
     """
 
@@ -78,7 +78,7 @@ class Updater:
         self._bfloat16 = precision.Bfloat16Products() if products == "bfloat16" else None
         self._compiled: _Compiled | None = None
         self._stages: Generator[Results, _Turn, None] | None = None
-        self.outlook = Outlook()
+        self.budget = RunBudget()
         self.fallbacks: list[str] = []
         if compiler:
             self._stages = self._earn_trust(compiler)
@@ -135,7 +135,7 @@ class Updater:
         turn = yield {}
         turn = yield self._eager(turn)  # The first may set things up, such as an optimiser's state.
         tape, results = self._observe(turn)
-        timing = compiler.timing(tape, self.outlook)
+        timing = compiler.timing(tape, self.budget)
         if timing is None:
             self._stages = None
         elif tape.problem:

@@ -29,7 +29,7 @@ class Block:
     Attributes:
         columns: by policy, [batches, items * slots, ...].
         weight: [batches, items], the importance weights.
-        origins: by source, where its items went in `weight`, flattened; their keys; the shard's incarnation.
+        origins: by source, where its items went in `weight`, flattened; their keys; the shard's serial.
         parts: how many items of a batch, in order, come from each kind of draw.
         frames: by policy and image, the frames of all batches, which may be compressed. Such an image's
             `columns` hold the numbers of their frames.
@@ -46,8 +46,8 @@ class Block:
         """By source, its part of the `priorities` [batches, items]."""
         flat = priorities.ravel()
         return {
-            source: Feedback(keys, flat[places], incarnation)
-            for source, (places, keys, incarnation) in self.origins.items()
+            source: Feedback(keys, flat[places], serial)
+            for source, (places, keys, serial) in self.origins.items()
         }
 
 
@@ -83,7 +83,7 @@ def merge(
     for index, (source, sample) in enumerate(samples.items()):
         places = np.concatenate([part[index] for part in dealt])
         if sample.masses is not None:
-            origins[source] = (places, sample.keys, sample.incarnation)
+            origins[source] = (places, sample.keys, sample.serial)
             mass[places] = sample.masses
             skew[places] = np.repeat(skews[index], counts[index])
         for policy, batch in sample.batches.items():

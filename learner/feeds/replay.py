@@ -15,7 +15,7 @@ from replay_service.storage.importance import split
 
 
 @dataclass(frozen=True)
-class FeedPlan:
+class ReplayFeedSpec:
     """From each of `tables`, `batches` batches a call, with `parts[i]` items from the i-th kind of draw.
 
     `exponent` gives that of the importance weights, from the present value of `beta`.
@@ -46,7 +46,7 @@ class ReplayFeed(Feed):
     """Every block takes from all shards that answer, in shares that follow the masses they last reported."""
 
     def __init__(
-        self, links: Links, plan: FeedPlan, rng: np.random.Generator, allocate: Allocate = np.empty
+        self, links: Links, plan: ReplayFeedSpec, rng: np.random.Generator, allocate: Allocate = np.empty
     ) -> None:
         super().__init__()
         self._allocate = allocate

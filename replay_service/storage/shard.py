@@ -41,26 +41,24 @@ class Shard:
             Table(layouts, capacity, spec.rules, rng, image_share)
             for layouts, capacity, image_share in spec.tables
         ]
-        self._incarnation = serial
+        self._serial = serial
         self._last_numbers: dict[int, int] = {}  # By sender.
         keep_freed_memory()
         _compile(next(iter(spec.tables[0].layouts.values())), spec.rules)
 
     def add(self, table: int, chunk: Chunk) -> None:
-        if chunk.ticket is not None:
-            if chunk.ticket.number <= self._last_numbers.get(chunk.ticket.sender, -1):
+        if chunk.chunk_id is not None:
+            if chunk.chunk_id.number <= self._last_numbers.get(chunk.chunk_id.sender, -1):
                 return
-            self._last_numbers[chunk.ticket.sender] = chunk.ticket.number
+            self._last_numbers[chunk.chunk_id.sender] = chunk.chunk_id.number
         self._tables[table].add(chunk)
 
     def sample(self, counts: Sequence[tuple[int, ...]], feedback: Mapping[int, Feedback]) -> list[Sample]:
         """Apply the priorities that ride on the request, then draw from each table."""
         for table, update in feedback.items():
-            self._tables[table].update(
-                update.keys, update.priorities, ours=update.incarnation == self._incarnation
-            )
+            self._tables[table].update(update.keys, update.priorities, ours=update.serial == self._serial)
         return [
-            replace(table.sample(count), incarnation=self._incarnation)
+            replace(table.sample(count), serial=self._serial)
             for table, count in zip(self._tables, counts, strict=True)
         ]
 

@@ -12,7 +12,7 @@ import pytest
 
 from actors.hindsight.relabel import future_pieces
 from actors.hindsight.relabeller import Hindsight
-from actors.worker import Permit, Worker
+from actors.worker import CollectRequest, Worker
 from building import holding, planned
 from replay_service.data.origin import Origin
 from replay_service.data.spec import group, select
@@ -70,7 +70,7 @@ class Played:
         )
 
     def collect(self, steps, flush=False):
-        return self.worker.collect(Permit(steps, np.ones(3), flush=flush), None)
+        return self.worker.collect(CollectRequest(steps, np.ones(3), flush=flush), None)
 
     def windows(self, origin):
         layout = self.plan.live_tables[0]["default"]
@@ -184,8 +184,8 @@ def test_a_copy_keeps_the_action_and_its_views_read_the_true_past_under_the_new_
 @pytest.mark.parametrize(("toy", "share"), [("Walk", 0.1), ("Ending", 0.5), ("Ending", 0.95)])
 def test_the_share_holds_in_each_shard_and_only_live_steps_are_acknowledged(toy, share):
     played = Played(toy, {"replay.hindsight": share}, shards=2)
-    receipts = [played.collect(120) for _ in range(6)]
-    assert sum(receipt.inserted.total() for receipt in receipts) == 720
+    results = [played.collect(120) for _ in range(6)]
+    assert sum(result.inserted.total() for result in results) == 720
     for shard in played.shards:
         copies = sum(chunk.pieces["default"].steps_from(Origin.RELABELLED) for chunk in shard)
         assert copies / sum(chunk.steps for chunk in shard) == pytest.approx(share, abs=0.015)

@@ -15,7 +15,7 @@ from actors.envs.making.factory import EnvFactory
 from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from actors.settings import EnvSettings
-from actors.worker import Permit, Worker
+from actors.worker import CollectRequest, Worker
 from apex.plan.checks import check_config
 from apex.plan.plan import make_plan
 from apex.reporting.bottleneck import bottleneck
@@ -138,10 +138,12 @@ def test_every_counted_step_is_stored_once_with_its_own_action_however_unevenly_
     settings["env.wrappers"] = [{"gymnasium.wrappers:ClipReward": {"max_reward": 3}}]
     worker, layout, chunks = free_running_worker(settings)
     with closing(worker):
-        permits = [Permit(steps, np.full(6, 0.5), flush=steps == 37) for steps in (1, 100, 5, 257, 37)]
-        receipts = [worker.collect(permit, None) for permit in permits]
-    assert [receipt.collected.n_steps for receipt in receipts] == [1, 100, 5, 257, 37]
-    assert {value for receipt in receipts for value in receipt.collected.returns} == {28}  # Unclipped.
+        requests = [
+            CollectRequest(steps, np.full(6, 0.5), flush=steps == 37) for steps in (1, 100, 5, 257, 37)
+        ]
+        results = [worker.collect(request, None) for request in requests]
+    assert [result.collected.n_steps for result in results] == [1, 100, 5, 257, 37]
+    assert {value for result in results for value in result.collected.returns} == {28}  # Unclipped.
     batches = [layout.read(*chunk.pieces["default"]) for chunk in chunks]
     now, after, action, reward, env = (
         np.concatenate([batch[name] for batch in batches])
@@ -156,7 +158,7 @@ def test_hindsight_asks_no_environment_that_is_in_a_step():
     worker, _, chunks = free_running_worker({"env.id": "toy_threads:UnevenWalk", "actors.threads": 6})
     with closing(worker):
         for _ in range(5):
-            worker.collect(Permit(40, np.ones(6), flush=True), None)
+            worker.collect(CollectRequest(40, np.ones(6), flush=True), None)
     assert sum(chunk.steps for chunk in chunks) > 300
 
 
@@ -252,11 +254,12 @@ def test_the_bottleneck_names_the_key_only_if_the_environment_waits(wait, step, 
     plan = replace(planned({"env.id": "toys:Counting", "actors.threads": threads}), env_wait=wait)
     rates = {"env_steps_total": threads / step, "actors_busy_seconds_total": 1.0, "learner_updates_total": 1}
     rates |= {"learner_busy_seconds_total": 0.1, "learner_replay_wait_seconds_total": 0.0}
-    tally = SimpleNamespace(
+    counters = SimpleNamespace(
         waiting_for=None, updates=1, rates=rates, shards=SimpleNamespace(live_stored=10**6)
     )
     assert (
-        bottleneck(plan, tally, {"actors_alive": 1}) == f"workers (learner 10% busy, workers 100%): {advice}"
+        bottleneck(plan, counters, {"actors_alive": 1})
+        == f"workers (learner 10% busy, workers 100%): {advice}"
     )
 
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from actors.worker import Permit, Worker
+from actors.worker import CollectRequest, Worker
 from building import cores, holding, planned
 from replay_service.data.spec import group
 from replay_service.data.window import NEXT, NOW
@@ -37,7 +37,7 @@ def test_first_priorities_are_the_td_errors_of_the_acting_network(truncates):
         "Counting", {"algo.n_step": 2, "algo.scale_rewards": False}, length=9, truncates=truncates
     )
     for steps in (20, 17, 31):
-        worker.collect(Permit(steps, np.full(3, 0.5)), None)
+        worker.collect(CollectRequest(steps, np.full(3, 0.5)), None)
     assert len(chunks) == 3
     for chunk in chunks:
         batch = read(chunk)
@@ -57,7 +57,7 @@ def test_a_games_time_limit_bootstraps_in_first_priorities(end):
     head.bias.data.fill_(-100)
     chunks = []
     shard.add = lambda table, chunk: chunks.append(chunk)
-    worker.collect(Permit(32, np.zeros(16), flush=True), learner.train(0, 0)[1])
+    worker.collect(CollectRequest(32, np.zeros(16), flush=True), learner.train(0, 0)[1])
     priorities = np.concatenate([chunk.priorities for chunk in chunks])
     assert priorities == pytest.approx([10 - 90 + 100 if end == "truncated" else 10 + 100] * 32)
 
@@ -65,13 +65,13 @@ def test_a_games_time_limit_bootstraps_in_first_priorities(end):
 def test_under_uniform_replay_no_priority_is_computed_or_sent():
     worker, policy, _, (chunks,) = make_worker("Counting", {"replay.prioritized": False})
     policy.first_priorities = lambda batch: 1 / 0
-    worker.collect(Permit(30, np.zeros(3)), None)
+    worker.collect(CollectRequest(30, np.zeros(3)), None)
     assert [chunk.priorities for chunk in chunks] == [None]
 
 
 def test_each_environment_explores_at_its_own_rate_and_steps_carry_their_version():
     worker, policy, read, (chunks,) = make_worker("Steady", {}, truncates=True)
-    worker.collect(Permit(3000, np.array([0, 0.3, 1]), flush=True), {"default": policy.weights(7)})
+    worker.collect(CollectRequest(3000, np.array([0, 0.3, 1]), flush=True), {"default": policy.weights(7)})
     batches = [read(chunk) for chunk in chunks]
     action, env, version = (
         np.concatenate([batch[name] for batch in batches]) for name in ("action", "env", "version")
@@ -108,11 +108,11 @@ def test_the_network_gets_the_same_inputs_in_replay_as_in_acting(algo, seed):
 
     policy.act = spy
     for steps in rng.integers(1, 30, 25):
-        worker.collect(Permit(int(steps), np.full(3, 0.5)), None)
+        worker.collect(CollectRequest(int(steps), np.full(3, 0.5)), None)
 
     assert all(shards)
     chunks = shards[0] + shards[1]
-    worker.collect(Permit(6, np.zeros(3)), None)  # To act on their newest rows.
+    worker.collect(CollectRequest(6, np.zeros(3)), None)  # To act on their newest rows.
     for chunk in chunks:
         batch = read(chunk)
         for inputs in filter(None, (group(batch, NOW), group(batch, NEXT))):

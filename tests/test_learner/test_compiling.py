@@ -10,13 +10,13 @@ import pytest
 import torch
 from torch import nn
 
-from actors.worker import Permit
+from actors.worker import CollectRequest
 from apex_plumbing.sections import ConfigError
 from building import SOURCES, cores, planned
 from learner.algorithms.dqn import DQN
 from learner.compiling import rule
 from learner.compiling.tracer import trace
-from learner.execution import Outlook
+from learner.execution import RunBudget
 from learner.optimizer import Adam
 from small_learners import learner_of, weights_after
 
@@ -260,17 +260,17 @@ SMALL = rule.Cost(steps=80, operations=80, products=1e7, convolutions=0, largest
 
 
 def test_auto_compiles_only_runs_that_are_long_enough_to_gain():
-    assert rule.timing(SMALL, Outlook(updates=100_000)).before == 0
-    assert rule.timing(SMALL, Outlook(updates=300)) is None
-    assert rule.timing(SMALL, Outlook(seconds=1)) is None
-    assert rule.timing(SMALL, Outlook(updates=100_000, may_stop_early=True)).before > 1000
-    assert rule.timing(SMALL._replace(convolutions=1e10), Outlook()) is None
+    assert rule.timing(SMALL, RunBudget(updates=100_000)).before == 0
+    assert rule.timing(SMALL, RunBudget(updates=300)) is None
+    assert rule.timing(SMALL, RunBudget(seconds=1)) is None
+    assert rule.timing(SMALL, RunBudget(updates=100_000, may_stop_early=True)).before > 1000
+    assert rule.timing(SMALL._replace(convolutions=1e10), RunBudget()) is None
 
 
 def test_a_short_run_never_imports_the_compiler(monkeypatch):
     monkeypatch.setattr("learner.compiling.compilers.Xla.operations", None)
     _, worker, learner = cores(planned({"env.id": "CartPole-v1", "stop.env_steps": 1500}))
-    worker.collect(Permit(1200, np.zeros(16)), learner.train(0, 0)[1])
+    worker.collect(CollectRequest(1200, np.zeros(16)), learner.train(0, 0)[1])
     progress, _ = learner.train(16, 0)
     assert (progress.updates, progress.may_compile, progress.execution.fallbacks) == (16, False, ())
 
@@ -278,7 +278,7 @@ def test_a_short_run_never_imports_the_compiler(monkeypatch):
 @pytest.mark.parametrize(("name", "precision"), [("dqn", "bfloat16"), ("ppo", "float32")])
 def test_auto_takes_bfloat16_only_to_compile_and_never_on_policy(monkeypatch, name, precision):
     monkeypatch.setattr("learner.compiling.compilers.Xla.gains_from_bfloat16", lambda *_: True)
-    monkeypatch.setattr(rule, "timing", lambda cost, outlook: rule.Timing(2, 100))
+    monkeypatch.setattr(rule, "timing", lambda cost, budget: rule.Timing(2, 100))
     settings = {
         "env.id": "CartPole-v1",
         "algo.name": name,
@@ -290,7 +290,7 @@ def test_auto_takes_bfloat16_only_to_compile_and_never_on_policy(monkeypatch, na
     monkeypatch.setattr("learner.compiling.compilers.Xla.program", lambda *_: None)
     seen, weights = [], learner.train(0, 0)[1]
     while len(seen) < 5:
-        worker.collect(Permit(256, np.zeros(16)), weights)
+        worker.collect(CollectRequest(256, np.zeros(16)), weights)
         progress, weights = learner.train(1, 0)
         seen += [progress.execution.precision] * progress.updates
     assert seen == ["float32"] * 4 + [precision]

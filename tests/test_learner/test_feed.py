@@ -7,7 +7,7 @@ import pytest
 from apex_plumbing.links import Links, Lost
 from building import chunk, holding, layout
 from learner.feeds.block import Source, merge
-from learner.feeds.replay import FeedPlan, ReplayFeed
+from learner.feeds.replay import ReplayFeed, ReplayFeedSpec
 from replay_service.storage.shard import Shard, ShardSpec, TableSpec
 
 
@@ -23,7 +23,7 @@ def shards(*priorities, rules=(1.0,)):
 
 
 def feed(handles, parts=(256,), beta=0.4):
-    return ReplayFeed(Links(handles, 5), FeedPlan(1, 40, parts, beta), np.random.default_rng(0))
+    return ReplayFeed(Links(handles, 5), ReplayFeedSpec(1, 40, parts, beta), np.random.default_rng(0))
 
 
 def first_block(*args, **kwargs):
@@ -82,7 +82,7 @@ def test_a_datasets_table_gives_its_part_with_weights_of_its_own_and_gets_its_pr
     shard = Shard(ShardSpec([TableSpec({"default": layout()}, 10)] * 2, (1.0,)))
     shard.add(0, replace(chunk(layout(), [1, 1]), priorities=np.array([1.0, 4.0])))
     shard.add(1, replace(chunk(layout(), [1, 1], first=1000), priorities=np.array([100.0, 900.0])))
-    plan = FeedPlan(1, 4, (256,), 0.5, recorded=(192,))
+    plan = ReplayFeedSpec(1, 4, (256,), 0.5, recorded=(192,))
     source = ReplayFeed(Links([holding(shard)], 5), plan, np.random.default_rng(0))
     (block,) = source.next({}, {})
     obs = first_obs(block)

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 import apex
-from actors.worker import Permit, Worker
+from actors.worker import CollectRequest, Worker
 from building import ROOT, holding, planned
 from learner.learner import Learner
 from learner.sharing.group import ConnectedGroup, Group, Membership
@@ -81,7 +81,9 @@ def filled_shard(plan, weights):
     shard = Shard(plan.cores.shards[0], 0)
     worker = Worker(plan.cores.worker, 0, [holding(shard)])
     for _ in range(12):
-        worker.collect(Permit(32, np.full(4, 0.0 if plan.config.algo.name == "ppo" else 0.5)), weights)
+        worker.collect(
+            CollectRequest(32, np.full(4, 0.0 if plan.config.algo.name == "ppo" else 0.5)), weights
+        )
     return holding(shard)
 
 

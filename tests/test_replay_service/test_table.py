@@ -127,11 +127,11 @@ def test_each_observation_is_stored_once():
     assert counts(real)["bytes"] == sum(column.nbytes for column in (rows | anchors).values()) + bookkeeping
 
 
-def test_feedback_for_another_incarnation_is_dropped_and_counted():
+def test_feedback_for_another_serial_is_dropped_and_counted():
     shard = Shard(ShardSpec([TableSpec({"default": layout()}, 10)], (1.0,)), serial=2)
     shard.add(0, chunk(layout(), [1, 1]))
-    for incarnation, total in ((1, 2), (2, 10)):
-        feedback = Feedback(np.array([0]), np.array([9.0]), incarnation)
+    for serial, total in ((1, 2), (2, 10)):
+        feedback = Feedback(np.array([0]), np.array([9.0]), serial)
         assert shard.sample([(1,)], {0: feedback})[0].totals == (total,)
     found = {series.name: value for series, value in shard.stats().items()}
     assert (found["replay_priority_updates_total"], found["replay_priority_updates_stale_total"]) == (1, 1)

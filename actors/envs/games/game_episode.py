@@ -9,7 +9,7 @@ from actors.envs.games.game_rows import NewRows, Row, where
 from actors.envs.games.games import AgentStep
 from actors.envs.reading.info_values import Values, read_values
 from actors.envs.reading.spaces import one_number
-from actors.envs.stepping.seats import Deal, Opponent
+from actors.envs.stepping.seats import Lineup, Opponent
 from replay_service.data.rows import BUFFER_EPISODE, BUFFER_STEP, POLICY_EPISODE, POLICY_STEP
 from replay_service.data.spec import Columns, Spec
 
@@ -37,13 +37,13 @@ class GameEpisode:
         self,
         id: int,
         env: int,
-        deal: Deal,
+        lineup: Lineup,
         new_life: Callable[["GameEpisode", Any], Life],
         info_keys: Sequence[str],
     ) -> None:
         self.id = id
         self.env = env
-        self.deal = deal
+        self.lineup = lineup
         self.tick = 0
         self.lives: dict[Any, Life] = {}
         self.returns: dict[str, float] = {}
@@ -63,7 +63,7 @@ class GameEpisode:
             life, reward = self._checked(agent_step, ends)
             if ends and (life is not None or info):
                 self.values[agent] = read_values(info, self._info_keys)
-            if life is not None or reward or self.deal.opponents:  # A seat that had no turn is judged too.
+            if life is not None or reward or self.lineup.opponents:  # A seat that had no turn is judged too.
                 self.returns[str(agent)] = self.returns.get(str(agent), 0.0) + reward
             if life is None:  # It joined already finished, and has no step.
                 continue
@@ -85,7 +85,7 @@ class GameEpisode:
         return goes_on
 
     def of_learners(self, by_agent: Mapping[Any, Any]) -> Mapping[Any, Any]:
-        if not (opponents := self.deal.opponents):
+        if not (opponents := self.lineup.opponents):
             return by_agent
         return {agent: value for agent, value in by_agent.items() if str(agent) not in opponents}
 

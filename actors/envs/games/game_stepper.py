@@ -16,14 +16,14 @@ from actors.envs.reading.goals import Goals, NoGoals
 from actors.envs.reading.info_values import Values, as_columns, mean_values
 from actors.envs.reading.methods import method_of
 from actors.envs.reading.spaces import describe, random_action
-from actors.envs.stepping.seats import Deal, Dealer, Opponent
+from actors.envs.stepping.seats import Lineup, Matchmaker, Opponent
 from actors.envs.stepping.stepper import Arrival, Reading
 from actors.envs.stepping.threads import EnvThreads, Threading
 from replay_service.data.roster import Roster
 from replay_service.data.spec import Columns, Spec
 
 _MOST_MOVES = 10_000  # That opponents may make in a row.
-_NO_OPPONENTS = Deal()
+_NO_OPPONENTS = Lineup()
 
 _Moves = dict[int, dict[Any, Any]]  # By environment and agent.
 
@@ -39,9 +39,14 @@ class GameStepper:
     spaces: Any = None
 
     def __init__(
-        self, games: Sequence[Game], roster: Roster, reading: Reading, dealer: Dealer | None, threads: int
+        self,
+        games: Sequence[Game],
+        roster: Roster,
+        reading: Reading,
+        matchmaker: Matchmaker | None,
+        threads: int,
     ) -> None:
-        self.dealer = dealer
+        self.matchmaker = matchmaker
         self._threads = EnvThreads(Threading(threads))
         self._games = games
         self._info_keys = reading.info_keys
@@ -65,8 +70,8 @@ class GameStepper:
     def reset(self, seed: int | None) -> Arrival:
         self._rows = NewRows()
         self._ended = []
-        if self.dealer and seed is not None:
-            self.dealer.reset(seed)
+        if self.matchmaker and seed is not None:
+            self.matchmaker.reset(seed)
         for env in range(self.count):
             self._start(env, None if seed is None else seed + env)
         for rows in self._threads.all_results().values():
@@ -100,8 +105,8 @@ class GameStepper:
             self._games[env].env.close()
 
     def _start(self, env: int, seed: int | None) -> None:
-        deal = self.dealer.deal(env) if self.dealer else _NO_OPPONENTS
-        self._episodes[env] = GameEpisode(self.next_episode, env, deal, self._new_life, self._info_keys)
+        lineup = self.matchmaker.lineup(env) if self.matchmaker else _NO_OPPONENTS
+        self._episodes[env] = GameEpisode(self.next_episode, env, lineup, self._new_life, self._info_keys)
         self.next_episode += 1
         self._threads.start(env, self._reset_game, seed)
 
@@ -155,10 +160,12 @@ class GameStepper:
                 opposing[opponent] = later
 
     def _add_moves(self, moves: _Moves, spec: Spec, rows: list[Row], actions: Any) -> None:
-        dealer = self.dealer
+        matchmaker = self.matchmaker
         for index, (obs, _, env, agent) in enumerate(rows):
-            if dealer and self._episodes[env].tick < dealer.random_opening:
-                moves[env][agent] = spec.action_at(spec.nest_action(random_action(spec, obs, dealer.rng)), 0)
+            if matchmaker and self._episodes[env].tick < matchmaker.random_opening:
+                moves[env][agent] = spec.action_at(
+                    spec.nest_action(random_action(spec, obs, matchmaker.rng)), 0
+                )
             else:
                 moves[env][agent] = spec.action_at(actions, index)
 
@@ -171,11 +178,11 @@ class GameStepper:
 
     def _player_of(self, episode: GameEpisode, agent: Any) -> tuple[str | Opponent, int]:
         """Who takes the agent's seat, and the agent's place among those of a policy."""
-        if (name := str(agent)) in episode.deal.opponents:
-            return episode.deal.opponents[name], 0
+        if (name := str(agent)) in episode.lineup.opponents:
+            return episode.lineup.opponents[name], 0
         if name in self._known:
             return self._known[name]
-        if self.dealer:
+        if self.matchmaker:
             raise ValueError(
                 "with opponents, every agent must be in the possible_agents of the game that trains, "
                 "and there is no entry"
@@ -208,4 +215,4 @@ class GameStepper:
 
     def _values(self, episode: GameEpisode) -> Values:
         values = mean_values(episode.of_learners(episode.values).values())
-        return values | self.dealer.judge(episode.deal, episode.returns) if self.dealer else values
+        return values | self.matchmaker.judge(episode.lineup, episode.returns) if self.matchmaker else values

@@ -19,7 +19,7 @@ from actors.envs.stepping.autoreset import declared_mode
 from actors.envs.stepping.contained_stepper import ContainedStepper
 from actors.envs.stepping.env_list import EnvList
 from actors.envs.stepping.own_globals import OwnGlobals, return_to, undo_imports, working_folder
-from actors.envs.stepping.seats import Dealer
+from actors.envs.stepping.seats import Matchmaker
 from actors.envs.stepping.stepper import Reading, Stepper
 from actors.envs.stepping.threads import Threading
 from actors.envs.stepping.vector_stepper import VectorStepper
@@ -62,7 +62,7 @@ class EnvFactory:
         self.one_per_process = False
         self._threads = threads
         self.fixed_count: int | None = None
-        self._dealer: Callable[[], Dealer] | None = None
+        self._matchmaker: Callable[[], Matchmaker] | None = None
         self._reading = Reading(
             settings.id, tuple(info_keys), settings.leave_out, settings.action_masks, settings.true_scores
         )
@@ -110,10 +110,10 @@ class EnvFactory:
             return False
         return bool(source.vector_entry_point) and not (self._wrappers or source.additional_wrappers)
 
-    def dealt_by(self, dealer: Callable[[], Dealer]) -> "EnvFactory":
-        """The same games with opponents. Each stepper makes a dealer of its own."""
+    def with_matchmaker(self, matchmaker: Callable[[], Matchmaker]) -> "EnvFactory":
+        """The same games with opponents. Each stepper makes a matchmaker of its own."""
         seated = copy(self)
-        seated._dealer = dealer
+        seated._matchmaker = matchmaker
         return seated
 
     def stepper(
@@ -136,13 +136,13 @@ class EnvFactory:
             extra: more arguments for each environment.
         """
         count = 1 if self.one_per_process else count
-        dealer = self._dealer() if self._dealer else None
+        matchmaker = self._matchmaker() if self._matchmaker else None
         threading = Threading(self._threads)
         if may_lag is not None and self._threads > 1:
             threading = Threading(self._threads, in_lockstep=False, deadline=may_lag)
-        builds = [partial(self._build, count, roster, resets_at_once, dealer, threading, extra, False)]
+        builds = [partial(self._build, count, roster, resets_at_once, matchmaker, threading, extra, False)]
         if self._has_vector_form and not (extra or resets_at_once or threading.count > 1):
-            native = partial(self._build, count, roster, resets_at_once, dealer, threading, extra, True)
+            native = partial(self._build, count, roster, resets_at_once, matchmaker, threading, extra, True)
             builds = [native] if self._steps_itself else [native, *builds]
         return ContainedStepper(builds, seed, self.one_per_process, runs_on=not threading.in_lockstep)
 
@@ -155,7 +155,7 @@ class EnvFactory:
         count: int,
         roster: Roster | Mapping[str, str],
         resets_at_once: bool,
-        dealer: Dealer | None,
+        matchmaker: Matchmaker | None,
         threading: Threading,
         extra: dict[str, Any],
         in_vector_form: bool,
@@ -167,7 +167,7 @@ class EnvFactory:
                 on_failure.callback(_close, envs)
             else:
                 envs = self._make(count, resets_at_once, threading, extra, on_failure)
-            stepper = stepper_for(envs, roster, self._reading, dealer, threading.count)
+            stepper = stepper_for(envs, roster, self._reading, matchmaker, threading.count)
             on_failure.pop_all()
         if isinstance(stepper, VectorStepper) and declared_mode(envs) is None:
             self._reading = self._reading._replace(autoreset_mode=stepper.mode)
@@ -268,7 +268,7 @@ def stepper_for(
     envs: Any,
     roster: Roster | Mapping[str, str],
     reading: Reading = _AS_GIVEN,
-    dealer: Dealer | None = None,
+    matchmaker: Matchmaker | None = None,
     threads: int = 1,
 ) -> Stepper:
     """For a Gymnasium vector environment, or for one or more PettingZoo environments."""
@@ -288,4 +288,4 @@ def stepper_for(
             f"not {envs!r:.80}"
         )
     known = roster if isinstance(roster, Roster) else map_policies(games[0], roster)
-    return GameStepper(games, known, reading, dealer, threads)
+    return GameStepper(games, known, reading, matchmaker, threads)

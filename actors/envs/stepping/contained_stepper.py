@@ -43,7 +43,7 @@ class ContainedStepper:
         self.roster = self._stepper.roster
         self.metadata = self._stepper.metadata
         self.spaces = self._stepper.spaces
-        self.dealer = self._stepper.dealer
+        self.matchmaker = self._stepper.matchmaker
         self.next_episode = 0
         self._runs_on = runs_on
         if runs_on:

@@ -18,7 +18,7 @@ class Opponent(Protocol):
         """The environment's actions for a batch of rows."""
 
 
-class Deal(NamedTuple):
+class Lineup(NamedTuple):
     """Who plays one game. A seat that is not among `opponents` is its policy's.
 
     Attributes:
@@ -29,7 +29,7 @@ class Deal(NamedTuple):
     version: int | None = None
 
 
-class Dealer(Protocol):
+class Matchmaker(Protocol):
     """Deals the seats at each reset.
 
     Attributes:
@@ -41,7 +41,7 @@ class Dealer(Protocol):
 
     def reset(self, seed: int) -> None: ...
 
-    def deal(self, env: int) -> Deal: ...
+    def lineup(self, env: int) -> Lineup: ...
 
-    def judge(self, deal: Deal, returns: Mapping[str, float]) -> Values:
+    def judge(self, lineup: Lineup, returns: Mapping[str, float]) -> Values:
         """From each seat's return in a finished game: whether the learners won, drew or lost."""

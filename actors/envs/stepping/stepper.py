@@ -9,7 +9,7 @@ from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 
 from actors.envs.reading.goals import Goals
-from actors.envs.stepping.seats import Dealer
+from actors.envs.stepping.seats import Matchmaker
 from replay_service.data.roster import Roster
 from replay_service.data.spec import Columns
 
@@ -62,7 +62,7 @@ class Stepper(Protocol):
         tuple[Space[Any], Space[Any]] | None
     )  # One environment's observations and actions; a game has none.
     is_closed: bool
-    dealer: Dealer | None  # In a game with opponents.
+    matchmaker: Matchmaker | None  # In a game with opponents.
 
     def in_use(self) -> AbstractContextManager[None]:
         """Hold this around a series of steps, to make them cheaper."""

@@ -28,7 +28,7 @@ from actors.envs.reading.tensors import tensor_maker
 from actors.envs.stepping.autoreset import Seen, declared_mode, observed_mode
 from actors.envs.stepping.env_list import EnvList
 from actors.envs.stepping.final_observations import FinalObservations, differs
-from actors.envs.stepping.seats import Dealer
+from actors.envs.stepping.seats import Matchmaker
 from actors.envs.stepping.stepper import Arrival, Reading
 from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.data.rows import COUNTED_AS_ALL
@@ -47,7 +47,7 @@ class VectorStepper:
         mode: when the environments start their next episodes.
     """
 
-    dealer: Dealer | None = None
+    matchmaker: Matchmaker | None = None
     is_closed = False
 
     def __init__(

@@ -80,11 +80,11 @@ def test_workers_and_the_learner_follow_schedules_through_a_resume_with_no_step_
             super().after_update()
             step_sizes.append(self.optimizer.lr)
 
-    def collect(worker, permit, weights):
-        if not permit.flush:
-            ladders.append((sum(steps), permit.epsilons.tolist()))
-            steps.append(permit.steps)
-        return real_collect(worker, permit, weights)
+    def collect(worker, request, weights):
+        if not request.flush:
+            ladders.append((sum(steps), request.epsilons.tolist()))
+            steps.append(request.steps)
+        return real_collect(worker, request, weights)
 
     step_sizes = []
     ladders = []
@@ -111,7 +111,7 @@ def test_workers_and_the_learner_follow_schedules_through_a_resume_with_no_step_
     assert (step_sizes[-1], betas[-1]) == pytest.approx((0.006, 0.6), rel=0.05)
     assert betas[0] < 0.35
     assert len(ladders) > 10
-    for taken, (top, bottom) in ladders:  # A permit is made while the one before it is still out.
+    for taken, (top, bottom) in ladders:  # A request is made while the one before it is still out.
         assert 0 <= round(taken - 1000 * (1 - top)) <= max(steps)
         assert bottom == pytest.approx(top**2)
 

@@ -16,7 +16,7 @@ from typer.testing import CliRunner
 import apex
 from apex.cli.main import app
 from apex.datasets.rows import recorded_rows
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.runtime.inline import InlineCore, InlineRuntime
 from apex_plumbing.links import Lost
 from building import reports, saved_arrays, scrape, summary
@@ -241,15 +241,15 @@ def shards(monkeypatch):
 
 
 def after_ten_updates(monkeypatch, action):
-    trained = Tally.trained
+    trained = Counters.trained
     waiting = [action]
 
-    def training(tally, progress):
-        trained(tally, progress)
-        if tally.updates >= 10 and waiting:
+    def training(counters, progress):
+        trained(counters, progress)
+        if counters.updates >= 10 and waiting:
             waiting.pop()()
 
-    monkeypatch.setattr(Tally, "trained", training)
+    monkeypatch.setattr(Counters, "trained", training)
 
 
 @pytest.mark.parametrize("count", [1, 2])
@@ -288,7 +288,7 @@ def test_a_chunk_whose_answer_is_lost_is_stored_once(path, monkeypatch):
 
 
 def test_shards_that_keep_dying_of_the_dataset_end_the_run(path, monkeypatch):
-    monkeypatch.setattr(Shard, "add", lambda shard, table, chunk: chunk.ticket.number > 1 and Dead().add)
+    monkeypatch.setattr(Shard, "add", lambda shard, table, chunk: chunk.chunk_id.number > 1 and Dead().add)
     monkeypatch.setattr("apex.run.loading._MOST_ITEMS", 4)
     # Each has lived long enough to count anew.
     monkeypatch.setattr("apex.runtime.fleet._RECOVERY_SECONDS", 0)

@@ -13,7 +13,7 @@ import pytest
 from typer.testing import CliRunner
 
 import apex
-from actors.worker import Permit
+from actors.worker import CollectRequest
 from apex.alarm import alarm
 from apex.checkpoint.folder import Saved
 from apex.cli.main import app
@@ -82,7 +82,7 @@ def test_a_loss_that_is_not_finite_ends_the_run_and_spares_the_checkpoint(tmp_pa
 
 def test_environments_that_share_one_array_each_leave_their_own_values_in_replay():
     shard, worker, _ = cores(planned(tiny("dqn", "Shared") | {"algo.n_step": 1}))
-    worker.collect(Permit(40, np.ones(2), flush=True), None)
+    worker.collect(CollectRequest(40, np.ones(2), flush=True), None)
     batch = shard.sample([(500,)], {})[0].batches["default"]
     assert set(batch["now:obs"][:, 0]) == {3, 4}
     assert (batch["now:obs"][:, 2] == batch["step"]).all()

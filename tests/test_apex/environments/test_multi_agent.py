@@ -10,7 +10,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from typer.testing import CliRunner
 
 import apex
-from actors.worker import Permit
+from actors.worker import CollectRequest
 from apex.checkpoint.agents import load
 from apex.cli.main import app
 from building import cores, planned, reports, saved_arrays, scrape
@@ -180,7 +180,7 @@ def trained_on(monkeypatch, algorithm, settings):
     given = {"env.id": "toy_games:Stage", "env.kwargs": {"lives": LIVES}, "algo.gamma": 0.5, "actors.envs": 2}
     given |= {"algo.normalize_obs": False, "learner.batch_size": 64, "learner.prefetch": 4}
     shard, worker, learner = cores(planned(given | TEAMS | settings))
-    worker.collect(Permit(90, np.ones(2), flush=True), None)
+    worker.collect(CollectRequest(90, np.ones(2), flush=True), None)
     learner.train(60, 0.0)
     return shard, seen
 

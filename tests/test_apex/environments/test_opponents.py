@@ -11,9 +11,9 @@ from pettingzoo import ParallelEnv
 from typer.testing import CliRunner
 
 import apex
-from actors.envs.stepping.seats import Deal
+from actors.envs.stepping.seats import Lineup
 from actors.evaluator import GREEDY
-from actors.opponents.dealers import FixedDealer, PastDealer
+from actors.opponents.matchmakers import FixedMatchmaker, PastMatchmaker
 from actors.opponents.pool import Pool, Result
 from actors.opponents.teams import find_teams
 from actors.rollout import Rollout
@@ -166,18 +166,18 @@ def test_games_that_are_cut_off_keep_the_order_of_seats(play):
 
 
 def test_a_team_that_never_joins_is_not_judged():
-    dealer = FixedDealer([("a",), ("b",), ("c",)], {})
-    deal = Deal(dict.fromkeys("bc"))
-    assert dealer.judge(deal, {"a": -1, "b": -2}) == {"won": 1, "drawn": 0, "lost": 0}
-    assert dealer.judge(deal, {"a": -1}) == {}
+    matchmaker = FixedMatchmaker([("a",), ("b",), ("c",)], {})
+    lineup = Lineup(dict.fromkeys("bc"))
+    assert matchmaker.judge(lineup, {"a": -1, "b": -2}) == {"won": 1, "drawn": 0, "lost": 0}
+    assert matchmaker.judge(lineup, {"a": -1}) == {}
 
 
 def test_equals_score_a_half_among_three_and_a_fixed_seat_does_not_move_the_rating():
-    dealer = PastDealer([("a",), ("b",), ("c",), ("d",)], {"d": object}, 1.0, Roster(specs={}), dict)
+    matchmaker = PastMatchmaker([("a",), ("b",), ("c",), ("d",)], {"d": object}, 1.0, Roster(specs={}), dict)
     for winner in "abc":
         returns = dict.fromkeys("abc", 0.0) | {winner: 1.0, "d": 9.0}
-        assert dealer.judge(Deal(dict.fromkeys("bcd"), 1), returns)["lost"] == 1
-    assert [result.score for result in dealer.take_results()] == [1, 0.25, 0.25]
+        assert matchmaker.judge(Lineup(dict.fromkeys("bcd"), 1), returns)["lost"] == 1
+    assert [result.score for result in matchmaker.take_results()] == [1, 0.25, 0.25]
 
 
 @pytest.mark.parametrize("key", ["agents.fixed.left", "eval.opponent"])
@@ -230,9 +230,9 @@ def test_only_the_learning_seat_is_stored_and_each_version_reaches_a_worker_once
     sent = []
     collect = Worker.collect
 
-    def watched(self, permit, weights, *past):
+    def watched(self, request, weights, *past):
         sent.extend(version.number for version in past)
-        return collect(self, permit, weights, *past)
+        return collect(self, request, weights, *past)
 
     monkeypatch.setattr(Worker, "collect", watched)
     settings = {"algo.name": "dqn", "agents.past": 1, "replay.sampling": "synchronized"}

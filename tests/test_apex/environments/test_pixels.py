@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import apex
-from actors.worker import Permit
+from actors.worker import CollectRequest
 from apex.config.layers import stored_config
 from building import cores, planned
 from replay_service.stats.series import Series
@@ -16,10 +16,12 @@ SMALL = {"replay.capacity": 4000, "replay.warmup": 100, "actors.envs": 2, "learn
 
 @pytest.fixture(scope="module")
 def invaders():
-    """Random play, which scores in fives. Its shard, and the receipts."""
+    """Random play, which scores in fives. Its shard, and the results."""
     plan = planned(SMALL | {"env.id": "ALE/SpaceInvaders-v5", "replay.compress": False}, "atari")
     shard, worker, _ = cores(plan)
-    return shard, [worker.collect(Permit(200, np.ones(2), flush=left == 1), None) for left in range(8, 0, -1)]
+    return shard, [
+        worker.collect(CollectRequest(200, np.ones(2), flush=left == 1), None) for left in range(8, 0, -1)
+    ]
 
 
 def test_a_step_of_atari_takes_at_most_7700_bytes(invaders):
@@ -32,13 +34,13 @@ def test_a_step_of_atari_takes_at_most_7700_bytes(invaders):
 @pytest.mark.parametrize("game", ["Pong", "Seaquest"])
 def test_a_compressed_step_takes_at_most_1200_bytes(game):
     shard, worker, _ = cores(planned(SMALL | {"env.id": f"ALE/{game}-v5"}, "atari"))
-    worker.collect(Permit(400, np.ones(2), flush=True), None)
+    worker.collect(CollectRequest(400, np.ones(2), flush=True), None)
     assert shard.stats()[Series("replay_bytes", "default")] / 400 <= 1200
 
 
 def test_rewards_are_clipped_for_learning_and_returns_are_the_games_own(invaders):
-    shard, receipts = invaders
-    returns = np.concatenate([receipt.collected.returns for receipt in receipts])
+    shard, results = invaders
+    returns = np.concatenate([result.collected.returns for result in results])
     assert returns.min() >= 5
     assert not (returns % 5).any()
     assert 0 < shard.sample([(200,)], {})[0].batches["default"]["reward"].max() < 3

@@ -13,7 +13,7 @@ import apex
 from actors.worker import Worker
 from apex.checkpoint.folder import Saved
 from apex.folder.run_folder import ask_for_workers
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.run import loop
 from apex.runtime import fleet
 from apex.runtime.inline import InlineRuntime
@@ -38,28 +38,28 @@ class StagedRun:
 
     Attributes:
         cores: by role and index, every core that the run has started.
-        history: all series, after each receipt of a worker.
+        history: all series, after each result of a worker.
     """
 
     def __init__(self, folder, patch):
         self.run, self.orders = folder / "run", folder / "orders"
         self.orders.mkdir()
         self.cores, self.history, self._events = defaultdict(list), [], []
-        spawn, collected = InlineRuntime.spawn, Tally.collected
+        spawn, collected = InlineRuntime.spawn, Counters.collected
 
         def spawning(runtime, role, index):
             self.cores[role, index].append(core := spawn(runtime, role, index))
             return core
 
-        def collecting(tally, *args):
-            collected(tally, *args)
-            self.history.append(tally.stats())
-            if self._events and tally.env_steps >= self._events[0][0]:
+        def collecting(counters, *args):
+            collected(counters, *args)
+            self.history.append(counters.stats())
+            if self._events and counters.env_steps >= self._events[0][0]:
                 _, action, args = self._events.pop(0)
                 action(*args)
 
         patch.setattr(InlineRuntime, "spawn", spawning)
-        patch.setattr(Tally, "collected", collecting)
+        patch.setattr(Counters, "collected", collecting)
         for name in "_LOOK_SECONDS", "_POLL_SECONDS":  # These runs last less than a second.
             patch.setattr(loop, name, 0)
 
@@ -328,14 +328,14 @@ def test_resets_that_are_slow_only_all_together_are_no_hang(train):
 
 
 @pytest.mark.parametrize("max_lag", [0, 2])
-def test_a_worker_lost_between_its_push_and_its_receipt_makes_ppo_drop_nothing(stage, monkeypatch, max_lag):
+def test_a_worker_lost_between_its_push_and_its_result_makes_ppo_drop_nothing(stage, monkeypatch, max_lag):
     collect, calls = Worker.collect, itertools.count()
 
     def dying(*args):
-        receipt = collect(*args)
+        result = collect(*args)
         if next(calls) in (5, 10):
             raise Lost("its process died")
-        return receipt
+        return result
 
     monkeypatch.setattr(Worker, "collect", dying)
     stage.train(2000, {"algo.name": "ppo", "algo.max_lag": max_lag, "learner.batch_size": 32})
@@ -371,9 +371,9 @@ def scale(stage):
 def test_scaling_deals_the_ladder_again_keeps_the_ratio_and_loses_no_step(stage, scale, monkeypatch):
     rates, collect, seen = {}, Worker.collect, []
 
-    def collecting(worker, permit, weights):
-        rates[worker] = None if permit.flush else permit.epsilons
-        return collect(worker, permit, weights)
+    def collecting(worker, request, weights):
+        rates[worker] = None if request.flush else request.epsilons
+        return collect(worker, request, weights)
 
     def look():
         ladder = sorted(np.concatenate([rate for rate in rates.values() if rate is not None]), reverse=True)

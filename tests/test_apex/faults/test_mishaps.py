@@ -14,7 +14,7 @@ import pytest
 
 import apex
 from apex.checkpoint.folder import Draft, Saved
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.outcome import Interrupted
 from apex.reporting.screen import Screen
 from apex.runtime.calls import Calls
@@ -64,14 +64,14 @@ def fail_calls(monkeypatch, method, numbers, is_carried_out=False):
 
 
 def at_updates(monkeypatch, updates, action):
-    trained, actions = Tally.trained, [action]
+    trained, actions = Counters.trained, [action]
 
-    def training(tally, progress):
-        trained(tally, progress)
-        if tally.updates >= updates and actions:
+    def training(counters, progress):
+        trained(counters, progress)
+        if counters.updates >= updates and actions:
             actions.pop()()
 
-    monkeypatch.setattr(Tally, "trained", training)
+    monkeypatch.setattr(Counters, "trained", training)
 
 
 @pytest.mark.parametrize("is_carried_out", [False, True])

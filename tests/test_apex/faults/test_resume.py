@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import apex
-from actors.worker import Permit
+from actors.worker import CollectRequest
 from apex.checkpoint.folder import Draft, Saved
 from apex.folder.run_folder import claimed
 from apex.outcome import Interrupted
@@ -79,7 +79,7 @@ def test_one_fixed_update_is_the_same_before_and_after_a_reload(train, monkeypat
 
     plan, batches = planned({}, run / "config.yaml"), []
     _, worker, third = cores(plan)
-    worker.collect(Permit(64, np.ones(4), flush=True), third.train(0, 0)[1])
+    worker.collect(CollectRequest(64, np.ones(4), flush=True), third.train(0, 0)[1])
     third.trainers["default"].algorithm.update = lambda batch: batches.append(batch) or (batch.weight, {})
     third.train(1, 0)
 

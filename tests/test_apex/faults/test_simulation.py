@@ -81,13 +81,13 @@ def with_the_first_state(snapshots, versions, for_new_learner=Snapshots.for_new_
 @pytest.mark.parametrize(("owner", "name", "stand_in", "found"), [
     (Watchdog, "look", lambda *_: None, "still running"),
     (StepAccount, "check", lambda *_: None, "went uncounted"),
-    (outbox, "Ticket", lambda *_: None, "stored twice"),
+    (outbox, "ChunkId", lambda *_: None, "stored twice"),
     (Loop, "save_in_trouble", lambda *_: None, "ended unsaved"),
     (Snapshots, "take_if_due", lambda *_: None, "set back"),
     (Snapshots, "for_new_learner", with_the_first_state, "not of one moment"),
     (Score, "is_as_good_as", lambda *_: True, "no better"),
     (checkpoints, "move_aside", lambda folder: folder, "other terms"),
-], ids=["watchdog", "account", "tickets", "save", "snapshots", "whole", "best", "aside"])  # fmt: skip
+], ids=["watchdog", "account", "chunk ids", "save", "snapshots", "whole", "best", "aside"])  # fmt: skip
 def test_the_schedules_notice_when_a_guard_is_taken_out(tmp_path, monkeypatch, owner, name, stand_in, found):
     monkeypatch.setattr(owner, name, stand_in)
     with pytest.raises((AssertionError, Hung), match=found):

@@ -31,10 +31,10 @@ def top_rates(monkeypatch):
     """The highest chance of a random action, each time that it changes."""
     rates, collect = [], Worker.collect
 
-    def spy(worker, permit, weights):
-        if permit.steps and [np.max(permit.epsilons)] != rates[-1:]:
-            rates.append(np.max(permit.epsilons))
-        return collect(worker, permit, weights)
+    def spy(worker, request, weights):
+        if request.steps and [np.max(request.epsilons)] != rates[-1:]:
+            rates.append(np.max(request.epsilons))
+        return collect(worker, request, weights)
 
     monkeypatch.setattr(Worker, "collect", spy)
     return rates

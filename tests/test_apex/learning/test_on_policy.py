@@ -8,7 +8,7 @@ import pytest
 from gymnasium import spaces
 
 import apex
-from actors.worker import Permit
+from actors.worker import CollectRequest
 from apex.flows.queue import QueuePacer
 from building import cores, planned, reports, saved_arrays, scrape
 from learner.algorithms.ppo import PPO
@@ -123,7 +123,7 @@ def test_steps_that_a_slow_worker_brings_too_late_are_dropped_and_counted():
     _, worker, learner = cores(planned({"env.id": "toys:Counting", "algo.name": "ppo"} | sizes))
     outcomes, weights = [], learner.train(0, 0)[1]
     for _ in range(3):
-        worker.collect(Permit(8, np.zeros(2)), weights)
+        worker.collect(CollectRequest(8, np.zeros(2)), weights)
         progress, _ = learner.train(1, 0)
         outcomes.append((progress.updates, progress.dropped["default"]))
     assert outcomes == [(1, 0), (1, 0), (0, 8)]
@@ -134,7 +134,7 @@ def test_a_rollout_that_comes_in_pieces_keeps_its_traces():
     _, worker, learner = cores(planned({"env.id": "toys:Counting", "algo.name": "ppo"} | sizes))
     batches, weights = [], learner.train(0, 0)[1]
     for _ in range(4):
-        worker.collect(Permit(2, np.zeros(2)), weights)
+        worker.collect(CollectRequest(2, np.zeros(2)), weights)
     learner.trainers["default"].algorithm.update = lambda batch: batches.append(batch) or (None, {})
     learner.train(1, 0)
     assert batches[0].continues.tolist() == [True, True, True, False] * 2
@@ -147,10 +147,10 @@ def test_with_nothing_to_learn_the_entropy_bonus_does_not_widen_the_gaussian_for
 
 
 def test_workers_are_held_back_until_the_learner_makes_room():
-    pacer = QueuePacer(None, 0, batch=64, max_lag=2, permit=32, agents={"default": 1})
-    permits = list(iter(pacer.grant_steps, 0))
-    assert (permits, pacer.grant_updates()) == ([32] * 6, 0)
-    for steps in permits:
+    pacer = QueuePacer(None, 0, batch=64, max_lag=2, request=32, agents={"default": 1})
+    requests = list(iter(pacer.grant_steps, 0))
+    assert (requests, pacer.grant_updates()) == ([32] * 6, 0)
+    for steps in requests:
         pacer.collected_steps(steps, steps, steps, Counter(default=steps))
     assert (pacer.grant_steps(), pacer.grant_updates()) == (0, 1)
     pacer.made_updates(1, Progress(1, Counter(default=64)))
@@ -158,7 +158,7 @@ def test_workers_are_held_back_until_the_learner_makes_room():
 
 
 def test_steps_that_were_taken_for_lost_and_then_dropped_make_room_only_once():
-    pacer = QueuePacer(None, 0, batch=64, max_lag=0, permit=64, agents={"default": 1})
+    pacer = QueuePacer(None, 0, batch=64, max_lag=0, request=64, agents={"default": 1})
     nothing = Progress(versions={"default": 0})
     both = Progress(1, Counter(default=64), dropped=Counter(default=64))
     for progress in nothing, both:

@@ -12,7 +12,7 @@ import psutil
 import pytest
 
 import apex
-from actors.worker import Permit, Worker
+from actors.worker import CollectRequest, Worker
 from apex.plan import machine
 from building import cores, planned, reports, summary
 from processes import eventually, family, finished, started
@@ -102,7 +102,7 @@ def test_memory_and_cost_level_off_under_very_many_short_episodes(algo, monkeypa
     def work(rounds):
         for _ in range(rounds):
             learner.train(1, 0.0)
-            worker.collect(Permit(48, np.full(4, 0.5)), weights())
+            worker.collect(CollectRequest(48, np.full(4, 0.5)), weights())
 
     def weights():
         return {"default": learner.trainers["default"].weights()}
@@ -137,10 +137,10 @@ def test_the_ratio_holds_with_a_batch_larger_than_the_warm_up(tmp_path, algo, ra
 def test_every_environment_has_its_own_seed_and_exploration_rate(tmp_path, monkeypatch, algo, workers):
     rates, collect = {}, Worker.collect
 
-    def spy(worker, permit, weights):
-        if permit.steps:
-            rates[worker] = permit.epsilons
-        return collect(worker, permit, weights)
+    def spy(worker, request, weights):
+        if request.steps:
+            rates[worker] = request.epsilons
+        return collect(worker, request, weights)
 
     monkeypatch.setattr(Worker, "collect", spy)
     monkeypatch.setattr(Seeded, "seeds", [])

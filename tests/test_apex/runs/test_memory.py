@@ -10,7 +10,7 @@ import pytest
 import torch
 
 import apex
-from actors.worker import Permit
+from actors.worker import CollectRequest
 from apex.plan import machine, sizes
 from apex.plan.checks import check_config
 from apex.plan.machine import Capacity
@@ -131,7 +131,7 @@ def test_a_worker_holds_a_bounded_number_of_bytes_and_its_shard_has_room_for_the
 
     def collect(steps):
         for _ in range(steps // envs):
-            worker.collect(Permit(envs, np.ones(envs)), weights)
+            worker.collect(CollectRequest(envs, np.ones(envs)), weights)
 
     collect(1500)
     tracemalloc.start()

@@ -12,7 +12,7 @@ from learner.learner import Progress
 
 def simulate(ratio, workers, step_seconds, budget, held_back=0, warmup=500, batch=64, seed=0):
     """Drives a pacer as the loop does, against a clock. Returns it, and (collected, trained) over time."""
-    sizes = {"envs": 4, "agents": 1, "largest_permit": 512, "block": 4, "update_steps": batch}
+    sizes = {"envs": 4, "agents": 1, "largest_request": 512, "block": 4, "update_steps": batch}
     pacer, inserted = RatioPacer(budget, 0, ratio=ratio, warmup=warmup, **sizes), 0
     pacer.workers = workers
     rng, events, now, trace = np.random.default_rng(seed), [], 0.0, []

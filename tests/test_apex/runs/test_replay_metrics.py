@@ -17,10 +17,10 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import apex
-from actors.worker import Permit, Worker
+from actors.worker import CollectRequest, Worker
 from apex.metrics.definitions import DEFINITIONS, LIFETIME_MEANS, MEANS, family_of
 from apex.reporting.prometheus import Exporter
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from building import holding, planned, reports, scrape
 from learner.algorithms.dqn import DQN, QPolicy
 from learner.learner import Learner
@@ -41,7 +41,7 @@ LEVELS = ("", "/pair", "/solo", "/pair/a", "/pair/b", "/solo/c")
 
 
 class Scripted:
-    """A run's cores and its tally, driven by hand.
+    """A run's cores and its counters, driven by hand.
 
     A new step's priority is 2 for `b` and 1 for the others; training changes it to its time plus one.
     Each call of a table takes a second.
@@ -73,23 +73,23 @@ class Scripted:
             Worker(plan.cores.worker, 0, handles),
             Learner(plan.cores.learner, 0, handles),
         )
-        self.tally = Tally(plan.config, plan.roster, plan.capacities, 0.0)
+        self.counters = Counters(plan.config, plan.roster, plan.capacities, 0.0)
 
     def play(self, episodes, length=4):
         for _ in range(episodes):
-            self.worker.collect(Permit(length, np.ones(1)), None)
+            self.worker.collect(CollectRequest(length, np.ones(1)), None)
 
     def update(self):
         """The learner fetches one batch ahead, and returns priorities when it takes the next."""
-        self.tally.trained(self.learner.train(1, 0.0)[0])
+        self.counters.trained(self.learner.train(1, 0.0)[0])
 
     def stats(self):
         for index, shard in enumerate(self.shards):
-            self.tally.shards.report(index, shard.stats())
-        return self.tally.stats()
+            self.counters.shards.report(index, shard.stats())
+        return self.counters.stats()
 
     def values(self):
-        found = self.tally.values(self.stats()).items()
+        found = self.counters.values(self.stats()).items()
         return {name.removeprefix("replay_"): value for name, value in found if name.startswith("replay_")}
 
 

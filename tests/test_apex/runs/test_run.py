@@ -165,7 +165,7 @@ def test_evaluation_is_capped_and_can_end_the_run(train):
     assert result.updates > 0
 
 
-def test_stop_seconds_cuts_a_slow_permit_short(train):
+def test_stop_seconds_cuts_a_slow_request_short(train):
     result = train(
         "Faulty", None, {"stop.seconds": 0.2, "replay.warmup": 5000, "actors.envs": 1}, seconds=0.01
     )

@@ -1,4 +1,4 @@
-"""Sizes that follow the measured load: the number of workers, their permits, and the advice."""
+"""Sizes that follow the measured load: the number of workers, their requests, and the advice."""
 
 import math
 import sys
@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import apex
-from actors.worker import Permit, Worker
+from actors.worker import CollectRequest, Worker
 from apex.flows.replay import RatioPacer
 from apex.reporting.bottleneck import bottleneck
 from apex.metrics.meter import Load
-from apex.metrics.tally import Tally
+from apex.metrics.counters import Counters
 from apex.plan import machine
 from apex.plan.checks import check_config
 from apex.plan.devices import Hardware
@@ -57,37 +57,37 @@ def test_workers_are_added_only_while_the_learner_waits_for_them(busy_workers, b
     assert workers_for(Load(0, 0, busy_workers, busy_learner), 4) == wanted
 
 
-def sized(monkeypatch, workers, settings, permit_seconds=2.0, stored=1000, **grown):
+def sized(monkeypatch, workers, settings, request_seconds=2.0, stored=1000, **grown):
     """After 100 s in which the counters have grown so."""
     now = [0.0]
     monkeypatch.setattr(clock, "awake", lambda: now[0])
     plan = planned(COUNTING | settings)
-    tally = Tally(plan.config, plan.roster, plan.capacities, 0)
-    tally.shards = SimpleNamespace(live_stored=stored)
-    tally.count("learner_updates_total", int(stored >= plan.config.replay.warmup))
-    sizing = Sizing(plan.config, plan.counts._replace(first_workers=1, workers=2000), tally, permit_seconds)
+    counters = Counters(plan.config, plan.roster, plan.capacities, 0)
+    counters.shards = SimpleNamespace(live_stored=stored)
+    counters.count("learner_updates_total", int(stored >= plan.config.replay.warmup))
+    sizing = Sizing(plan.config, plan.counts._replace(first_workers=1, workers=2000), counters, request_seconds)
     sizing.look(workers, workers)
     now[0] = 100
     for name, amount in grown.items():
-        tally.count(f"{name}_total", amount)
+        counters.count(f"{name}_total", amount)
     return sizing, sizing.look(workers, workers)
 
 
 @pytest.mark.parametrize(("ratio", "least"), [(None, 1000), (4, 100), (0.1, 1000)])
-def test_a_crowds_permits_last_long_enough_for_100_calls_a_second(monkeypatch, ratio, least):
+def test_a_crowds_requests_last_long_enough_for_100_calls_a_second(monkeypatch, ratio, least):
     """Both sides are busy half of the time. They could take 100,000 steps a second, and train on 40,000."""
     steps = {"env_steps": 5_000_000, "agent_steps": 5_000_000, "learner_steps_trained": 2_000_000}
     steps |= {"actors_busy_seconds": 50_000, "learner_busy_seconds": 50}
     sizing, _ = sized(monkeypatch, 1000, {"replay.samples_per_insert": ratio}, **steps)
-    assert (sizing.least_permit, sizing.permit_seconds, sizing.extra_seconds) == (least, 10, 8)
+    assert (sizing.least_request, sizing.request_seconds, sizing.extra_seconds) == (least, 10, 8)
 
 
-def test_a_small_run_keeps_its_permits_and_local_mode_all_its_sizes(monkeypatch):
+def test_a_small_run_keeps_its_requests_and_local_mode_all_its_sizes(monkeypatch):
     work = {"env_steps": 10**7, "agent_steps": 10**7, "learner_steps_trained": 10**8}
     small, wanted = sized(monkeypatch, 8, {}, actors_busy_seconds=800, **work)
-    assert (small.least_permit, small.permit_seconds, wanted) == (0, 2, 64)
+    assert (small.least_request, small.request_seconds, wanted) == (0, 2, 64)
     local, wanted = sized(monkeypatch, 64, {}, math.inf, actors_busy_seconds=6400, **work)
-    assert (local.least_permit, local.permit_seconds, wanted) == (0, math.inf, 64)
+    assert (local.least_request, local.request_seconds, wanted) == (0, math.inf, 64)
 
 
 @pytest.mark.parametrize(("stored", "wanted"), [(950, 2), (700, 6), (0, 16)])
@@ -97,10 +97,10 @@ def test_in_the_warm_up_workers_are_added_only_to_end_it_in_ten_seconds(monkeypa
     assert sized(monkeypatch, 2, {}, stored=stored, **work)[1] == wanted
 
 
-def test_the_lead_makes_room_for_two_long_permits_a_worker():
-    sizes = {"envs": 4, "agents": 1, "largest_permit": 64, "block": 1, "update_steps": 8}
+def test_the_lead_makes_room_for_two_long_requests_a_worker():
+    sizes = {"envs": 4, "agents": 1, "largest_request": 64, "block": 1, "update_steps": 8}
     pacer = RatioPacer(None, 0, ratio=8, warmup=0, **sizes)
-    pacer.workers, pacer.least_permit = 50, 200
+    pacer.workers, pacer.least_request = 50, 200
     assert list(iter(pacer.grant_steps, 0)) == [200] * 100
 
 
@@ -114,14 +114,14 @@ class Refusing:
         raise Lost("out of reach")
 
 
-def test_a_long_permit_is_sent_in_rounds_and_ends_early_if_no_shard_takes_them():
-    plan = replace(planned(COUNTING | {"faults.deadline_seconds": 0.2}), largest_permit=160)
-    permit = Permit(1600, np.zeros(16))
+def test_a_long_request_is_sent_in_rounds_and_ends_early_if_no_shard_takes_them():
+    plan = replace(planned(COUNTING | {"faults.deadline_seconds": 0.2}), largest_request=160)
+    request = CollectRequest(1600, np.zeros(16))
     inbox = Inbox()
-    receipt = Worker(plan.cores.worker, 0, [holding(inbox)]).collect(permit, None)
-    assert (receipt.collected.n_steps, len(inbox)) == (1600, 10)
-    assert receipt.inserted == Counter(default=sum(inbox))
-    assert Worker(plan.cores.worker, 0, [holding(Refusing())]).collect(permit, None).collected.n_steps == 320
+    result = Worker(plan.cores.worker, 0, [holding(inbox)]).collect(request, None)
+    assert (result.collected.n_steps, len(inbox)) == (1600, 10)
+    assert result.inserted == Counter(default=sum(inbox))
+    assert Worker(plan.cores.worker, 0, [holding(Refusing())]).collect(request, None).collected.n_steps == 320
 
 
 @pytest.mark.parametrize(
@@ -140,9 +140,9 @@ def test_a_busy_learner_is_told_how_to_use_idle_hardware(device, hardware, updat
     rates = {"env_steps_total": 100, "actors_busy_seconds_total": 0.1, "learner_busy_seconds_total": 1.0}
     rates |= {"learner_updates_total": 1 / update_seconds, "learner_replay_wait_seconds_total": 0.0}
     shards = SimpleNamespace(live_stored=10**6)
-    tally = SimpleNamespace(waiting_for=None, updates=1, rates=rates, shards=shards)
-    tally.execution = Execution(device=device)
-    rest = bottleneck(plan, tally, {"actors_alive": 1}).partition("(this changes learning)")[2]
+    counters = SimpleNamespace(waiting_for=None, updates=1, rates=rates, shards=shards)
+    counters.execution = Execution(device=device)
+    rest = bottleneck(plan, counters, {"actors_alive": 1}).partition("(this changes learning)")[2]
     assert rest.startswith(advice) and bool(rest) == bool(advice)
 
 

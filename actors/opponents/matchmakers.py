@@ -9,25 +9,25 @@ import numpy as np
 
 from actors.agent import TrainedPolicy
 from actors.envs.reading.info_values import OUTCOME_KEYS, Values
-from actors.envs.stepping.seats import Deal, Opponent
+from actors.envs.stepping.seats import Lineup, Opponent
 from actors.opponents.players import Player, PolicyPlayer
 from actors.opponents.pool import PastVersion, Result
 from actors.opponents.teams import Team
 from replay_service.data.roster import Roster
 
-# By seat, what makes its player. Seats with the same recipe share one, who moves for them in one batch.
-Recipes = Mapping[str, Callable[[], Player]]
+# By seat, what makes its player. Seats with the same maker share one, who moves for them in one batch.
+PlayerMakers = Mapping[str, Callable[[], Player]]
 
 _STREAM = 2**31  # Among the streams of a seed, one that no policy has.
-_GAMES_IN_A_ROW = 4  # For each environment. See `PastDealer`.
+_GAMES_IN_A_ROW = 4  # For each environment. See `PastMatchmaker`.
 
 
-class FixedDealer:
+class FixedMatchmaker:
     """Every game has the same opponents."""
 
     random_opening = 0
 
-    def __init__(self, teams: Sequence[Team], fixed: Recipes) -> None:
+    def __init__(self, teams: Sequence[Team], fixed: PlayerMakers) -> None:
         self.rng = np.random.default_rng()
         self._teams = teams
         self._players: list[Player] = []
@@ -38,46 +38,46 @@ class FixedDealer:
         for place, player in enumerate(self._players, 1):
             player.reset([seed, _STREAM, place])
 
-    def deal(self, env: int) -> Deal:
-        return Deal(self._fixed)
+    def lineup(self, env: int) -> Lineup:
+        return Lineup(self._fixed)
 
-    def judge(self, deal: Deal, returns: Mapping[str, float]) -> Values:
+    def judge(self, lineup: Lineup, returns: Mapping[str, float]) -> Values:
         """The best team with a learner in it, against the best without."""
-        ours, theirs = self._sides(deal, returns)
+        ours, theirs = self._sides(lineup, returns)
         if not theirs:
             return {}
         score = _score(ours, max(theirs.values()))
         return {key: float(score == value) for key, value in zip(OUTCOME_KEYS, (1, 0.5, 0), strict=True)}
 
-    def _sides(self, deal: Deal, returns: Mapping[str, float]) -> tuple[float, dict[Team, float]]:
+    def _sides(self, lineup: Lineup, returns: Mapping[str, float]) -> tuple[float, dict[Team, float]]:
         """The mean return of the learners' best team, and that of each other team that took part."""
         means = {
             team: fmean(members)
             for team in self._teams
             if (members := [returns[agent] for agent in team if agent in returns])
         }
-        theirs = {team: mean for team, mean in means.items() if set(team) <= deal.opponents.keys()}
+        theirs = {team: mean for team, mean in means.items() if set(team) <= lineup.opponents.keys()}
         return max(mean for team, mean in means.items() if team not in theirs), theirs
 
-    def _made(self, recipes: Recipes) -> dict[str, Opponent]:
-        players = {recipe: recipe() for recipe in dict.fromkeys(recipes.values())}
+    def _made(self, makers: PlayerMakers) -> dict[str, Opponent]:
+        players = {maker: maker() for maker in dict.fromkeys(makers.values())}
         self._players += players.values()
-        return {seat: players[recipe] for seat, recipe in recipes.items()}
+        return {seat: players[maker] for seat, maker in makers.items()}
 
     def _against(self, team: Team, others: Mapping[str, Opponent]) -> dict[str, Opponent]:
         """The learners are `team`. A fixed seat in it keeps its player."""
         return self._fixed | {seat: player for seat, player in others.items() if seat not in team}
 
 
-class RotatingDealer(FixedDealer):
+class RotatingMatchmaker(FixedMatchmaker):
     """The learners take each of the `learning` teams in turn, and `rivals` all the other seats."""
 
     def __init__(
         self,
         teams: Sequence[Team],
-        fixed: Recipes,
+        fixed: PlayerMakers,
         learning: Sequence[Team],
-        rivals: Recipes,
+        rivals: PlayerMakers,
         random_opening: int,
     ) -> None:
         super().__init__(teams, fixed)
@@ -90,13 +90,13 @@ class RotatingDealer(FixedDealer):
         super().reset(seed)
         self._games.clear()
 
-    def deal(self, env: int) -> Deal:
+    def lineup(self, env: int) -> Lineup:
         team = self._learning_teams[(env + self._games[env]) % len(self._learning_teams)]
         self._games[env] += 1
-        return Deal(self._against(team, self._rivals))
+        return Lineup(self._against(team, self._rivals))
 
 
-class PastDealer(FixedDealer):
+class PastMatchmaker(FixedMatchmaker):
     """In a `share` of the games, one team learns, and a past version plays the other learners' seats.
 
     One version gets many games in a row. So few versions play at a time, and their batches are large.
@@ -105,7 +105,7 @@ class PastDealer(FixedDealer):
     def __init__(
         self,
         teams: Sequence[Team],
-        fixed: Recipes,
+        fixed: PlayerMakers,
         share: float,
         roster: Roster,
         policies: Callable[[], Mapping[str, TrainedPolicy]],
@@ -137,24 +137,24 @@ class PastDealer(FixedDealer):
         self._results = []
         return results
 
-    def deal(self, env: int) -> Deal:
+    def lineup(self, env: int) -> Lineup:
         if not self._versions or self.rng.random() >= self._share:
-            return super().deal(env)
+            return super().lineup(env)
         if not self._games_left or self._current not in self._versions:
             self._current = int(self.rng.choice(list(self._chances), p=list(self._chances.values())))
             self._games_left = _GAMES_IN_A_ROW * self._envs
         self._games_left -= 1
         team = self._learning_teams[self.rng.integers(len(self._learning_teams))]
-        return Deal(self._against(team, self._versions[self._current]), self._current)
+        return Lineup(self._against(team, self._versions[self._current]), self._current)
 
-    def judge(self, deal: Deal, returns: Mapping[str, float]) -> Values:
+    def judge(self, lineup: Lineup, returns: Mapping[str, float]) -> Values:
         """The rating takes each of the version's teams apart, so that equals score a half among three too."""
-        if deal.version is not None:
-            ours, theirs = self._sides(deal, returns)
+        if lineup.version is not None:
+            ours, theirs = self._sides(lineup, returns)
             scores = [_score(ours, mean) for team, mean in theirs.items() if team in self._learning_teams]
             if scores:
-                self._results.append(Result(deal.version, fmean(scores)))
-        return super().judge(deal, returns)
+                self._results.append(Result(lineup.version, fmean(scores)))
+        return super().judge(lineup, returns)
 
     def _seated(self, version: PastVersion) -> dict[str, PolicyPlayer]:
         seats: dict[str, PolicyPlayer] = {}

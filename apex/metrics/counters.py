@@ -1,4 +1,4 @@
-"""Adds up the receipts of a run."""
+"""Adds up the results of a run."""
 
 from collections import deque
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from actors.collect_stats import CollectStats
-from actors.worker import Receipt
+from actors.worker import CollectResult
 from apex.config.schema import Config
 from apex.metrics.cancelling import CancellingReturns
 from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO, series_name
@@ -39,8 +39,8 @@ _COUNTERS = (
 )
 
 
-class Tally:
-    """Counters grow by each receipt's amounts, so they never fall.
+class Counters:
+    """Counters grow by each result's amounts, so they never fall.
 
     Attributes:
         best: the score of the best agent.
@@ -143,8 +143,8 @@ class Tally:
     def count(self, name: str, amount: float = 1, role: str | None = None) -> None:
         self._stats[Series(name, role=role)] += amount
 
-    def collected(self, receipt: Receipt, version: int, due: int) -> None:
-        stats = receipt.collected
+    def collected(self, result: CollectResult, version: int, due: int) -> None:
+        stats = result.collected
         self.count("env_steps_total", stats.n_steps)
         self.count("agent_steps_total", stats.n_agent_steps)
         self.count("learner_steps_due_total", due)
@@ -156,7 +156,7 @@ class Tally:
         self.info.trained_on(stats)
         self.cancelling.trained_on(stats)
         self.set("actors_policy_lag", self.updates - version)
-        for (policy, name), mean in receipt.notes.items():
+        for (policy, name), mean in result.notes.items():
             self._stats[Series(series_name("actors_", name), policy)] = mean
 
     def trained(self, progress: Progress) -> None:
