@@ -1,5 +1,6 @@
 """Builds one environment in this process, so that what is wrong is named before any other starts."""
 
+import os
 import sys
 import time
 import traceback
@@ -7,7 +8,6 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import takewhile
-from pathlib import Path
 from typing import NamedTuple, Protocol
 
 import gymnasium as gym
@@ -23,6 +23,7 @@ from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from apex.alarm import alarm
 from apex.outcome import RunError
+from apex_plumbing.packages import FOLDER, PACKAGES
 from apex_plumbing.process_lock import process_lock
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
@@ -129,7 +130,7 @@ def _try_a_second(envs: EnvFactory, roster: Roster, faults: Faults) -> None:
 
 def _place(error: Exception) -> str:
     """The last line that ran outside installed packages and our own, which is where a user can mend it."""
-    installed = (str(Path(__file__).parents[1]), sys.prefix, sys.base_prefix, "<")
+    installed = (*(f"{FOLDER / package}{os.sep}" for package in PACKAGES), sys.prefix, sys.base_prefix, "<")
     own = [
         frame
         for frame in traceback.extract_tb(error.__traceback__)

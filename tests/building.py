@@ -16,6 +16,7 @@ from apex.checkpoint.opponents import with_opponents
 from apex.plan.checks import check_config
 from apex.plan.plan import make_plan
 from apex.runtime.inline import InlineCore
+from apex_plumbing.packages import PACKAGES
 from learner.learner import Learner
 from replay_service.data.layout import Layout
 from replay_service.data.rows import COUNTED_AS_ALL
@@ -24,7 +25,6 @@ from replay_service.data.window import Window
 from replay_service.storage.shard import Shard
 
 ROOT = Path(__file__).parents[1]
-PACKAGES = ["apex", "apex_plumbing", "actors", "learner", "replay_service"]
 SOURCES = [path for package in PACKAGES for path in (ROOT / package).rglob("*.py")]
 TOYS = os.pathsep.join([str(ROOT / "tests/environments"), str(ROOT / "tests")])  # As a PYTHONPATH.
 SCALAR = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Discrete(2))

@@ -13,7 +13,8 @@ import pytest
 
 import apex
 from apex import presets
-from building import PACKAGES, ROOT, planned, summary
+from apex_plumbing.packages import PACKAGES
+from building import ROOT, planned, summary
 from processes import started
 
 # Each process that builds this environment says which packages it runs.

@@ -1,5 +1,6 @@
 """The commands. Each imports what it needs when it runs, so that `apex --help` is instant."""
 
+import importlib.metadata
 import json
 import os
 import re
@@ -16,6 +17,7 @@ from apex.cli import cluster, sweeps
 from apex.cli.arguments import Address, Local, Words, config_arguments, has_env_form
 from apex.cli.imports import long_lived
 from apex.cli.plain_warnings import PlainWarnings
+from apex_plumbing.packages import PACKAGES
 from apex_plumbing.printable import one_line, printable
 from apex_plumbing.redaction import redacted
 
@@ -51,6 +53,22 @@ app = typer.Typer(
 )
 app.add_typer(sweeps.app)
 app.add_typer(cluster.app, name="cluster")
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"apex-rl {importlib.metadata.version('apex-rl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """The options that stand before a command."""
+
 
 Run = Annotated[
     Path, typer.Argument(metavar="RUN", help="A run folder, or one checkpoint in it.", show_default=False)
@@ -273,7 +291,10 @@ def export(
 
 def main() -> None:
     """Exit with 0 when done, 1 if a run failed, 2 on bad usage, and 128 + n after signal n."""
-    here = os.getcwd()  # Last, so that it offers the user's modules and hides none of ours.
+    # The working folder offers the user's modules, and a learner.py there must not hide our package.
+    for package in PACKAGES:
+        importlib.import_module(package)
+    here = os.getcwd()
     sys.path[:] = [*(entry for entry in sys.path if entry not in ("", here)), here]
     warnings.formatwarning = PlainWarnings()
     app(prog_name="apex")

@@ -22,11 +22,11 @@ from types import ModuleType
 from typing import Any
 
 from apex_plumbing.objects import Given
+from apex_plumbing.packages import PACKAGES
 from apex_plumbing.sections import ConfigError
 
 MAX_BYTES = 64 * 2**20  # Before compression. Ray's job server takes 100 MiB at once.
 
-_OURS = ("apex", "apex_plumbing", "actors", "learner", "replay_service")
 _IMPORT_PATH = re.compile(r"(\w+(?:\.\w+)*):[\w./-]*")
 _DOTTED = re.compile(r"\w+(\.\w+)+")
 _STORED_NOTE = re.compile(r"<(?:import|Path): (.*)>")  # An argument that was a function, a class or a path.
@@ -127,7 +127,7 @@ class _Search:
         return self._files
 
     def _specs(self, top: str) -> list[importlib.machinery.ModuleSpec]:
-        if top in _OURS:
+        if top in PACKAGES:
             return []
         try:
             specs = [importlib.util.find_spec(top)]

@@ -1,4 +1,4 @@
-"""The Ray actor that holds a core. It imports none of our other packages before it has set the path."""
+"""The Ray actor that holds a core. It imports no core's package before it has set the path."""
 
 import gc
 import os
@@ -8,15 +8,17 @@ from pathlib import Path
 from typing import Any
 
 from apex.runtime import signals
+from apex_plumbing.packages import FOLDER
 
 
 def import_path() -> list[str]:
-    """This process's, for a host to take."""
+    """This process's, for a host to take, with the folder of our own packages."""
     import ray
 
     # Where the working folder was shipped, a stale copy at the same path on a node must not win.
     shipped = Path.cwd() if ray.get_runtime_context().runtime_env.get("working_dir") else None
-    return [str(path) for entry in sys.path if (path := Path(entry).absolute()) != shipped]
+    entries = sys.path if str(FOLDER) in sys.path else [str(FOLDER), *sys.path]
+    return [str(path) for entry in entries if (path := Path(entry).absolute()) != shipped]
 
 
 class Host:

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import imageio.v3 as imageio
 import numpy as np
@@ -13,7 +14,7 @@ from typer.testing import CliRunner
 
 from apex.cli.main import app
 from apex.config import yaml_text
-from building import summary
+from building import ROOT, summary
 
 WITHOUT_GPU = pytest.mark.skipif(torch.cuda.is_available(), reason="has a GPU")
 
@@ -149,3 +150,8 @@ def test_export_overwrites_no_file_of_another_kind(run):
     done = apex("export", run, "--out", run / "config.yaml")
     assert (done.exit_code, (run / "config.yaml").read_bytes()) == (2, before)
     assert "is no .onnx file" in done.stderr
+
+
+def test_version_is_the_projects():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert apex("--version").stdout == f"apex-rl {version}\n"
