@@ -46,7 +46,8 @@ def assert_saved_whole(run, said):
     assert "gave no answer" not in said and "a shard is missing" not in said, said
     assert "SIGTERM received" not in said  # Ray's handler of crashes, which cuts a longer save short.
     assert manifest.versions["default"] == summary(run)["updates"] > 0
-    assert {chunk.shard for chunk in manifest.training.replay} == set(range(manifest.training.shards))
+    replay = manifest.training.replay
+    assert {chunk.shard for chunk in replay.chunks} == set(range(replay.shards))
     assert reports(run)[-1]["restarts"] == 0
 
 
