@@ -16,6 +16,7 @@ try:
     foreach_div = torch._foreach_div
     foreach_lerp = torch._foreach_lerp_
     foreach_norm = torch._foreach_norm
+    assert_async = torch.ops.aten._assert_async.msg
     weight_norm_backward = torch.ops.aten._weight_norm_interface_backward.default
     _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
     _has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key

@@ -324,6 +324,7 @@ for inputs, calls in [
     (_ROWS, "grads(lambda x: F.nll_loss(x.T[:2], y), x); x[y, y % 3]; x.index_select(0, y[0])"),
     ([table(4, 3), index(4, 2, dtype=i32)], "x[y]; F.embedding(y, x)"),
     ([_CHANCES, _CHANCES], "F.binary_cross_entropy(x, y); x.bernoulli(); torch.multinomial(x, 1)"),
+    ([_CHANCES], "(torch._assert_async((x <= 1).all(), 'x is over 1'), x + 1)[1]"),
     ([table(3, 4), _CHANCES], "torch.normal(x, y); torch.normal(x, 2.0); torch.normal(1.0, y)"),
 ]:
     for call in calls.split("; "):

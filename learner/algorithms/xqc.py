@@ -201,7 +201,7 @@ def project(returns: Tensor, chances: Tensor) -> Tensor:
     place = ((returns + _LARGEST_VALUE) * (last / (2 * _LARGEST_VALUE))).clamp(0, last)
     below = place.floor().clamp_max(last - 1)
     upper_share = chances * (place - below)
-    bins = below.long()
+    bins = below.long().clamp(0, last - 1)  # So NaN shows in the loss, and not as an index out of range.
     return (
         torch.zeros_like(chances)
         .scatter_add(1, bins, chances - upper_share)

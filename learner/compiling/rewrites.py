@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from learner.torch_private import Operation, decomposition, weight_norm_backward
+from learner.torch_private import Operation, assert_async, decomposition, weight_norm_backward
 
 aten = torch.ops.aten
 
@@ -128,6 +128,7 @@ def _multinomial(
 
 _OWN: dict[Any, Callable[..., Any]] = {
     weight_norm_backward: _weight_norm_backward,
+    assert_async: _require,  # Some of torch's decompositions check their inputs by this.
     aten.embedding.default: _embedding,
     aten.index_add.default: partial(_without_negative_index, aten.index_add.default),
     aten.index_copy.default: partial(_without_negative_index, aten.index_copy.default),

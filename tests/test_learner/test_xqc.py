@@ -125,3 +125,7 @@ def test_an_exploring_agents_actions_last_if_they_are_few_or_it_is_asked(dimensi
     low, high = (0.5, 0.8) if lasts else (-0.1, 0.1)
     first, second = (agent.act(np.zeros((2000, 1)), explore=True)[:, 0] for _ in range(2))
     assert low < np.corrcoef(first, second)[0, 1] < high
+
+
+def test_a_return_of_nan_spoils_the_target_and_is_no_index_error():
+    assert project(torch.full((1, 5), torch.nan), torch.full((1, 5), 0.2)).isnan().any()

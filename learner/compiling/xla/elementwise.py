@@ -108,8 +108,9 @@ def _polygamma(order: float, x: Array) -> Array:
     for _ in range(int(order)):
         poles = jax.grad(poles)
     values = jnp.where(x < 0, (-1) ** order * values - jnp.vectorize(poles)(x - jnp.round(x)), values)
+    values = jnp.where(x == jnp.inf, 0 if order == 1 else jnp.nan, values)  # As torch has it.
     if order == 1:
-        return jnp.where(x == jnp.inf, 0, values)
+        return values
     return jnp.where((x <= 0) & (x == jnp.floor(x)), jnp.inf if order % 2 else -jnp.inf, values)
 
 
