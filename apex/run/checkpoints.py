@@ -133,18 +133,27 @@ class Checkpoints:
         self._parts.fleet.calls.run(running)
 
     def _save(self) -> CallSequence[Committed | None]:
-        yield from self._parts.snapshots.take()
+        yield from self._take_snapshot()
         return self.save_alone()
 
     def _save_with_replay(self) -> CallSequence[Committed | None]:
         with self._draft("latest") as draft:
             replay = yield from self._write_replay(draft)
-            yield from self._parts.snapshots.take()
+            yield from self._take_snapshot()
             try:
                 return self._commit(draft, replay)
             except OSError as error:
                 self._give_up_replay(draft, error)
                 return self._commit(draft, None)
+
+    def _take_snapshot(self) -> CallSequence[None]:
+        parts = self._parts
+        yield from parts.snapshots.take()
+        newest = parts.snapshots.newest
+        if newest and newest.updates < parts.counters.updates and not parts.fleet.has_diverged:
+            self._say(
+                f"the learner gave no answer, so this checkpoint has its state of update {newest.updates:,}"
+            )
 
     def _write_replay(self, draft: Draft) -> CallSequence[SavedReplay | None]:
         shards = self._parts.fleet.all("shard")
@@ -181,10 +190,6 @@ class Checkpoints:
         if snapshot is None or parts.fleet.has_diverged:
             return None
         counters = parts.counters
-        if snapshot.updates < counters.updates:
-            self._say(
-                f"the learner gave no answer, so this checkpoint has its state of update {snapshot.updates:,}"
-            )
         _write_snapshot(draft, snapshot)
         training = Training(
             config=yaml_text.dump(parts.records.config.to_dict()),
