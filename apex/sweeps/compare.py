@@ -32,7 +32,7 @@ class Row:
 
 
 def compare(paths: Sequence[Path]) -> list[Row]:
-    """A row for each group, the best first. A run that has no final score is left out, with a warning."""
+    """Return a row for each group, best first. A run with no final score is left out, with a warning."""
     rows = []
     for group in group_runs(find_runs(paths)):
         if not (reports := [report for run in group.runs if (report := _last_report(run))]):
@@ -76,5 +76,5 @@ def _last_report(run: Path) -> Report | None:
 
 
 def _estimate(reports: Sequence[Report], key: str) -> dict[str, float]:
-    values = np.sort([report[key] for report in reports])  # So that the order of the runs does not matter.
+    values = np.sort([report[key] for report in reports])  # The runs' order must not change the interval.
     return {name: float(value) for name, value in mean_and_interval(values)._asdict().items()}

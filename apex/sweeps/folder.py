@@ -1,4 +1,4 @@
-"""A sweep's folder: a run folder for each combination, and `sweep.json`, which says what each was asked."""
+"""A sweep's folder: a run folder for each combination, and `sweep.json`, which holds their settings."""
 
 import itertools
 import json
@@ -24,12 +24,12 @@ _RECORD = "sweep.json"
 _FORMAT = 1
 _MARK = ".sweep-mark"
 _ASIDE = "set-aside"  # No run has this name, and `apex compare` does not look inside.
-_LEAVING_SECONDS = 15.0  # That the process of a killed sweep may go on holding a run folder.
+_LEAVING_SECONDS = 15.0  # How long a process of a killed sweep may still hold a run folder's lock.
 
 
 @dataclass(frozen=True)
 class SweepFolder:
-    """`mark` is in a file there while this command runs, so that a node can tell if it has the same disk."""
+    """While the sweep runs, a file here holds the random `mark`. A node that finds it shares the disk."""
 
     path: Path
     mark: str
@@ -79,7 +79,7 @@ def check_folder(out: Path, configs: Mapping[str, Config]) -> None:
             raise ConfigError(f"{out / name} was not made by this sweep; move it, or name another --out")
         before = without_secrets(recorded[name])
         for key, value in without_secrets(_settings(config)).items():
-            if key in before and before[key] != value:  # A key that the record lacks is newer than it.
+            if key in before and before[key] != value:  # An earlier release's record lacks newer keys.
                 raise ConfigError(
                     f"{out / name} was started with {label({key: before[key]})}, and not "
                     f"{label({key: value})}; a sweep never overwrites, so name another --out"
@@ -108,14 +108,14 @@ def can_resume(run: Path) -> bool:
 
 
 def last_written(run: Path) -> float:
-    """0 for a run that has not begun."""
+    """Return the folder's modification time, or 0 if the run has not begun."""
     with suppress(OSError):
         return run.stat().st_mtime
     return 0.0
 
 
 def _settings(config: Config) -> dict[str, Any]:
-    """As JSON gives them back. A mapping with the user's own keys stays whole."""
+    """Return the settings by dotted key, as they would be read back from `sweep.json`."""
     return json.loads(json.dumps(dotted(config.to_dict(), whole=True), default=repr))
 
 

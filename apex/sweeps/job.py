@@ -1,6 +1,5 @@
-"""One run of a sweep: what it needs, and taking it to its end in this process."""
+"""One run of a sweep, and an attempt to train it to its end in this process."""
 
-import sys
 import tempfile
 import traceback
 from collections.abc import Iterator
@@ -15,13 +14,14 @@ from apex.outcome import RunError
 from apex.plan.deadlines import Deadlines
 from apex.run.train import resume, train
 from apex.sweeps.folder import can_resume
+from apex.sweeps.fresh_modules import fresh_modules
 from apex_plumbing.redaction import redacted
 from apex_plumbing.sections import ConfigError
 
 
 @dataclass(frozen=True)
 class Job:
-    """`workers` are processes of their own: with none, the run is in local mode. `memory` is in bytes."""
+    """A run and what it needs. With no `workers` processes, it is in local mode. `memory` is in bytes."""
 
     name: str
     config: Config
@@ -43,8 +43,7 @@ def attempt(job: Job, folder: Path) -> Ending:
     """Go on from the folder's checkpoint, or start the run if the folder is empty."""
     local = not job.workers
     try:
-        _forget_callbacks(job.config)
-        with _logged(folder):
+        with fresh_modules(job.config), _logged(folder):
             if can_resume(folder):
                 result = resume(folder, secret_settings(job.config), local=local)
             else:
@@ -59,7 +58,7 @@ def attempt(job: Job, folder: Path) -> Ending:
 
 @contextmanager
 def _logged(folder: Path) -> Iterator[None]:
-    """Keep what the run would have shown. It joins the folder last, since a new run needs that empty."""
+    """Add the run's standard error to `run.log`, but only at the end: a new run needs an empty folder."""
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as shown:
         try:
             with redirect_stderr(shown):
@@ -68,10 +67,3 @@ def _logged(folder: Path) -> Iterator[None]:
             with suppress(OSError), (folder / "run.log").open("a", encoding="utf-8") as log:
                 shown.seek(0)
                 log.writelines(map(redacted, shown))
-
-
-def _forget_callbacks(config: Config) -> None:
-    """Their modules are imported anew, so that no run starts with the variables that another left."""
-    for path in config.callbacks:
-        if (module := path.partition(":")[0]) != "__main__":
-            sys.modules.pop(module, None)

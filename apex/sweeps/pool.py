@@ -2,6 +2,7 @@
 
 import os
 import signal
+import zlib
 from collections import Counter, deque
 from collections.abc import Callable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -14,7 +15,7 @@ from apex.outcome import Interrupted, RunError
 from apex.runtime.ray_core import RayCore
 from apex.runtime.ray_host import HostedRun, import_path
 from apex.runtime.ray_nodes import Nodes
-from apex.sweeps import archive
+from apex.sweeps import transfer
 from apex.sweeps.folder import SweepFolder
 from apex.sweeps.job import Ending, Job
 from apex.sweeps.progress import Progress
@@ -24,9 +25,9 @@ from apex_plumbing import clock
 from apex_plumbing.links import Lost
 from apex_plumbing.sections import ConfigError
 
-ATTEMPTS = 3  # Of a run whose process is lost, in one command.
-_TURN_SECONDS = 1.0
-_HEAD_SECONDS = 30.0  # That it may be silent.
+ATTEMPTS = 3  # How often one command tries a run whose process keeps being lost.
+_POLL_SECONDS = 1.0
+_HEAD_SECONDS = 30.0  # How long Ray's head may be silent.
 
 
 @dataclass(eq=False)
@@ -35,15 +36,17 @@ class _Process:
 
     core: RayCore
     call: Future[Any]
-    asked: float
+    asked: float  # When that call was made, by `clock.awake`.
     phase: Literal["placing", "building", "locating", "training"] = "placing"
     place: Place | None = None
     job: Job | None = None
-    sent: dict[str, int] = field(default_factory=dict)  # The files of the job's folder, if it had to travel.
+    # These two are for a node that shares no disk with the sweep.
+    scratch: str = ""  # Where the job's folder is on that node.
+    sent: dict[str, int] = field(default_factory=dict)  # The CRC-32 of each file that was sent there.
 
 
 class Pool:
-    """`check` is called at every turn, and stops the sweep by raising."""
+    """Trains the runs of one share. It calls `check` once a second, which may raise to stop the sweep."""
 
     def __init__(
         self,
@@ -62,24 +65,24 @@ class Pool:
         self._check = check
         self._nodes = Nodes(ray, _HEAD_SECONDS)
         self._room_seconds = max(job.deadlines.room(autoscaled) for job in share.jobs)
-        self._start_seconds = max(job.deadlines.build("learner") for job in share.jobs)
+        self._answer_seconds = max(job.deadlines.build("learner") for job in share.jobs)
         self._waiting = deque(share.jobs)
         self._attempts = Counter[str]()
         self._processes: list[_Process] = []
-        self._failed_starts = 0  # In a row.
+        self._failed_starts_in_a_row = 0
         self._last_busy = clock.awake()
 
     def run(self) -> None:
         try:
             while self._waiting or self._training():
                 self._fill()
-                self._turn()
+                self._poll()
         except Interrupted as stop:
             if not stop.repeated:
                 self._stop_runs()
             raise
         finally:
-            if self._nodes.what_ended() is None:  # Otherwise Ray must be asked nothing.
+            if self._nodes.what_ended() is None:  # A call to a Ray that has ended would end this process.
                 for process in list(self._processes):
                     self._end(process)
 
@@ -91,7 +94,7 @@ class Pool:
         wanted = min(share.count, len(self._training()) + len(self._waiting))
         for process in reversed(self._processes.copy()):
             if len(self._processes) > wanted and process.phase == "placing":
-                self._end(process)  # Or an autoscaler would bring a node for it.
+                self._end(process)  # Otherwise an autoscaler would bring a node for it.
         while len(self._processes) < wanted:
             host = self._ray.remote(
                 max_restarts=0,
@@ -104,9 +107,9 @@ class Pool:
             core = RayCore(host.remote(import_path(), 0))
             self._processes.append(_Process(core, core.placed(), clock.awake()))
 
-    def _turn(self) -> None:
-        wait([process.call for process in self._processes], _TURN_SECONDS, FIRST_COMPLETED)
-        self._check()  # First, since a signal to a whole container ends the actors too.
+    def _poll(self) -> None:
+        wait([process.call for process in self._processes], _POLL_SECONDS, FIRST_COMPLETED)
+        self._check()  # This comes first, since a signal to a whole container ends the actors too.
         if ended := self._nodes.what_ended():
             raise RunError(f"Ray's {ended} is gone; once it is back, the same command goes on with the sweep")
         if any(process.phase != "placing" for process in self._processes):
@@ -121,8 +124,8 @@ class Pool:
             is_starting = process.phase in ("building", "locating")
             if process.call.done():
                 self._answered(process)
-            elif is_starting and clock.awake() - process.asked > self._start_seconds:
-                self._failed_to_start(process, f"it gave no answer in {self._start_seconds:.3g} s")
+            elif is_starting and clock.awake() - process.asked > self._answer_seconds:
+                self._failed_to_start(process, f"it gave no answer in {self._answer_seconds:.3g} s")
 
     def _answered(self, process: _Process) -> None:
         process.asked = clock.awake()
@@ -141,7 +144,7 @@ class Pool:
             process.call = process.core.call("place")
         else:
             process.place = process.call.result()
-            self._failed_starts = 0
+            self._failed_starts_in_a_row = 0
             self._hand_out(process)
 
     def _hand_out(self, process: _Process) -> None:
@@ -150,21 +153,48 @@ class Pool:
             job = self._waiting.popleft()
             try:
                 aside = self._folder.make_room(job.name)
-                if process.place.shares_disk:
-                    process.call = process.core.call("run_in_place", job)
-                else:
-                    earlier = archive.pack(self._folder.path / job.name)
-                    process.sent = archive.checksums(earlier)
-                    process.call = process.core.call("run_apart", job, earlier)
             except (ConfigError, OSError) as error:
                 self._progress.ended(job, Ending("failed", str(error)))
                 continue
             process.phase = "training"
             process.job = job
             self._attempts[job.name] += 1
-            self._progress.started(job, aside, is_apart=not process.place.shares_disk)
+            self._progress.started(job, aside, process.place.shares_disk)
+            if process.place.shares_disk:
+                process.call = process.core.call("run_in_place", job)
+            else:
+                process.call = self._run_in_scratch(process, job)
             return
         self._end(process)
+
+    def _run_in_scratch(self, process: _Process, job: Job) -> Future[Ending]:
+        """Send what the run's folder holds, and start the run. If sending fails, so does the attempt."""
+        process.sent = {}
+        try:
+            process.scratch = self._ask(process, "make_scratch", job.name)
+            for piece in transfer.pieces(self._folder.path / job.name):
+                process.sent[piece.name] = zlib.crc32(piece.content, process.sent.get(piece.name, 0))
+                self._ask(process, "receive", piece)
+        except (Lost, OSError) as error:
+            failed = Future[Ending]()
+            failed.set_exception(error)
+            return failed
+        return process.core.call("run_in_scratch", job)
+
+    def _fetch_folder(self, process: _Process, job: Job) -> None:
+        incoming = iter(partial(self._ask, process, "next_piece"), None)
+        try:
+            transfer.replace_folder(self._folder.path / job.name, incoming, process.sent)
+        except OSError as error:
+            raise OSError(f"cannot fetch the run's folder from {process.scratch}: {error}") from error
+
+    def _ask(self, process: _Process, method: str, *args: Any) -> Any:
+        call = process.core.call(method, *args)
+        deadline = clock.awake() + self._answer_seconds
+        while not wait([call], clock.TICK).done:
+            if clock.awake() > deadline:
+                raise Lost(f"its process gave no answer in {self._answer_seconds:.3g} s")
+        return call.result()
 
     def _settle(self, process: _Process) -> Ending:
         job = process.job
@@ -180,11 +210,12 @@ class Pool:
         return ending
 
     def _received(self, process: _Process) -> Ending:
+        """Return how the process's attempt ended, once the run's folder is in the sweep's."""
         assert process.job is not None
         try:
-            ending, packed = process.call.result()
-            if packed is not None:
-                archive.unpack(packed, self._folder.path / process.job.name, process.sent)
+            ending: Ending = process.call.result()
+            if process.scratch:
+                self._fetch_folder(process, process.job)
         except Lost as error:
             return Ending("lost", str(error))
         except Exception as error:
@@ -193,8 +224,8 @@ class Pool:
 
     def _failed_to_start(self, process: _Process, cause: str) -> None:
         self._end(process)
-        self._failed_starts += 1
-        if self._failed_starts >= ATTEMPTS * self._share.count:
+        self._failed_starts_in_a_row += 1
+        if self._failed_starts_in_a_row >= ATTEMPTS * self._share.count:
             self._stop_runs()
             raise RunError(f"no process could be started for the sweep's runs: {cause}")
         self._progress.say(f"a process for the sweep's runs did not start: {cause}")
@@ -214,8 +245,8 @@ class Pool:
                 send.options(scheduling_strategy=node).remote(process.place.pid)
         wait([process.call for process in training], STOPPING_SECONDS)
         for process in training:
-            if process.call.done():
-                self._received(process)
+            if process.job and process.call.done() and (ending := self._received(process)).status == "failed":
+                self._progress.say(f"{process.job.name} failed: {ending.text}")
 
     def _end(self, process: _Process) -> None:
         self._processes.remove(process)

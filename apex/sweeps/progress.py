@@ -9,7 +9,7 @@ from apex_plumbing.printable import printable
 
 
 class Progress:
-    """`failures` has the last line of each failed run's error, by its name."""
+    """`failures` maps the name of each failed run to the last line of its error."""
 
     def __init__(self, out: Path, total: int, finished: int) -> None:
         self._out = out
@@ -20,12 +20,12 @@ class Progress:
     def say(self, line: str) -> None:
         print(printable(line), file=sys.stderr, flush=True)
 
-    def started(self, job: Job, aside: Path | None, is_apart: bool = False) -> None:
+    def started(self, job: Job, aside: Path | None, shares_disk: bool = True) -> None:
         """`aside` is where the run's earlier folder has been moved."""
         if aside:
             self.say(f"{job.name} has no checkpoint to go on from; what it held is now in {aside}")
         verb = "going on with" if can_resume(self._out / job.name) else "starting"
-        where = f", on a node without {self._out}; its folder comes here when it ends" if is_apart else ""
+        where = "" if shares_disk else f", on a node without {self._out}; its folder comes here when it ends"
         self.say(f"{verb} {job.name}{where}")
 
     def ended(self, job: Job, ending: Ending) -> None:

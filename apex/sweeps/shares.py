@@ -8,7 +8,7 @@ from apex.plan.machine import Capacity
 from apex.sweeps.job import Job
 
 MOST_AT_ONCE = 256
-_SPARE_CPUS = 0.01  # Left of each share for the shards and learners of other runs, as a worker leaves it.
+_SPARE_CPUS = 0.01  # Each process leaves this much unreserved, for other runs' shards and learners.
 
 
 @dataclass(frozen=True)
@@ -23,13 +23,13 @@ class Share:
 
 
 def private_cpus(jobs: Sequence[Job]) -> int:
-    """For a private Ray. As in `apex train`, a run may have more workers than the machine has cores."""
+    """Return the CPUs that a private Ray should offer. A run may have more workers than there are cores."""
     busy = min(machine.cores(), sum(job.cpus for job in jobs))
     return max(busy, *(job.workers for job in jobs))
 
 
 def shares(jobs: Sequence[Job], capacity: Capacity) -> list[Share]:
-    """The kinds take turns: with workers of their own or without, and with a GPU or without."""
+    """Group the runs by whether they need worker processes and a GPU. The groups are trained in turn."""
     kinds: dict[tuple[bool, bool], list[Job]] = {}
     for job in jobs:
         device = job.config.learner.device
@@ -42,7 +42,7 @@ def shares(jobs: Sequence[Job], capacity: Capacity) -> list[Share]:
 
 
 def _in_one_process(jobs: tuple[Job, ...], gpus: int, capacity: Capacity) -> Share:
-    """Each process has room for the largest run. One that needs more than any node offers gets a node."""
+    """Each process reserves enough for the largest run, or a whole node if no node offers that much."""
     nodes = [
         node
         for node in zip(capacity.cpus, capacity.gpus, capacity.memory, strict=True)
@@ -54,7 +54,7 @@ def _in_one_process(jobs: tuple[Job, ...], gpus: int, capacity: Capacity) -> Sha
         most_cpus, _, most_memory = max(nodes, key=lambda node: (min(node[2], memory), node[0]))
         cpus = min(cpus, most_cpus)  # A node with a GPU may offer no CPU.
         memory = min(memory, most_memory)
-    fitting = sum(_times((cpus, gpus, memory), node) for node in nodes)
+    fitting = sum(_how_many_fit((cpus, gpus, memory), node) for node in nodes)
     count = MOST_AT_ONCE if capacity.autoscaled else max(fitting, 1)
     return Share(jobs, min(count, len(jobs), MOST_AT_ONCE), max(cpus - _SPARE_CPUS, 0), gpus, memory)
 
@@ -62,10 +62,10 @@ def _in_one_process(jobs: tuple[Job, ...], gpus: int, capacity: Capacity) -> Sha
 def _over_nodes(jobs: tuple[Job, ...], gpus: int, capacity: Capacity) -> Share:
     """The process is only the run's driver. Its workers and its learner reserve for themselves."""
     need = (max(job.cpus for job in jobs), gpus, max(job.memory for job in jobs))
-    fitting = _times(need, (sum(capacity.cpus), sum(capacity.gpus), sum(capacity.memory)))
+    fitting = _how_many_fit(need, (sum(capacity.cpus), sum(capacity.gpus), sum(capacity.memory)))
     return Share(jobs, min(max(fitting, 1), len(jobs), MOST_AT_ONCE))
 
 
-def _times(needs: Sequence[float], offers: Sequence[float]) -> int:
+def _how_many_fit(needs: Sequence[float], offers: Sequence[float]) -> int:
     counts = [int(offer // need) for need, offer in zip(needs, offers, strict=True) if need]
     return min(counts, default=MOST_AT_ONCE)

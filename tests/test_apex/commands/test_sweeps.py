@@ -4,6 +4,8 @@ import json
 import shutil
 import signal
 import subprocess
+import sys
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +18,7 @@ from apex.cli.main import app
 from apex.config import yaml_text
 from apex.plan.machine import Capacity
 from apex.plots.bootstrap import mean_and_interval
-from apex.sweeps import archive
+from apex.sweeps import transfer
 from apex.sweeps.grid import combinations
 from apex.sweeps.job import Job
 from apex.sweeps.shares import shares
@@ -151,22 +153,82 @@ def test_as_many_run_at_once_as_cores_memory_and_gpus_allow(device, workers, cpu
     assert share.count == count
 
 
-def test_a_run_folder_travels_whole_and_within_its_limit(monkeypatch):
+def test_a_run_folder_travels_in_pieces_and_keeps_the_users_files(monkeypatch):
+    monkeypatch.setattr(transfer, "PIECE_BYTES", 10)
     written("a", 0, [1])
     written("b", 1, [2])
     Path("made/b/stale").touch()
     Path("made/b/plan.txt").write_text("first thoughts")
-    sent = archive.checksums(archive.pack(Path("made/b")))
+    sent = {path.name: zlib.crc32(path.read_bytes()) for path in Path("made/b").iterdir()}
+    Path("made/a/empty").touch()
     Path("made/a/plan.txt").write_text("first thoughts")
     users = {Path("made/b/plan.txt"): "second thoughts", Path("made/b/notes.txt"): "mine"}
     for path, text in users.items():
         path.write_text(text)
-    archive.unpack(archive.pack(Path("made/a")), Path("made/b"), sent)
+    pieces = list(transfer.pieces(Path("made/a")))
+    assert max(len(piece.content) for piece in pieces) == 10
+    transfer.replace_folder(Path("made/b"), pieces, sent)
     assert {path: path.read_text() for path in users} == users
     assert (reports("made/b"), Path("made/b/stale").exists()) == (reports("made/a"), False)
-    monkeypatch.setattr(archive, "MOST_BYTES", 10)
-    with pytest.raises(apex.ConfigError, match="a disk that they share"):
-        archive.pack(Path("made/a"))
+    assert Path("made/b/empty").exists()
+
+
+def test_a_transfer_that_breaks_off_leaves_the_earlier_folder():
+    written("a", 0, [1])
+    before = list(transfer.pieces(Path("made/a")))
+
+    def incoming():
+        yield transfer.Piece("config.yaml", b"half")
+        raise OSError("No space left on device")
+
+    with pytest.raises(OSError, match="No space"):
+        transfer.replace_folder(Path("made/a"), incoming(), {})
+    assert (list(transfer.pieces(Path("made/a"))), list(Path("made").iterdir())) == (before, [Path("made/a")])
+
+
+@pytest.mark.slow
+def test_a_run_on_a_node_without_the_sweeps_disk_is_resumed_there_and_comes_back_whole(tmp_path):
+    stop = "env.kwargs.name=SIGTERM env.kwargs.at=200 stop.env_steps=300 eval.every_steps=null"
+    line = f"sweep toy_faults:Signalling {TINY.replace('envs=2', 'envs=1')} {stop} --over seed=[0] --out s"
+    assert command(f"{line} --local").exit_code == 128 + signal.SIGTERM
+    large = np.random.default_rng(0).bytes(2 * transfer.PIECE_BYTES + 1)
+    Path("s/seed=0/large").write_bytes(large)
+    # Without the mark, the pool's process takes its disk for another.
+    script = "from apex.sweeps import folder; folder._MARK = '.other'; from apex.cli.main import app; app()"
+    with started([sys.executable, "-c", script, *line.split()], tmp_path) as process:
+        status = process.wait(200)
+    said = next(tmp_path.glob("*.err")).read_text()
+    assert (status, "going on with seed=0, on a node without" in said) == (0, True), said
+    assert (summary("s/seed=0")["env_steps"], Path("s/seed=0/large").read_bytes() == large) == (300, True)
+    assert "resumed at" in Path("s/seed=0/run.log").read_text()
+    assert [path.name for path in Path("s").glob("*seed*")] == ["seed=0"]
+
+
+CURRICULUM = """
+import gymnasium, apex, levels, toys
+
+class Rising(toys.Counting):
+    def __init__(self):
+        levels.made.append(self)
+        super().__init__(length=2 + len(levels.made))
+
+class Own(apex.DQN):
+    class Settings(apex.DQN.Settings):
+        extra: int = 1
+
+gymnasium.register("Rising-v0", Rising)
+"""
+
+
+def test_no_run_of_a_sweep_inherits_the_variables_of_the_users_modules(tmp_path, monkeypatch):
+    Path("curriculum.py").write_text(CURRICULUM)
+    Path("levels.py").write_text("made = []")
+    monkeypatch.syspath_prepend(tmp_path)
+    words = SHORT.replace("algo.name=dqn", "algo.name=curriculum:Own")
+    done = command(f"sweep curriculum:Rising-v0 {words} --over seed=[0,1] --out s --local")
+    assert done.exit_code == 0, done.stderr
+    assert summary("s/seed=0")["eval_return"] == summary("s/seed=1")["eval_return"]
+    assert "Overriding" not in Path("s/seed=1/run.log").read_text()
 
 
 def test_the_interval_is_the_percentile_bootstraps():
