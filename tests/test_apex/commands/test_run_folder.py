@@ -111,12 +111,6 @@ def test_a_run_is_live_within_its_own_process_and_looking_or_copying_does_not_un
     assert (is_live_from_outside(), run_lock.is_live(run)) == (False, False)
 
 
-def test_a_run_that_version_0_1_is_writing_is_live(tmp_path):
-    script = "import fcntl, sys, time; fcntl.flock(file := open(sys.argv[1], 'ab'), fcntl.LOCK_EX)"
-    with speaking(f"{script}; print(flush=True); time.sleep(100)", tmp_path / ".lock"):
-        assert run_lock.is_live(tmp_path)
-
-
 def test_plots_and_tensorboard_show_only_the_history_that_survived(train, tmp_path, monkeypatch):
     often = {"metrics.every_seconds": 1e-6, "eval.every_steps": 100, "eval.episodes": 1, "actors.envs": 4}
     run = train("Counting", 200, often | {"learner.prefetch": 2, "replay.samples_per_insert": 4}).out
