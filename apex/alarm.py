@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-_RINGS = 4  # In a deadline. However long this process is stopped, that makes one ring.
+# A deadline is counted in rings of a timer. A pause of this process, however long, costs only one ring.
+_RINGS = 4
 
 
 @contextmanager
@@ -31,11 +32,12 @@ def alarm(seconds: float, progress: Callable[[], object] = lambda: None) -> Iter
 
     handler = signal.signal(signal.SIGALRM, ring)
     start = time.monotonic()
-    theirs, interval = signal.setitimer(signal.ITIMER_REAL, seconds / _RINGS, seconds / _RINGS)
+    users_timer, interval = signal.setitimer(signal.ITIMER_REAL, seconds / _RINGS, seconds / _RINGS)
     try:
         yield
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, signal.SIG_DFL if handler is None else handler)
-        if theirs:  # The user's program had a timer of its own.
-            signal.setitimer(signal.ITIMER_REAL, max(theirs - (time.monotonic() - start), 1e-3), interval)
+        if users_timer:
+            left = users_timer - (time.monotonic() - start)
+            signal.setitimer(signal.ITIMER_REAL, max(left, 1e-3), interval)

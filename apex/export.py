@@ -22,7 +22,7 @@ from replay_service.data.views import BUILT_IN
 
 _CHECKED_STEPS = 20
 _CHECKED_ENVS = 3
-_TOLERANCE = 1e-4  # Of an action's range, and of the state.
+_TOLERANCE = 1e-4  # For an action, this is a share of its range. For the state, it is absolute.
 
 
 class _OneStep(nn.Module):
@@ -107,7 +107,7 @@ def _convert(step: _OneStep, example: Columns, outputs: list[str]) -> bytes:
     try:
         with warnings.catch_warnings(action="ignore"), redirect_stdout(io.StringIO()):
             program = torch.onnx.export(
-                copy.deepcopy(step),  # Tracing leaves stand-in tensors behind.
+                copy.deepcopy(step),  # Tracing leaves fake tensors in the module.
                 tuple(map(torch.from_numpy, example.values())),
                 input_names=list(example),
                 output_names=outputs,

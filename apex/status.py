@@ -37,7 +37,7 @@ def status(run: Path) -> str:
 
 def _trend(run: Path, newest: Report) -> Trend:
     trend = Trend()
-    with suppress(ConfigError):  # A damaged history does not hide how the run stands.
+    with suppress(ConfigError):  # The rest of the status is worth showing even if the history is damaged.
         for report in history(run, ["episode_return"]):
             trend.add(report)
     trend.add(newest)
@@ -45,7 +45,7 @@ def _trend(run: Path, newest: Report) -> Trend:
 
 
 def _time_left(run: Path, report: Report) -> str | None:
-    """By the budgets: the folder does not say since when `stop.seconds` counts."""
+    """This ignores `stop.seconds`, since the folder does not say when the present process began."""
     with suppress(ConfigError):
         stop = yaml_text.read_file(run / "config.yaml")["stop"]
         if (left := time_left(report, stop.get("env_steps"), None, stop.get("updates"))) is not None:

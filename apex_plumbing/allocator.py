@@ -1,4 +1,4 @@
-"""The allocator's habits, which decide how fast a core handles images."""
+"""Tunes the memory allocator, which decides how fast a process handles images."""
 
 import numpy as np
 

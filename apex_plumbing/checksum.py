@@ -10,7 +10,7 @@ from apex_plumbing.secret_arguments import HIDDEN, Secret, without_secrets
 
 
 def checksum(value: Any) -> str:
-    """Eight hex digits, which no secret goes into. It is empty for an object that cannot be pickled."""
+    """Return eight hex digits that depend on no secret, or "" if the object cannot be pickled."""
     digest = hashlib.sha256()
     try:
         pickler = _Pickler(SimpleNamespace(write=digest.update), protocol=4)
@@ -22,7 +22,7 @@ def checksum(value: Any) -> str:
 
 
 class _Pickler(pickle.Pickler):
-    """Takes a function that has no import path, such as a lambda, as its code and the variables it reads."""
+    """Pickles a function with no import path, such as a lambda, as its code and the variables it reads."""
 
     def reducer_override(self, value: Any) -> Any:
         if isinstance(value, Secret):

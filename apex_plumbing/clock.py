@@ -17,8 +17,8 @@ def now() -> float:
 def awake() -> float:
     """Seconds in which this thread was running, for deadlines.
 
-    Whoever waits reads this at every `TICK`. A longer gap means that the reader itself was stopped or
-    busy, which is no one else's silence.
+    A thread that waits reads this at every `TICK`. A longer gap means that the thread itself was stopped or
+    busy, so the gap must not count against the process that it waits for.
     """
     moment = now()
     before, total = getattr(_readings, "last", (moment, 0.0))

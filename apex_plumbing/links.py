@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 from apex_plumbing import clock
 
-PATIENCE = 2.0  # Seconds that a shard is waited for, at least, while another one could serve.
+PATIENCE = 2.0  # A slow shard gets at least this many seconds before the caller goes on without it.
 
 
 class Handle(Protocol):
@@ -29,8 +29,8 @@ class Lost(RuntimeError):
 class _Link:
     shard: Handle
     call: Future[Any] | None = None
-    until: float = 0.0  # When the open call is given up; without one, when the link has rested.
-    rest: float = 0.0  # Seconds, after its next failure.
+    until: float = 0.0  # The open call's deadline. With no open call, this is when the backoff ends.
+    backoff: float = 0.0  # The seconds to wait after the next failure.
     failing_since: float = math.inf
 
     @property
@@ -44,9 +44,9 @@ class _Link:
 
 
 class Links:
-    """At most one call is open to a shard. One that is late is passed over, until its `deadline`.
+    """Keeps at most one call open to each shard. A late shard is skipped, and its call fails at `deadline`.
 
-    A link whose call failed is tried again at once, and then after ever longer rests. If the shard is
+    A link whose call failed is tried again at once, and then with a growing backoff. If the shard is
     dead, the loop replaces it and hands its successor to `connect`.
     """
 
@@ -73,7 +73,7 @@ class Links:
         self._links[index] = _Link(shard)
 
     def renew(self, seconds: float = math.inf) -> None:
-        """From now on, wait for `seconds` in all, or a deadline. So a core never seems silent itself."""
+        """Limit all further waiting to `seconds` or one deadline, so the caller never seems hung itself."""
         self._seconds_left = min(seconds, self._deadline)
 
     def send(self, index: int, method: str, *args: Any) -> None:
@@ -90,24 +90,24 @@ class Links:
         return self.replies()
 
     def replies(self) -> dict[int, Any]:
-        """Those that have come, by shard."""
+        """Return the replies that have come, by shard, without waiting."""
         replies = {}
         for index, link in enumerate(self._links):
             if link.call is None or not link.is_settled:
                 continue
             if link.call.done() and not isinstance(link.call.exception(), Lost):
                 replies[index] = link.call.result()
-                link.until = link.rest = 0.0
+                link.until = link.backoff = 0.0
                 link.failing_since = math.inf
             else:
                 link.failing_since = min(link.failing_since, clock.now())
-                link.until = clock.awake() + link.rest
-                link.rest = min(max(2 * link.rest, clock.TICK), PATIENCE, self._deadline / 4)
+                link.until = clock.awake() + link.backoff
+                link.backoff = min(max(2 * link.backoff, clock.TICK), PATIENCE, self._deadline / 4)
             link.call = None
         return replies
 
     def _wait(self, holds: Callable[[], bool], seconds: float = math.inf) -> float:
-        """Return how long it took."""
+        """Wait until `holds()` or the time is up, and return the seconds waited."""
         start = clock.awake()
         end = start + min(seconds, self._seconds_left)
         self._answered.clear()

@@ -45,7 +45,7 @@ class Given(str):
 
 
 def named(value: Any) -> Any:
-    """What stands in a config for a class or a function. Other processes cannot import a script's own."""
+    """Return a class's or function's import path, or `Given` if other processes could not import it."""
     if isinstance(value, str):
         is_scripts = value.startswith(_MAIN) and not isinstance(value, Given)
         found = getattr(sys.modules["__main__"], value.removeprefix(_MAIN), None) if is_scripts else None
@@ -76,7 +76,7 @@ def stands_for_object(text: str) -> bool:
 
 
 def storable(value: Any) -> Any:
-    """An argument as plain data if it is that, with numpy's scalars as Python's; or else as `Given`."""
+    """Return an argument as plain data, with Python's scalars for numpy's, or as `Given` if it is not."""
     if isinstance(value, Given):
         return value
     if isinstance(value, Path):
@@ -91,7 +91,7 @@ def storable(value: Any) -> Any:
 
 
 def restored(value: Any, key: str) -> Any:
-    """An argument as the user gave it, with its objects and its secrets."""
+    """Undo `storable`: return the argument as the user gave it, with its objects and its secrets."""
     if isinstance(value, Given):
         return revealed(value.value, key)
     if not (isinstance(value, str) and (note := _NOTE.fullmatch(value))):
@@ -155,7 +155,7 @@ def _as_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
 
 # For a key that names a class or a function.
 ImportPath = Annotated[str, WrapValidator(_as_import_path)]
-# For one that scores depend on, as on an environment or an opponent. Two lambdas are then told apart.
+# For such a key that scores depend on, like an environment or an opponent. A checksum tells lambdas apart.
 TaskPath = Annotated[str, WrapValidator(_as_task_path)]
 # For the arguments of an environment or a wrapper.
 Arguments = Annotated[dict[str, Any], AfterValidator(_as_arguments)]

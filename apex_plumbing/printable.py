@@ -10,17 +10,17 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 
 
 def one_line(text: object) -> str:
-    """With each such character as Python would escape it."""
+    """Escape each character that a terminal would act on, as Python does."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
 def printable(message: str) -> str:
-    """For a message that may have several lines, and the colours that Ray and Gymnasium put in theirs."""
+    """Like `one_line`, but keep the line breaks, and drop the colours that Ray and Gymnasium add."""
     return "\n".join(map(one_line, _COLOUR.sub("", message).split("\n")))
 
 
 def shell_word(text: object) -> str:
-    """For a command that we suggest. A shell reads it back as one word, with exactly this text."""
+    """Quote text for a command that we suggest, so that a shell reads it back as exactly this one word."""
     word = str(text)
     if not _ACTIVE.search(word):
         return shlex.quote(word)

@@ -31,10 +31,10 @@ def redact_error(error: BaseException) -> None:
     errors = [error]
     for each in errors:
         with suppress(Exception):  # An error's arguments may be any objects.
-            each.args = tuple(redacted(str(part)) if _tells(part) else part for part in each.args)
+            each.args = tuple(redacted(str(part)) if _shows_secret(part) else part for part in each.args)
         causes = (each.__cause__, each.__context__)
         errors += [cause for cause in causes if cause is not None and cause not in errors]
 
 
-def _tells(value: object) -> bool:
+def _shows_secret(value: object) -> bool:
     return redacted(text := str(value)) != text

@@ -25,7 +25,7 @@ Address = Annotated[
 
 
 def config_arguments(words: list[str] | None) -> tuple[str | None, dict[str, Any]]:
-    """The source and the overrides. A preset or a file wins over an environment of the same name."""
+    """Return the source and the overrides. A preset or a file wins over an environment of that name."""
     from apex.config.layers import parse_assignments
 
     words = list(words or [])
@@ -44,7 +44,7 @@ def has_env_form(word: str) -> bool:
 
 
 def _may_be_an_env(word: str) -> bool:
-    """Any other word may be one too, unless it looks like a path or a misspelt preset."""
+    """A plain name may be an environment's id too, unless it looks like a path or a misspelt preset."""
     is_near_a_preset = bool(difflib.get_close_matches(word, presets.paths()))
     is_a_name = bool(re.fullmatch(r"[\w-]+", word)) and not os.path.exists(word)
     return has_env_form(word) or (is_a_name and not is_near_a_preset)

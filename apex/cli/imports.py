@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 @contextmanager
 def long_lived() -> Iterator[None]:
-    """Imports make much that lives for ever, and scanning it for garbage is a fifth of their time."""
+    """Pause the garbage collector, which spends a fifth of an import's time on objects that never die."""
     gc.disable()
     try:
         yield

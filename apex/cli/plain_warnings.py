@@ -6,12 +6,12 @@ from typing import Any
 from apex_plumbing.printable import printable
 from apex_plumbing.redaction import redacted
 
-_DECORATION = re.compile(r"\x1b\[[0-9;]*m(WARN: )?")  # Gymnasium's, also where stderr is no terminal.
+_DECORATION = re.compile(r"\x1b\[[0-9;]*m(WARN: )?")  # Gymnasium adds this, even outside a terminal.
 _MOST_REMEMBERED = 1000
 
 
 class PlainWarnings:
-    """For `warnings.formatwarning`. Python forgets what it has shown whenever a library sets a filter."""
+    """A `warnings.formatwarning` that shows each warning once. Python repeats them when filters change."""
 
     def __init__(self) -> None:
         self._shown = set[str]()

@@ -26,7 +26,7 @@ def publish(path: Path, content: bytes, *, durable: bool = False) -> None:
 @contextmanager
 def replacing(out: Path) -> Iterator[Path]:
     """Yield a path for a library to write. It becomes `out` once it is whole, so a failure loses nothing."""
-    target = out.resolve()  # A link stays a link.
+    target = out.resolve()  # If `out` is a link, the file behind it is replaced.
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent) as folder:
         yield (partial := Path(folder, out.name))
@@ -34,7 +34,7 @@ def replacing(out: Path) -> Iterator[Path]:
 
 
 def publish_or_overwrite(path: Path, content: bytes) -> None:
-    """A full disk has no room for a second copy, but a small file's own block takes the new content."""
+    """Like `publish`. If the disk is too full for a second copy, overwrite the file's own blocks."""
     try:
         publish(path, content)
     except OSError:
@@ -55,7 +55,7 @@ def sync_folder(path: Path) -> None:
 
 
 def last_lines(path: Path) -> list[bytes]:
-    """The end of a file that may be very long, split at newlines. The last part is an unfinished line."""
+    """Return the lines at the end of a long file. The last is unfinished, and so usually empty."""
     with path.open("rb") as file:
         file.seek(max(path.stat().st_size - _LONGEST_LINE, 0))
         return file.read().split(b"\n")

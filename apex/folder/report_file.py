@@ -13,7 +13,7 @@ from apex_plumbing.sections import ConfigError
 Report = dict[str, float]
 
 _LINES = "metrics.jsonl"
-_NEWEST = "report.json"  # There only while the newest report is not the last of the lines.
+_NEWEST = "report.json"  # It exists only while metrics.jsonl has skipped the newest report.
 _TIMED_BYTES = 2 * 2**20
 _EVALUATION_BYTES = 2**20
 _YOUNG_SECONDS = 60.0
@@ -23,16 +23,16 @@ _HEADLINES = {"time", "train_seconds", "env_steps", "updates", "episode_return",
 
 
 class ReportFile:
-    """Takes every report at first, then fewer and fewer; but every evaluation, and the last report.
+    """Writes every report at first, and then fewer and fewer. It never skips an evaluation or the last.
 
     Args:
         age: the run's `train_seconds` so far.
-        taken: is given each line that the file takes.
+        on_write: is called with each report that is written.
     """
 
-    def __init__(self, run: Path, age: float, taken: Callable[[Report], None]) -> None:
+    def __init__(self, run: Path, age: float, on_write: Callable[[Report], None]) -> None:
         self._run = run
-        self._taken = taken
+        self._on_write = on_write
         self._timed = _Allowance(_TIMED_BYTES, age)
         self._evaluations = _Allowance(_EVALUATION_BYTES, age)
         self._evaluation: tuple[float | None, ...] = (None,) * len(_EVALUATION_MARKS)
@@ -68,16 +68,17 @@ class ReportFile:
 
     def _write(self, report: Report) -> None:
         self._file.write(_line(report))
-        self._taken(report)
+        self._on_write(report)
 
 
 class _Allowance:
-    """`size` bytes for a new run, and as many more each time that its age grows by a factor of e."""
+    """Allows a new run `size` bytes, and as many more each time that its age grows by a factor of e."""
 
     def __init__(self, size: int, age: float) -> None:
         self._size = size
         self._start = _YOUNG_SECONDS + age
-        self._spent = -size * _YOUNG_SECONDS / self._start  # A run that is resumed often gains little by it.
+        # An older run starts with less credit, so that frequent resumes do not make the file grow.
+        self._spent = -size * _YOUNG_SECONDS / self._start
 
     def spend(self, count: int, age: float) -> bool:
         if self._spent >= self._size * math.log((_YOUNG_SECONDS + age) / self._start):
@@ -95,7 +96,7 @@ def newest_report(run: Path) -> Report | None:
 
 
 def history(run: Path, keys: Collection[str]) -> list[Report]:
-    """These keys of each line, without the lines that a resume from an earlier checkpoint has undone."""
+    """Return these keys of each line, but skip lines that a resume from an earlier checkpoint has undone."""
     clocks = ("env_steps", "train_seconds")
     survivors: list[Report] = []
     try:

@@ -1,1 +1,1 @@
-"""Measures a run and shows it."""
+"""Defines a run's metrics, and adds them up."""

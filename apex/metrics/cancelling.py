@@ -6,7 +6,7 @@ from actors.collect_stats import CollectStats
 from apex.config.schema import Config
 from replay_service.data.roster import Roster
 
-_GAMES = 20  # That have had a winner.
+_GAMES = 20  # The warning comes after this many games that had a winner.
 
 
 class CancellingReturns:
@@ -18,7 +18,7 @@ class CancellingReturns:
     def trained_on(self, stats: CollectStats) -> None:
         if self._is_watching and stats.n_episodes:
             returns = np.stack(list(stats.agent_returns.values()), axis=1)
-            returns = returns[~np.isnan(returns).any(axis=1)]  # In the others, a past version had a seat.
+            returns = returns[~np.isnan(returns).any(axis=1)]  # NaN marks a seat that a past version took.
             size = np.abs(returns).sum(axis=1)
             self._is_watching = bool((np.abs(returns.sum(axis=1)) <= 1e-6 * size).all())
             self._cancelled += int(np.count_nonzero(size))

@@ -44,8 +44,8 @@ class Counters:
 
     Attributes:
         best: the score of the best agent.
-        rates: the growth of some counters per second, lately.
-        waiting_for: what holds the run up, if that is not one of its own sides.
+        rates: how much some counters grew per second, over the last few seconds.
+        waiting_for: what holds the run up, if that is neither the workers nor the learner.
     """
 
     def __init__(
@@ -58,7 +58,7 @@ class Counters:
         self._first_step: float | None = None
         self._earlier_train_seconds = 0.0
         self.waiting_for: str | None = "starting"
-        self.execution: Execution | None = None  # The learner's, once it has answered.
+        self.execution: Execution | None = None  # How the learner runs, once it has said so.
         self.shards = ShardTotals(len(capacities))
         self._window = RecentStats(config.metrics.window)
         self.account = StepAccount(self.shards, roster.acting_at_once)
@@ -82,7 +82,7 @@ class Counters:
 
     @property
     def schedule_steps(self) -> int:
-        """What schedules and the cadence of evaluations go by: environment steps, or offline, updates."""
+        """The count that schedules and evaluations follow: environment steps, or updates if offline."""
         return int(getattr(self, self._flow.budget_key))
 
     @property
@@ -101,7 +101,7 @@ class Counters:
 
     @property
     def own_train_seconds(self) -> float:
-        """Since this process's first step."""
+        """The time since this process's first step, without the time before a resume."""
         return 0.0 if self._first_step is None else clock.now() - self._first_step
 
     @property
@@ -118,7 +118,7 @@ class Counters:
         return SavedCounters(series=series, seconds=self.seconds, unstored=self.account.unstored)
 
     def restore(self, counters: SavedCounters, best: Score | None) -> None:
-        """Take up a checkpoint's series, but for the shards'. `restore_shards` follows."""
+        """Restore a checkpoint's series, except those of the shards, which `restore_shards` restores."""
         saved = dict(counters.series)
         self._started -= counters.seconds
         self._earlier_train_seconds = saved[Series("train_seconds")]
@@ -126,7 +126,7 @@ class Counters:
             is_score = series.name.startswith("eval_") and best is not None
             if series.shard is None and (series.is_counter or is_score):
                 self._stats[series] = value
-        self.count("checkpoints_total")  # A checkpoint's series are from before it was written.
+        self.count("checkpoints_total")  # The saved count does not include the checkpoint that holds it.
         self.best = best
 
     def restore_shards(self, counters: SavedCounters) -> None:
@@ -226,6 +226,6 @@ class Counters:
 
 
 def _rewarded_episodes(stats: CollectStats) -> int:
-    """By each agent's own return, since those of a game may cancel out."""
+    """Count by each agent's own return, since the returns of a game may add up to zero."""
     by_agent = np.nan_to_num(np.stack(list(stats.agent_returns.values())))
     return int(np.count_nonzero(by_agent.any(axis=0)))

@@ -138,7 +138,7 @@ DEFINITIONS = {name: text for section in SECTIONS.values() for name, text in sec
 
 
 class Mean(NamedTuple):
-    """`of` takes what the counters, by short name, grew by over the window."""
+    """A mean over the window. `of` computes it from how much each counter, by short name, grew there."""
 
     help: str
     of: Callable[[Mapping[str, float]], float]
@@ -209,7 +209,7 @@ def description_of(family: str) -> str:
 
 
 def series_name(prefix: str, name: str) -> str:
-    """An algorithm's or an environment's name for a gauge, as a valid Prometheus one."""
+    """Turn a name that an algorithm or an environment chose into a valid name for a Prometheus gauge."""
     return re.sub(r"[^a-zA-Z0-9_]", "_", prefix + name).removesuffix("_total")
 
 

@@ -1,4 +1,4 @@
-"""The values that episodes leave in their last `info`, and what there is to say of those that do not."""
+"""Averages the values in episodes' last `info`, and warns of keys that are missing or hold no number."""
 
 from collections import defaultdict, deque
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ import numpy as np
 
 from actors.collect_stats import CollectStats
 
-_EPISODES = 100  # In a mean. A key that so many episodes lack is taken to be missing.
+_EPISODES = 100  # A mean covers this many. A key that none of this many had is taken to be missing.
 
 
 class InfoValues:
@@ -22,7 +22,7 @@ class InfoValues:
         self._said: set[str] = set()
 
     def means(self) -> dict[str, float]:
-        """Over the latest training episodes that had each key."""
+        """Return each key's mean over the latest training episodes that had it."""
         return {key: float(np.mean(values)) for key, values in self._latest.items() if values}
 
     def trained_on(self, stats: CollectStats) -> None:
@@ -47,7 +47,7 @@ class InfoValues:
                 )
 
     def take_problems(self, is_over: bool, evaluates: bool) -> list[str]:
-        """Each comes once. A key may be the evaluation's alone, so that has its chance first."""
+        """Return the new warnings. No key counts as missing before an evaluation, which alone may set it."""
         is_evaluated = self._episodes["evaluation"] > 0 or not evaluates
         if is_over or (self._episodes["training"] >= _EPISODES and is_evaluated):
             episodes = sum(self._episodes.values())

@@ -1,4 +1,4 @@
-"""Series by short name, for the whole run, each policy and each agent; and their means over a window."""
+"""Turns labelled series into a report's flat keys, for the whole run, each policy and each agent."""
 
 from collections import defaultdict, deque
 from collections.abc import Mapping
@@ -15,7 +15,7 @@ _UNADDABLE = ("_bucket", "_mass_share")
 
 
 class RecentStats:
-    """What the batch counters grew by over the last `batches` batches, rounded up to whole additions."""
+    """How much the batch counters grew over the last `batches` batches, or a few more."""
 
     def __init__(self, batches: int) -> None:
         self._batches = batches
@@ -39,7 +39,7 @@ class RecentStats:
 
 
 def flatten(stats: Stats, grown: Stats, detailed: bool) -> dict[str, float]:
-    """Values, and means over `grown`, as `name`; if `detailed`, also `name/policy[/agent]`."""
+    """Return the values of `stats` and the means over `grown`. `detailed` adds `name/policy[/agent]` keys."""
     levels = _by_level(stats)
     for source, means in (levels, LIFETIME_MEANS), (_by_level(grown), MEANS):
         for level, values in list(source.items()):
@@ -53,7 +53,7 @@ def flatten(stats: Stats, grown: Stats, detailed: bool) -> dict[str, float]:
 
 
 def _by_level(stats: Stats) -> Levels:
-    """The whole run's figure is the buffer's own if it has one; else the sum, or for a gauge the mean."""
+    """A series with no policy is the whole run's figure. Without one, the policies' are added or averaged."""
     levels: Levels = defaultdict(lambda: defaultdict(int))
     own: dict[str, float] = defaultdict(int)
     for series, value in stats.items():

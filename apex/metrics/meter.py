@@ -1,4 +1,4 @@
-"""Measures both sides of a run over stretches of a few seconds, for the sizes that follow them."""
+"""Measures how busy the workers and the learner are, so that the run can adjust its sizes as it goes."""
 
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ _COUNTERS = (
 
 
 class Load(NamedTuple):
-    """All per second. So `busy_workers` is how many worked at a time, and `busy_learner` a share."""
+    """Rates per second: `busy_workers` is how many worked at a time, and `busy_learner` a share of time."""
 
     env_steps: float
     steps_trained: float
@@ -34,7 +34,7 @@ class Meter:
         self._before = self._totals()
 
     def read(self, seconds: float) -> Load | None:
-        """The load since the last reading, if that is at least so long ago."""
+        """Return the load since the last reading, or None if fewer than `seconds` have passed."""
         if (passed := clock.awake() - self._since) < seconds:
             return None
         load = Load(*((self._totals() - self._before) / passed).tolist())

@@ -10,4 +10,4 @@ class SavedCounters(BaseModel):
 
     series: list[tuple[Series, float]]
     seconds: float
-    unstored: int  # Steps that had reached no shard's count. A resume counts them as lost.
+    unstored: int  # Steps that no shard had reported yet. A resume counts them as lost.

@@ -19,59 +19,59 @@ class StepAccount:
         agents: by policy, how many act at once. Steps of no known policy are shared out by that.
 
     Attributes:
-        sent: the steps that shards have acknowledged, and those of workers that are no more.
+        sent: the steps that shards have acknowledged, and those that lost workers still held.
     """
 
     def __init__(self, shards: ShardTotals, agents: Mapping[str, int]) -> None:
         self._shards = shards
         self._agents = agents
         self.sent = Counter[str]()
-        self._held = Counter[Hashable]()  # By worker, of all policies.
-        self._earlier = {names: Counter[str]() for names in (_ADDED, _DRAINED)}  # Before a resume.
+        self._unsent = Counter[Hashable]()  # The steps that each worker still holds, of all policies.
+        self._before_resume = {names: Counter[str]() for names in (_ADDED, _DRAINED)}
         self._never_added = Counter[str]()
         self._never_trained = Counter[str]()
 
     @property
     def unstored(self) -> int:
-        """The steps that would be lost besides, if the run ended now and no shard reported again."""
+        """The further steps that would be lost if the run ended now and no shard reported again."""
         known = self._reported(_ADDED).total() + self._never_added.total()
-        return max(self._held.total() + self.sent.total() - known, 0)
+        return max(self._unsent.total() + self.sent.total() - known, 0)
 
     def resume(self, unstored: int) -> None:
-        """Call this once the shards' totals have taken up the checkpoint's."""
+        """Call this once the shards' totals have been restored from the checkpoint."""
         self._shards.count_lost(0, self._shared_out(unstored))
-        self._earlier = {names: self._shards.by_policy(names) for names in self._earlier}
+        self._before_resume = {names: self._shards.by_policy(names) for names in self._before_resume}
 
     def collected(self, worker: Hashable, steps: int, inserted: Counter[str]) -> None:
-        self._held[worker] += steps - inserted.total()
+        self._unsent[worker] += steps - inserted.total()
         self.sent.update(inserted)
 
     def emptied(self, worker: Hashable) -> None:
-        """It has sent all. In a turn-based game, a move whose outcome never came is left, and is no step."""
-        del self._held[worker]
+        """The worker has sent all its steps. Any rest is moves of a turn-based game that got no outcome."""
+        del self._unsent[worker]
 
     def give_up(self, worker: Hashable) -> dict[str, int]:
-        """Return the steps that it held. A shard may have some of them, and have failed to say so."""
-        held = self._shared_out(self._held.pop(worker, 0))
+        """Return a lost worker's steps. They count as sent, since a shard may have some unacknowledged."""
+        held = self._shared_out(self._unsent.pop(worker, 0))
         self.sent.update(held)
         return held
 
     def give_up_all(self) -> None:
-        for worker in list(self._held):
+        for worker in list(self._unsent):
             self.give_up(worker)
 
     def check(self, sent: Counter[str]) -> None:
         """Call this once every shard has reported since `sent` was copied."""
-        self._raise(self._never_added, sent - self._reported(_ADDED))
+        self._count_lost(self._never_added, sent - self._reported(_ADDED))
 
     def check_queue(self, sent: Counter[str], expected: Counter[str]) -> None:
-        """On-policy, a step that left its shard is lost too, unless the learner has had it or will."""
-        self._raise(self._never_trained, (self._reported(_DRAINED) & sent) - expected)
+        """On-policy, a step that left its shard is lost too, unless the learner has it or will get it."""
+        self._count_lost(self._never_trained, (self._reported(_DRAINED) & sent) - expected)
 
     def _reported(self, names: tuple[str, ...]) -> Counter[str]:
-        return self._shards.by_policy(names) - self._earlier[names]
+        return self._shards.by_policy(names) - self._before_resume[names]
 
-    def _raise(self, counted: Counter[str], found: Counter[str]) -> None:
+    def _count_lost(self, counted: Counter[str], found: Counter[str]) -> None:
         """Steps on their way make `found` too low, never too high, so the counter need never fall."""
         new = found - counted
         counted.update(new)

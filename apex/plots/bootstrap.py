@@ -19,4 +19,4 @@ def mean_and_interval(values: np.ndarray) -> Estimate:
     mean = values.mean(axis=0)
     draws = np.random.default_rng(0).multinomial(seeds, np.full(seeds, 1 / seeds), _RESAMPLES)
     low, high = np.percentile(draws @ values / seeds, [2.5, 97.5], axis=0)
-    return Estimate(mean, np.minimum(low, mean), np.maximum(high, mean))  # Rounding may part equal values.
+    return Estimate(mean, np.minimum(low, mean), np.maximum(high, mean))  # Rounding may put the mean outside.

@@ -19,7 +19,7 @@ _USERS_KEYS = re.compile(r"views\.|[^.]+\.[^.]+\.")  # The entries of a mapping 
 
 @dataclass(frozen=True)
 class Group:
-    """`settings` are those that tell it from the other groups, by dotted key."""
+    """Runs that differ only in their seed. `settings` has the dotted keys that set this group apart."""
 
     settings: dict[str, Any]
     runs: tuple[Path, ...]
@@ -38,11 +38,12 @@ def find_runs(paths: Sequence[Path]) -> list[Path]:
 
 
 def group_runs(runs: Sequence[Path]) -> list[Group]:
-    """Each seed of a group counts once: by its first run that has finished, or else by its first."""
-    configs: dict[str, dict[str, Any]] = {}  # By their text, as are the members.
-    members: dict[str, dict[str, Path]] = {}  # Then by seed.
+    """Of several runs with the same settings and seed, only one counts: the first finished one, if any."""
+    # Both are keyed by the settings as text.
+    configs: dict[str, dict[str, Any]] = {}
+    members: dict[str, dict[str, Path]] = {}  # Each group's runs, by seed.
     for run in runs:
-        path = run / "config.yaml"  # That of an older run may hold a secret.
+        path = run / "config.yaml"  # An earlier release may have written a secret there.
         settings = dotted(concealed(yaml_text.read_file(path))) if path.exists() else {"run": str(run)}
         seed = repr(settings.pop("seed", None))
         text = repr(sorted(settings.items()))
@@ -54,7 +55,7 @@ def group_runs(runs: Sequence[Path]) -> list[Group]:
                 f"{twin} and {run} have the same settings and seed, so only {seeds[seed]} counts",
                 stacklevel=2,
             )
-    keys = _telling_keys(list(configs.values()))
+    keys = _distinguishing_keys(list(configs.values()))
     return [
         Group({key: settings[key] for key in keys if key in settings}, tuple(members[text].values()))
         for text, settings in configs.items()
@@ -74,7 +75,7 @@ def dotted(config: Mapping[str, Any], whole: bool = False) -> dict[str, Any]:
 
 
 def label(settings: Mapping[str, Any], separator: str = " ") -> str:
-    """As the settings would be typed."""
+    """Write the settings as they would be typed on the command line."""
     return one_line(separator.join(f"{key}={_typed(value)}" for key, value in settings.items()))
 
 
@@ -88,8 +89,8 @@ def _typed(value: Any) -> str:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False, default=str)
 
 
-def _telling_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
-    """A key that only some have, such as one algorithm's own, is left out if the others tell enough."""
+def _distinguishing_keys(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """A key that only some configs have, such as one algorithm's own, is left out if other keys suffice."""
     keys = list(dict.fromkeys(key for config in configs for key in config))
     differing = [key for key in keys if len({repr(config.get(key, ...)) for config in configs}) > 1]
     telling = [

@@ -23,16 +23,16 @@ from apex_plumbing.printable import printable
 from apex_plumbing.sections import ConfigError
 
 MOST_INFO_ROWS = 16
-_POINTS = 200  # Of a curve over several seeds, at most.
+_POINTS = 200  # The most points in a curve over several seeds.
 _LABEL_WIDTH = 40
-_MARKERS = "os^Dv"  # For when the ten colours have been used up.
+_MARKERS = "os^Dv"  # These tell curves apart once the ten colours are used up.
 _BAND_ALPHA = 0.18
 
 Curve = tuple[list[float], list[float]]
 
 
 def plot(runs: Sequence[Path], out: Path) -> None:
-    """Against steps and against time: evaluations bold, training episodes faint.
+    """Draw evaluations bold and training episodes faint, against steps and against time.
 
     The first row has the return, and each further one a value from `info`.
     """
@@ -90,7 +90,7 @@ def _info_names(runs: Sequence[Path]) -> list[str]:
 
 
 def _evaluations(reports: list[Report]) -> list[Report]:
-    """Later reports repeat an evaluation until the next one; the first has its time."""
+    """Return the first report of each evaluation, since later reports only repeat its score."""
     firsts = {
         (report["eval_env_steps"], report.get("eval_updates"), report["eval_return"]): report
         for report in reversed(reports)
@@ -100,7 +100,7 @@ def _evaluations(reports: list[Report]) -> list[Report]:
 
 
 def _curves(runs: Sequence[list[Report]], x: str, y: str) -> list[Curve]:
-    """One for each run that has the value."""
+    """Return a curve for each run that has reported `y`."""
     having = ([report for report in reports if y in report] for reports in runs)
     return [
         ([report[x] for report in reports], [report[y] for report in reports])
@@ -110,7 +110,10 @@ def _curves(runs: Sequence[list[Report]], x: str, y: str) -> list[Curve]:
 
 
 def _aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
-    """[points] and [seeds, points], from where all have begun. A run that has ended keeps its last value."""
+    """Put the curves on one x axis, which starts where all have begun: x is [points], y [seeds, points].
+
+    A run that has ended keeps its last value.
+    """
     if len(curves) == 1:
         return np.array(curves[0][0]), np.array([curves[0][1]])
     points = np.unique(np.concatenate([x for x, _ in curves]))
@@ -156,7 +159,7 @@ def _add_legend(figure: Figure, groups: Sequence[Group], handles: list[Artist]) 
 
 
 def _labels(groups: Sequence[Group]) -> list[str]:
-    """Single runs go by their folders. Once there are seeds to join, all go by their settings."""
+    """Name the curves by their folders if each is a single run, and otherwise by their settings."""
     if all(len(group.runs) == 1 for group in groups):
         names = [group.runs[0].resolve().name for group in groups]
         return names if len(set(names)) == len(names) else [str(group.runs[0]) for group in groups]

@@ -7,11 +7,12 @@ from apex.metrics.counters import Counters
 from apex.plan.plan import Plan
 
 _CHANGES = "(this changes learning)"
-_LEAST_WAIT = 0.001  # Seconds a step. Below that, threads cost what they gain.
-_LEAST_SHARE = 1 / 3  # Of a step's time.
-_SHORT_GPU_STEP = 0.005  # Seconds. An estimate.
-_LONG_CPU_STEP = 0.05
-_OTHER_CORES = 1  # For the driver, the shards and Ray.
+# Threads are advised only if an environment's step waits for this many seconds, and this share of its time.
+_LEAST_WAIT = 0.001
+_LEAST_SHARE = 1 / 3
+_SHORT_GPU_STEP = 0.005  # A gradient step of fewer seconds hardly uses a GPU. This is an estimate.
+_LONG_CPU_STEP = 0.05  # A gradient step of more seconds is worth splitting among learners.
+_OTHER_CORES = 1  # The driver, the shards and Ray use about this many.
 
 
 def bottleneck(plan: Plan, counters: Counters, values: Mapping[str, float]) -> str:
@@ -72,7 +73,7 @@ def _advice_on_idle_hardware(plan: Plan, counters: Counters) -> str:
 
 
 def _advice_on_waiting(plan: Plan, rates: Mapping[str, float]) -> str | None:
-    """The check timed a single step, which may have been unlucky. So the workers' pace must bear it out."""
+    """`plan.env_wait` comes from timing a single step, so it counts only if the workers' pace agrees."""
     actors = plan.config.actors
     if plan.env_wait < _LEAST_WAIT or not rates["env_steps_total"]:
         return None

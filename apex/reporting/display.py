@@ -20,7 +20,7 @@ from learner.execution import Execution
 
 _PLAIN_SECONDS = 5.0
 _STARTING_SECONDS = 15.0
-_MANY_LOST = 0.01  # As a share of all steps.
+_MANY_LOST = 0.01  # The closing lines mention lost steps if they are more than this share.
 
 
 class Display:
@@ -35,7 +35,7 @@ class Display:
         self._is_live = self._console.is_interactive and not quiet
         self._next_line = 0.0
         self._next_starting_line = time.monotonic() + _STARTING_SECONDS
-        self._earlier_seconds = math.inf  # `stop.seconds` counts this process alone.
+        self._earlier_seconds = math.inf  # The time before a resume, which `stop.seconds` does not count.
         self._execution: Execution | None = None
         self._values: dict[str, float] = {}
         self._warned: set[str] = set()
@@ -49,7 +49,7 @@ class Display:
         self._live.stop()
 
     def starting(self, running: int, started: int) -> None:
-        """There are no reports yet."""
+        """Show how far the start has come, before the first report."""
         line = f"starting: {running:,} of {started:,} workers are up" if started else "starting"
         if self._is_live:
             self._live.show(Text(line, "dim"))

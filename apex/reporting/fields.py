@@ -8,17 +8,17 @@ from apex.reporting.trend import Trend
 
 _SHARES = (*SUCCESS_KEYS, *OUTCOME_KEYS)
 _INFO = re.compile(r"(episode|eval)_info_([^/]+)")
-_OURS = {
+_TAKEN_LABELS = {
     *("return", "eval", "length", "loss", "time left", "device", "time", "steps", "steps/s", "updates"),
     *("updates/s", "workers", "run", "status", "checkpoint", "bottleneck", "restarts", "rating"),
 }
-_OF_COLLECTING = ("return", "length", "steps", "steps/s", "workers")
+_ONLINE_LABELS = ("return", "length", "steps", "steps/s", "workers")
 
 
 def fields(
     values: Mapping[str, float], trend: Trend, device: str | None, time_left: str | None
 ) -> dict[str, str]:
-    """How the learning goes comes first, and then the work."""
+    """Return each figure's text by its label: first those of learning, and then those of speed."""
 
     def shown(key: str) -> str:
         return f"{values[key]:,.0f}" if key in values else "-"
@@ -51,7 +51,7 @@ def fields(
         "workers": f"{shown('actors_alive')} of {shown('actors_wanted')}, {shown('restarts')} restarts",
     }
     if is_offline(values):
-        found = {name: text for name, text in found.items() if name not in _OF_COLLECTING}
+        found = {name: text for name, text in found.items() if name not in _ONLINE_LABELS}
         found["restarts"] = shown("restarts")
     return found
 
@@ -64,7 +64,7 @@ def is_offline(values: Mapping[str, float]) -> bool:
 def time_left(
     values: Mapping[str, float], step_budget: int | None, seconds: float | None, updates: int | None = None
 ) -> float | None:
-    """At the present speed, until a budget of steps or of `updates` is spent, or `seconds` have passed."""
+    """Return the seconds until the first of these limits is reached, at the present speed."""
     limits = [] if seconds is None else [seconds]
     if step_budget and (speed := values.get("env_steps_per_second")):
         limits.append((step_budget - values["env_steps"]) / speed)
@@ -83,7 +83,7 @@ def number(value: float) -> str:
 
 
 def _info(values: Mapping[str, float]) -> dict[str, str]:
-    """Each value from `info`, in training and in the last evaluation. Shares lead."""
+    """Show each value from `info`, in training and in the last evaluation. Success rates come first."""
     by_name: dict[str, dict[str, float]] = {}
     for key, value in values.items():
         if match := _INFO.fullmatch(key):
@@ -94,7 +94,7 @@ def _info(values: Mapping[str, float]) -> dict[str, str]:
         is_share = name in _SHARES and all(0 <= mean <= 1 for mean in means.values())
         texts = {where: f"{mean:.0%}" if is_share else number(mean) for where, mean in means.items()}
         label = "success" if name in SUCCESS_KEYS else name
-        if label in found or label in _OURS:
+        if label in found or label in _TAKEN_LABELS:
             label = f"info {name}"
         found[label] = texts.get("episode", "-") + (f" (eval {texts['eval']})" if "eval" in texts else "")
     return found

@@ -14,9 +14,9 @@ from rich.text import Text
 
 from apex.reporting.trend import Trend
 
-# What a narrower terminal wraps may scroll out of reach of the next redraw, so lines are kept short.
+# Lines are kept short: if the terminal shrinks and wraps them, some may scroll beyond the next redraw.
 _WIDEST = 78
-_TWO_COLUMNS = 66  # The least width for them.
+_TWO_COLUMNS = 66  # A narrower terminal gets one column.
 _BAR = 33
 
 
@@ -51,7 +51,7 @@ class Panel:
 
 
 class LivePanel(Live):
-    """Rich erases as many rows as it drew. A terminal that is made narrower wraps those into more."""
+    """Rich erases only as many rows as it drew. This also erases those that a shrunken terminal wrapped."""
 
     def __init__(self, console: Console) -> None:
         self._drawn = _Measured(Text("starting", "dim"))

@@ -59,7 +59,7 @@ class Exporter(Collector):
         self._stats = stats
 
     def linger(self) -> None:
-        """If anyone scrapes, wait for them once more, so that an alert can tell why the run failed."""
+        """If Prometheus has been scraping, wait for one more scrape, so that an alert can see the failure."""
         if self._is_watched:
             self._scraped.clear()
             self._scraped.wait(_LAST_SCRAPE_SECONDS)
@@ -71,7 +71,7 @@ class Exporter(Collector):
         self._is_watched = True
         stats = self._stats
         yield from _Snapshot(stats).collect()
-        if stats is self._stats:  # One that began before the last report has not seen it.
+        if stats is self._stats:  # A scrape that began before the newest report does not count.
             self._scraped.set()
 
 

@@ -1,4 +1,4 @@
-"""The run folder's reports, and everyone else who is told how the run goes. Only the driver writes here."""
+"""Sends each report to the run folder, the display, Prometheus and TensorBoard."""
 
 import json
 import time
@@ -64,7 +64,7 @@ class Records:
         self._write_config()
 
     def report(self, is_last: bool = False) -> dict[str, float]:
-        """Return the line of metrics.jsonl."""
+        """Make a report, send it everywhere, and return it as a line of metrics.jsonl."""
         run_lock.renew()
         stats = self._counters.stats()
         values = self._counters.values(stats)

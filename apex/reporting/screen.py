@@ -1,15 +1,15 @@
-"""Standard error, for a run that must outlive whoever reads it."""
+"""Wraps standard error, so that a run goes on when its terminal or pipe is closed or stalls."""
 
 import os
 import select
 from contextlib import suppress
 from typing import Any, TextIO
 
-_SECONDS = 1.0  # That a reader who has fallen behind is waited for, once.
+_SECONDS = 1.0  # How long the first write waits for a stalled reader. Later ones do not wait.
 
 
 class Screen:
-    """A text file that never raises, and drops what a reader that has stopped leaves no room for."""
+    """A text file that never raises. While its reader is stalled, it drops what is written."""
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -30,16 +30,16 @@ class Screen:
         return len(text)
 
     def flush(self) -> None:
-        """Each write has."""
+        """`write` has flushed already."""
 
     def _has_room(self) -> bool:
-        with suppress(OSError, ValueError):  # It is no file of the system's.
+        with suppress(OSError, ValueError):  # The stream may have no file descriptor.
             seconds = 0 if self._is_blocked else _SECONDS
             self._is_blocked = not select.select([], [self._stream.fileno()], [], seconds)[1]
         return not self._is_blocked
 
     def _discard_all(self) -> None:
-        """Or the next print of an environment would fail too, and so would Python's own flush at exit."""
+        """Point the stream at /dev/null, or an environment's prints and the flush at exit would fail too."""
         with suppress(OSError, ValueError), open(os.devnull, "wb") as nowhere:
             ours = self._stream.fileno()
             for number in [number for number in {1, ours} if os.path.sameopenfile(number, ours)]:

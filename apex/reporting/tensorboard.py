@@ -10,13 +10,13 @@ from tensorboard.summary.writer.event_file_writer import EventFileWriter
 
 
 class TensorBoard:
-    """Begins where the report's key `axis` is `start`. What an earlier process wrote later is hidden."""
+    """Plots against the report's key `axis`, and hides what an earlier process wrote beyond `start`."""
 
     def __init__(self, folder: Path, start: int, axis: str = "env_steps") -> None:
         self._axis = axis
         self._writer = EventFileWriter(str(folder), flush_secs=10)
         restart = SessionLog(status=SessionLog.START)
-        for _ in range(2):  # TensorBoard takes the first that it meets in a folder for no restart.
+        for _ in range(2):  # TensorBoard does not count the first START in a folder as a restart.
             self._writer.add_event(Event(wall_time=time.time(), step=start + 1, session_log=restart))
         self._writer.flush()
 

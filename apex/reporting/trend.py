@@ -23,11 +23,11 @@ class Trend:
         self._returns.append(report["episode_return"])
 
     def earlier(self) -> float | None:
-        """The return before the last quarter of the steps that it has seen."""
+        """Return what the return was three quarters of the way through the steps so far."""
         return float(self._sampled(5)[-2]) if len(self._steps) > 1 else None
 
     def bars(self, width: int) -> str:
-        """From the first return to the last, scaled between the lowest and the highest."""
+        """Draw the returns as a sparkline, scaled between the lowest and the highest."""
         if len(self._steps) < 2:
             return ""
         returns = self._sampled(width)

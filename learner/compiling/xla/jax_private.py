@@ -1,11 +1,11 @@
 """Every private name of JAX that the learner uses. pyproject.toml allows only tested versions."""
 
-import os
 from functools import cache
 from typing import Any
-from unittest import mock
 
 import jax
+
+from apex_plumbing.temporary import environment_variables
 
 try:
     from jaxlib.xla_client import make_cpu_client
@@ -23,6 +23,6 @@ def cpu(threads: int) -> Any:
     JAX's default one takes every core, and starting it would also claim any GPU's memory. A user's
     environment may use JAX in this process too, so nothing global is set.
     """
-    with mock.patch.dict(os.environ, PJRT_NPROC=str(threads)):
+    with environment_variables({"PJRT_NPROC": str(threads)}):
         client: Any = make_cpu_client(asynchronous=False, num_devices=1)
     return client.devices()[0]
