@@ -21,9 +21,8 @@ import numpy as np
 from torch import Tensor
 
 from learner.compiling.python_state import comparable
+from learner.python_values import LIBRARIES
 
-_OURS = ("actors", "apex", "apex_plumbing", "learner", "replay_service")
-_LIBRARIES = {*_OURS, "numpy", "pydantic", "torch", *sys.stdlib_module_names}
 # The watch is read between updates, so it stays small. The periodic check finds what it leaves out.
 _MOST_PARTS = 32  # Of one list, dict or array.
 _MOST_VALUES = 200
@@ -118,7 +117,7 @@ class OutsideWatch:
 
 
 def _is_library(module: Any) -> bool:
-    return str(module).partition(".")[0] in _LIBRARIES
+    return str(module).partition(".")[0] in LIBRARIES
 
 
 def _functions(calls: list[FrameType]) -> list[FunctionType]:
