@@ -66,8 +66,11 @@ def exploration(policy: ActingPolicy, explore: bool | float) -> tuple[bool, floa
 
 
 def _mask_rows(mask: Any, count: int, size: int) -> np.ndarray:
-    if mask is None:
-        return np.ones((count, size), np.int8)
+    if mask is None:  # Training never taught it that a forbidden action is bad.
+        raise ValueError(
+            "this agent learnt with its environment's action mask, and without one it may prefer illegal "
+            f"actions: pass mask= to act(). A mask of {size} ones allows every action"
+        )
     parts = mask if isinstance(mask, list | tuple) and np.ndim(mask[0]) else [mask]
     flat = np.concatenate([as_array(part).ravel() for part in parts])
     if flat.size != count * size:
@@ -96,7 +99,8 @@ class Agent:
         self._reads_rewards = "reward" in self._views.depths
         self._remembers = bool(policy.state_size or self._views.lookback or self.spec.views)
         self._warned = False
-        self._warned_of_mask = False
+        observed = self.spec.observed.items()
+        self._discrete_bounds = {name: leaf.bounds() for name, leaf in observed if leaf.kind == "discrete"}
         is_masked = ACTION_MASK in self.spec.leaves and self.spec.action.kind == "discrete"
         self._guards_mask = is_masked and self.spec.guards_mask
         self._allocate(0)
@@ -122,26 +126,21 @@ class Agent:
             reward: the one that came with `obs`. Only a view of rewards reads it.
             explore: False is greedy, and True explores in the policy's own way. A number also
                 sets the chance of a random action.
-            mask: the legal actions, for an environment that gives them beside `obs`. Without it, all are.
+            mask: the legal actions, for an environment that gives them beside `obs`.
+                An agent that learnt with such masks needs one.
         """
         rows = self.spec.flatten(obs if mask is None or self.spec.mask else self._with_mask(obs, mask))
         single = self._is_single(rows)
         if single:
             rows = {name: values[None] for name, values in rows.items()}
         count = len(next(iter(rows.values())))
-        if self.spec.mask and mask is None and not self._warned_of_mask:
-            self._warned_of_mask = True
-            warnings.warn(
-                "this agent learnt with its environment's action mask, and act() got none, so it may choose "
-                "illegal actions: pass mask=, or train with env.action_masks=false",
-                stacklevel=2,
-            )
         if self.spec.mask:
             rows[ACTION_MASK] = _mask_rows(mask, count, self.spec.mask.size)
         if self._reads_rewards:
             rows["reward"] = self._reward(reward, count)
         if bad := not_finite(rows):
             raise ValueError(f"{bad[0]} holds a value that is not finite")
+        self._check_discrete(rows)
         action = self.decide(rows, *exploration(self.policy, explore)).env_action
         return self.spec.action_at(action, 0) if single else action
 
@@ -178,6 +177,7 @@ class Agent:
 
     def decide_in_lanes(self, rows: Columns, explore: bool, epsilon: float | np.ndarray) -> Decision:
         """Decide for some lanes only, each with a memory of its own that a life's first row clears."""
+        self._check_discrete(rows)
         if isinstance(self._noise, LastingNoise):
             self._noise.lanes = rows["lane"]
         if not self._remembers:
@@ -211,6 +211,20 @@ class Agent:
         is_whole = isinstance(obs, Mapping) and ("action_mask" in obs or "observation" in obs)
         is_nested = all(leaf.path[0] in ("action_mask", "observation") for leaf in self.spec.observation)
         return {**(obs if is_whole or not is_nested else {"observation": obs}), "action_mask": mask}
+
+    def _check_discrete(self, rows: Columns) -> None:
+        """All values outside a discrete space would look alike to the network, since none has an input."""
+        for name, (low, high) in self._discrete_bounds.items():
+            values = rows[name].reshape(-1, len(low))
+            outside = (values < low) | (values > high)
+            if "terminated" in rows:  # Nothing is learnt from the observation that ends an episode.
+                outside[rows["terminated"]] = False
+            if outside.any():
+                row, element = np.argwhere(outside)[0]
+                raise ValueError(
+                    f"{name} holds {values[row, element]}, and its space has only {low[element]:.0f} to "
+                    f"{high[element]:.0f}: mend the observation, or widen the observation_space"
+                )
 
     def _make_legal(self, action: np.ndarray, inputs: Columns, explore: bool) -> None:
         if (forbidden := is_forbidden(inputs[ACTION_MASK], self.spec.factors, action)).any():

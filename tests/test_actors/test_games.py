@@ -169,8 +169,8 @@ def test_an_agent_without_a_mask_may_do_anything_beside_one_that_has_one():
     assert [set(episode.action[episode.agent == place]) for place in (0, 1)] == [{0, 1}, {1}]
 
 
-def test_a_mask_that_first_comes_after_reset_is_not_passed_over_in_silence():
-    with pytest.warns(UserWarning, match="action_mask.*'b'.*reset"):
+def test_a_mask_that_first_comes_after_reset_is_refused():
+    with pytest.raises(ValueError, match=r"action_mask.*reset.*for agent 'b'"):
         played(Barred({"a": [[0, 3]], "b": [[0, 3]]}, since=1))
 
 

@@ -1,6 +1,5 @@
 """PettingZoo's two interfaces, as one: agents' actions in, what agents see out."""
 
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -29,11 +28,11 @@ class AgentStep(NamedTuple):
         obs = self.obs
         mask = _mask_in(self.info)
         if ACTION_MASK not in spec.leaves:
-            if mask is not None:
-                warnings.warn(
-                    f"the {_MASK} in the info of agent {self.agent!r} is ignored: it needs Discrete actions, "
-                    "and one in some agent's info at every reset",
-                    stacklevel=2,
+            if mask is not None and not (self.terminated or self.truncated):
+                raise ValueError(
+                    f"an {_MASK} in info needs Discrete actions, and one in some agent's info at every "
+                    f"reset. Give it at reset too, or make it the key {_MASK} of a Dict observation, or "
+                    "remove it. It cannot be obeyed"
                 )
         elif not _holds_mask(obs):
             obs = {_MASK: [1] * spec.leaves[ACTION_MASK].size if mask is None else mask, "observation": obs}

@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import wrappers
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 from gymnasium.wrappers import vector
 
 from actors.envs.reading.methods import instances, layers
@@ -29,8 +29,21 @@ def action_space_of(envs: VectorEnv[Any, Any, Any]) -> gym.Space[Any]:
     return space
 
 
-def refuse_moving_statistics(envs: VectorEnv[Any, Any, Any]) -> None:
-    if any(isinstance(layer, _NORMALIZING) and layer.update_running_mean for layer in _all_layers(envs)):
+def refuse_untrue_scores(envs: VectorEnv[Any, Any, Any]) -> None:
+    """Refuse the wrappers under which reported returns would not be those that the saved agent earns."""
+    moves = any(isinstance(layer, _NORMALIZING) and layer.update_running_mean for layer in _all_layers(envs))
+    if isinstance(inner := envs.unwrapped, AsyncVectorEnv):
+        # Its wrappers live in other processes. An environment's text names them, as in <ClipReward<...>>.
+        names = " ".join(inner.call("__str__"))
+        if "<NormalizeReward<" in names or "<ClipReward<" in names:
+            raise ConfigError(
+                "env.id: NormalizeReward or ClipReward runs inside the processes of an AsyncVectorEnv, "
+                "where the true rewards cannot be read. Put its twin from gymnasium.wrappers.vector around "
+                "the vector environment, or name a single environment. (env.true_scores=false allows it.)"
+            )
+        if "<NormalizeObservation<" in names:
+            moves |= any(inner.get_attr("update_running_mean"))
+    if moves:
         raise ConfigError(
             "env.wrappers: NormalizeObservation keeps statistics in each environment that are not saved, so "
             "the agent would act differently in evaluation and after loading. Remove it: algo.normalize_obs "

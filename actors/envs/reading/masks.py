@@ -48,7 +48,7 @@ def is_in_parts(mask: Any) -> bool:
 def masks_in(infos: Any, count: int) -> list[Any]:
     """Each environment's mask in a vector environment's `info`."""
     kept = {key: infos[key] for key in (MASK, f"_{MASK}") if isinstance(infos, Mapping) and key in infos}
-    return [info_of(kept, index).get(MASK) for index in range(count)]
+    return [info_of(kept, index).get(MASK) for index in range(count)] if kept else [None] * count
 
 
 def mask_reader(envs: VectorEnv[Any, Any, Any]) -> Callable[[Any], list[Any]]:

@@ -1,6 +1,5 @@
 """A Gymnasium vector environment, in any autoreset mode, as a source of checked rows."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cached_property
@@ -12,7 +11,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from actors.envs.reading.goals import Goals
 from actors.envs.reading.info_values import Values, as_columns, info_of, read_values
-from actors.envs.reading.known_wrappers import action_space_of, refuse_moving_statistics, tap_rewards
+from actors.envs.reading.known_wrappers import action_space_of, refuse_untrue_scores, tap_rewards
 from actors.envs.reading.masks import (
     MASK,
     flat_mask,
@@ -30,6 +29,7 @@ from actors.envs.stepping.env_list import EnvList
 from actors.envs.stepping.final_observations import FinalObservations, differs
 from actors.envs.stepping.seats import Matchmaker
 from actors.envs.stepping.stepper import Arrival, Reading
+from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.data.rows import COUNTED_AS_ALL
 from replay_service.data.spec import ACTION_MASK, Columns, Leaf, as_array, not_finite, select
@@ -63,11 +63,13 @@ class VectorStepper:
         self.spaces: tuple[Space[Any], Space[Any]] | None = spaces
         self._spec = describe(*spaces)
         can_mask = self._spec.action.kind == "discrete" and ACTION_MASK not in self._spec.leaves
-        self._seeks_mask = can_mask and reading.action_masks and roster is None
         known = roster.specs.get(DEFAULT_POLICY) if roster and can_mask else None
+        # This stays true for as long as the environment has given no mask.
+        self._seeks_mask = can_mask and reading.action_masks and not (known and known.mask)
+        self._has_given_roster = roster is not None
         self._take_mask(known.mask if known else None, joint=bool(known and known.joint_mask))
         if reading.true_scores:
-            refuse_moving_statistics(envs)
+            refuse_untrue_scores(envs)
         self._own_rewards = tap_rewards(envs) if reading.true_scores else None
         self._to_tensors: Callable[[Any], Any] | None = None
         self._is_new = True
@@ -111,8 +113,11 @@ class VectorStepper:
         """An environment that is truncated at `max_steps` is of no more use until `reset`."""
         step = self._finals.step if self.mode is AutoresetMode.SAME_STEP else self._envs.step
         observation, reward, terminated, truncated, info = self._stepped(step, actions[DEFAULT_POLICY])
-        if self._seeks_mask:
-            self._warn_of_late_mask(info)
+        if self._seeks_mask and any(mask is not None for mask in self._masks(info)):
+            raise ConfigError(
+                f"env.id: {self._name} gives an {MASK} at a step, and gave none at its first reset, so the "
+                "agent cannot obey it. Give one at reset too, or set env.action_masks=false"
+            )
         rows = self._rows(observation, reward, terminated, truncated, info)
         before, self._before = self._before, rows
         arrived = self._arrived()
@@ -201,7 +206,10 @@ class VectorStepper:
         self._is_new = False
         if self._seeks_mask and (found := [mask for mask in self._masks(info) if mask is not None]):
             self._seeks_mask = False
-            self._take_mask(mask_leaf(self._spec, flat_mask(found[0])), joint=not is_in_parts(found[0]))
+            if self._has_given_roster:  # Its policy learnt without the mask, and the driver has said so.
+                self._take_mask(None)
+            else:
+                self._take_mask(mask_leaf(self._spec, flat_mask(found[0])), joint=not is_in_parts(found[0]))
         to_tensors = tensor_maker(self._envs.first_obs if isinstance(self._envs, EnvList) else observation)
         if to_tensors is None:
             return observation, info
@@ -225,14 +233,6 @@ class VectorStepper:
         self.roster = Roster(specs={DEFAULT_POLICY: self._spec})
         if isinstance(self._envs, EnvList):
             self._envs.reads_masks = self._seeks_mask or mask is not None
-
-    def _warn_of_late_mask(self, info: dict[str, Any]) -> None:
-        if any(mask is not None for mask in self._masks(info)):
-            warnings.warn(
-                f"the {MASK} in the info of {self._name} is ignored: reset gives none", stacklevel=2
-            )
-        self._seeks_mask = False
-        self._take_mask(None)
 
     @cached_property
     def _read_masks(self) -> Callable[[Any], list[Any]]:

@@ -55,13 +55,13 @@ def test_a_mask_beside_the_observation_is_obeyed(tmp_path, toy, algo, kwargs):
     assert run(tmp_path, toy, algo=algo, **kwargs).eval_return == evaluated(tmp_path) == 10
 
 
-def test_an_agent_takes_a_plain_observation_with_or_without_a_mask(tmp_path):
+def test_an_agent_takes_a_plain_observation_and_needs_its_mask(tmp_path):
     run(tmp_path, "MaskInInfo")
     agent = apex.load_agent(tmp_path)
     assert [agent.act([0], mask=mask) for mask in np.eye(4)] == [0, 1, 2, 3]
     assert agent.act(np.zeros((4, 1)), mask=np.eye(4, dtype=bool)).tolist() == [0, 1, 2, 3]
-    with pytest.warns(UserWarning, match="may choose illegal actions"):
-        assert agent.act([0]) == agent.act([0], mask=[1, 1, 1, 1])
+    with pytest.raises(ValueError, match=r"pass mask= to act\(\). A mask of 4 ones"):
+        agent.act([0])
     with pytest.raises(ValueError, match="mask has 3 entries; expected 4"):
         agent.act([0], mask=[1, 1, 1])
     buffer = apex.ReplayBuffer(100)
@@ -98,8 +98,8 @@ def test_a_run_without_masks_keeps_its_spaces(tmp_path):
         apex.load_agent(tmp_path).act(0, mask=np.ones(6))
 
 
-def test_a_mask_that_reset_does_not_give_is_warned_of():
-    with pytest.warns(UserWarning, match="action_mask in the info of .* is ignored: reset gives none"):
+def test_a_mask_that_reset_does_not_give_is_refused():
+    with pytest.raises(apex.ConfigError, match="gives an action_mask at a step, and gave none at its first"):
         planned(settings("LateMask"))
 
 
