@@ -54,7 +54,7 @@ def outward() -> str:
 
 
 def free_port(ip: str, port: int = 0) -> int:
-    """`port`, or for 0 any free one. Raises OSError if Ray could not listen there."""
+    """Return `port`, or any free port if that is 0. Raises OSError if Ray could not listen there."""
     with socket.socket() as probe:
         probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         probe.bind((ip if ip == LOOPBACK else "", port))  # Off loopback, Ray takes every interface.

@@ -46,9 +46,12 @@ def read_capacity() -> Capacity:
 
 
 def _can_grow(port: str) -> bool:
-    """Only the head can tell: plain `ray start` runs an autoscaler too, which reports like any other."""
+    """Whether an autoscaler may add nodes. This must run on the head, and look at its processes.
+
+    Ray's reports cannot tell, since plain `ray start` runs an autoscaler too, which never adds a node.
+    """
     if "--no-monitor" in os.environ.get("KUBERAY_GEN_RAY_START_CMD", ""):
-        return True  # KubeRay turns that one off when it runs its own beside the head.
+        return True  # KubeRay turns Ray's autoscaler off when it runs its own beside the head.
     for process in psutil.process_iter(["cmdline"]):
         flags = dict(word.partition("=")[::2] for word in process.info["cmdline"] or ())
         if flags.get("--autoscaling-config") and flags.get("--gcs-address", "").endswith(f":{port}"):
@@ -60,7 +63,7 @@ def file_allows_growth(cluster_file: Path) -> bool:
     """Whether the launcher's file, as the head has it, allows more workers than it always keeps."""
     try:
         cluster = YAML(typ="safe").load(cluster_file)
-    except OSError:  # The head is another user's. Waiting for nodes ends too, and refuses nothing that works.
+    except OSError:  # Another user runs the head. Assuming growth is safe, as the wait for nodes has a limit.
         return True
     most = cluster.get("max_workers", float("inf"))
     kinds = cluster.get("available_node_types", {}).values()

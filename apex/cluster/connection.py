@@ -1,7 +1,6 @@
 """Makes this process a driver on a running cluster."""
 
 import logging
-import os
 import shlex
 import sys
 import tempfile
@@ -9,17 +8,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from apex.cluster import addresses, head, kept_code, shipping
 from apex.config.schema import Config
 from apex.runtime import ray_internals
 from apex.runtime.ray_leaving import heeding_nodes
+from apex_plumbing import temporary
 from apex_plumbing.sections import ConfigError
 
 _ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # Inside a job, a variable that both set is otherwise an error.
+    "RAY_OVERRIDE_JOB_RUNTIME_ENV": "1",  # Otherwise Ray refuses a variable that a job and we both set.
 }
 
 
@@ -46,11 +45,11 @@ def connected(address: str, *configs: Config) -> Iterator[None]:
 
     with ExitStack() as closing:
         token = {"RAY_AUTH_TOKEN": found.token.secret} if found.token else {}
-        closing.enter_context(mock.patch.dict(os.environ, _ENVIRONMENT | token))
+        closing.enter_context(temporary.environment_variables(_ENVIRONMENT | token))
         ray_internals.forget_token()
         closing.callback(ray_internals.forget_token)
         closing.enter_context(ray_internals.as_driver(None if here == addresses.LOOPBACK else here))
-        closing.enter_context(mock.patch.object(logging.getLogger("ray"), "handlers", []))
+        closing.enter_context(temporary.attribute(logging.getLogger("ray"), "handlers", []))
         # `ray.init` removes the logger's handlers, after which Python prints its warnings itself.
         closing.callback(logging.getLogger("ray").setLevel, logging.getLogger("ray").level)
         logging.getLogger("ray").setLevel(logging.CRITICAL)
@@ -76,7 +75,7 @@ def connected(address: str, *configs: Config) -> Iterator[None]:
 def _runtime_env(configs: Sequence[Config], folder: Path) -> dict[str, Any]:
     runtime_env: dict[str, Any] = {"env_vars": dict(ray_internals.NO_NICENESS)}
     if not kept_code.job_has_folder():
-        # Even when empty: without one, Ray puts this process's folder first on every actor's path.
+        # Even an empty archive is needed, or Ray puts this process's folder first on every actor's path.
         archive = folder / "modules.zip"
         archive.write_bytes(shipping.pack([config.to_dict() for config in configs]))
         runtime_env["working_dir"] = str(archive)

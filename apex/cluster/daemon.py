@@ -1,6 +1,6 @@
 """The process that holds a node. Its arguments are the node's address, and then those of `ray start`.
 
-Ray's processes get no signal. This one ends them on its own, once the cluster's runs have saved.
+Ray's processes get no signal. This process ends them itself, once the cluster's runs have saved.
 """
 
 import os
@@ -13,7 +13,7 @@ from pathlib import Path
 import psutil
 
 from apex.cluster import record
-from apex.runtime import ray_internals, ray_leaving, signals
+from apex.runtime import process_tree, ray_internals, ray_leaving, signals
 from apex.runtime.ray_nodes import head_address, probe
 from apex_plumbing.sections import ConfigError
 
@@ -21,7 +21,7 @@ _GOODBYE_SECONDS = 1.0
 
 
 def _leave(started: dict[str, str], number: int, frame: object) -> None:
-    signals.outlive(signals.STOPPING)  # `up --block` passes on a signal that this may have had too.
+    signals.outlive(signals.STOPPING)  # The signal may come twice, since `up --block` passes it on.
     try:
         if Path(record.READY).exists():
             head = head_address(started["gcs-address"])
@@ -30,9 +30,7 @@ def _leave(started: dict[str, str], number: int, frame: object) -> None:
             if not is_head and probe(head) == "answers":
                 _say_goodbye(started["node_id"])
     finally:
-        for process in psutil.Process().children(recursive=True):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        process_tree.kill(psutil.Process().children(recursive=True))
         os._exit(128 + number)
 
 
@@ -42,7 +40,7 @@ def _say_waiting() -> None:
 
 
 def _say_goodbye(node_id: str) -> None:
-    """Otherwise the head would take the node to be alive for another 15 s."""
+    """Tell the head that this node ends. Otherwise it would take the node to be alive for another 15 s."""
     raylets = [process for process in psutil.Process().children() if process.name() == "raylet"]
     with suppress(ConnectionError):
         ray_internals.end_node(node_id)

@@ -25,11 +25,11 @@ class ClusterNode:
 
 @dataclass(frozen=True)
 class Head:
-    """A head that has answered, and the token that it took."""
+    """A head that has answered, and the token that it accepted."""
 
     address: str
     token: tokens.Token | None
-    members: tuple[ClusterNode, ...]  # The head first.
+    members: tuple[ClusterNode, ...]  # The head comes first.
     jobs_url: str | None
 
     @property

@@ -28,7 +28,7 @@ from apex_plumbing.printable import one_line, shell_word
 from apex_plumbing.secret_arguments import HIDDEN, concealed, secrets_in
 from apex_plumbing.sections import ConfigError
 
-STOPPING_SECONDS = 600  # From SIGTERM to SIGKILL. Ray's own 3 s are too few for a checkpoint.
+STOPPING_SECONDS = 600  # The time from SIGTERM to SIGKILL. Ray's own 3 s are too few for a checkpoint.
 
 _CONFIG = "apex-job.yaml"
 _ANSWER_SECONDS = 5.0
@@ -42,7 +42,7 @@ class Job:
 
     id: str
     url: str
-    run: Path  # On the head.
+    run: Path  # The run folder's path on the head.
     started: bool
     token_file: str | None  # Where the token is, unless Ray's own commands find it by themselves.
 

@@ -10,23 +10,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from apex.cluster import shipping
 from apex.config import yaml_text
 from apex.folder.checkpoint_paths import MANIFEST
 from apex.folder.files import publish
 from apex.runtime.ray_internals import JOB_VARIABLE
+from apex_plumbing import temporary
 from apex_plumbing.sections import ConfigError
 
 FOLDER = "modules"
 
-# By kept folder. Each lasts as long as this process, as do the modules that were imported from it.
+# A temporary copy for each run's kept folder. It lasts as long as the process, like the modules in it.
 _copies: dict[Path, tempfile.TemporaryDirectory[str]] = {}
 
 
 def keep(run: Path, settings: Any) -> None:
-    """Copy what plain config data needs, as it is now, over any earlier copy."""
+    """Copy the files that these settings need into the run folder, over any earlier copy."""
     for name, source in shipping.shippable_files(settings).items():
         copy = run / FOLDER / name
         if source.resolve() != copy.resolve():
@@ -37,7 +37,7 @@ def keep(run: Path, settings: Any) -> None:
 
 @contextmanager
 def importable(run: Path) -> Iterator[None]:
-    """Offer the kept modules that a run's config needs, last, so that the user's own copy wins.
+    """Put the kept modules that a run's config needs last on the import path, so the user's own copy wins.
 
     The folder itself never goes on the path. Libraries try many optional imports, and any file of such a
     name in it would run, in this process and in each that takes over its path.
@@ -63,10 +63,10 @@ def _in_completed_job_folder(kept: Path) -> Iterator[None]:
     """Work in a folder that has the job's files and the kept ones, and go on as if the job had none."""
     job = _job()
     del job["runtime_env"]["working_dir"]
-    with tempfile.TemporaryDirectory() as folder:  # Ray shares the job's own between jobs.
+    with tempfile.TemporaryDirectory() as folder:  # Ray may share the job's own folder with other jobs.
         for source in kept, Path.cwd():
             shutil.copytree(source, folder, dirs_exist_ok=True)
-        with chdir(folder), mock.patch.dict(os.environ, {JOB_VARIABLE: json.dumps(job)}):
+        with chdir(folder), temporary.environment_variables({JOB_VARIABLE: json.dumps(job)}):
             yield
 
 
@@ -88,7 +88,7 @@ def _copy_of_needed(kept: Path) -> Path | None:
 
 
 def _stored_settings(run: Path) -> list[Any]:
-    """As plain data, since checking them imports what they name. Their own readers report any damage."""
+    """Read the settings as plain data, since validating would import modules. Others report any damage."""
     found: list[Any] = []
     with suppress(ConfigError, OSError):
         found.append(yaml_text.read_file(run / "config.yaml"))

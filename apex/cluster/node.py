@@ -17,8 +17,9 @@ from apex.cluster import addresses, head, record, tokens
 from apex.cluster.record import Record
 from apex.outcome import RunError
 from apex.plan import machine
-from apex.runtime.private_ray import short_temp_dir
-from apex.runtime.ray_internals import LOOPBACK_ONLY, PRELOAD
+from apex.runtime import process_tree
+from apex.runtime.private_ray import NODE_ENVIRONMENT, short_temp_dir
+from apex.runtime.ray_internals import LOOPBACK_ONLY
 from apex.runtime.ray_leaving import SAVING_SECONDS
 from apex.runtime.signals import deferred_signals
 from apex_plumbing.sections import ConfigError
@@ -27,12 +28,6 @@ _JOBS_PORT = 8265
 _STARTING_SECONDS = 120.0
 _ENDING_SECONDS = 10.0
 _IDLE_PROCESS_BYTES = 100 * 2**20
-_ENVIRONMENT = {
-    "RAY_AUTH_MODE": "token",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or under `uv run` each actor builds a fresh venv.
-    **PRELOAD,
-}
 
 
 def start_head(host: str | None, port: int, cpus: int | None) -> Record:
@@ -67,7 +62,7 @@ def join(address: str, host: str | None, cpus: int | None) -> Record:
             f"a node on {addresses.LOOPBACK} is out of other nodes' reach; give the head and this node "
             "each a --host on the network between them"
         )
-    assert found.token is not None  # Only RAY_AUTH_MODE=disabled gets by without, and that is refused.
+    assert found.token is not None  # `_check_free` has refused RAY_AUTH_MODE=disabled.
     return _start(ip, found.address, found.token, cpus, [f"--address={found.address}"])
 
 
@@ -78,7 +73,7 @@ def hold(node: Record) -> None:
             while node.is_up:
                 check()
                 time.sleep(0.5)
-            time.sleep(1)  # If `apex cluster down` ended it, the record goes next.
+            time.sleep(1)  # If `apex cluster down` ended the node, it is about to remove the record.
             check()  # A signal to every process may have reached the node first.
             if record.load() == node:
                 raise RunError(f"the node ended. Its last words:\n{_last_words()}")
@@ -102,7 +97,7 @@ def _check_cpus(cpus: int | None) -> None:
 
 
 def _check_free() -> None:
-    """Refuse to start a second node. One that its own head does not know is of no use, and may go."""
+    """Refuse to start a second node, unless the first is useless because its head no longer knows it."""
     if tokens.is_disabled():
         raise ConfigError("RAY_AUTH_MODE=disabled, but `apex cluster up` always asks for a token; unset it")
     node = record.load()
@@ -177,7 +172,7 @@ def _start(ip: str, head_address: str, token: tokens.Token, cpus: int | None, fl
 
 
 def _environment(ip: str, token: tokens.Token) -> dict[str, str]:
-    environment = os.environ | _ENVIRONMENT | {"RAY_AUTH_TOKEN": token.secret}
+    environment = os.environ | NODE_ENVIRONMENT | {"RAY_AUTH_TOKEN": token.secret}
     environment.pop("RAY_ADDRESS", None)  # It tells clients where to go, and may name another cluster.
     variable, loopback = LOOPBACK_ONLY
     environment[variable] = loopback if ip == addresses.LOOPBACK else "1"
@@ -190,7 +185,7 @@ def _environment(ip: str, token: tokens.Token) -> dict[str, str]:
 
 def _end(node: Record) -> None:
     """Ask the daemon to leave the cluster, then kill what is left of the node. Ctrl-C cuts the wait short."""
-    processes = _with_descendants(node.alive())
+    processes = process_tree.with_descendants(node.alive())
     try:
         if node.is_up:
             daemon = node.alive()[:1]
@@ -201,22 +196,12 @@ def _end(node: Record) -> None:
                 print(f"waiting for the cluster's runs, for {SAVING_SECONDS} s at most", file=sys.stderr)
                 _wait_for_exit(daemon, SAVING_SECONDS + _ENDING_SECONDS)
     finally:
-        processes = _with_descendants(processes)
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()  # psutil sends nothing to a pid that another process has taken.
+        processes = process_tree.with_descendants(processes)
+        process_tree.kill(processes)
         _wait_for_exit(processes, _ENDING_SECONDS)
         _remove_temp_dir(Path(node.temp_dir))
         if (current := record.load()) is None or current.temp_dir == node.temp_dir:
             _remove_record()
-
-
-def _with_descendants(processes: list[psutil.Process]) -> list[psutil.Process]:
-    found = set(processes)
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            found.update(process.children(recursive=True))
-    return list(found)
 
 
 def _wait_for_exit(
@@ -238,7 +223,7 @@ def _wait_for_exit(
 
 
 def _remove_temp_dir(folder: Path) -> None:
-    """It is the working folder of the node's processes, so a user's code may have written there too."""
+    """Remove only Ray's files and ours. The node's processes work here, so users' code may add others."""
     for session in folder.glob("session_????-??-??_*"):
         shutil.rmtree(session, ignore_errors=True)
     _remove(folder, "session_latest", "prom_metrics_service_discovery.json", record.READY, record.WAITING)

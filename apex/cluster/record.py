@@ -23,7 +23,7 @@ class Record:
     host: str
     head: str  # HOST:PORT
     temp_dir: str
-    processes: list[tuple[int, str]]  # Pids and their births. The first is the parent of the others.
+    processes: list[tuple[int, str]]  # Each has its pid and `birth`. The first is the others' parent.
 
     def alive(self) -> list[psutil.Process]:
         """The recorded processes that still run, and not those that have taken their pids since."""
@@ -38,7 +38,7 @@ class Record:
 
 
 def folder() -> Path:
-    """One for each machine and network namespace, since they may all share a home."""
+    """Each machine and network namespace has a folder of its own, since they may all share one home."""
     place = socket.gethostname()
     with suppress(OSError):
         place += f"-{os.stat('/proc/self/ns/net').st_ino}"

@@ -101,7 +101,7 @@ class _Search:
             return
         self._seen.add(name)
         top, *below = name.split(".")
-        if top == "__main__":  # Its classes travel pickled, but what it imports does not.
+        if top == "__main__":  # The script's classes are pickled, but the modules it imports must be shipped.
             if script := getattr(sys.modules[top], "__file__", None):
                 self._unread.append((Path(script), Path()))
             return
@@ -193,7 +193,7 @@ def _strings(data: Any) -> Iterator[str]:
 
 
 def _modules_behind(value: Any) -> set[str]:
-    """Those of all that is pickled with an object. A notebook has no source to find them in."""
+    """Return the modules that pickling `value` refers to. A notebook has no source to find them in."""
     from ray.cloudpickle import CloudPickler
 
     modules = set()

@@ -19,7 +19,7 @@ class InlineCore:
     """A core that steps environments has a deadline for being built, and one for each step.
 
     Args:
-        lock: held during each call. A deadline starts once it is.
+        lock: is held during each call. The call's deadline starts once the lock is taken.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class InlineRuntime:
         return _done(lambda: kept)
 
     def check(self) -> None:
-        """It cannot end before this process does."""
+        """There is nothing to check, since the cores live in this process."""
 
     def is_misplaced(self, core: Any) -> bool:
         return False

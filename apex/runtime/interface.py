@@ -12,7 +12,7 @@ class Core(Handle, Protocol):
     """A worker's, a shard's, the learner's or the evaluator's process. Its calls run in order."""
 
     def placed(self) -> Future[Any]:
-        """Done once the process runs, which takes room on some machine."""
+        """The future is done once some machine has had room for the process, and it runs."""
 
     def build(self, make: Callable[[], Any]) -> Future[None]:
         """Make the object whose methods `call` calls."""
@@ -25,8 +25,8 @@ class Core(Handle, Protocol):
 
 
 class Runtime(Protocol):
-    request_seconds: float  # When a worker returns early, so that a slow one still reports.
-    reserves_gpu: bool  # For each learner.
+    request_seconds: float  # A worker returns after this long at the latest, so a slow one still reports.
+    reserves_gpu: bool  # Whether each learner gets a GPU.
     logs: str | None  # Where to find what a process printed before it died.
 
     def spawn(self, role: str, index: int) -> Core: ...
@@ -35,7 +35,7 @@ class Runtime(Protocol):
         """`gently` lets it close its environments first."""
 
     def meeting_place(self) -> MeetingPlace:
-        """A new one, for a group of learners."""
+        """Return a new place where a group of learners can find each other."""
 
     def keep(self, value: Any) -> Any:
         """A reference to pass to calls in the value's place. It lasts as long as this process holds it."""
@@ -47,4 +47,4 @@ class Runtime(Protocol):
         """Raise `RunError` if what runs the cores has itself ended."""
 
     def is_misplaced(self, core: Core) -> bool:
-        """Whether a core that has no process yet was given its place on grounds that no longer hold."""
+        """Whether a core that still waits for room should be spawned again, as the nodes have changed."""

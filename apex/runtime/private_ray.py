@@ -11,24 +11,30 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import psutil
 
 from apex.plan import machine
-from apex.runtime import ray_internals
+from apex.runtime import process_tree, ray_internals
+from apex_plumbing import temporary
 from apex_plumbing.redaction import redacted
 from apex_plumbing.sections import ConfigError
 
-_TOKEN = secrets.token_hex(32)  # One a process, since Ray caches it. Ray's own would go to ~/.ray.
-_ENVIRONMENT = {
-    **dict([ray_internals.LOOPBACK_ONLY]),
+_TOKEN = secrets.token_hex(
+    32
+)  # Ray caches its token, so a process has one. Ray would store its own in ~/.ray.
+# Every Ray that we start gets these variables, whether it is private or a cluster's node.
+NODE_ENVIRONMENT = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_AUTH_MODE": "token",
-    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Or under `uv run` each actor builds a fresh venv.
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # Otherwise, under `uv run`, each actor builds a fresh venv.
+    **ray_internals.PRELOAD,
+}
+_ENVIRONMENT = {
+    **NODE_ENVIRONMENT,
+    **dict([ray_internals.LOOPBACK_ONLY]),
     **ray_internals.NO_NICENESS,
     **ray_internals.NO_REPORTING,
-    **ray_internals.PRELOAD,
 }
 _LONGEST_TEMP_DIR = 20  # Ray's socket paths must fit in 107 bytes.
 
@@ -38,22 +44,22 @@ def private_ray(cpus: int, log: Path, **options: Any) -> Iterator[None]:
     """Start Ray with `cpus` logical CPUs; it prestarts as many processes. Its chatter goes to `log`."""
     with ExitStack() as closing:
         closing.enter_context(
-            mock.patch.dict(os.environ, {"RAY_AUTH_TOKEN": _TOKEN, **os.environ, **_ENVIRONMENT})
+            temporary.environment_variables({"RAY_AUTH_TOKEN": _TOKEN, **os.environ, **_ENVIRONMENT})
         )
         import ray
 
         closing.enter_context(ray_internals.as_driver(None))
         handler = logging.FileHandler(log, encoding="utf-8")
         closing.callback(handler.close)
-        closing.enter_context(mock.patch.object(logging.getLogger("ray"), "handlers", [handler]))
+        closing.enter_context(temporary.attribute(logging.getLogger("ray"), "handlers", [handler]))
         folder = short_temp_dir()
         closing.callback(shutil.rmtree, folder, ignore_errors=True)
         closing.callback(_gather_logs, folder, log)
 
         others = set(psutil.Process().children())
-        started = set[psutil.Process]()
+        started = set[psutil.Process]()  # It is filled in below, even if Ray fails to start.
         closing.callback(_shut_down, ray, started)
-        # Only on Linux does the kernel end Ray's processes, in whatever session, if this one is killed.
+        # If this process is killed, only Linux ends its children in other sessions too.
         closing.enter_context(ray_internals.bare_head(own_sessions=sys.platform == "linux"))
         offer = machine.offer()
         sizes = {"num_gpus": offer.gpus, "memory": offer.memory, "object_store_memory": offer.object_store}
@@ -85,16 +91,11 @@ def short_temp_dir() -> Path:
 
 def _shut_down(ray: Any, started: set[psutil.Process]) -> None:
     """End Ray, and then whatever it leaves: its agents, and processes that environments started."""
-    processes = set(started)
-    for process in started:
-        with suppress(psutil.NoSuchProcess):
-            processes.update(process.children(recursive=True))
+    processes = process_tree.with_descendants(started)
     try:
         ray.shutdown()
     finally:
-        for process in processes:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
+        process_tree.kill(processes)
 
 
 def _gather_logs(folder: Path, log: Path) -> None:

@@ -1,6 +1,6 @@
-"""A script that becomes the command in its arguments, which Linux then kills when its parent ends.
+"""A script that runs the command in its arguments so that Linux kills the command when its parent ends.
 
-Ray's two agents are started through it. Once Ray has been killed, they would try to report that for a minute.
+Ray's two agents are started through it. Otherwise they would outlive a killed Ray by a minute.
 """
 
 import ctypes

@@ -1,4 +1,4 @@
-"""The handle that reaches a core in a Ray actor. It travels to the cores that call that one."""
+"""The handle for calling a core in a Ray actor. It can be sent to other cores, so that they can call too."""
 
 import copy
 from collections.abc import Callable
@@ -35,12 +35,12 @@ def is_loss(error: BaseException) -> bool:
 
 
 def copied(reference: Any) -> Future[Any]:
-    """Ray's arrays are views of its store, which must be neither pinned nor relied on."""
+    """Fetch a deep copy. Ray's own arrays are views, which pin its store and are lost with it."""
     return _future(reference, copy.deepcopy)
 
 
 def _cause(error: BaseException) -> str:
-    """Ray's own account is a page long."""
+    """Say in one line why a process was lost, since Ray's own message is a page long."""
     from ray.exceptions import ActorDiedError, ActorUnavailableError, OutOfMemoryError
 
     text = str(error)

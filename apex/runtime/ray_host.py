@@ -12,7 +12,7 @@ from apex_plumbing.packages import FOLDER
 
 
 def import_path() -> list[str]:
-    """This process's, for a host to take, with the folder of our own packages."""
+    """Return the `sys.path` for a host: that of this process, with the folder of our own packages."""
     import ray
 
     # Where the working folder was shipped, a stale copy at the same path on a node must not win.
@@ -31,7 +31,7 @@ class Host:
         if niceness and hasattr(os, "nice"):
             os.nice(niceness)
         self._core: Any = None
-        gc.disable()  # Imports make much that lives for ever, and scanning it is a fifth of their time.
+        gc.disable()  # The collector would spend a fifth of the imports' time on objects that never die.
 
     def placed(self) -> None:
         pass

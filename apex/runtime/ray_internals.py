@@ -9,19 +9,19 @@ import shlex
 import signal
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 from apex.runtime import signals
+from apex_plumbing import temporary
 from apex_plumbing.sections import ConfigError
 
 TESTED = "ray>=2.61,<2.62"  # As in pyproject.toml.
 HEAD_RESOURCE = "node:__internal_head__"  # Only the head has it.
 LAUNCHER = "ray.scripts.scripts"  # The `ray` command, as a module.
-LOOPBACK_ONLY = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # A variable, despite its name, and its value.
+LOOPBACK_ONLY = ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")  # Despite its name, it holds on Linux too.
 NO_NICENESS = {"RAY_worker_niceness": "0"}  # Each actor sets its own.
 NO_REPORTING = {"RAY_enable_metrics_collection": "0", "RAY_task_events_report_interval_ms": "0"}
 PRELOAD = {"RAY_preload_python_modules": "apex.runtime.ray_preload"}
@@ -57,12 +57,12 @@ NAMES = {
 _AGENT_FLAG = "--runtime_env_agent_command="
 _AGENT_FLAGS = (_AGENT_FLAG, "--dashboard_agent_command=")
 _REAPER = "ray_process_reaper.py"
-_ANSWER_SECONDS = 2.0  # For the head.
+_ANSWER_SECONDS = 2.0  # How long the head may take to answer.
 
 
 @contextmanager
 def as_driver(node_ip: str | None) -> Iterator[None]:
-    """Settle what Ray read as it was imported, which the user's program may have done already.
+    """Set Ray up for our driver. Variables would come too late if the user's program has imported Ray.
 
     Args:
         node_ip: this machine's address in its cluster, or None to keep to loopback.
@@ -72,8 +72,8 @@ def as_driver(node_ip: str | None) -> Iterator[None]:
         _replaced("probe_route", _answer(node_ip)),
         _replaced("take_sigterm", _answer(None)),  # Ray would exit at once, with nothing saved.
         _replaced("no_crash_handler", True),  # It takes SIGTERM for a crash, and aborts 3 s later.
-        _replaced("uv_hook", False),  # Or under `uv run` each actor builds a fresh venv.
-        _replaced("print", _answer(None)),  # A page for each lost actor, which the run reports in a line.
+        _replaced("uv_hook", False),  # Otherwise, under `uv run`, each actor builds a fresh venv.
+        _replaced("print", _answer(None)),  # Ray would print a page for each lost actor.
     ):
         yield
 
@@ -93,8 +93,8 @@ def bare_head(own_sessions: bool) -> Iterator[None]:
 
 
 def leave_sigterm_alone() -> None:
-    """For good: a worker process installs a handler that exits, as it begins to take calls."""
-    _replaced("take_sigterm", _answer(None)).start()
+    """Keep Ray from ever installing its SIGTERM handler in this worker process, since that handler exits."""
+    setattr(*_owner_and_attribute("take_sigterm"), _answer(None))
 
 
 def init(
@@ -120,7 +120,7 @@ def init(
 
 
 def start_node(node_ip: str, arguments: list[str], on_raylet: Callable[[dict[str, str]], None]) -> None:
-    """`ray start`, less what none of its flags leaves out: ray:// clients, and every outside address.
+    """Run `ray start` with no server for ray:// clients and no call to outside addresses. No flag does that.
 
     The caller handles signals. `on_raylet` gets the raylet's flags, such as `node_id` and `gcs-address`.
     """
@@ -136,8 +136,8 @@ def start_node(node_ip: str, arguments: list[str], on_raylet: Callable[[dict[str
             # makers even that reporting is off. Jobs need only these two modules.
             command = [*command, "--modules-to-load=JobHead,NodeHead"]
         # This agent listens where a flag says, and probes a route only to label its log.
-        unprobing = f"{_AGENT_FLAG}env {'='.join(LOOPBACK_ONLY)} "
-        command = [word.replace(_AGENT_FLAG, unprobing, 1) for word in command]
+        without_probe = f"{_AGENT_FLAG}env {'='.join(LOOPBACK_ONLY)} "
+        command = [word.replace(_AGENT_FLAG, without_probe, 1) for word in command]
         return start_process(command, process_type, **options)
 
     with (
@@ -168,7 +168,7 @@ def ask_head(channel: Any, **call: Any) -> tuple[list[Any], str]:
 
 
 def put_key(key: str, value: str | bytes) -> None:
-    """In the head's key-value store."""
+    """Store a value in the head's key-value store."""
     _find("put_key")(key, value)
 
 
@@ -182,12 +182,12 @@ def delete_key(key: str) -> None:
 
 
 def ask_store(action: str, key: str, *more: Any) -> Any:
-    """`get`, `put`, `del` or `keys`, in that store. With no answer in 2 s, this raises ConnectionError."""
+    """Call the key-value store's `get`, `put`, `del` or `keys`. Raise ConnectionError after 2 s."""
     return _ask_head_briefly(f"internal_kv_{action}", key.encode(), *more)
 
 
 def living_jobs() -> set[str]:
-    """The ids of those whose driver is connected."""
+    """Return the ids of the jobs whose driver is still connected."""
     brief = {"skip_submission_job_info_field": True, "skip_is_running_tasks_field": True}
     jobs = _ask_head_briefly("get_all_job_info", **brief)
     return {job.hex() for job, state in jobs.items() if not state.is_dead}
@@ -228,19 +228,19 @@ def _outliving_signals(**more: Any) -> Any:
 
     def start(command: list[str], **options: Any) -> Any:
         if command[-1].endswith(_REAPER):
-            # Off Linux, this ends Ray once its starter has died, by a handler that it installs only then.
+            # Outside Linux, the reaper ends Ray when its parent dies. For that it needs signals unblocked.
             process = popen(command, **(options | more | {"preexec_fn": _ignore_signals}))
         else:
             with signals.blocked_signals():
                 process = popen([*map(_with_mortal_agent, command)], **(options | more))
-        process.terminate = process.kill  # Or Ray would wait a second for each.
+        process.terminate = process.kill  # Otherwise Ray would wait a second for each process.
         return process
 
     return _replaced("popen", start)
 
 
 def _with_mortal_agent(word: str) -> str:
-    """One word of the raylet's command. If that starts an agent, the agent ends with the raylet."""
+    """If this word of the raylet's command starts an agent, make the agent end with the raylet."""
     if sys.platform != "linux" or not word.startswith(_AGENT_FLAGS):
         return word
     script = shlex.join([sys.executable, "-I", "-S", str(Path(__file__).with_name("ray_agent.py"))])
@@ -259,9 +259,15 @@ def _find(name: str) -> Any:
         raise _missing(NAMES[name]) from error
 
 
-def _replaced(name: str, value: Any) -> Any:
-    _find(name)
-    return mock.patch(NAMES[name].replace(":", "."), value)
+def _replaced(name: str, value: Any) -> AbstractContextManager[None]:
+    return temporary.attribute(*_owner_and_attribute(name), value)
+
+
+def _owner_and_attribute(name: str) -> tuple[object, str]:
+    _find(name)  # Setting a name that Ray has dropped would silently do nothing.
+    module, _, path = NAMES[name].partition(":")
+    owner, _, attribute = path.rpartition(".")
+    return pkgutil.resolve_name(f"{module}:{owner}"), attribute
 
 
 def _answer(value: Any) -> Callable[..., Any]:

@@ -13,13 +13,13 @@ from contextlib import contextmanager, suppress
 from apex.runtime import ray_internals, signals
 from apex.runtime.ray_nodes import Address, head_address, probe
 
-SAVING_SECONDS = 600  # That a node waits for its runs at most.
+SAVING_SECONDS = 600  # The longest that a node waits for its runs.
 
-_LEAVING = "apex-rl/leaving/"  # Then "head", or a node's id.
-_DRIVERS = "apex-rl/drivers/"  # Then a job's id, and a name. The value lists the nodes that may go.
+_LEAVING = "apex-rl/leaving/"  # A node's key goes on with "head" or the node's id.
+_DRIVERS = "apex-rl/drivers/"  # A driver's key goes on with JOB/NAME. Its value lists the nodes that may go.
 _LOOK_SECONDS = 1.0
 _SIGNAL_SECONDS = 3.0  # A signal to every node of a cluster may reach the driver's last.
-_SILENT_SECONDS = 5.0  # After which a node takes its head for lost.
+_SILENT_SECONDS = 5.0  # A node stops waiting once its head has been silent for this long.
 
 
 @contextmanager
@@ -39,7 +39,7 @@ def heeding_nodes(until_disconnected: bool = False) -> Iterator[None]:
 
 
 def wait_for_runs(head: Address, node: str, on_waiting: Callable[[], None]) -> None:
-    """Return once no run needs this node, which is "head" or has this id. With no head, none does."""
+    """Return once no run needs `node`, which is "head" or a node's id, or once the head is gone."""
     answered = began = time.monotonic()
     while time.monotonic() < min(began + SAVING_SECONDS, answered + _SILENT_SECONDS):
         if (state := probe(head)) == "gone":
@@ -80,7 +80,7 @@ class _Driver:
             return False
         try:
             return probe(self._head) == "answers" and self._answer_nodes()
-        except ConnectionError:  # The run has its own watch on the head.
+        except ConnectionError:  # `RayRuntime.check` reports a head that is gone.
             return False
         finally:
             self._next_look = time.monotonic() + _LOOK_SECONDS

@@ -16,7 +16,7 @@ _LOOK_SECONDS = 0.02
 
 
 class RayMeetingPlace:
-    """Each group has its own, so that none finds the addresses of the one that it replaces."""
+    """Each group of learners gets new keys, so it never finds the addresses of the group that it replaces."""
 
     def __init__(self) -> None:
         self._name = f"apex-rl/learners/{uuid.uuid4().hex}/"
@@ -37,7 +37,7 @@ class RayMeetingPlace:
 
 
 class _Store(Store):
-    """As much of a store as gloo and NCCL use."""
+    """Implements only the methods that gloo and NCCL call."""
 
     def __init__(self, name: str) -> None:
         super().__init__()

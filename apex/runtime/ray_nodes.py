@@ -9,8 +9,8 @@ from typing import Any, Literal
 
 from apex_plumbing import clock
 
-_SECONDS = 1.0  # For an answer.
-_FRESH_SECONDS = 3.0
+_ANSWER_SECONDS = 1.0
+_FRESH_SECONDS = 3.0  # How long the result of probing the nodes is reused.
 _MOST_THREADS = 64
 # How an HTTP/2 client begins: its preface and an empty SETTINGS frame. A gRPC server replies with its own.
 _HELLO = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n" + bytes([0, 0, 0, 4, 0, 0, 0, 0, 0])
@@ -20,25 +20,25 @@ Address = tuple[str, int]
 
 
 def head_address(text: str) -> Address:
-    """Of `HOST:PORT`, as Ray writes it."""
+    """Parse `HOST:PORT`, as Ray writes it."""
     host, _, port = text.rpartition(":")
     return host.strip("[]"), int(port)
 
 
 def usable_gpus(resources: Mapping[str, float]) -> float:
-    """Among a node's resources. A Ray that the user started counts Apple's GPU, which no learner uses."""
+    """Count a node's GPUs, except Apple's: a Ray that the user started lists it, but no learner uses it."""
     return 0.0 if any(map(_APPLES_GPU.fullmatch, resources)) else float(resources.get("GPU", 0))
 
 
 def probe(address: Address) -> Literal["answers", "silent", "gone"]:
     """Greet a server of Ray's. A connection alone proves nothing, since a stopped process accepts one."""
     try:
-        with socket.create_connection(address, _SECONDS) as connection:
+        with socket.create_connection(address, _ANSWER_SECONDS) as connection:
             connection.sendall(_HELLO)
             connection.recv(1)
     except ConnectionRefusedError:
         return "gone"
-    except ConnectionError:  # It has hung up, as one that wants TLS does.
+    except ConnectionError:  # A server that wants TLS hangs up, which shows that it runs.
         return "answers"
     except OSError:
         return "silent"
@@ -56,17 +56,17 @@ class Nodes:
         self.head = head_address(context.gcs_address)
         self._own = next(_address(node) for node in ray.nodes() if node["NodeID"] == self.here)
         self._silent: frozenset[str] = frozenset()
-        self._probed = clock.now()  # They have just been surveyed.
+        self._probed = clock.now()  # At first, every node is taken to answer.
         self._ended: Literal["head", "node"] | None = None
 
     def with_cpus(self) -> list[str]:
-        """Those that answer, this one first."""
+        """Return the nodes that offer CPUs and answer, with this process's node first."""
         silent = self.silent()
         found = [node["NodeID"] for node in self._alive() if node["Resources"].get("CPU")]
         return sorted(set(found) - silent, key=lambda node: (node != self.here, node))
 
     def silent(self) -> frozenset[str]:
-        """Those that Ray takes to be alive, and that do not answer."""
+        """Return the nodes that Ray takes to be alive, but that do not answer."""
         if clock.now() - self._probed > _FRESH_SECONDS:
             others = [node for node in self._alive() if node["NodeID"] != self.here]
             with ThreadPoolExecutor(_MOST_THREADS) as pool:
@@ -81,7 +81,7 @@ class Nodes:
             self._probed = -_FRESH_SECONDS
 
     def what_ended(self) -> Literal["head", "node"] | None:
-        """Without its head or this node, Ray must be asked nothing: it would end this process.
+        """Say whether Ray's head or this node is gone. If so, any call to Ray would end this process.
 
         While the head is silent this waits, for `patience` seconds at most.
         """
@@ -92,11 +92,11 @@ class Nodes:
         return self._ended
 
     def _head_answers(self) -> bool:
-        for _ in range(int(self._patience / _SECONDS)):
+        for _ in range(int(self._patience / _ANSWER_SECONDS)):
             start = time.monotonic()
             if (state := probe(self.head)) != "silent":
                 return state == "answers"
-            time.sleep(max(start + _SECONDS - time.monotonic(), 0))
+            time.sleep(max(start + _ANSWER_SECONDS - time.monotonic(), 0))
         return False
 
     def _alive(self) -> list[Any]:

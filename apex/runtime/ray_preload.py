@@ -1,7 +1,7 @@
 """Each worker process of a Ray that we start imports this first, whatever it will hold.
 
-It has inherited blocked signals from Ray's own processes, and would hand them on, as to a job's driver.
-SIGINT stays as Ray has it, since Ray cancels a task by that signal's handler.
+Such a process inherits blocked signals from Ray's own, and would pass them on to children such as a job's
+driver. So this unblocks them. SIGINT is left alone, since Ray cancels tasks through its handler.
 """
 
 import signal

@@ -28,8 +28,8 @@ _WORKER_CPUS = 0.99
 _OTHER_CPUS = 0.001
 _CLOSING_SECONDS = 3.0
 _REQUEST_SECONDS = 2.0
-_CHECK_SECONDS = 2.0  # Between two looks at the head.
-_HEAD_SECONDS = 30.0  # That it may be silent. After 60, Ray ends this process with nothing saved.
+_CHECK_SECONDS = 2.0  # How often the head is probed.
+_HEAD_SECONDS = 30.0  # How long the head may be silent. After 60 s, Ray ends this process with no save.
 _SIGNAL_SECONDS = 1.0  # A signal to every process of a job may reach the driver last.
 
 
@@ -46,7 +46,7 @@ class RayRuntime:
         self._next_check = 0.0
         remote: Any = ray.remote(max_restarts=0, max_task_retries=0)
         self._hosts = {role: remote(host) for role, host in HOSTS.items()}
-        self._cores: dict[RayCore, frozenset[str]] = {}  # With the nodes that each was kept from.
+        self._cores: dict[RayCore, frozenset[str]] = {}  # Each core, and the silent nodes that it avoided.
         self._path = import_path()
         device = plan.config.learner.device
         gpus = int(sum(usable_gpus(node["Resources"]) for node in self._ray.nodes() if node["Alive"]))
@@ -65,7 +65,7 @@ class RayRuntime:
 
     def spawn(self, role: str, index: int) -> RayCore:
         gpus = int(self.reserves_gpu and role == "learner")
-        options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus}  # A private Ray takes as many as asked.
+        options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus}  # A private Ray needs no CPU reserved.
         silent = self._nodes.silent() if self._cluster else frozenset()
         if self._cluster:
             if not gpus:  # A node with a GPU may offer no CPU.
@@ -92,9 +92,7 @@ class RayRuntime:
         return RayMeetingPlace()
 
     def keep(self, value: Any) -> Any:
-        import ray
-
-        return ray.put(value)
+        return self._ray.put(value)
 
     def fetch(self, kept: Any) -> Future[Any]:
         if self._nodes.what_ended() is None:
@@ -135,7 +133,7 @@ class RayRuntime:
                 self._ray.kill(core.actor)
 
     def _node_at(self, place: int) -> Any:
-        """A role's processes take the nodes in turn, from the driver's, without which the run ends anyway."""
+        """Spread a role's processes over the nodes. The driver's is first, as the run needs it anyway."""
         nodes = self._nodes.with_cpus() or [self._nodes.here]
         return ray_internals.prefer_node(nodes[place % len(nodes)])
 
