@@ -4,7 +4,7 @@ site_dir: build/site
 strict: true
 use_directory_urls: false  # So that the site also opens from a folder.
 hooks: [tools/site_hooks.py]
-watch: [README.md, CONTRIBUTING.md, examples]
+watch: [README.md, CONTRIBUTING.md, CHANGELOG.md, examples]
 
 theme:
   name: material
@@ -59,4 +59,5 @@ nav:
       - SAC: sac.md
       - PPO: ppo.md
       - Benchmarks: benchmarks.md
+  - Changelog: changelog.md
   - Contributing: contributing.md

@@ -8,7 +8,7 @@ from pathlib import Path
 from mkdocs.structure.files import File
 
 ROOT = Path(__file__).parents[1]
-OUTSIDE_DOCS = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md"}
+OUTSIDE_DOCS = {"README.md": "index.md", "CONTRIBUTING.md": "contributing.md", "CHANGELOG.md": "changelog.md"}
 RELATIVE_LINK = re.compile(r"\[([^\]]*)\]\((?!\w+:|#)([^)#\s]+)(#[^)\s]*)?\)")
 FROM_ANOTHER_HOST = re.compile(r'<(?:script|link|img|iframe)\b[^>]*\b(?:src|href)="((?:https?:)?//[^"]*)')
 
@@ -16,7 +16,7 @@ log = logging.getLogger("mkdocs.hooks")  # A warning fails a strict build.
 
 
 def on_files(files, config):
-    """Add the README, CONTRIBUTING.md and the examples as pages."""
+    """Add the README, CONTRIBUTING.md, the changelog and the examples as pages."""
     for source, name in OUTSIDE_DOCS.items():
         files.append(File.generated(config, name, content=(ROOT / source).read_text()))
     examples = sorted((ROOT / "examples").glob("*.py"))
