@@ -15,7 +15,7 @@ from synthetic import ATARI, CONTINUOUS, fed_learner
 SECONDS, TURNS = 3, 3
 ON_GPU = torch.cuda.is_available()
 EAGER = {"compile": False, "pinned": False}
-FASTER = {"compile": True, "tf32": ON_GPU}
+FASTER = {"compile": True}
 # The spaces, the `algo` section, the batch, the batches in a block, and the updates in a call.
 WORK = {
     "Atari DQN": (

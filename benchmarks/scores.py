@@ -1,75 +1,85 @@
-"""What do the presets score on Ray, within their step budgets? Trains each, then tabulates and plots.
+"""What runs learn, by steps and not by the clock. Only those on Ray need an idle machine."""
 
-    python benchmarks/scores.py [--report] [--share I N]
+from harness import Row, main
 
-Keep the machine otherwise idle. Finished runs are kept in out/scores, so this can be stopped and resumed.
-"""
-
-import json
-
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
-
-import apex
-import study
-from harness import OUT, side, train
-
-# The preset and its overrides; the score to reach; and whether SB3 gets the same time after seed 0.
-TASKS = {
-    "acrobot": (["acrobot"], -76.6, True),
-    "mountaincar": (["mountaincar"], -100.8, True),
-    "pendulum": (["pendulum", "stop.eval_return=null"], -157, True),
-    "minatar": (["minatar"], 10, False),
-    "lunarlander-ppo": (["lunarlander-ppo"], 200, False),
-    "simple-spread": (["simple-spread"], -20, False),
-    "simple-spread, synchronized": (["simple-spread", "replay.sampling=synchronized"], -20, False),
+# Each task's steps, and the episodes that score its last agent.
+DEFAULTS = {
+    "Acrobot-v1": (100_000, 200),
+    "Taxi-v4": (200_000, 200),
+    "MountainCarContinuous-v0": (100_000, 20),
+    "Hopper-v5": (100_000, 20),
+    "HalfCheetah-v5": (100_000, 20),
+    "Walker2d-v5": (100_000, 20),
+    "Ant-v5": (100_000, 20),
 }
-SEEDS, EPISODES = range(3), 200
-ONE_SEED = ("lunarlander-ppo", "simple-spread", "simple-spread, synchronized")
+GYMNASIUM = [
+    *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Pendulum-v1", "MountainCarContinuous-v0"),
+    *("Blackjack-v1", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4"),
+    *("LunarLander-v3", "LunarLanderContinuous-v3", "BipedalWalker-v3"),
+]
+MINATAR = ["Breakout", "Asterix", "Freeway", "Seaquest", "SpaceInvaders"]
 
 
-def path(seed, task):
-    return OUT / "scores" / f"{task.replace(', ', '-')}-{seed}.json"
+def defaults():
+    def row(env, steps, episodes, seeds=3, local=True):
+        settings = {"env.id": env, "stop.env_steps": steps, "eval.every_steps": steps // 10}
+        return Row("ours.runs:score", seeds, settings=settings, episodes=episodes, local=local)
+
+    yield "defaults/LunarLander-v3", row("LunarLander-v3", 100_000, 200, seeds=10)
+    yield "defaults/LunarLander-v3, Ray", row("LunarLander-v3", 100_000, 200, seeds=10, local=False)
+    for env, (steps, episodes) in DEFAULTS.items():
+        yield f"defaults/{env}", row(env, steps, episodes)
+    for env in GYMNASIUM:
+        episodes = 5000 if "Blackjack" in env else 100
+        yield f"gymnasium/{env}", Row("ours.runs:beside_random_play", 1, env=env, episodes=episodes)
 
 
-def run(seed, task):
-    words, _, has_peer = TASKS[task]
-    reports, seconds = train(*words, f"seed={seed}", episodes=EPISODES)
-    curve = {report["eval_env_steps"]: report["eval_return"] for report in reports if "eval_return" in report}
-    found = {"steps": list(curve), "returns": list(curve.values())}
-    found |= {which: reports[-1][which] for which in ("best", "latest")}
-    if has_peer and not seed:
-        config = apex.load_config(words[0])
-        peer = side(
-            "sb3", "steps_within", config.algo.name, config.env.id, config.stop.env_steps, seed, seconds
+def pixels():
+    for game in MINATAR:
+        settings = {"env.id": f"MinAtar/{game}-v1"}
+        yield (
+            f"pixels/{game}",
+            Row("ours.runs:score", 1, preset="minatar-mdqn", settings=settings, episodes=100),
         )
-        found |= {"seconds": seconds, "peer": peer["steps"] / config.stop.env_steps}
-    return found
+    yield "pixels/Pong", Row("ours.runs:score", 1, preset="pong-small", episodes=30)
 
 
-def report():
-    print("| Preset | Steps | Last agent | Best agent | Aim | Seconds | SB3's steps by then |")
-    print("|---" * 7 + "|")
-    figure = Figure(figsize=(14, 6.5), layout="constrained")
-    for place, (task, (_, aim, _)) in enumerate(TASKS.items(), 1):
-        runs = [json.loads(path(seed, task).read_text()) for seed in SEEDS if path(seed, task).exists()]
-        if not runs:
-            continue
-        last, best, seconds, peer = (
-            ", ".join(format(run[name], form) for run in runs if name in run)
-            for name, form in (("latest", ".1f"), ("best", ".1f"), ("seconds", ".0f"), ("peer", ".0%"))
+def games():
+    yield "games/tictactoe", Row("ours.games:play", preset="tictactoe")
+    yield "games/connect-four", Row("ours.games:play", 2, preset="connect-four")
+
+
+def datasets():
+    for name, has_data in ("with", True), ("without", False):
+        yield f"demonstrations/{name}", Row("ours.datasets:demonstrations", has_data=has_data)
+    for agent in "half-lander", "half-hopper":
+        yield f"offline/{agent}", Row("ours.datasets:offline", agent=agent, settings={})
+        yield (
+            f"offline/{agent}, no imitation",
+            Row("ours.datasets:offline", agent=agent, settings={"algo.imitation": 0}),
         )
-        print(f"| `{task}` | {runs[0]['steps'][-1]:,} | {last} | {best} | {aim} | {seconds} | {peer} |")
-        axes = figure.add_subplot(2, 4, place)
-        for seed, figures in enumerate(runs):
-            axes.plot(figures["steps"], figures["returns"], label=f"seed {seed}")
-        axes.axhline(aim, color="grey", linestyle="--", label="aim")
-        axes.set(title=task, xlabel="environment steps", ylabel="greedy return")
-        axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        axes.grid(alpha=0.3)
-    study.save(figure, "scores")
+
+
+def priorities():
+    """The study of docs/sac.md."""
+    mujoco = {"algo.hidden": [128, 128], "stop.env_steps": 100_000}
+    mujoco |= {"eval.every_steps": 10_000, "eval.episodes": 4}
+    pendulum = {"stop.env_steps": 7000, "eval.every_steps": 500, "eval.episodes": 16}
+    on_mujoco = {"preset": None, "ratio": 32}
+    on_pendulum = {"preset": "pendulum", "settings": pendulum, "ratio": 64}
+    few = ["uniform", "td", "la3p"]
+    every = [*few, "lap", "corrected"]
+    tasks = {
+        "Hopper": (few, on_mujoco | {"settings": mujoco | {"env.id": "Hopper-v5"}}),
+        "HalfCheetah": (few, on_mujoco | {"settings": mujoco | {"env.id": "HalfCheetah-v5"}}),
+        "Pendulum": (every, on_pendulum),
+        "Pendulum, scaled": (every, on_pendulum | {"scaling": [(2000, 8), (4000, 2)]}),
+    }
+    for task, (modes, arguments) in tasks.items():
+        for mode in modes:
+            against = None if mode == "uniform" else f"sac/{task}, uniform"
+            yield f"sac/{task}, {mode}", Row("ours.priorities:study", 5, against, mode=mode, **arguments)
 
 
 if __name__ == "__main__":
-    jobs = [(seed, task) for seed in SEEDS for task in TASKS if not (seed and task in ONE_SEED)]
-    study.main(__doc__, jobs, path, run, report)
+    main(__doc__, dict([*defaults(), *pixels(), *games(), *datasets(), *priorities()]))
