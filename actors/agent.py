@@ -176,7 +176,10 @@ class Agent:
         return Decision(action, env_action, state, notes)
 
     def decide_in_lanes(self, rows: Columns, explore: bool, epsilon: float | np.ndarray) -> Decision:
-        """Decide for some lanes only, each with a memory of its own that a life's first row clears."""
+        """Decide for the agents that `rows` belong to, which may be only some of those that it serves.
+
+        A row's `lane` says whose memory to use. A row with `step` 0 clears that memory first.
+        """
         self._check_discrete(rows)
         if isinstance(self._noise, LastingNoise):
             self._noise.lanes = rows["lane"]
@@ -184,7 +187,9 @@ class Agent:
             return self.decide(rows, explore, epsilon)
         lanes = rows["lane"]
         memory = {"step": self._step, "state": self._state, **self._history}
-        if np.array_equal(lanes, np.arange(len(self._step))):  # All of them, so no memory need move.
+        if np.array_equal(
+            lanes, np.arange(len(self._step))
+        ):  # Every lane acts, so the memory stays in place.
             self.reset(rows["step"] == 0)
             return self.decide(rows, explore, epsilon)
         if (more := lanes.max() + 1 - len(self._step)) > 0:
@@ -242,7 +247,9 @@ class Agent:
                 self._remember(name, rows[name])
         if self._remembers:
             return self._views.evaluate(self._past, self._step)
-        return {name: rows[name].copy() for name in self._history}  # With no views, those are the leaves.
+        return {
+            name: rows[name].copy() for name in self._history
+        }  # Without views, the inputs are the leaves.
 
     def _recall(self, memory: Columns) -> None:
         self._step = memory.pop("step")

@@ -14,13 +14,13 @@ class EnvCall(NamedTuple):
 
     @property
     def subject(self) -> str | None:
-        """A name as the first argument, as in `set_wrapper_attr("gravity", 5)`."""
+        """The first argument, if it is a name, as in `set_wrapper_attr("gravity", 5)`."""
         first = next(iter((*self.args, *self.kwargs.values())), None)
         return first if isinstance(first, str) else None
 
 
 class EnvCalls:
-    """`count` is the number of calls ever made."""
+    """The calls so far, in order. `count` includes those that have been forgotten."""
 
     def __init__(self, earlier: Iterable[EnvCall] = ()) -> None:
         self.count = 0
@@ -48,4 +48,7 @@ class EnvCalls:
 
 
 class EnvCallError(Exception):
-    """Its arguments are the method and the cause. A new worker would fail alike, so it ends the run."""
+    """A call raised an error. The arguments are the method's name and the cause.
+
+    A new worker would fail in the same way, so this error ends the run.
+    """

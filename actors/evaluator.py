@@ -1,4 +1,4 @@
-"""A greedy worker with no shard."""
+"""The evaluating core: plays greedy episodes, and records none of their steps."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -39,7 +39,7 @@ class Evaluator:
     def evaluate(
         self, seed: int, weights: Mapping[str, Weights] | None = None, seconds: float = math.inf
     ) -> CollectStats | None:
-        """None if `seconds` ran out first. `go_on` then plays further."""
+        """Play the episodes. If `seconds` run out first, return None, and `go_on(seconds)` plays further."""
         for policy, newest in (weights or {}).items():
             self._policies[policy].load(newest)
         self._rollout.reset(seed)

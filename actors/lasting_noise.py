@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_RATIO = 4  # Between the durations of neighbouring parts.
+_RATIO = 4  # Each process lasts about this many times as long as the one before.
 
 
 class LastingNoise:
@@ -15,7 +15,8 @@ class LastingNoise:
     noise, which suits more tasks than any one duration does (Eberhard et al., 2023).
 
     Attributes:
-        lanes: whose rows the next draws are for, if not simply the first so many.
+        lanes: for each row of the next draw, the index of the agent whose noise it continues. With None,
+            row i continues noise i.
     """
 
     def __init__(self, rng: np.random.Generator, steps: int) -> None:
@@ -27,7 +28,7 @@ class LastingNoise:
         self._parts = np.zeros((len(durations), 0, 0))
 
     def standard_normal(self, shape: tuple[int, int], dtype: Any = np.float64) -> np.ndarray:
-        """[rows, action dimensions]."""
+        """Draw the next noise. `shape` is [rows, action dimensions]."""
         rows, size = shape
         count, known, _ = self._parts.shape
         lanes = np.arange(rows) if self.lanes is None else self.lanes

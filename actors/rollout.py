@@ -16,7 +16,7 @@ from actors.recording.recorder import Recorder, Rows
 from replay_service.data.spec import Columns, select
 from replay_service.data.window import NOTE
 
-# By policy: whether it explores, and the chance of a random action, which may be one an environment.
+# By policy: whether it explores, and its chance of a random action, which may differ by environment.
 Exploration = Mapping[str, tuple[bool, Any]]
 
 
@@ -33,13 +33,13 @@ _ONE_ROUND = Rounds(math.inf, lambda: True)
 class Rollout:
     """The one collection loop, behind workers, evaluation and `apex.Collector`.
 
-    All environments step at once, so an exact count leaves some steps over. Those are *held*: the
-    recorders and the statistics see them first thing in the next call.
+    All environments step at once, so an exact count leaves a surplus of steps. The recorders and the
+    statistics get that surplus at the start of the next call.
 
     Args:
         notes: record the policies' notes.
         ahead: end each call by choosing the next actions, so that its newest rows have notes too.
-        relabeller: sees every row as it arrives, held or not.
+        relabeller: sees every row as it arrives, even in the surplus.
 
     Attributes:
         versions: by policy, the version of the weights, to label the coming actions with.
@@ -67,16 +67,22 @@ class Rollout:
         at_once = stepper.count * max(stepper.roster.acting_at_once.values())
         self._cut_every = max(min((rec.chunk_steps for rec in recorders), default=2**62) // at_once, 1)
         self._latest: list[Rows] = []  # The final and the acting rows that have arrived, and are not logged.
-        self._actions: dict[str, Any] | None = None  # The choice on them, once made.
-        self._held = np.zeros(stepper.count, np.int64)  # Agents' steps in each environment's held step.
-        self._ended: list[Columns] = []  # The episodes that held steps finished.
-        self._recorded: np.ndarray | None = None  # The environments of `_latest` that count; None is all.
+        self._actions: dict[str, Any] | None = None  # The actions for the acting rows, once they are chosen.
+        self._surplus = np.zeros(
+            stepper.count, np.int64
+        )  # By environment, the actions in its uncounted step.
+        self._ended: list[Columns] = []  # The episodes that the uncounted steps finished.
+        self._recorded: np.ndarray | None = (
+            None  # Flags the environments to record in `_latest`. None is all.
+        )
         self._agent_steps = 0
 
     def reset(self, seed: int | None = None) -> None:
         """Start new episodes everywhere. Unfinished ones are cut: their last steps bootstrap."""
         self._stop()
-        if seed is not None:  # `seed` alone is environment 0's stream.
+        if (
+            seed is not None
+        ):  # Environment 0 uses `seed` itself, so each policy gets a stream derived from it.
             policies = enumerate(self._agents.items(), 1)
             self._agents = {name: Agent(agent.policy, [seed, place]) for place, (name, agent) in policies}
         self._arrive(self._stepper.reset(seed))
@@ -125,7 +131,7 @@ class Rollout:
         start = time.perf_counter()
         round_end = rounds.steps
         taken = 0
-        turns = 0
+        advances = 0
         finished: list[Columns] = []
         if not self._latest or self._stepper.is_closed:
             self.reset()
@@ -138,7 +144,7 @@ class Rollout:
                 self._cut(exploration)
                 if not rounds.may_go_on():
                     break
-            if (turns := turns + 1) % self._cut_every == 0:
+            if (advances := advances + 1) % self._cut_every == 0:
                 self._cut(exploration)
             self._advance(exploration)
         self._cut(exploration, flush)
@@ -147,24 +153,25 @@ class Rollout:
     def _episodes(
         self, count: int, exploration: Exploration, max_steps: int | None
     ) -> Iterator[CollectStats | None]:
-        """Yields None after each turn, and the result at the end."""
+        """Yields None after each step of the environments, and the result at the end."""
         start = time.perf_counter()
         taken = 0
-        turns = 0
+        advances = 0
         finished: list[Columns] = []
         envs = self._stepper.count
-        # An episode that is cut off needs a reset of all. That would upset a matchmaker's order of seats.
+        # Truncating an episode takes a reset of every environment, which would restart a matchmaker's
+        # rotation of seats. Games truncate their own episodes, so they need no such reset.
         cap = math.inf if self._stepper.matchmaker else max_steps or math.inf
         owed = (count - np.arange(envs) + envs - 1) // envs
         while owed.any():
             if not self._latest or self._stepper.is_closed:
                 self.reset()
             running = owed > 0
-            discarded = bool(self._held[~running].any())
-            self._recorded = running | (self._held == 0) if discarded else None
+            discarded = bool(self._surplus[~running].any())
+            self._recorded = running | (self._surplus == 0) if discarded else None
             while True:
                 seen = len(finished)
-                self._keep_held(running)
+                self._keep_surplus(running)
                 taken += self._release(finished, envs)
                 finished[seen:] = [_within_shares(ended, owed) for ended in finished[seen:]]
                 for ended in finished[seen:]:
@@ -172,7 +179,7 @@ class Rollout:
                 if not running.any():
                     break
                 discarded |= not running.all()
-                if (turns := turns + 1) % self._cut_every == 0:
+                if (advances := advances + 1) % self._cut_every == 0:
                     self._cut(exploration)
                 self._advance(exploration, running.copy(), max_steps)
                 yield None
@@ -201,7 +208,7 @@ class Rollout:
         return self._actions
 
     def _note_truncated(self, final: Rows) -> None:
-        """A life that a time limit ends bootstraps from its last row, whose notes first priorities read."""
+        """Add notes to truncated final rows, since first priorities bootstrap from their values."""
         for policy, rows in final.items():
             if (cut := rows["truncated"]).any():
                 decision = self._agents[policy].decide_in_lanes(select(rows, cut), False, 0.0)
@@ -225,29 +232,29 @@ class Rollout:
     def _arrive(self, arrival: Arrival) -> None:
         self._latest = [arrival.final, arrival.acting] if arrival.final else [arrival.acting]
         self._actions = self._recorded = None
-        self._held = arrival.acted
+        self._surplus = arrival.acted
         if arrival.ended is not None:
             self._ended.append(arrival.ended)
         if self._relabeller:
             self._relabeller.arrived(arrival)
 
     def _release(self, finished: list[Columns], most: int) -> int:
-        """Count up to `most` held steps, and move the episodes that they end to `finished`."""
-        count = int(np.count_nonzero(self._held))
+        """Count up to `most` surplus steps, and move the episodes that they end to `finished`."""
+        count = int(np.count_nonzero(self._surplus))
         if count <= most:
             finished += self._ended
             self._ended = []
-            self._agent_steps += sum(self._held.tolist())
-            self._held[:] = 0
+            self._agent_steps += sum(self._surplus.tolist())
+            self._surplus[:] = 0
             return count
-        released = np.cumsum(self._held > 0) <= most
+        released = np.cumsum(self._surplus > 0) <= most
         finished += [select(ended, released[ended["envs"]]) for ended in self._ended]
-        self._agent_steps += int(self._held[released].sum())
-        self._keep_held(~released)
+        self._agent_steps += int(self._surplus[released].sum())
+        self._keep_surplus(~released)
         return most
 
-    def _keep_held(self, envs: np.ndarray) -> None:
-        self._held *= envs
+    def _keep_surplus(self, envs: np.ndarray) -> None:
+        self._surplus *= envs
         self._ended = [select(ended, envs[ended["envs"]]) for ended in self._ended]
 
     def _visible(self, envs: np.ndarray | None) -> list[Rows]:
@@ -263,7 +270,7 @@ class Rollout:
             return
         if self._ahead and exploration:
             self._decide(exploration)
-        counted = self._held == 0
+        counted = self._surplus == 0
         latest = self._visible(counted if self._recorded is None else counted & self._recorded)
         for recorder in self._recorders:
             recorder.cut(latest, flush=flush)
@@ -279,7 +286,7 @@ class Rollout:
     def _forget(self) -> None:
         self._latest = []
         self._ended = []
-        self._held[:] = 0
+        self._surplus[:] = 0
 
     def _stats(self, steps: int, finished: list[Columns], start: float) -> CollectStats:
         names = self._stepper.roster.names
@@ -305,7 +312,10 @@ class Rollout:
 
 
 def _within_shares(ended: Columns, owed: np.ndarray) -> Columns:
-    """Take the episodes that are still `owed` off it. With opponents, a step may end several in a row."""
+    """Keep the episodes that their environments still owe, and count `owed` down.
+
+    With opponents, one step may end several episodes of one environment.
+    """
     counts = np.zeros(len(ended["envs"]), bool)
     for row, env in enumerate(ended["envs"]):
         counts[row] = owed[env] > 0

@@ -32,7 +32,7 @@ from replay_service.messages import Weights
 
 @dataclass(frozen=True)
 class CollectRequest:
-    """Lets a worker take `steps` environment steps.
+    """Asks a worker to take `steps` environment steps.
 
     Attributes:
         epsilons: each environment's chance of a random action.
@@ -52,15 +52,15 @@ class CollectRequest:
 
 @dataclass(frozen=True)
 class CollectResult:
-    """What became of a request, by policy.
+    """A worker's answer to a request.
 
     Attributes:
-        inserted: live steps that a shard has acknowledged since the last result.
+        inserted: by policy, the live steps that shards have acknowledged since the last result.
         unanswered: the shards that have yet to acknowledge a chunk.
         notes: the means of the policy's scalar notes.
         out_of_reach: the shards that have long given no answer.
         notices: what the user should be told, once.
-        results: of the games against past versions.
+        results: how the games against past versions ended.
     """
 
     collected: CollectStats
@@ -84,7 +84,7 @@ class WorkerSpec:
         chunk_steps: the most steps in a chunk.
         round_steps: the most steps whose rows it gathers before it sends them, however long the request.
         deadline: the seconds that a shard may take to answer.
-        seed: the run's.
+        seed: the run's seed.
     """
 
     envs: EnvFactory
@@ -103,7 +103,7 @@ class WorkerSpec:
 
 
 class Worker:
-    """Chunks go to the shards in turn. While one has nowhere to go no step is taken, so none pile up.
+    """Sends its chunks to the shards in rotation. It takes no step while a chunk has no shard to go to.
 
     `serial` numbers all the workers that the run has started, so no two share a seed or an episode's id.
     """
@@ -120,9 +120,8 @@ class Worker:
             seed=derive_seed(spec.seed, "envs", serial),
             may_lag=spec.may_lag,
         )
-        self._past = (
-            self._stepper.matchmaker if isinstance(self._stepper.matchmaker, PastMatchmaker) else None
-        )
+        matchmaker = self._stepper.matchmaker
+        self._past = matchmaker if isinstance(matchmaker, PastMatchmaker) else None
         self._stepper.next_episode = first_episode(serial)
         recorders = [
             Recorder(layouts, partial(self._sender.send, table), spec.chunk_steps)

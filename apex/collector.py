@@ -31,7 +31,7 @@ class Collector:
     def __init__(
         self, envs: Any, agent: Player | Mapping[str, Player] = None, buffer: ReplayBuffer | None = None
     ) -> None:
-        if isinstance(agent, Agent) and agent.spec.mask:  # It gets masks as it did in its run.
+        if isinstance(agent, Agent) and agent.spec.mask:  # Read masks as the agent's run did.
             stepper = stepper_for(envs, Roster(specs={DEFAULT_POLICY: agent.spec}))
         else:
             stepper = stepper_for(envs, {name: name for name in agent} if isinstance(agent, Mapping) else {})

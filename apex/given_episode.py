@@ -18,22 +18,22 @@ def spec_of(obs: Any, action: Any) -> Spec:
     return Spec(observation=tuple(_leaves(_stacked(obs), ())), action=action_leaf)
 
 
-def check_same_arrays(held: Spec, wanted: Spec) -> None:
-    """For a collector that comes after `spec_of` has guessed the spaces."""
+def check_same_arrays(guessed: Spec, wanted: Spec) -> None:
+    """Refuse a collector whose arrays differ from those that `spec_of` guessed the spaces from."""
 
     def arrays(spec: Spec) -> dict[str, str]:
         found = {name: f"{leaf.dtype} {leaf.shape}" for name, leaf in spec.leaves.items()}
         kind = "floats" if np.dtype(spec.action.dtype).kind == "f" else "whole numbers"
         return found | {"action": f"{'nested ' * bool(spec.action_parts)}{kind} {spec.action.shape}"}
 
-    if arrays(held) != arrays(wanted):
+    if arrays(guessed) != arrays(wanted):
         raise ValueError(
-            f"add_episode gave this buffer {arrays(held)}, and the collector has {arrays(wanted)}"
+            f"add_episode gave this buffer {arrays(guessed)}, and the collector has {arrays(wanted)}"
         )
 
 
 def episode_rows(views: Views, obs: Any, action: Any, reward: Any, terminated: Any, episode: int) -> Columns:
-    """L + 1 rows, checked."""
+    """Check an episode of L steps, and return its L + 1 rows."""
     spec = views.spec
     rewards = np.asarray(reward, np.float64)
     if rewards.ndim != 1 or not len(rewards):
@@ -87,7 +87,7 @@ def as_rows(
 
 
 def _stacked(values: Any) -> Any:
-    """A list of dicts or of tuples, as one of lists."""
+    """Turn a list of dicts, or of tuples, into a dict or tuple of lists."""
     if not (isinstance(values, list) and values):
         return values
     if isinstance(values[0], Mapping):

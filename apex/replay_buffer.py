@@ -26,7 +26,7 @@ from replay_service.stats.series import Stats, add_to
 from replay_service.storage.importance import importance_weights
 from replay_service.storage.table import Table
 
-_ADDED = 2**22  # As a collector's number: that of the episodes from `add_episode`.
+_ADDED = 2**22  # `add_episode` takes its episodes' ids as if it were a collector of this number.
 _COPIED = (
     "action",
     "reward",
@@ -245,14 +245,14 @@ class ReplayBuffer:
     def _connect(
         self, specs: Mapping[str, Spec], agents: dict[str, tuple[str, ...]]
     ) -> tuple[list[Recorder], int]:
-        """For a collector: where its rows go, and its first episode's id."""
+        """Give a new collector the recorders for its rows, and the id of its first episode."""
         if not self._tables:
             self._make_tables(specs, agents)
         layouts = {policy: table.stores[policy].layout for policy, table in self._tables.items()}
-        held_specs = {policy: layout.views.spec for policy, layout in layouts.items()}
+        stored_specs = {policy: layout.views.spec for policy, layout in layouts.items()}
         if self._has_guessed_spaces and agents == self._agents:
-            check_same_arrays(held_specs[DEFAULT_POLICY], specs[DEFAULT_POLICY])
-        elif (specs, agents) != (held_specs, self._agents):
+            check_same_arrays(stored_specs[DEFAULT_POLICY], specs[DEFAULT_POLICY])
+        elif (specs, agents) != (stored_specs, self._agents):
             raise ValueError("this buffer already holds steps from other spaces, or another kind of action")
         recorders = [
             Recorder({policy: layouts[policy]}, table.add, chunk_steps(table.capacity))

@@ -13,7 +13,7 @@ class RunBudget:
         env_steps: that budget.
         seconds: its time limit.
         may_stop_early: whether a score can end it before those do.
-        cores: those that a large compiled update may spread over.
+        cores: the CPU cores that a large compiled update may spread over.
     """
 
     updates: float = math.inf
@@ -30,7 +30,7 @@ class Execution:
     Attributes:
         device: `cpu`, or the GPU's name.
         compiled: whether every policy's update runs as one program, from XLA or as a CUDA graph.
-        precision: that of large matrix products.
+        precision: the number format of large matrix products.
         fallbacks: a line for each faster way that could not be taken, with the cause.
     """
 

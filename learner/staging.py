@@ -19,8 +19,8 @@ from replay_service.data.spec import group
 from replay_service.data.window import NEXT, NOTE, NOW
 
 _TENSORS = ("action", "reward", "discount", "n_step", "weight", "present", "state", "continues", "recorded")
-# Up to so many floats, a block's inputs are encoded at once. Above, each batch's are when its turn
-# comes, while they are still in the cache.
+# A block with at most this many floats of input is encoded at once. In a larger one, each batch is encoded
+# just before its update, so that it is still in the cache.
 _ENCODED_AT_ONCE = 2**18
 
 
@@ -70,11 +70,11 @@ class Staged:
             self._is_encoded = True
 
     def tensors(self) -> list[Tensor]:
-        """Each has a row for each update."""
+        """All tensors of the block. Each has a row for each update."""
         return [values for columns in self._columns.values() for values in columns.values()]
 
     def has_gaps(self, policy: str) -> bool:
-        """Whether one of its agents did not act at some drawn step, so that its batches vary in size."""
+        """Whether a slot is empty because an agent did not act at a drawn step. Batches then vary in size."""
         return self._synchronized and not self.weights[policy].all()
 
     def batch(
@@ -83,7 +83,7 @@ class Staged:
         """This learner's share of a policy's batch, from one row of `tensors`.
 
         Under synchronized sampling it holds only the `filled` slots, so that an algorithm needs no mask.
-        None is all of them. The slots as they were are in its `joint`.
+        A `filled` of None means all slots. The batch's `joint` holds every slot, empty or not.
         """
         given = iter(row if self._synchronized else map(split.own, row))
         batches = {
@@ -160,7 +160,7 @@ def _stacked(frames: Tensor, numbers: Tensor) -> Tensor:
 
 
 def _row_weights(columns: Features) -> Tensor:
-    """Of each observation, in the statistics that normalise. Padding has none."""
+    """Each observation's weight in the statistics that normalise. Padding has weight zero."""
     return columns["weight"][..., None] * columns["present"] if "present" in columns else columns["weight"]
 
 

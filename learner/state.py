@@ -151,6 +151,7 @@ def _key(holder: Any, word: str) -> Any:
 
 def _load(name: str, part: Any, arrays: Mapping[str, np.ndarray]) -> None:
     saved = {key: torch.tensor(values) for key, values in group(arrays, f"{name}/").items()}
+    is_trained = isinstance(part, Tensor) and _TRAINED in saved
     if isinstance(part, torch.optim.Optimizer):  # It has no state before its first step.
         state = {int(index): group(saved, f"{index}/") for index, *_ in (key.split("/") for key in saved)}
         part.load_state_dict(part.state_dict() | {"state": state})
@@ -158,13 +159,11 @@ def _load(name: str, part: Any, arrays: Mapping[str, np.ndarray]) -> None:
         for index, rates in enumerate(part.optimizer.param_groups):
             set_lr(rates, float(saved.pop(f"lr.{index}", rates["lr"])))
         vars(part).update({key: number.item() for key, number in saved.items()})
-    elif isinstance(part, Tensor) and _TRAINED in saved:
-        _copy(name, {"value": saved[_TRAINED]}, tensors_of(part))
     elif isinstance(part, torch.Generator):
         if part.device.type in saved:  # Another kind of device starts a stream of its own.
             part.set_state(saved[part.device.type])
-    else:
-        _copy(name, saved, tensors_of(part))
+    elif not copy_into(tensors_of(part), {"value": saved[_TRAINED]} if is_trained else saved):
+        raise ConfigError(f"the checkpoint's {name} does not fit the algorithm's; has its code changed?")
 
 
 def _parts(
@@ -211,9 +210,11 @@ def tensors_of(part: Any) -> Mapping[str, Tensor]:
     return part.state_dict()
 
 
-def _copy(name: str, saved: Mapping[str, Tensor], tensors: Mapping[str, Tensor]) -> None:
-    if {key: t.shape for key, t in saved.items()} != {key: t.shape for key, t in tensors.items()}:
-        raise ConfigError(f"the checkpoint's {name} does not fit the algorithm's; has its code changed?")
+def copy_into(tensors: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> bool:
+    """Copy the saved values if they fit by name and shape, and return whether they did."""
+    if {key: values.shape for key, values in saved.items()} != {key: t.shape for key, t in tensors.items()}:
+        return False
     with torch.no_grad():
         for key, tensor in tensors.items():
             tensor.copy_(saved[key])
+    return True

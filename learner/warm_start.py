@@ -11,7 +11,7 @@ from learner.algorithm import Algorithm
 from learner.optimizer import Target
 from learner.policy import ValuePolicy
 from learner.settings import AlgoSettings
-from learner.state import State, tensors_of
+from learner.state import State, copy_into, tensors_of
 from learner.trainer import TrainingState
 from replay_service.data.spec import Columns, Spec, group
 from replay_service.messages import Weights
@@ -41,8 +41,9 @@ def start_from(
     fresh: list[str] = []
     for name, part in parts.items():
         if isinstance(part, nn.Module | Tensor) and name not in originals and id(part) not in of_policy:
-            (taken if _take(group(others, f"{name}/"), tensors_of(part)) else fresh).append(name)
-    policy.load(Weights(0, agent))  # Last, since another part may hold some of its layers.
+            saved = {key: torch.tensor(values) for key, values in group(others, f"{name}/").items()}
+            (taken if copy_into(tensors_of(part), saved) else fresh).append(name)
+    policy.load(Weights(0, agent))  # This comes last, since another part may share its layers.
     if isinstance(policy, ValuePolicy):
         policy.reward_scale.inherit()
     for name, original in originals.items():
@@ -53,15 +54,6 @@ def start_from(
     generators = tuple(f"{name}/" for name, part in parts.items() if isinstance(part, torch.Generator))
     arrays = {key: values for key, values in state.capture().items() if not key.startswith(generators)}
     return Started(TrainingState(policy.weights(0), arrays), taken, fresh)
-
-
-def _take(saved: Columns, tensors: Mapping[str, Tensor]) -> bool:
-    if {key: values.shape for key, values in saved.items()} != {key: t.shape for key, t in tensors.items()}:
-        return False
-    with torch.no_grad():
-        for key, tensor in tensors.items():
-            tensor.copy_(torch.tensor(saved[key]))
-    return True
 
 
 def _originals(modules: Mapping[str, nn.Module], policy: nn.Module) -> dict[str, nn.Module]:

@@ -11,7 +11,7 @@ from replay_service.data.spec import Columns
 
 
 class ChunkId(NamedTuple):
-    """Lets a shard know a chunk that is sent again. Each sender's numbers grow."""
+    """Lets a shard recognise a chunk that is sent again. Each sender numbers its chunks in rising order."""
 
     sender: int
     number: int
@@ -33,7 +33,7 @@ class Chunk:
 
 @dataclass(frozen=True)
 class Feedback:
-    """Learner to shard: new priorities, for the shard serial that issued the keys."""
+    """Learner to shard: new priorities. `serial` is the number of the shard that issued the keys."""
 
     keys: np.ndarray
     priorities: np.ndarray

@@ -1,4 +1,4 @@
-"""Finds out whether `compute_reward` speaks for the environment as the agent sees it."""
+"""Checks that `compute_reward` gives the rewards that the agent really gets, through all wrappers."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -57,7 +57,7 @@ def check_goals(stepper: Stepper, policy: ActingPolicy) -> None:
 
 
 def agrees(rows: Columns, goal_columns: Mapping[str, str], outcomes: Outcomes) -> bool:
-    """Whether an episode's best, worst and last step get the same again, under their own goals.
+    """Whether `outcomes` reproduces the reward and the end of an episode's best, worst and last step.
 
     Where a goal changes, the step may have been judged by the one before it or by the one after.
     """

@@ -8,7 +8,7 @@ import numpy as np
 from actors.hindsight.relabel import INFO, Outcomes
 from replay_service.data.spec import Columns, select
 
-_REMEMBERED = 100  # Ends.
+_REMEMBERED = 100  # The latest episodes that ended at their goal.
 _ROUNDING = 1e-4  # As a share of the largest reward.
 
 
@@ -20,18 +20,18 @@ class Endings:
     which ended nothing. Any other end is a crash, which has nothing to do with the goal.
 
     Args:
-        goal_columns: for each column of the desired goal, that of the achieved one.
+        goal_columns: maps each column of the desired goal to the same column of the achieved one.
     """
 
     def __init__(self, goal_columns: Mapping[str, str]) -> None:
         self._goal_columns = goal_columns
         self._least_going_on = np.inf
-        self._arrivals = deque[float](maxlen=_REMEMBERED)  # Their shortfalls.
+        self._arrivals = deque[float](maxlen=_REMEMBERED)  # The shortfalls of steps that ended at the goal.
         self._rounding = 0.0
 
     def watch(self, rows: Columns, outcomes: Outcomes) -> None:
         """Take in consecutive rows of a live episode."""
-        if self._least_going_on <= self._rounding:  # An episode has gone on from its very goal.
+        if self._least_going_on <= self._rounding:  # An episode went on at its goal, so goals end none.
             return
         steps = select(rows, slice(1, None))
         infos = steps[INFO].tolist()

@@ -11,7 +11,7 @@ from replay_service.data.spec import Columns, select
 
 INFO = "info"  # A column of objects: the `info` that came with each row.
 
-# From rows and their infos to the reward and the termination of arriving at each.
+# A function from rows and their infos to the reward and the termination of arriving at each row.
 Outcomes = Callable[[Columns, list[object]], tuple[np.ndarray, np.ndarray]]
 
 
@@ -36,12 +36,12 @@ def future_pieces(start: int, steps: int, copies: int, rng: np.random.Generator)
 def relabelled(
     rows: Columns, pieces: Pieces, behind: int, goal_columns: Mapping[str, str], outcomes: Outcomes
 ) -> Columns:
-    """The rows of all pieces, end to end, for a recorder. A piece's lane is its number.
+    """The rows of all pieces, end to end, for a recorder. Each piece gets a `lane` of its own.
 
     Args:
-        rows: consecutive ones of a live episode, with their `INFO`.
+        rows: consecutive rows of a live episode, with their `INFO`.
         behind: the rows before a step that its views read. A piece brings them along, as `CONTEXT`.
-        goal_columns: for each column of the desired goal, that of the achieved one.
+        goal_columns: maps each column of the desired goal to the same column of the achieved one.
     """
     begin = np.maximum(pieces.first - behind, 0)
     lengths = pieces.last + 1 - begin
@@ -57,7 +57,7 @@ def relabelled(
     goals = {name: new[name][stepped] for pair in goal_columns.items() for name in pair}
     reward, terminated = outcomes(goals, infos[stepped].tolist())
     new["reward"][stepped] = reward
-    # A live end stays one. Under this goal, which it has reached, it is either a success or a crash again.
+    # A step that really terminated still does: under the goal that it reached, it is a success or a crash.
     new["terminated"][stepped] |= terminated
     new["truncated"] = (at == last) & ~new["terminated"]
     new["lane"] = piece.astype(np.int32)
@@ -67,5 +67,5 @@ def relabelled(
 
 
 def count_steps(rows: Columns) -> int:
-    """Of `relabelled` rows. No step starts from an end, also where a piece goes on after one."""
+    """The steps in `relabelled` rows. No step starts from an ending row, even in the middle of a piece."""
     return int(np.count_nonzero(~(rows[CONTEXT] | rows["terminated"] | rows["truncated"])))

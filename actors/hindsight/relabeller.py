@@ -26,8 +26,8 @@ class Hindsight(NamedTuple):
     """How a run relabels.
 
     Attributes:
-        share: of all the steps that workers send, the relabelled ones.
-        stretch: the most steps of an episode that are kept. A longer one is relabelled stretch by stretch.
+        share: the relabelled steps, as a share of all the steps that workers send.
+        stretch: the most steps of an episode that are kept. A longer one is relabelled in parts this long.
     """
 
     share: float
@@ -43,7 +43,7 @@ class Relabeller:
     """Relabels as soon as an episode's last row arrives, which is before most environments reset.
 
     Args:
-        recorder: one of its own.
+        recorder: records the relabelled rows, and no live ones.
 
     Attributes:
         notices: what the user should be told.
@@ -62,13 +62,13 @@ class Relabeller:
         self._rows = {name: np.zeros(shape + like.shape[1:], like.dtype) for name, like in blank.items()}
         self._rows[INFO] = np.empty(shape, object)
         self._arriving = [name for name in blank if name not in _CHOSEN]
-        self._held = np.zeros(stepper.count, np.int64)  # Rows, for each environment.
-        self._start = np.zeros(stepper.count, np.int64)  # Those before it have been relabelled.
-        self._owed = 0.0  # Relabelled steps.
-        self._gathered = 0  # Steps in the recorder.
-        self._lanes = stepper.count  # The next free one. The live lanes come first.
+        self._lengths = np.zeros(stepper.count, np.int64)  # The rows kept of each environment.
+        self._start = np.zeros(stepper.count, np.int64)  # Each one's first row that is not relabelled yet.
+        self._owed = 0.0  # The relabelled steps still to make, to reach the share.
+        self._gathered = 0  # The steps that wait in the recorder.
+        self._lanes = stepper.count  # The next free `lane`. Live rows use the lowest ones.
         self._endings: Endings | None = None
-        self._checked = 0  # Episodes, or stretches of them.
+        self._checked = 0  # The episodes, or parts of long ones, that were compared with `compute_reward`.
         self._disagreed = 0
         self.notices: tuple[str, ...] = ()
 
@@ -77,12 +77,12 @@ class Relabeller:
         for by_policy in filter(None, (arrival.final, arrival.acting)):
             rows = by_policy[DEFAULT_POLICY]
             envs = rows["env"]
-            places = self._held[envs]
+            places = self._lengths[envs]
             for name in self._arriving:
                 self._rows[name][envs, places] = rows[name]
             for env, place in zip(envs.tolist(), places.tolist(), strict=True):
                 self._rows[INFO][env, place] = copied_info(infos[env])
-            self._held[envs] += 1
+            self._lengths[envs] += 1
             is_over = rows["terminated"] | rows["truncated"]
             is_full = places - self._start[envs] == self._hindsight.stretch
             for index in np.flatnonzero(is_over | is_full):
@@ -90,27 +90,27 @@ class Relabeller:
                 self._keep(envs[index], 0 if is_over[index] else self._behind + 1)
 
     def acted(self, acting: Rows) -> None:
-        """The newest rows have their actions now."""
+        """Add the actions that have been chosen to the newest rows."""
         rows = acting[DEFAULT_POLICY]
         # An episode that is over holds no row. Its ignored action goes to the last place, which is free.
-        places = self._held[rows["env"]] - 1
+        places = self._lengths[rows["env"]] - 1
         for name in _CHOSEN:
             self._rows[name][rows["env"], places] = rows[name]
 
     def cut(self, *, flush: bool = False) -> None:
         """Send what has been relabelled. With `flush`, the unfinished episodes stop here."""
-        for env in range(len(self._held)) if flush else ():
-            if self._held[env] > self._start[env] + 1 and not self._stepper.is_closed:
+        for env in range(len(self._lengths)) if flush else ():
+            if self._lengths[env] > self._start[env] + 1 and not self._stepper.is_closed:
                 self._relabel(env)
             self._keep(env, 0)
         self._recorder.cut(flush=True)
         self._gathered = 0
-        self._lanes = len(self._held)
+        self._lanes = len(self._lengths)
 
     def _relabel(self, env: int) -> None:
         goals = self._stepper.goals()
         outcomes: Outcomes = partial(goals.outcomes, env)
-        rows = select(self._rows, (env, slice(self._held[env])))
+        rows = select(self._rows, (env, slice(self._lengths[env])))
         self._checked += 1
         self._disagreed += not agrees(rows, goals.columns, outcomes)
         if self._disagreed > _TOLERATED * self._checked:
@@ -142,9 +142,9 @@ class Relabeller:
 
     def _keep(self, env: int, count: int) -> None:
         """Forget all but the last `count` rows of an environment."""
-        held = self._held[env]
-        count = min(count, held)
+        length = self._lengths[env]
+        count = min(count, length)
         for column in self._rows.values() if count else ():
-            column[env, :count] = column[env, held - count : held]
-        self._held[env] = count
+            column[env, :count] = column[env, length - count : length]
+        self._lengths[env] = count
         self._start[env] = max(count - 1, 0)

@@ -15,11 +15,11 @@ from actors.opponents.pool import PastVersion, Result
 from actors.opponents.teams import Team
 from replay_service.data.roster import Roster
 
-# By seat, what makes its player. Seats with the same maker share one, who moves for them in one batch.
+# For each seat, a function that makes its player. Seats with the same function share one player.
 PlayerMakers = Mapping[str, Callable[[], Player]]
 
-_STREAM = 2**31  # Among the streams of a seed, one that no policy has.
-_GAMES_IN_A_ROW = 4  # For each environment. See `PastMatchmaker`.
+_STREAM = 2**31  # Picks a random stream of the seed that no policy uses.
+_GAMES_IN_A_ROW = 4  # The games in a row that one past version plays, for each environment.
 
 
 class FixedMatchmaker:
@@ -42,7 +42,7 @@ class FixedMatchmaker:
         return Lineup(self._fixed)
 
     def judge(self, lineup: Lineup, returns: Mapping[str, float]) -> Values:
-        """The best team with a learner in it, against the best without."""
+        """Compare the best team that has a learner in it with the best team that has none."""
         ours, theirs = self._sides(lineup, returns)
         if not theirs:
             return {}
@@ -65,7 +65,7 @@ class FixedMatchmaker:
         return {seat: players[maker] for seat, maker in makers.items()}
 
     def _against(self, team: Team, others: Mapping[str, Opponent]) -> dict[str, Opponent]:
-        """The learners are `team`. A fixed seat in it keeps its player."""
+        """The opponents of a game in which `team` learns. A fixed seat in that team keeps its player."""
         return self._fixed | {seat: player for seat, player in others.items() if seat not in team}
 
 
@@ -84,7 +84,7 @@ class RotatingMatchmaker(FixedMatchmaker):
         self._learning_teams = learning
         self.random_opening = random_opening
         self._rivals = self._made(rivals)
-        self._games = Counter[int]()  # By environment.
+        self._games = Counter[int]()  # The games that each environment has started.
 
     def reset(self, seed: int) -> None:
         super().reset(seed)
@@ -148,7 +148,7 @@ class PastMatchmaker(FixedMatchmaker):
         return Lineup(self._against(team, self._versions[self._current]), self._current)
 
     def judge(self, lineup: Lineup, returns: Mapping[str, float]) -> Values:
-        """The rating takes each of the version's teams apart, so that equals score a half among three too."""
+        """The rating compares with each opposing team by itself, so that equal players always score 0.5."""
         if lineup.version is not None:
             ours, theirs = self._sides(lineup, returns)
             scores = [_score(ours, mean) for team, mean in theirs.items() if team in self._learning_teams]

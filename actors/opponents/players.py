@@ -55,7 +55,7 @@ class FunctionPlayer:
 
 
 class PolicyPlayer:
-    """It has a memory of its own for each game.
+    """Plays by a trained policy, with a memory of its own for each game.
 
     Attributes:
         epsilons: each environment's chance of a random action. With None, it plays greedily.

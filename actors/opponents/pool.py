@@ -8,7 +8,7 @@ from replay_service.messages import Weights
 
 MOST_BYTES = 256 * 2**20
 
-_REMEMBERED_GAMES = 200  # A score against one version is about the mean of so many.
+_REMEMBERED_GAMES = 200  # The score against a version is a running mean over about this many games.
 _LEAST_WEIGHT = 0.01  # Even a version that always loses is met now and then.
 _RATING_STEP = 1.0  # Elo's K. It is small, since games are many.
 
@@ -19,7 +19,7 @@ class PastVersion(NamedTuple):
 
 
 class Result(NamedTuple):
-    """Of one game against a past version. The learner's `score` is from 0 for a loss to 1 for a win."""
+    """How a game against a past version ended. The learner's `score` is 0 for a loss and 1 for a win."""
 
     version: int
     score: float
@@ -27,7 +27,7 @@ class Result(NamedTuple):
 
 @dataclass
 class Member:
-    """`rating` was the learner's when the version was taken. `score` is the learner's against it, lately."""
+    """A version, the learner's rating when it was taken, and the learner's recent score against it."""
 
     version: PastVersion
     rating: float
@@ -35,7 +35,7 @@ class Member:
 
 
 class Pool:
-    """At most `size` versions.
+    """Keeps at most `size` past versions.
 
     Attributes:
         members: by number, oldest first.
@@ -69,7 +69,7 @@ class Pool:
         return {number: weight / total for number, weight in weights.items()}
 
     def _trim(self) -> None:
-        """Those that are beaten most easily go, but never the newest."""
+        """Drop the versions that the learner beats most easily, but never the newest."""
         while len(self.members) > self._size:
             *older, _ = self.members.values()
             del self.members[max(older, key=lambda member: member.score).version.number]

@@ -36,7 +36,7 @@ def with_fixed_seats(roster: Roster, fixed: Mapping[str, str]) -> Roster:
 
 
 def find_teams(agents: Sequence[str], given: Sequence[str | Sequence[str]]) -> list[Team]:
-    """By `agents.teams`. Without it, red_0 and red_1 are a team if some other agent is not red."""
+    """The teams of `agents.teams`. Without it, red_0 and red_1 are a team if some agent is not red."""
     if not given:
         stems = dict.fromkeys(map(stem, agents))
         if len(stems) > 1:

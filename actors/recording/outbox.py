@@ -10,20 +10,20 @@ from apex_plumbing.links import PATIENCE, Handle, Links
 from replay_service.data.origin import Origin
 from replay_service.messages import Chunk, ChunkId
 
-_TRIES = 2  # In a row without an acknowledgement. After those, the loop must get its turn.
+_TRIES = 2  # After this many waits in a row with no acknowledgement, the worker must answer the driver.
 
 
 class _PendingChunk(NamedTuple):
     table: int
     chunk: Chunk
-    turn: int  # The shard that should get it, if that one is free.
+    preferred: int  # The shard that should get it if it is free, modulo the number of shards.
 
 
 class Outbox:
     """No chunk is given up, and none is stored twice.
 
-    A call that failed may have stored its chunk all the same. So the chunk is offered to no other shard
-    while that one lives, and it bears a chunk_id by which that one knows it again.
+    A call that failed may have stored its chunk all the same. So the chunk is sent again only to the
+    same shard, for as long as that shard lives, and the shard recognises it by its `ChunkId`.
 
     Args:
         sender: a number that no other worker of the run has had.
@@ -34,7 +34,7 @@ class Outbox:
         self._seconds = min(PATIENCE, deadline / 2)
         self._sender = sender
         self._numbers = itertools.count()
-        self._turns = Counter[tuple[int, Origin]]()  # By table and origin.
+        self._counts = Counter[tuple[int, Origin]]()  # The chunks so far, by table and origin.
         self._waiting: deque[_PendingChunk] = deque()
         self._offered: dict[int, _PendingChunk] = {}  # By shard.
         self._inserted = Counter[str]()
@@ -57,14 +57,14 @@ class Outbox:
         self._links.connect(index, shard)
 
     def open(self) -> None:
-        """Begin a call of the worker: it may wait again, first of all for what earlier calls left."""
+        """Renew the time that the worker may wait for shards, and send what its earlier calls left."""
         self._links.renew(self._seconds)
         self.push()
 
     def put(self, table: int, chunk: Chunk, origin: Origin = Origin.LIVE) -> None:
-        """Each origin's chunks take their own turns, or two shards could each get only one kind."""
-        self._waiting.append(_PendingChunk(table, chunk, self._sender + self._turns[table, origin]))
-        self._turns[table, origin] += 1
+        """Each origin rotates through the shards by itself, or two shards could each get only one kind."""
+        self._waiting.append(_PendingChunk(table, chunk, self._sender + self._counts[table, origin]))
+        self._counts[table, origin] += 1
         self.push()
 
     def push(self, *, everything: bool = False) -> None:
@@ -89,10 +89,10 @@ class Outbox:
     def _send(self) -> list[int]:
         idle = self._links.idle
         while self._waiting and (free := [index for index in idle if index not in self._offered]):
-            table, chunk, turn = self._waiting.popleft()
-            index = min(free, key=lambda index: (index - turn) % len(self._links))
+            table, chunk, preferred = self._waiting.popleft()
+            index = min(free, key=lambda index: (index - preferred) % len(self._links))
             chunk_id = ChunkId(self._sender, next(self._numbers))
-            self._offered[index] = _PendingChunk(table, replace(chunk, chunk_id=chunk_id), turn)
+            self._offered[index] = _PendingChunk(table, replace(chunk, chunk_id=chunk_id), preferred)
         sent = [index for index in idle if index in self._offered]
         for index in sent:
             self._links.send(index, "add", self._offered[index].table, self._offered[index].chunk)

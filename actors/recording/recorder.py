@@ -13,16 +13,16 @@ Rows = Mapping[str, Columns]  # By policy.
 
 
 def chunk_steps(capacity: int) -> int:
-    """A chunk is in lane order, so eviction follows time only if it is small beside its table."""
+    """A chunk is sorted by agent and not by time, so it must be small for eviction to go by age."""
     return min(capacity // 4, 8192)
 
 
 class Recorder:
-    """Logs the rows of its table's policies, and does all other work when it cuts.
+    """Logs the rows of its table's policies. All other work waits for `cut`, which makes a chunk of them.
 
     Attributes:
         chunk_steps: the steps after which a long collection should cut.
-        waiting: steps seen by the last cut that no chunk has held yet.
+        waiting: the steps that the last cut left for a later chunk.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Recorder:
         self.waiting = 0
 
     def add(self, rows: Rows) -> None:
-        """Keep rows for good. A final row needs no action."""
+        """Log rows that will not change any more. Each has its action, unless it is a final row."""
         for policy, buffer in self._buffers.items():
             if policy in rows:
                 buffer.entries.append(rows[policy])
@@ -49,34 +49,36 @@ class Recorder:
         if not any(buffer.entries for buffer in self._buffers.values()):
             return
         buffers = list(self._buffers.values())
-        all_held = [
+        all_sorted = [
             buffer.sorted_rows([rows[policy] for rows in latest if policy in rows], flush)
             for policy, buffer in self._buffers.items()
         ]
-        names = [_item_names(buffer.layout, held) for buffer, held in zip(buffers, all_held, strict=True)]
-        pairs = list(zip(names, all_held, strict=True))
+        names = [
+            _item_names(buffer.layout, buffered) for buffer, buffered in zip(buffers, all_sorted, strict=True)
+        ]
+        pairs = list(zip(names, all_sorted, strict=True))
         items = np.setdiff1d(
-            np.concatenate([name[held.ready] for name, held in pairs]),
-            np.concatenate([name[(held.steps > 0) & ~held.ready] for name, held in pairs]),
+            np.concatenate([name[buffered.ready] for name, buffered in pairs]),
+            np.concatenate([name[(buffered.steps > 0) & ~buffered.ready] for name, buffered in pairs]),
         )
         pieces = {}
         self.waiting = 0
-        for (policy, buffer), (name, held) in zip(self._buffers.items(), pairs, strict=True):
-            sending = held.ready & np.isin(name, items)
+        for (policy, buffer), (name, buffered) in zip(self._buffers.items(), pairs, strict=True):
+            sending = buffered.ready & np.isin(name, items)
             places = np.searchsorted(items, name[sending]) * buffer.layout.slots
             if buffer.layout.synchronized:
-                places += _slots(buffer.layout, held.rows["agent"][sending])
-            pieces[policy] = buffer.cut(held, sending, places, len(items) * buffer.layout.slots)
-            self.waiting += int(held.steps[~sending].sum())
+                places += _slots(buffer.layout, buffered.rows["agent"][sending])
+            pieces[policy] = buffer.cut(buffered, sending, places, len(items) * buffer.layout.slots)
+            self.waiting += int(buffered.steps[~sending].sum())
         if len(items):
             self._send(Chunk(pieces, len(items)))
 
 
-def _item_names(layout: Layout, held: SortedRows) -> np.ndarray:
-    """Anchors of one name make one item: each is alone, or they are all at one environment step."""
+def _item_names(layout: Layout, buffered: SortedRows) -> np.ndarray:
+    """A number for each row. Anchors with the same number make one item, as synchronized agents' do."""
     if layout.synchronized:
-        return (held.rows["episode"] & 0x7FFFFFFF) << 32 | held.rows["tick"]
-    return np.arange(len(held.ready))
+        return (buffered.rows["episode"] & 0x7FFFFFFF) << 32 | buffered.rows["tick"]
+    return np.arange(len(buffered.ready))
 
 
 def _slots(layout: Layout, agents: np.ndarray) -> np.ndarray:

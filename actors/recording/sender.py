@@ -52,7 +52,7 @@ class Sender:
         self._outbox.put(table, replace(chunk, pieces=pieces), origin)
 
     def _fresh_priorities(self, layouts: Mapping[str, Layout], chunk: Chunk) -> np.ndarray | None:
-        """The notes from acting were on another goal, so the policy decides again."""
+        """Priorities of relabelled steps. The action values from acting were for another goal."""
         [(name, (rows, anchors))] = chunk.pieces.items()
         policy = self._policies[name]
         parts = []
@@ -65,7 +65,7 @@ class Sender:
         return np.concatenate(parts)
 
     def _first_priorities(self, layouts: Mapping[str, Layout], chunk: Chunk) -> np.ndarray | None:
-        """An item's is the largest of its agents'."""
+        """An item's priority is the largest of its agents' priorities."""
         largest = np.zeros(chunk.items)
         for policy, (rows, anchors) in chunk.pieces.items():
             if len(filled := np.flatnonzero(anchors["steps"])):

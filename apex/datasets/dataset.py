@@ -20,7 +20,7 @@ from apex.datasets.places import METADATA, data_folder
 from apex_plumbing.sections import ConfigError
 from replay_service.data.spec import ACTION_MASK, Leaf, Spec, as_array
 
-# By Minari's names: `observations`, `actions`, `rewards`, `terminations`, `truncations` and `infos`.
+# Its keys are Minari's: `observations`, `actions`, `rewards`, `terminations`, `truncations` and `infos`.
 Episode = dict[str, Any]
 
 _SPACES = ("observation_space", "action_space")
@@ -66,7 +66,7 @@ class Dataset:
             raise self.refusal("is empty")
 
     def spec(self, env: EnvSettings) -> Spec:
-        """Its spaces, as a run with these settings sees them."""
+        """The dataset's spaces, as a run with these settings sees them."""
         with self.blamed("has spaces that cannot be used"):
             spec = describe(without(self._observation_space, env.leave_out), self._action_space)
         if not env.action_masks or spec.action.kind != "discrete" or ACTION_MASK in spec.leaves:
@@ -108,7 +108,7 @@ class Dataset:
             raise self.refusal(f"{problem} ({cause.removeprefix('env.id: '):.300})") from error
 
     def _episodes(self, numbers: range, with_masks: bool) -> Iterator[Episode]:
-        from apex.datasets import hdf5  # Only now, since it needs the extra.
+        from apex.datasets import hdf5  # It needs the `data` extra, so it is imported late.
 
         storage = self._minari.storage
         if hdf5.can_read(storage):
@@ -118,7 +118,7 @@ class Dataset:
 
 
 def field_name(root: str, leaf: Leaf) -> str:
-    """Such as `observations/goal`."""
+    """A leaf's name in the dataset, such as `observations/goal`."""
     return "/".join([root, *map(str, leaf.path)])
 
 
@@ -174,7 +174,7 @@ def _in_written_order(space: spaces.Space[Any], written: dict[str, Any]) -> spac
 
 
 def _forms(spec: Spec) -> dict[str, str]:
-    """A Box of observations may have other bounds, as in an evaluation's environment."""
+    """Each field's space in words, for comparing. The bounds of a Box of observations need not match."""
     actions = spec.action_parts or (spec.action,)
     forms = {field_name("observations", leaf): _form(leaf, box_bounds=False) for leaf in spec.observation}
     return forms | {field_name("actions", leaf): _form(leaf, box_bounds=True) for leaf in actions}

@@ -1,4 +1,4 @@
-"""Between a run's `env` section and the Gymnasium specs by which a dataset names its environments."""
+"""Converts between a run's `env` section and the Gymnasium specs that name a dataset's environments."""
 
 import inspect
 import re
@@ -59,7 +59,7 @@ def _default(env: KnownEnv, name: str) -> Any:
 
 
 def as_spec(env: EnvSettings) -> EnvSpec | None:
-    """None if `gymnasium.make` could not build the same environment from JSON. It holds no secret."""
+    """The environment's spec, less its secrets. None if `gymnasium.make` could not build it from JSON."""
     assert env.id is not None
     wrappers = [
         WrapperSpec(path.rpartition(":")[2], path, dict(kwargs))

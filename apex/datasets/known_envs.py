@@ -19,7 +19,7 @@ _PACKAGES = {"gymnasium": "", "ale_py": "", "minatar": "", "gymnasium_robotics":
 _ATARI = "ale_py.env:AtariEnv"
 _CLASSES = (_ATARI, "apex.environments:BitFlip")  # These may be picked without an id.
 
-# By package and name. These are built again, from plain arguments.
+# The wrappers that a dataset may pick, by package and name. They are built again, from plain arguments.
 _WRAPPERS = {("apex", "keep_observations"): "apex.wrappers:keep_observations"} | {
     ("gymnasium", name): f"gymnasium.wrappers:{name}"
     for name in (
@@ -30,7 +30,7 @@ _WRAPPERS = {("apex", "keep_observations"): "apex.wrappers:keep_observations"} |
         *("ClipAction", "DiscretizeAction", "RepeatAction", "RescaleAction", "StickyAction"),
     )
 }
-# These change no step, so they are left out.
+# These wrappers change no step, so they are left out.
 _WATCHING = {("stable_baselines3", "Monitor"), ("minari", "DataCollector")} | {
     ("gymnasium", name)
     for name in (
@@ -51,7 +51,7 @@ class UnknownEnv(ValueError):
 
 
 class KnownEnv(NamedTuple):
-    """The `env` keys that build it.
+    """The `env` keys that build a dataset's environment.
 
     Attributes:
         registered: the spec that has the arguments which `kwargs` leaves out.
@@ -79,7 +79,7 @@ def known_env(spec: EnvSpec) -> KnownEnv:
 
 
 def _picked(spec: EnvSpec) -> tuple[str, EnvSpec]:
-    """Its `env.id`, and our own spec of it. The dataset's entry point is only ever compared."""
+    """The `env.id` for a dataset's spec, and our own spec of it. The dataset's entry point never runs."""
     if spec.entry_point in _CLASSES:
         return _by_class(_CLASSES[_CLASSES.index(spec.entry_point)])
     package, name = _package_and_name(spec.entry_point)
@@ -107,7 +107,7 @@ def _by_class(path: str) -> tuple[str, EnvSpec]:
 
 
 def _package_and_name(entry_point: object) -> tuple[str, str]:
-    """The modules between the two differ from one version of a package to the next."""
+    """An entry point without its inner modules, which differ from one version of a package to the next."""
     module, _, name = entry_point.partition(":") if isinstance(entry_point, str) else ("", "", "")
     return module.partition(".")[0], name
 
@@ -126,7 +126,7 @@ def _wrapper(wrapper: WrapperSpec) -> dict[str, dict[str, Any]]:
 
 
 def _time_limit(spec: EnvSpec) -> int | None:
-    """D4RL's mazes write theirs as 1000000.0."""
+    """The limit may be a whole float, since D4RL's mazes give 1000000.0."""
     limit: Any = spec.max_episode_steps
     if limit is not None and not (type(limit) in (int, float) and limit >= 1 and limit % 1 == 0):
         raise UnknownEnv(f"has a {TIME_LIMIT} of {limit!r:.40}, which is no whole number above 0")

@@ -1,4 +1,4 @@
-"""A dataset that has been checked to its end, and is dealt out to the shards in chunks."""
+"""A dataset that has been checked to its end, and is divided among the shards in chunks."""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +14,7 @@ from replay_service.data.rows import Piece
 from replay_service.data.spec import Columns, select
 from replay_service.messages import Chunk
 
-_MOST_EPISODES = 256  # In a chunk. Reading each takes time, during which the driver does nothing else.
+_MOST_EPISODES = 256  # The most in one chunk, since the driver does nothing else while it reads them.
 
 
 class Recordings:
@@ -28,7 +28,7 @@ class Recordings:
         check: called after each episode. It stops the reading by raising.
 
     Attributes:
-        mean_return: that of the episodes.
+        mean_return: the mean return of the episodes.
     """
 
     def __init__(
@@ -64,12 +64,12 @@ class Recordings:
         self._parts = [range(*pair) for pair in itertools.pairwise(ends)]
 
     def steps(self, shard: int) -> int:
-        """Those of its part."""
+        """The number of steps in a shard's part."""
         part = self._parts[shard]
         return self._steps_before(part.stop) - self._steps_before(part.start)
 
     def chunks(self, shard: int, items: int) -> Iterator[Chunk]:
-        """Its part, in chunks of at most so many items. Only one episode and one chunk are held at a time."""
+        """A shard's part, in chunks of at most `items`. Only one episode and one chunk are in memory."""
         part = self._parts[shard]
         if not part:
             return

@@ -10,7 +10,7 @@ from replay_service.data.origin import Origin
 from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, is_forbidden, not_finite, strides
 from replay_service.data.views import Views
 
-_RECORDED = 2**22 + 1  # As a collector's number: that of a dataset's episodes.
+_RECORDED = 2**22 + 1  # A dataset's episodes get their ids as if a collector of this number had made them.
 _ROUNDING = 1e-6  # How far a continuous action may pass a bound, as a share of the larger bound.
 
 
@@ -18,7 +18,7 @@ def recorded_rows(views: Views, episode: Episode, number: int) -> Columns:
     """L + 1 rows, with the actions as a policy would have given them.
 
     Raises:
-        ValueError: it names the field.
+        ValueError: the episode is invalid. The message names the field.
     """
     spec = views.spec
     steps = np.size(episode["rewards"])
@@ -56,7 +56,7 @@ def _observations(episode: Episode, leaf: Leaf, count: int) -> np.ndarray:
 
 
 def _actions(episode: Episode, leaf: Leaf, steps: int) -> np.ndarray:
-    """[steps, size]."""
+    """One part of the actions, checked, as [steps, size]."""
     name, values = _field(episode, "actions", leaf, steps)
     _check_bounds(name, values, leaf)
     return values.reshape(steps, -1)

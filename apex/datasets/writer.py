@@ -17,7 +17,7 @@ from apex_plumbing.sections import ConfigError
 
 
 class Writer:
-    """Makes a new dataset. `name` is a folder; or if it has the form of an id, one of Minari's own."""
+    """Makes a new dataset. `name` is its folder, or an id under which Minari's own folder keeps it."""
 
     def __init__(self, name: str) -> None:
         self._minari = import_minari("apex record")

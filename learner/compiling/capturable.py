@@ -29,24 +29,22 @@ def refuse_uncapturable(tape: Tape) -> None:
             "it uses a tensor on the CPU, whose value a CUDA graph would hold fixed: keep it on the GPU"
         )
     for step in steps:
-        stem = step.operation.partition(".")[0]
         if step.operation.startswith(_NORMALS):
             raise CannotCompile("Normal.sample() and torch.normal wait for the GPU: use rsample()")
-        if stem in _PUTS and _has_mask(step) and step.args[2].storage not in on_cpu:
+        if step.stem in _PUTS and _has_mask(step) and step.args[2].storage not in on_cpu:
             raise CannotCompile("assigning to x[mask] waits for the GPU: use torch.where")
-        if stem in _FACTORISATIONS:
-            raise CannotCompile(f"{stem} waits for the GPU, which a CUDA graph cannot hold")
+        if step.stem in _FACTORISATIONS:
+            raise CannotCompile(f"{step.stem} waits for the GPU, which a CUDA graph cannot hold")
 
 
 def _needs_the_cpu(step: Step, on_cpu: set[int]) -> bool:
-    """A kernel may take a fixed number from the CPU, as in `x[0] = 1`. Computing or copying one is lost."""
-    stem = step.operation.partition(".")[0]
+    """Whether the step computes on the CPU or copies from it. A fixed number, as in `x[0] = 1`, is fine."""
     parts = leaves([step.args, list(step.kwargs.values()), step.results])
     places = [part for part in parts if isinstance(part, Place) and part.storage_size]
     theirs = [place for place in places if place.storage in on_cpu]
-    if not theirs or stem == "constant":
+    if not theirs or step.stem == "constant":
         return False
-    is_copied = stem in _COPIES or (stem in _PUTS and not _has_mask(step))
+    is_copied = step.stem in _COPIES or (step.stem in _PUTS and not _has_mask(step))
     return is_copied or theirs == places or any(place.shape for place in theirs)
 
 

@@ -1,4 +1,4 @@
-"""Holds a program against the eager update, on the same batch, state and random numbers."""
+"""Compares a program with the eager update, on the same batch, state and random numbers."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -14,21 +14,21 @@ from learner.compiling.tracer import unvalidated_distributions
 Results = dict[str, Tensor]
 _State = Mapping[int, Tensor]
 
-# Each is a share of the eager value's size, or for state of its change. Rounding leaves about 1e-5, and
-# more under Adam, which makes a full step out of a gradient that is nothing but rounding.
+# Tolerances, as shares of an eager result's norm, or of the norm of the eager change in state. Rounding
+# leaves about 1e-5, and more under Adam, which makes a full step out of a gradient that is only rounding.
 _RESULTS = 0.01
 _ALL_STATE = 0.05
-_ONE_TENSOR = 0.5  # No slack widens it, or a tensor that stands still would pass.
+_ONE_TENSOR = 0.5  # `slack` does not widen this one, or a tensor that never changed would pass.
 _ROUNDING = 1e-5
 _FLOOR = 1e-6  # An error in each element that is too small to count.
-_LAST_DIGITS = 4  # Nor does one of so many times the spacing of the tensor's floats.
+_LAST_DIGITS = 4  # An error of this many times the spacing of the tensor's floats does not count either.
 # To see how far rounding alone moves a tensor, the weights are nudged by this share, several times.
 _NUDGE = 1e-6
 _NUDGES = 3
 _NOISE_MARGIN = 5
 
 
-class _Gap(NamedTuple):
+class _Deviation(NamedTuple):
     """The norms of one tensor's error, of its eager change, and of its eager value."""
 
     error: float
@@ -51,11 +51,15 @@ def difference(
     expected, expected_state = _tried(tape, before, eager)
     if name := _differing_result(found, expected, slack):
         return name
-    gaps = {key: _gap(before[key], found_state[key], expected_state[key]) for key in before}
-    if _agree(gaps, slack):
+    deviations = {key: _deviation(before[key], found_state[key], expected_state[key]) for key in before}
+    if _agree(deviations, slack):
         return None
     noise = _noise(tape, before, expected_state, eager)
-    steady = {key: gap for key, gap in gaps.items() if not _is_rounding(gap, noise[key], slack)}
+    steady = {
+        key: deviation
+        for key, deviation in deviations.items()
+        if not _is_rounding(deviation, noise[key], slack)
+    }
     return None if _agree(steady, slack) else "learnt state"
 
 
@@ -67,9 +71,9 @@ def _differing_result(found: Results, expected: Results, slack: float) -> str | 
     return None
 
 
-def _gap(before: Tensor, found: Tensor, expected: Tensor) -> _Gap:
+def _deviation(before: Tensor, found: Tensor, expected: Tensor) -> _Deviation:
     now = _finite(expected)
-    return _Gap(
+    return _Deviation(
         error=_size(found.double().nan_to_num(torch.inf, 0, 0) - now),
         change=_size(now - _finite(before)),
         size=_size(now),
@@ -78,23 +82,26 @@ def _gap(before: Tensor, found: Tensor, expected: Tensor) -> _Gap:
     )
 
 
-def _agree(gaps: Mapping[int, _Gap], slack: float) -> bool:
+def _agree(deviations: Mapping[int, _Deviation], slack: float) -> bool:
     """Each tensor is judged by itself, and then all more strictly together, weighted by their lengths."""
     squares = elements = 0.0
-    for gap in gaps.values():
-        elements += gap.elements * (gap.change > 0)
-        if gap.error <= _FLOOR * math.sqrt(gap.elements) + _LAST_DIGITS * gap.spacing * gap.size:
+    for deviation in deviations.values():
+        elements += deviation.elements * (deviation.change > 0)
+        if (
+            deviation.error
+            <= _FLOOR * math.sqrt(deviation.elements) + _LAST_DIGITS * deviation.spacing * deviation.size
+        ):
             continue
-        if gap.error > _ONE_TENSOR * gap.change:
+        if deviation.error > _ONE_TENSOR * deviation.change:
             return False
-        if gap.error > _ROUNDING * gap.size:
-            squares += gap.elements * (gap.error / gap.change) ** 2
+        if deviation.error > _ROUNDING * deviation.size:
+            squares += deviation.elements * (deviation.error / deviation.change) ** 2
     return squares <= elements * (slack * _ALL_STATE) ** 2
 
 
-def _is_rounding(gap: _Gap, noise: float, slack: float) -> bool:
+def _is_rounding(deviation: _Deviation, noise: float, slack: float) -> bool:
     """Whether the tensor's change is largely rounding, as is that of a bias in front of a batch norm."""
-    return min(slack * _ALL_STATE, _ONE_TENSOR) * gap.change < gap.error <= _NOISE_MARGIN * noise
+    return min(slack * _ALL_STATE, _ONE_TENSOR) * deviation.change < deviation.error <= _NOISE_MARGIN * noise
 
 
 def _noise(tape: Tape, before: _State, after: _State, eager: Callable[[], Results]) -> dict[int, float]:

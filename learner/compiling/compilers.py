@@ -13,7 +13,7 @@ from learner.compiling.tape import CannotCompile, Tape
 from learner.compiling.tracer import Update
 from learner.execution import RunBudget
 
-_MOST_STEPS = 10_000  # On a tape. XLA takes over a minute for so many.
+_MOST_STEPS = 10_000  # XLA takes over a minute to compile a tape of this length.
 
 
 class Program(Protocol):
@@ -30,7 +30,7 @@ class Compiler(Protocol):
     def updates_between_checks(self, tape: Tape) -> int: ...
 
     def operations(self) -> Container[str] | None:
-        """Those that it takes, or None for all."""
+        """The names of the operations that it can compile, or None if it takes all."""
 
     def program(self, tape: Tape, update: Update, block: Sequence[Tensor]) -> Program: ...
 

@@ -20,6 +20,6 @@ RUNNER: ContextVar[Callable[[Body, Tensor], tuple[Tensor, ...]]] = ContextVar("r
 def for_each(body: Body, items: Tensor) -> tuple[Tensor, ...]:
     """Call `body` on each row of `items` in turn, and stack each of its results.
 
-    One turn may affect the next only by changing tensors in place, as an optimiser's step does.
+    One iteration may affect the next only by changing tensors in place, as an optimiser's step does.
     """
     return RUNNER.get()(body, items)

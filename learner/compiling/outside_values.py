@@ -24,9 +24,9 @@ from learner.compiling.python_state import comparable
 from learner.python_values import LIBRARIES
 
 # The watch is read between updates, so it stays small. The periodic check finds what it leaves out.
-_MOST_PARTS = 32  # Of one list, dict or array.
+_MOST_PARTS = 32  # Only this many entries of one list, dict or array are watched.
 _MOST_VALUES = 200
-_HARMLESS_CHANGES = 10  # Of one value. Each costs a recording, so after these it is no longer watched.
+_HARMLESS_CHANGES = 10  # Each change costs a recording, so a value is dropped after this many.
 _MISSING = object()
 
 
@@ -53,7 +53,7 @@ def users_calls() -> Iterator[list[FrameType]]:
 
 @dataclass
 class _Value:
-    """`name` is the variable that leads to it."""
+    """One watched value. `name` is the variable that leads to it."""
 
     name: str
     read: Callable[[], Any]
@@ -62,7 +62,7 @@ class _Value:
 
 
 class OutsideWatch:
-    """What some finished calls could read by name. Reading it touches no tensor."""
+    """Watches the values that some finished calls could read by name. It never touches a tensor."""
 
     def __init__(self, calls: list[FrameType]) -> None:
         self._attributes = sorted({name for call in calls for name in call.f_code.co_names})

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from learner.torch_private import Operation, OperationMode, definition
 
-_LEAST_WORK = 2**22  # Multiplications in a product.
-_LEAST_SIDE = 64  # The shortest of its three sides.
+# A product is large if it has this many multiplications, and none of its three dimensions is shorter.
+_LEAST_WORK = 2**22
+_LEAST_SIDE = 64
 LARGE = f"at least {_LEAST_WORK:,} multiplications, and no side under {_LEAST_SIDE}"
-AUTO_WORK = 2**24  # From here on, it has measured faster.
+AUTO_WORK = 2**24  # With this many multiplications in a product, bfloat16 has measured faster.
 
 _aten = torch.ops.aten
 _PLAIN = (_aten.mm.default, _aten.bmm.default)
@@ -23,7 +24,7 @@ def cpu_has_bfloat16() -> bool:
 
 
 class Bfloat16Products(OperationMode):
-    """It works below autograd, so it holds in backward passes too, and a trace sees its casts."""
+    """This mode works below autograd, so it applies to backward passes too, and a trace sees its casts."""
 
     was_used = False
 

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from learner.algorithm import Algorithm
 
-_MOST_PARTS = 1000  # Of one list, dict or array, so many are watched.
+_MOST_PARTS = 1000  # Only this many entries of one list, dict or array are watched.
 _DEEPEST = 30
 _PLAIN = (int, float, str, bytes)
 
@@ -83,7 +83,7 @@ class Watch:
             if self._is_read(value):
                 self._tensors.append((name, value, _where(value)))
         elif type(value) in (np.random.Generator, np.random.RandomState, random.Random):
-            self._add(name, partial(pickle.dumps, value))  # For its state.
+            self._add(name, partial(pickle.dumps, value))  # The pickle shows the generator's state.
         elif isinstance(value, np.ndarray):
             self._add(name, lambda: value.flat[:_MOST_PARTS].tobytes())
         elif isinstance(value, dict | list | tuple | deque):
@@ -99,7 +99,7 @@ class Watch:
 
 
 def global_draws() -> tuple[Any, ...]:
-    """It changes with each draw from `random` or `np.random`."""
+    """A value that changes with each draw from `random` or `np.random`."""
     return random.getstate(), pickle.dumps(np.random.get_state())
 
 

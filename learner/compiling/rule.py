@@ -13,27 +13,27 @@ from learner.execution import RunBudget
 
 PRODUCTS = ("mm", "addmm", "bmm", "baddbmm")
 
-# Seconds, eager and compiled: for an operation; for a multiplication in a product; and in a convolution.
+# The seconds for one operation, for one multiplication in a matrix product, and for one in a convolution.
 _EAGER = (16e-6, 50e-12, 100e-12)
 _COMPILED = (2e-6, 36e-12, 130e-12)
 _LOADING_SECONDS = 1.0  # To import JAX.
 _COMPILING_SECONDS = 8e-3  # For each step of the tape.
 _THREAD_WORK = 4e7  # Multiplications in an update that pay for a thread.
 _LEAST_GAIN = 1.15
-# A run that may end at any evaluation first stays eager for so many times the updates that pay for compiling.
+# A run that may stop at any evaluation stays eager until compiling would have paid off this many times.
 _PATIENCE = 3
 _RECORDING_SECONDS = 200e-6  # For each operation, beside its eager time.
-_CHECKING_SHARE = 0.01  # Of the compiled updates' time.
+_CHECKING_SHARE = 0.01  # Checks may take this share of the compiled updates' time.
 
 
 class Cost(NamedTuple):
-    """Of one update.
+    """The work in one update.
 
     Attributes:
-        steps: those on its tape, where a loop's count once.
-        operations: those that run.
-        products, convolutions: the multiplications in each.
-        largest_product: the same, for one product.
+        steps: the steps on its tape. The body of a loop counts once.
+        operations: the operations that run. The body of a loop counts for each iteration.
+        products, convolutions: the multiplications in all matrix products, and in all convolutions.
+        largest_product: the multiplications in the largest matrix product.
     """
 
     steps: int
@@ -60,19 +60,17 @@ def cost_of(tape: Tape) -> Cost:
         operations=sum(repeats for _, repeats in counted),
         products=sum(repeats * _in_products(step) for step, repeats in counted),
         convolutions=sum(repeats * _in_convolutions(step) for step, repeats in counted),
-        largest_product=max(
-            (_in_products(step) for step, _ in counted if _stem(step) in PRODUCTS), default=0
-        ),
+        largest_product=max((_in_products(step) for step, _ in counted if step.stem in PRODUCTS), default=0),
     )
 
 
 def expected_seconds(cost: Cost) -> tuple[float, float, float]:
-    """For an eager update, for a compiled one, and for compiling."""
+    """The seconds for an eager update, for a compiled one, and for compiling."""
     return cost.seconds(_EAGER), cost.seconds(_COMPILED), _LOADING_SECONDS + _COMPILING_SECONDS * cost.steps
 
 
 def timing(cost: Cost, budget: RunBudget) -> Timing | None:
-    """None if the run is better off eager."""
+    """When to compile, or None if the run is better off eager."""
     eager, compiled, price = expected_seconds(cost)
     if eager <= _LEAST_GAIN * compiled:
         return None
@@ -94,25 +92,21 @@ def threads(cost: Cost, cores: int) -> int:
     return max(min(int((cost.products + cost.convolutions) / _THREAD_WORK), cores), 1)
 
 
-def _stem(step: Step) -> str:
-    return step.operation.partition(".")[0]
-
-
 def _in_products(step: Step) -> float:
-    if _stem(step) in PRODUCTS:
+    if step.stem in PRODUCTS:
         left, right = step.args[-2:]
         return math.prod(left.shape) * right.shape[-1]
-    if _stem(step).startswith("mkldnn_rnn_layer"):
+    if step.stem.startswith("mkldnn_rnn_layer"):
         inputs, *weights = step.args[:3]
-        passes = 2 if _stem(step).endswith("backward") else 1
+        passes = 2 if step.stem.endswith("backward") else 1
         return passes * math.prod(inputs.shape[:2]) * sum(math.prod(weight.shape) for weight in weights)
     return 0
 
 
 def _in_convolutions(step: Step) -> float:
-    if _stem(step) == "convolution" and (output := step.results[0]):
+    if step.stem == "convolution" and (output := step.results[0]):
         return math.prod(output.shape) * math.prod(step.args[1].shape[1:])
-    if _stem(step) == "convolution_backward":
+    if step.stem == "convolution_backward":
         grad, _, weight = step.args[:3]
         return sum(step.args[-1][:2]) * math.prod(grad.shape) * math.prod(weight.shape[1:])
     return 0

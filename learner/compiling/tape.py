@@ -13,7 +13,7 @@ from torch import Tensor
 
 
 class CannotCompile(Exception):
-    """The message goes on from "since"."""
+    """The message completes the sentence "Updates run eagerly, since ..."."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class Step:
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
     results: tuple[Place | None, ...]
+
+    @property
+    def stem(self) -> str:
+        """The operation's name without its overload."""
+        return self.operation.partition(".")[0]
 
 
 @dataclass(frozen=True)
@@ -63,9 +68,9 @@ class Tape:
     """Two tapes are equal if their updates did the same, whatever the values.
 
     Attributes:
-        state: by storage, all of each one that outlives the update, as one contiguous tensor.
-        addresses: where those lie in memory.
-        devices: by storage, where it lies.
+        state: each storage that outlives the update, as one contiguous tensor, by its number.
+        addresses: where those storages lie in memory.
+        devices: the device of each storage.
         constants: the storages that were made from Python's or numpy's numbers.
         problem: why no program can repeat this update, if none can.
     """

@@ -27,10 +27,14 @@ from learner.torch_private import (
 Update = Callable[[Sequence[Tensor]], dict[str, Tensor]]
 
 _READS = "it reads a tensor's value, as .item(), .tolist() or an `if` on a tensor does"
-_MORE_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")  # Not declared as such.
+_MORE_VIEWS = (
+    "_unsafe_view",
+    "unsafe_split",
+    "unsafe_split_with_sizes",
+)  # torch does not mark these as views.
 # Random operations that take nothing but a shape from their first tensor.
 _BY_SHAPE = ("normal", "uniform", "bernoulli", "exponential", "random", "cauchy", "log_normal", "geometric")
-# A result's place says all that these do.
+# These arguments are not recorded, since the result's `Place` already shows their effect.
 _SAID_BY_RESULT = ("dtype", "layout", "device", "pin_memory", "memory_format", "non_blocking")
 
 
@@ -173,7 +177,7 @@ class _Tracer(OperationMode):
         if is_small:
             problem = self._tape.problem
             self._tape.steps.append(Step("constant.", (values.tolist(),), {}, (place,)))
-            self._tape.problem = problem  # That read was ours.
+            self._tape.problem = problem  # The `tolist` above was the tracer's own read.
         return values
 
     def _draw(self, operation: Operation, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Tensor:
@@ -196,7 +200,7 @@ class _Tracer(OperationMode):
             self._generators_before.append((generator, generator.get_state()))
 
     def _loop(self, body: loops.Body, items: Tensor) -> tuple[Tensor, ...]:
-        """Every turn runs, and the first stands for all. Turns that draw random numbers stay apart."""
+        """Run every iteration, and record only the first. If it draws random numbers, record each one."""
         tape = self._tape
         draws = len(self._tape.draws)
         outer = tape.steps
@@ -204,19 +208,19 @@ class _Tracer(OperationMode):
         with self._paused():
             item = items[0].clone()
             item_place = self._place(item, is_new=True)
-        turns = [body(item)]
+        iterations = [body(item)]
         first = tape.steps
         tape.steps = outer
         if len(tape.draws) > draws:
             with self._paused():
                 outer += [Step("clone.", (self._place(items[0]),), {}, (item_place,)), *first]
-            turns += [body(row) for row in items[1:]]
-            return tuple(torch.stack(values) for values in zip(*turns, strict=True))
+            iterations += [body(row) for row in items[1:]]
+            return tuple(torch.stack(values) for values in zip(*iterations, strict=True))
         with self._paused():
-            turns += [body(row) for row in items[1:]]
-            stacked = tuple(torch.stack(values) for values in zip(*turns, strict=True))
+            iterations += [body(row) for row in items[1:]]
+            stacked = tuple(torch.stack(values) for values in zip(*iterations, strict=True))
             places = tuple(self._place(values, is_new=True) for values in stacked)
-            results = tuple(map(self._place, turns[0]))
+            results = tuple(map(self._place, iterations[0]))
             outer.append(ForEach(self._place(items), item_place, first, results, places))
         return stacked
 

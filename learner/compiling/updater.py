@@ -20,13 +20,13 @@ from learner.execution import RunBudget
 
 Results = dict[str, Tensor]  # Each has a row for each update.
 
-_TRIES = 3  # Of the check. Rounding can tip an argmax or a clip on one batch, but not on all.
+_TRIES = 3  # Rounding can tip an argmax or a clip on one batch, so only this many failed checks count.
 _BFLOAT16_SLACK = 4.0
 _LATER_SLACK = 4.0  # As errors and steps shrink with learning, rounding is a larger share of them.
 _NOT_THE_SAME = "it does not run the same operations on the same tensors every time"
 
 
-class _Turn(NamedTuple):
+class _Job(NamedTuple):
     """One update that is to be made, on row `index` of `block`."""
 
     update: Update
@@ -40,11 +40,11 @@ class _Turn(NamedTuple):
 
 @dataclass
 class _Compiled:
-    """A program, with what it takes to tell whether it is still true.
+    """A program, with what it takes to tell whether it still matches the eager update.
 
     Attributes:
         until_check: the updates that it may make before it is checked again.
-        failed_checks: those in a row.
+        failed_checks: how many checks in a row it has failed.
     """
 
     compiler: Compiler
@@ -77,7 +77,7 @@ class Updater:
         self._products = products
         self._bfloat16 = precision.Bfloat16Products() if products == "bfloat16" else None
         self._compiled: _Compiled | None = None
-        self._stages: Generator[Results, _Turn, None] | None = None
+        self._stages: Generator[Results, _Job, None] | None = None
         self.budget = RunBudget()
         self.fallbacks: list[str] = []
         if compiler:
@@ -100,17 +100,17 @@ class Updater:
         """Update on rows `start` to `stop`, each followed by `after_update`."""
         results: list[Results] = []
         while start < stop:
-            turn = _Turn(update, block, start)
+            job = _Job(update, block, start)
             if self._compiled:
                 try:
-                    self._keep_trust(self._compiled, turn)
+                    self._keep_trust(self._compiled, job)
                 except CannotCompile as error:
                     self.give_up(str(error))
             if self._compiled:
                 rows = range(start, min(stop, start + self._compiled.until_check))
                 start = self._run_compiled(self._compiled, block, rows, results)
                 continue
-            found = self._stages.send(turn) if self._stages else self._eager(turn)
+            found = self._stages.send(job) if self._stages else self._eager(job)
             self._algorithm.after_update()
             results.append({name: values[None] for name, values in found.items()})
             start += 1
@@ -130,101 +130,101 @@ class Updater:
         if self._products == "auto":
             self._bfloat16 = None
 
-    def _earn_trust(self, compiler: Compiler) -> Generator[Results, _Turn, None]:
-        """Is sent each update until there is a program, and yields its results. Every one is eager."""
-        turn = yield {}
-        turn = yield self._eager(turn)  # The first may set things up, such as an optimiser's state.
-        tape, results = self._observe(turn)
+    def _earn_trust(self, compiler: Compiler) -> Generator[Results, _Job, None]:
+        """Trace, compile and check. `run` sends this each job meanwhile, and it yields the eager results."""
+        job = yield {}
+        job = yield self._eager(job)  # The first may set things up, such as an optimiser's state.
+        tape, results = self._observe(job)
         timing = compiler.timing(tape, self.budget)
         if timing is None:
             self._stages = None
         elif tape.problem:
             self.give_up(tape.problem)
-        turn = yield results
+        job = yield results
         assert timing is not None
         for _ in range(timing.before):
-            turn = yield self._eager(turn)
+            job = yield self._eager(job)
         # On-policy, the learner must find the very probabilities that the workers acted with.
         if self._products == "auto" and not self._algorithm.settings.on_policy():
             self._bfloat16 = precision.Bfloat16Products() if compiler.gains_from_bfloat16(tape) else None
         try:
             with attributes_read(self._algorithm) as names:
-                tape = self._rehearse(compiler, turn)
+                tape = self._rehearse(compiler, job)
             watch = Watch(self._algorithm, names, set(tape.addresses))
-            program = _attempt(lambda: compiler.program(tape, self._in_precision(turn.update), turn.block))
+            program = _attempt(lambda: compiler.program(tape, self._in_precision(job.update), job.block))
             for _ in range(1 + timing.during):
-                turn = yield self._eager(turn)
+                job = yield self._eager(job)
                 if name := watch.changed():
                     raise CannotCompile(_reads_changing(name))
-            outside = self._watch_outside(compiler, tape, turn)
+            outside = self._watch_outside(compiler, tape, job)
             for _ in range(_TRIES):
-                difference = self._difference(program, tape, turn)
-                results = self._eager(turn)
+                difference = self._difference(program, tape, job)
+                results = self._eager(job)
                 if difference is None:
                     interval = compiler.updates_between_checks(tape)
                     self._compiled = _Compiled(compiler, program, tape, watch, outside, interval)
-                turn = yield results
+                job = yield results
             raise CannotCompile(_gave_another(difference))
         except CannotCompile as error:
             self.give_up(str(error))
-        yield self._eager(turn)
+        yield self._eager(job)
 
-    def _observe(self, turn: _Turn) -> tuple[Tape, Results]:
+    def _observe(self, job: _Job) -> tuple[Tape, Results]:
         watch = Watch(self._algorithm, vars(self._algorithm))
         draws = global_draws()
-        tape, results = trace(self._in_precision(turn.update), turn.inputs)
+        tape, results = trace(self._in_precision(job.update), job.inputs)
         if global_draws() != draws:
             tape.problem = tape.problem or "it draws from `random` or `np.random`: use torch's random numbers"
         if name := watch.changed():
             tape.problem = tape.problem or _changes(name)
         return tape, results
 
-    def _rehearse(self, compiler: Compiler, turn: _Turn) -> Tape:
+    def _rehearse(self, compiler: Compiler, job: _Job) -> Tape:
         tape: Tape = _attempt(
-            lambda: rehearse(self._in_precision(turn.update), turn.inputs, compiler.operations())
+            lambda: rehearse(self._in_precision(job.update), job.inputs, compiler.operations())
         )
         return tape
 
-    def _watch_outside(self, compiler: Compiler, tape: Tape, turn: _Turn) -> OutsideWatch:
-        """The update must still match `tape`. It may count nothing in Python, as its program would not."""
+    def _watch_outside(self, compiler: Compiler, tape: Tape, job: _Job) -> OutsideWatch:
+        """Check that the update still matches `tape`, and changes no global or closure's number."""
         with users_calls() as calls:
-            self._rehearse(compiler, turn)
+            self._rehearse(compiler, job)
         outside: OutsideWatch = _attempt(lambda: OutsideWatch(calls))
-        is_same = self._rehearse(compiler, turn) == tape
+        is_same = self._rehearse(compiler, job) == tape
         if name := outside.changed_number():
             raise CannotCompile(_changes(name))
         if not is_same:
             raise CannotCompile(_NOT_THE_SAME)
         return outside
 
-    def _keep_trust(self, compiled: _Compiled, turn: _Turn) -> None:
-        """Raise if the program is no longer true. All that it tries is undone, so the run learns the same."""
+    def _keep_trust(self, compiled: _Compiled, job: _Job) -> None:
+        """Raise if the program no longer matches the update. The check is undone, so it changes nothing."""
         if name := compiled.attributes.changed():
             raise CannotCompile(_reads_changing(name))
         name = compiled.outside.changed()
         if not name and compiled.until_check:
             return
-        if self._rehearse(compiled.compiler, turn) != compiled.tape:
+        if self._rehearse(compiled.compiler, job) != compiled.tape:
             raise CannotCompile(_reads_changing(name) if name else _NOT_THE_SAME)
         compiled.outside.accept_changes()
         if compiled.until_check:
             return
-        difference = self._difference(compiled.program, compiled.tape, turn, _LATER_SLACK)
+        difference = self._difference(compiled.program, compiled.tape, job, _LATER_SLACK)
         compiled.failed_checks = compiled.failed_checks + 1 if difference else 0
         if compiled.failed_checks == _TRIES:
             raise CannotCompile(_gave_another(difference))
         compiled.until_check = 1 if difference else compiled.compiler.updates_between_checks(compiled.tape)
 
-    def _difference(self, program: Program, tape: Tape, turn: _Turn, slack: float = 1.0) -> str | None:
+    def _difference(self, program: Program, tape: Tape, job: _Job, slack: float = 1.0) -> str | None:
         def compiled() -> Results:
-            stacked = _attempt(lambda: program.run(turn.block, turn.index, turn.index + 1))
+            stacked = _attempt(lambda: program.run(job.block, job.index, job.index + 1))
             return {name: values[0] for name, values in stacked.items()}
 
         slack *= _BFLOAT16_SLACK if self._bfloat16 else 1.0
-        return check.difference(tape, compiled, lambda: self._eager(turn), slack)
+        return check.difference(tape, compiled, lambda: self._eager(job), slack)
 
-    def _eager(self, turn: _Turn) -> Results:
-        results = self._in_precision(turn.update)(turn.inputs)
+    def _eager(self, job: _Job) -> Results:
+        results = self._in_precision(job.update)(job.inputs)
         if self._bfloat16 and not self._bfloat16.was_used:
             self._bfloat16 = None
             if self._products == "bfloat16":
@@ -243,7 +243,8 @@ class Updater:
     ) -> int:
         """Add to `results`, and return the first row that is left.
 
-        `after_update` is called ahead of the updates. They catch up as soon as it touches a tensor.
+        `after_update` is called ahead of the updates, so that many of them can run in one call. As soon as
+        it touches a tensor, the updates up to that point are made first.
         """
         made = owed = rows.start
         watch = compiled.attributes
@@ -279,7 +280,7 @@ class _BeforeEachOperation(TorchFunctionMode):
 
 
 def _attempt(work: Callable[[], Any]) -> Any:
-    """Whatever goes wrong in a compiler costs time, and never the run."""
+    """Turn any error of a compiler into `CannotCompile`, so that the run can go on eagerly."""
     try:
         return work()
     except CannotCompile:

@@ -29,7 +29,8 @@ class Block:
     Attributes:
         columns: by policy, [batches, items * slots, ...].
         weight: [batches, items], the importance weights.
-        origins: by source, where its items went in `weight`, flattened; their keys; the shard's serial.
+        origins: for each source, its items' places in the flattened `weight`, their keys, and the serial
+            number of the shard.
         parts: how many items of a batch, in order, come from each kind of draw.
         frames: by policy and image, the frames of all batches, which may be compressed. Such an image's
             `columns` hold the numbers of their frames.
@@ -69,7 +70,7 @@ def merge(
     items = int(counts.sum())
     cuts = np.cumsum(parts)[:-1]
     shape = (items // sum(parts), sum(parts))
-    dealt = [
+    shuffled = [
         np.split(rng.permutation(part.ravel()), np.cumsum(count)[:-1])
         for part, count in zip(np.split(np.arange(items).reshape(shape), cuts, axis=1), counts.T, strict=True)
     ]
@@ -81,7 +82,7 @@ def merge(
     mass = np.empty(items)
     skew = np.empty(items)
     for index, (source, sample) in enumerate(samples.items()):
-        places = np.concatenate([part[index] for part in dealt])
+        places = np.concatenate([part[index] for part in shuffled])
         if sample.masses is not None:
             origins[source] = (places, sample.keys, sample.serial)
             mass[places] = sample.masses

@@ -10,7 +10,7 @@ from replay_service.messages import Feedback
 
 
 class Feed:
-    """Each flow has one.
+    """Fetches batches from the shards. Each flow has a feed of its own.
 
     Attributes:
         is_fresh: a batch is trained on before the policy changes in any way, so it cannot be fetched early.
@@ -27,7 +27,7 @@ class Feed:
         raise NotImplementedError
 
     def schedule(self, env_steps: int) -> None:
-        """The run has taken so many steps."""
+        """Move any scheduled setting to its value after `env_steps` steps."""
 
     def take_dropped(self) -> Counter[str]:
         """By policy, the steps given up since this was last asked."""

@@ -29,7 +29,7 @@ class QueueFeedSpec(NamedTuple):
 class QueueFeed(Feed):
     """Empties the shards' queues into a pool for each policy, whose size the pacer bounds.
 
-    A batch is a stream of single steps, so no episode's end and no chunk's costs any padding.
+    A batch is a stream of single steps, so the ends of episodes and of chunks need no padding.
     """
 
     is_fresh = True
@@ -67,9 +67,9 @@ class QueueFeed(Feed):
         # A slow environment's rollout comes in pieces. This joins them, so that their traces go on.
         batch = select(pool, oldest[np.lexsort([pool[name][oldest] for name in ("tick", "lane", "episode")])])
         self.queued[policy] -= self._batch
-        same_life = (np.diff(batch["episode"]) == 0) & (np.diff(batch["lane"]) == 0)
+        same_agent = (np.diff(batch["episode"]) == 0) & (np.diff(batch["lane"]) == 0)
         goes_on = (np.diff(batch["step"]) == 1) & ~(batch["terminated"] | batch["truncated"])[:-1]
-        batch["continues"] = np.append(same_life & goes_on, False)
+        batch["continues"] = np.append(same_agent & goes_on, False)
         return {
             name: np.stack([values], out=self._allocate((1, *values.shape), values.dtype))
             for name, values in batch.items()

@@ -18,7 +18,7 @@ from replay_service.storage.importance import split
 class ReplayFeedSpec:
     """From each of `tables`, `batches` batches a call, with `parts[i]` items from the i-th kind of draw.
 
-    `exponent` gives that of the importance weights, from the present value of `beta`.
+    `exponent` turns the present value of `beta` into the exponent of the importance weights.
 
     With a dataset there is one policy. `recorded[i]` of the `parts[i]` items then come from the dataset's
     table, which follows that of live steps, if there is one.
@@ -46,29 +46,30 @@ class ReplayFeed(Feed):
     """Every block takes from all shards that answer, in shares that follow the masses they last reported."""
 
     def __init__(
-        self, links: Links, plan: ReplayFeedSpec, rng: np.random.Generator, allocate: Allocate = np.empty
+        self, links: Links, spec: ReplayFeedSpec, rng: np.random.Generator, allocate: Allocate = np.empty
     ) -> None:
         super().__init__()
         self._allocate = allocate
         self._links = links
-        self._plan = plan
+        self._spec = spec
         self._rng = rng
-        self._draws = plan.draws()
+        self._draws = spec.draws()
         tables = range(len(self._draws))
         # The tables of a group make one block.
-        self._groups = [list(tables)] if plan.recorded else [[table] for table in tables]
+        self._groups = [list(tables)] if spec.recorded else [[table] for table in tables]
         self._totals = np.zeros((len(links), *self._draws.shape))
         self._asked: list[int] = []
-        self._exponent = plan.exponent(float(plan.beta))
+        self._exponent = spec.exponent(float(spec.beta))
 
     def schedule(self, env_steps: int) -> None:
-        if isinstance(beta := self._plan.beta, Schedule):
-            self._exponent = self._plan.exponent(beta.at(env_steps))
+        if isinstance(beta := self._spec.beta, Schedule):
+            self._exponent = self._spec.exponent(beta.at(env_steps))
 
     def next(self, versions: Mapping[str, int], feedback: Mapping[Source, Feedback]) -> list[Block]:
-        """The priorities ride on the request for the block after this one."""
+        """The priorities in `feedback` are sent with the request for the block after this one."""
         self._links.renew()
-        for _ in range(4):  # The first request only learns the masses, and a lost shard spoils another.
+        # It may take several tries: the first request only learns the masses, and a lost shard spoils one.
+        for _ in range(4):
             replies: dict[int, list[Sample]] = self._links.receive(self._asked)
             for shard, samples in replies.items():
                 self._totals[shard] = [sample.totals for sample in samples]
@@ -82,26 +83,26 @@ class ReplayFeed(Feed):
 
     def _block(self, tables: list[int], replies: Mapping[int, list[Sample]]) -> Block | None:
         """Within each kind of draw, every table has a part, with importance weights of its own."""
-        plan = self._plan
+        spec = self._spec
         found = {
             Source(shard, table): _among(samples[table], place, len(tables))
             for place, table in enumerate(tables)
             for shard, samples in replies.items()
         }
-        if sum(len(sample.keys) for sample in found.values()) != plan.batches * sum(plan.parts):
+        if sum(len(sample.keys) for sample in found.values()) != spec.batches * sum(spec.parts):
             return None
         parts = tuple(self._draws[tables].T.ravel().tolist())
         block = merge(found, parts, self._exponent, self._rng, self._allocate)
-        for columns in block.columns.values() if plan.recorded else ():
+        for columns in block.columns.values() if spec.recorded else ():
             columns["recorded"] = Origin.RECORDED.is_in(columns["counted_as"])
-        return replace(block, parts=plan.parts)
+        return replace(block, parts=spec.parts)
 
     def _request(self, feedback: Mapping[Source, Feedback]) -> None:
         self._asked = self._links.idle
         totals = self._totals[self._asked]
         counts = np.zeros(totals.shape, int)
         for table, kind in np.argwhere(totals.sum(axis=0) > 0):
-            wanted = self._plan.batches * self._draws[table, kind]
+            wanted = self._spec.batches * self._draws[table, kind]
             counts[:, table, kind] = split(wanted, totals[:, table, kind], self._rng)
         for shard, count in zip(self._asked, counts.tolist(), strict=True):
             riding = {source.table: update for source, update in feedback.items() if source.shard == shard}

@@ -17,7 +17,7 @@ Values = TypeVar("Values", Tensor, np.ndarray)
 
 
 class ActionDecoder(nn.Module):
-    """Maps an index to a discrete action, or [-1, 1] to each dimension's bounds. This happens once."""
+    """Maps an index to a discrete action, or [-1, 1] to each dimension's bounds."""
 
     strides: Tensor
     choices: Tensor

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-_MOST_ROWS = 64  # Of one block. As floats, all of its pictures could take gigabytes.
+_MOST_ROWS = 64  # Only this many of a block's pictures are read. As floats, all could take gigabytes.
 
 
 class Background(nn.Module):

@@ -14,13 +14,13 @@ _ALL = slice(None)
 _CRITICS = 2
 _MOMENTUM = 0.01
 _LEAST_VARIANCE = 1e-5
-# Of the first logits, from the middle bin to the outer ones. A spread narrows by only gamma in a backup,
-# so an even start would hide small values for thousands of updates.
+# The initial logits fall by this much from the middle bin to the outer ones. A backup narrows a distribution
+# by only gamma, so a uniform start would hide small values for thousands of updates.
 _FIRST_FALL = 15.0
 
 
 class BatchNorm(nn.Module):
-    """Over the rows of [critics, rows, width]. Unlike torch's, each call says which statistics it wants."""
+    """Normalises [critics, rows, width] over its rows. Each call says which statistics to use."""
 
     mean: Tensor
     variance: Tensor
@@ -48,7 +48,7 @@ class BatchNorm(nn.Module):
 
 
 class CategoricalCritics(nn.Module):
-    """They share the encoder, and the normalisation of their inputs."""
+    """The two critics share the encoder, and the normalisation of their inputs."""
 
     def __init__(self, shapes: Shapes, action_size: int, bins: int, settings: AlgoSettings) -> None:
         super().__init__()
@@ -61,7 +61,7 @@ class CategoricalCritics(nn.Module):
         self.norms = nn.ModuleList(
             BatchNorm(_CRITICS, width, centres=layer > 0) for layer, width in enumerate(settings.hidden)
         )
-        bound = sizes[-1] ** -0.5  # As nn.Linear starts.
+        bound = sizes[-1] ** -0.5  # nn.Linear draws its first weights within the same bound.
         self.last_weight = nn.Parameter(torch.empty(_CRITICS, sizes[-1], bins).uniform_(-bound, bound))
         self.last_bias = nn.Parameter(-_FIRST_FALL * torch.linspace(-1, 1, bins).abs().repeat(_CRITICS, 1, 1))
         self.normalize_weights()

@@ -56,7 +56,7 @@ def make_encoder(shapes: Shapes, settings: AlgoSettings) -> tuple[nn.Module, int
     try:
         encoder = kind(dict(shapes))
         if settings.encoder and isinstance(encoder, nn.Module):
-            # What two calls both return was built beforehand, and every network would share it.
+            # A layer that two calls both return was built beforehand. Copy it, or networks would share it.
             with torch.random.fork_rng(devices=[]):
                 encoder = apart_from(encoder, kind(dict(shapes)))
         with torch.no_grad():

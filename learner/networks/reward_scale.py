@@ -1,4 +1,4 @@
-"""The unit in which an algorithm counts rewards, so that it learns the same from any other."""
+"""The unit in which an algorithm counts rewards, so that their scale does not change what it learns."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from learner.batch import Batch
 
-LARGEST_REWARD = 10.0  # In units. Without it, a rare reward would be as large as it is rare.
+LARGEST_REWARD = 10.0  # In units. Without this cap, the rarer a reward is, the larger it would become.
 _INHERITED_WITHIN = 10  # An earlier run's unit is kept unless it is this many times too large.
 _WINDOW = 20_000  # Samples that the mean square is taken over.
 

@@ -21,7 +21,7 @@ class TwinCritics(nn.Module):
         sizes = [size + action_size, *settings.hidden, 1]
         self._layers = []
         for index, (before, after) in enumerate(pairwise(sizes)):
-            bound = before**-0.5  # As nn.Linear starts.
+            bound = before**-0.5  # nn.Linear draws its first weights within the same bound.
             weight, bias = (
                 nn.Parameter(torch.empty(2, rows, after).uniform_(-bound, bound)) for rows in (before, 1)
             )

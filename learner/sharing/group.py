@@ -17,7 +17,7 @@ from learner.torch_private import gloo_on
 
 Value = TypeVar("Value")
 
-# The driver's deadlines end a group long before this. Unlike them, it runs on while a job is paused.
+# The driver's deadlines end a stuck group. This one is far longer, since it runs on while a job is paused.
 TIMEOUT = timedelta(hours=24)
 _SMALL_BYTES = 2**16  # Arrays below this travel inside the pickle, and not in a message each.
 
@@ -31,7 +31,7 @@ class MeetingPlace(Protocol):
         """A `torch.distributed.Store` that all of them share."""
 
     def leave(self) -> None:
-        """All have met, so what this learner left there can go."""
+        """Remove this learner's entries from the store, now that all learners have connected."""
 
 
 class Membership(NamedTuple):
@@ -98,7 +98,7 @@ class ConnectedGroup(Group):
         place.leave()
 
     def from_leader(self, make: Callable[[], Value]) -> Value:
-        """Large arrays are sent from where they lie."""
+        """Large arrays are broadcast from their own memory, without a copy into the pickle."""
         if not self.leads:
             count = self._broadcast(np.empty(1, np.int64))
             sizes = self._broadcast(np.empty(count, np.int64))
@@ -118,7 +118,7 @@ class ConnectedGroup(Group):
         return averaged
 
     def average_gradients(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
-        """In one message."""
+        """Average all gradients in one message."""
         flat = self.average_in_place(torch.cat([gradient.flatten() for gradient in gradients]))
         pieces = flat.split([gradient.numel() for gradient in gradients])
         return [piece.view(gradient.shape) for piece, gradient in zip(pieces, gradients, strict=True)]

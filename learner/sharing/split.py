@@ -29,7 +29,7 @@ class Split:
         return self.group.size if self.parts else 1
 
     def of(self, *parts: int) -> "Split":
-        """The split of other rows. Those that do not divide evenly are not split."""
+        """The split of a batch with these parts. If one does not divide evenly, nothing is split."""
         divides = self.group.size > 1 and not any(part % self.group.size for part in parts)
         return replace(self, parts=parts if divides else ())
 

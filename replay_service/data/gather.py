@@ -100,7 +100,7 @@ def _past(
     if name in images and codec.is_compressed(rows[name]):  # A user's view needs the pixels here.
         frames, numbers = distinct_frames(rows[name], images[name], _row_numbers(rows, at, step, name, depth))
         return stack(frames, images[name], numbers)
-    newest = int(name == "action")  # A row's own action is not known yet when it is acted on.
+    newest = int(name == "action")  # A view of actions ends one row earlier, before the action to choose.
     if depth + newest == 1:
         return take(rows[name], at[:, None])
     back = np.arange(depth - 1 + newest, newest - 1, -1)

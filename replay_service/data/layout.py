@@ -16,10 +16,12 @@ from replay_service.data.window import Window
 
 @dataclass(frozen=True)
 class Layout:
-    """A piece is a run of one episode's rows. Where two pieces meet, both hold the rows at the seam.
+    """Workers send an episode in pieces, which are runs of consecutive rows.
+
+    A piece brings along the neighbouring rows that its windows read, so two pieces overlap by `seam` rows.
 
     Attributes:
-        piece: steps that an unfinished episode gathers before they are sent. Rows at a seam are
+        piece: steps that an unfinished episode gathers before they are sent. Rows that overlap are
             stored twice, so longer pieces save memory and shorter ones are learnt from sooner.
         short_pieces: a worker can hold no more than `piece`, so pieces are seldom longer.
         synchronized: an item has a slot for each of `agents`, all at one environment step.
@@ -65,7 +67,7 @@ class Layout:
         }
 
     def as_stored(self, rows: Columns) -> Columns:
-        """Rows whose images may be compressed or not, with them as this layout has them."""
+        """Compress or decompress the images in `rows`, so that they are as this layout stores them."""
         stored = dict(rows)
         for name, leaf in self.views.spec.images.items():
             if self.compressed and not codec.is_compressed(rows[name]):
@@ -82,7 +84,7 @@ class Layout:
         return self._gather(views, rows, anchors)
 
     def read_framed(self, rows: Columns, anchors: Columns) -> tuple[Columns, Columns]:
-        """As `read`, but each of the `framed` inputs holds the numbers of its frames. Those come second."""
+        """As `read`, but the `framed` inputs hold the numbers of their frames. Return the frames too."""
         batch = self._gather(self.views.views, rows, anchors, self.framed)
         frames = {}
         for name, leaf in self.framed.items():
@@ -95,7 +97,7 @@ class Layout:
     def _gather(
         self, views: Mapping[str, View], rows: Columns, anchors: Columns, numbered: Collection[str] = ()
     ) -> Columns:
-        # Only now: it loads numba, which only the processes that read windows should pay for.
+        # This import loads numba, which only the processes that read windows should pay for.
         from replay_service.data.gather import gather
 
         images = self.views.spec.images

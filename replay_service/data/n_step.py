@@ -45,7 +45,7 @@ def n_step_returns(
             start[i] = _wrapped(anchor[item] + first, size)
             end[i] = _wrapped(anchor[item] + last, size)
             steps[i] = max(last - t, 0)
-    for i in range(count):  # Apart, so that these cache misses overlap.
+    for i in range(count):  # A loop of its own lets these cache misses overlap.
         total[i] = reward[end[i]]
         terminal[i] = terminated[end[i]]
     for i in range(count):

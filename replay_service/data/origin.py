@@ -16,7 +16,7 @@ class Origin(IntEnum):
 
     @property
     def label(self) -> str:
-        """As the metrics' names have it."""
+        """The word for this origin in the names of metrics."""
         return self.name.lower()
 
     def is_in(self, counted_as: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict
 
 from replay_service.data.spec import Spec
 
-# Their names in a single-agent run.
+# The names of the policy and of the agent in a single-agent run.
 DEFAULT_POLICY = "default"
 DEFAULT_AGENT = "agent"
 

@@ -16,14 +16,14 @@ from replay_service.data.views import Views
 LABELS = {
     "terminated": np.bool_,
     "truncated": np.bool_,
-    "step": np.int32,  # Actions that the agent has taken in this life.
+    "step": np.int32,  # Actions that the agent has taken since it joined the episode.
     "tick": np.int32,  # Steps that its environment has taken in this episode.
     "episode": np.int64,  # The environment's episode; unique over all collectors.
     "env": np.int32,
-    "lane": np.int32,  # Of a policy's lanes, each holds one life at a time.
+    "lane": np.int32,  # The stream that the row is in. A stream carries one agent's episode at a time.
     "agent": np.int16,  # Its place in `Layout.agents`; one past them if it is not among them.
     "counted_as": np.uint8,
-    "version": np.int32,  # Of the weights that chose the action.
+    "version": np.int32,  # The number of updates behind the weights that chose the action.
 }
 # The bits of `counted_as`. A step or an episode that agents share is counted with one of their rows.
 # The next two bits hold the row's `Origin`.
@@ -37,8 +37,8 @@ COUNTED_AS_ALL = 15
 class Piece(NamedTuple):
     """One policy's rows, packed end to end, and `Layout.slots` anchors for each item.
 
-    An anchor has `anchor` (an index into `rows`), `after` (rows that follow it in its life), `steps`
-    (those that count as its alone; zero in an empty slot) and, for a recurrent policy, `state`.
+    An anchor has `anchor` (an index into `rows`), `after` (the agent's later rows in the episode), `steps`
+    (the steps up to the next anchor; zero in an empty slot) and, for a recurrent policy, `state`.
     """
 
     rows: Columns

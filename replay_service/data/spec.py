@@ -78,7 +78,7 @@ class Spec(BaseModel):
 
     Attributes:
         mask: an action mask that comes beside the observation. It is a column, but no input of a network.
-        joint_mask: `mask` is over the action's combinations, though one for each element is as long.
+        joint_mask: read `mask` over the action's combinations, where a mask by element has the same length.
         guards_mask: an agent replaces a policy's action that the mask forbids.
     """
 
@@ -130,13 +130,13 @@ class Spec(BaseModel):
 
     @property
     def mask_fits_both_readings(self) -> bool:
-        """As for two by two: the action has as many combinations as its elements have values in all."""
+        """Whether a mask by element is as long as one over the combinations, as for two by two."""
         mask = self.leaves.get(ACTION_MASK)
         choices = self.action.choices() if mask and self.action.kind == "discrete" else ()
         return mask is not None and len(choices) > 1 and mask.size == sum(choices) == math.prod(choices)
 
     def with_mask(self, mask: Leaf | None, joint: bool) -> "Spec":
-        """With this mask beside the observation. `joint` counts only if it fits both readings."""
+        """A copy with this mask beside the observation. `joint` counts only if both readings fit."""
         fields = self.model_dump() | {"mask": mask}  # A copy would keep the cached properties.
         is_joint = joint and mask is not None and Spec.model_validate(fields).mask_fits_both_readings
         return Spec.model_validate(fields | {"joint_mask": is_joint})
@@ -176,7 +176,7 @@ class Spec(BaseModel):
         return columns
 
     def cut_action(self, actions: Any) -> list[Any]:
-        """A batch of `action`, an array or a tensor, as one of each of `action_parts`, yet to be cast."""
+        """Split a batch of `action`, an array or a tensor, into the `action_parts`, without casting them."""
         parts = []
         start = 0
         for leaf in self.action_parts:
@@ -211,7 +211,7 @@ class Spec(BaseModel):
 
 
 def as_array(value: Any) -> np.ndarray:
-    """Also of a torch tensor, whatever its device and its gradient."""
+    """As `np.asarray`, but it also takes a torch tensor that is on a GPU or has a gradient."""
     return np.asarray(value.numpy(force=True) if hasattr(value, "requires_grad") else value)
 
 
@@ -257,7 +257,7 @@ def random_legal(mask: np.ndarray, factors: tuple[int, ...], rng: np.random.Gene
 
 
 def is_forbidden(mask: np.ndarray, factors: tuple[int, ...], index: np.ndarray) -> np.ndarray:
-    """For each row, whether the mask forbids the action. One that allows nothing forbids nothing."""
+    """For each row, whether the mask forbids the action. A mask of all zeros forbids nothing."""
     forbidden = np.zeros(len(mask), bool)
     rows = np.arange(len(mask))
     start = 0

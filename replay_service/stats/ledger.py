@@ -11,17 +11,17 @@ from replay_service.data.spec import Columns
 from replay_service.stats.series import Series, Stats, add_to, agent_labels, by_agent
 
 # A step's kind is its row's `counted_as`, with two more bits.
-_FIRST = 64  # Of a live episode.
-_UNSEEN = 128
+_FIRST = 64  # The step is the first of a live episode.
+_UNSEEN = 128  # The step has never been drawn.
 _KINDS = 256
-# What a step must bear to count for each figure: for its agent, its policy, and the whole buffer.
+# The bits that a step needs to count in each figure of its agent, of its policy, and of the whole buffer.
 _AGENT = {"steps": 0, "episodes": _FIRST}
 _POLICY = {"steps": 0, "env_steps": POLICY_STEP, "episodes": POLICY_EPISODE | _FIRST}
 _BUFFER = {"env_steps": BUFFER_STEP, "episodes": BUFFER_EPISODE | _FIRST}
 
 
 class Ledger:
-    """Counts steps by agent and kind, at a cost that follows the steps and nothing else."""
+    """A store's counters of steps, by agent and kind. Counting costs the same however large the store is."""
 
     def __init__(self, policy: str, agents: tuple[str, ...]) -> None:
         self._policy = policy

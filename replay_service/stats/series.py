@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-MOST_AGENTS = 32  # Of a policy's agents, so many have a label of their own.
+MOST_AGENTS = 32  # Only this many of a policy's agents have a label of their own.
 OTHERS = "(others)"
 
 

@@ -11,23 +11,23 @@ class CompressedImages:
     """A ring's own memory is fixed, but a compressed column of it only points to the images.
 
     Attributes:
-        held: the bytes of the live rows' images.
+        nbytes: the bytes of the live rows' images.
         limit: the most that they may take.
     """
 
     def __init__(self, rows: Ring, names: tuple[str, ...], limit: float) -> None:
         self._rows = rows
         self._names = names
-        self.held = 0
+        self.nbytes = 0
         self.limit = limit
 
     def count(self, added: Columns) -> None:
-        self.held += sum(codec.held_bytes(added[name]) for name in self._names)
+        self.nbytes += sum(codec.held_bytes(added[name]) for name in self._names)
 
     def free(self, start: int, stop: int) -> None:
         """Let go of the images of the ring's entries `start` to `stop`."""
         for name in self._names:
             column = self._rows.columns[name]
             places = np.arange(start, stop) % len(column)
-            self.held -= codec.held_bytes(column[places])
+            self.nbytes -= codec.held_bytes(column[places])
             column[places] = None

@@ -10,8 +10,8 @@ from replay_service.data.spec import Columns, take
 class Ring:
     """Entry i lies at i modulo the size. Entries `first` to `end` are live, and both only grow.
 
-    The first append fixes the columns' shapes. Live entries are never overwritten: a ring whose
-    size was a short guess (one-step episodes take two rows a step) grows instead.
+    The first append fixes the columns' shapes. Live entries are never overwritten: a ring that is
+    too small grows instead. That can happen, since one-step episodes take two rows a step.
     """
 
     def __init__(self, size: int) -> None:
@@ -24,7 +24,7 @@ class Ring:
 
     @property
     def lap(self) -> int:
-        """Less this, a live entry is its own place, or its place plus the size. That spares a division."""
+        """The entry at which the oldest lap began. Subtracting it finds places without a division."""
         return self.first - self.first % self.size
 
     @property
@@ -60,7 +60,7 @@ class Ring:
 
 
 def _allocate(size: int, like: Mapping[str, np.ndarray]) -> Columns:
-    """Columns of scalars are interleaved, so that an entry's cost one cache miss between them."""
+    """Columns of scalars are interleaved, so that all scalars of an entry cost one cache miss."""
     scalars = [name for name, values in like.items() if values.ndim == 1 and values.dtype != object]
     scalars.sort(key=lambda name: -like[name].itemsize)
     records = np.zeros(size, np.dtype([(name, like[name].dtype) for name in scalars], align=True))

@@ -33,7 +33,10 @@ class ShardSpec(NamedTuple):
 
 
 class Shard:
-    """`serial` numbers all the shards that the run has started. Keys restart, so it travels with them."""
+    """`serial` numbers all the shards that the run has started.
+
+    A replacement reuses the keys of the shard that it replaces, so samples and priorities carry the number.
+    """
 
     def __init__(self, spec: ShardSpec, serial: int = 0) -> None:
         rng = np.random.default_rng(derive_seed(spec.seed, "shard", serial))
@@ -42,7 +45,7 @@ class Shard:
             for layouts, capacity, image_share in spec.tables
         ]
         self._serial = serial
-        self._last_numbers: dict[int, int] = {}  # By sender.
+        self._last_numbers: dict[int, int] = {}  # The number of each sender's latest chunk.
         keep_freed_memory()
         _compile(next(iter(spec.tables[0].layouts.values())), spec.rules)
 
@@ -54,7 +57,7 @@ class Shard:
         self._tables[table].add(chunk)
 
     def sample(self, counts: Sequence[tuple[int, ...]], feedback: Mapping[int, Feedback]) -> list[Sample]:
-        """Apply the priorities that ride on the request, then draw from each table."""
+        """Apply the priorities that come with the request, then draw from each table."""
         for table, update in feedback.items():
             self._tables[table].update(update.keys, update.priorities, ours=update.serial == self._serial)
         return [
@@ -77,7 +80,7 @@ class Shard:
 
 
 def _compile(layout: Layout, rules: tuple[Rule, ...]) -> None:
-    """Use a table of one step, so that compiling overlaps other processes' start and delays no call."""
+    """Have numba compile now, on a table of one step, while the other processes are still starting."""
     layout = replace(layout, synchronized=False)
     ones = np.ones(1, np.int32)
     piece = Piece(

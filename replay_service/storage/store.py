@@ -30,12 +30,12 @@ class Store:
 
     @property
     def live_bytes(self) -> int:
-        return self._rows.live_bytes + self._anchors.live_bytes + self.images.held
+        return self._rows.live_bytes + self._anchors.live_bytes + self.images.nbytes
 
     def append(self, piece: Piece) -> None:
         anchor = piece.anchors["anchor"]
         steps = piece.anchors["steps"]
-        # Agents' rows lie lane by lane and items in the order of time, so a later item may read earlier rows.
+        # Rows are sorted by agent and items by time, so a later item may read earlier rows.
         needed = np.minimum.accumulate(np.where(steps > 0, anchor, len(piece.rows["step"]))[::-1])[::-1]
         anchors = {"draws": np.zeros(len(anchor), np.int32)} | piece.anchors
         anchors |= {"anchor": anchor + self._rows.end, "back": (anchor - needed).astype(np.int32)}

@@ -43,7 +43,7 @@ class SumTree:
         return self._nodes.reshape(-1)[keys % self._slots]
 
 
-# Both go level by level over the whole batch, so that its cache misses overlap.
+# `_set` and `_find` go level by level over the whole batch, so that its cache misses overlap.
 # Unsigned indices spare each access the test for a negative one.
 
 

@@ -47,7 +47,7 @@ class Table:
         self._highest = 0.0
         self._seconds = dict.fromkeys(["add", "sample", *(["priority_update"] if self._trees else [])], 0.0)
         self._updates = self._stale = 0
-        self._crowded_out = 0  # Steps.
+        self._crowded_out = 0  # The steps that were dropped to make room for images.
 
     def add(self, chunk: Chunk) -> None:
         """Store a chunk. Items without a priority get the highest one seen so far."""
@@ -140,9 +140,9 @@ class Table:
         before = self.steps
         for store in self.stores.values():
             images = store.images
-            while images.held > images.limit and self.keys:
-                # Half of the steps that should do, since the oldest images may be the larger ones.
-                self._evict(math.ceil(self.steps * (1 - images.limit / images.held) / 2))
+            while images.nbytes > images.limit and self.keys:
+                # Drop only half of the estimate at a time, since the oldest images may be the larger ones.
+                self._evict(math.ceil(self.steps * (1 - images.limit / images.nbytes) / 2))
         self._crowded_out += before - self.steps
 
     def _sizes(self, keys: np.ndarray) -> np.ndarray:

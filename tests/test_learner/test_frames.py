@@ -112,6 +112,6 @@ def test_images_that_outgrow_their_memory_push_the_oldest_steps_out_and_those_ar
     layout = layout_of(Window(0.5), {}, compressed=True, shape=(1, 40, 40))
     table = filled(layout, [100], 100, image_share=0.25)
     images = table.stores["default"].images
-    assert 0.9 * images.limit < images.held <= images.limit
+    assert 0.9 * images.limit < images.nbytes <= images.limit
     assert report(table)[Series("replay_steps_crowded_out_total", "default")] == 100 - table.steps > 70
     assert set(table.sample((500,)).batches["default"]["step"]) == set(range(100 - table.steps, 100))

@@ -1,11 +1,11 @@
-"""What the names of a game's agents say."""
+"""Matches the names of a game's agents against patterns, and groups them by their stems."""
 
 from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 
 def pattern_for(agent: str, patterns: Mapping[str, str]) -> str | None:
-    """Its exact name wins, and then the first pattern that matches."""
+    """The key of `patterns` for this agent: its exact name, or else the first pattern that matches."""
     return agent if agent in patterns else next((key for key in patterns if fnmatchcase(agent, key)), None)
 
 

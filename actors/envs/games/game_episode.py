@@ -1,4 +1,4 @@
-"""One episode of a game: the lives of its agents, their rows, and their returns."""
+"""One episode of a game: the agents that are in it, their rows, and their returns."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,7 +16,16 @@ from replay_service.data.spec import Columns, Spec
 
 @dataclass
 class Life:
-    player: str | Opponent  # A policy, by its name, or else an opponent.
+    """One agent's unbroken stay in an episode. An agent that leaves and returns starts another.
+
+    Attributes:
+        player: a policy, by its name, or else an opponent.
+        place: the agent's index among the agents of its policy.
+        lane: the index of the stream that its rows join. No two of a player's present agents share one.
+        step: the actions that it has taken.
+    """
+
+    player: str | Opponent
     spec: Spec
     place: int
     lane: int
@@ -25,11 +34,12 @@ class Life:
 
 
 class GameEpisode:
-    """Rows follow each agent's own clock. One that returns starts a new life, in the same episode.
+    """Turns what the agents see into rows. Each agent counts its own steps.
 
     Attributes:
-        returns: by the name of each agent that has taken part.
-        values: by agent, those of its last `info`.
+        tick: the steps that the environment has taken.
+        returns: the return of each agent that has taken part, by its name.
+        values: by agent, the numbers in its last `info`.
         acting: the policies that are to act now. With none, it is the opponents' turn, or the end.
     """
 
@@ -63,7 +73,7 @@ class GameEpisode:
             life, reward = self._checked(agent_step, ends)
             if ends and (life is not None or info):
                 self.values[agent] = read_values(info, self._info_keys)
-            if life is not None or reward or self.lineup.opponents:  # A seat that had no turn is judged too.
+            if life is not None or reward or self.lineup.opponents:  # An agent can lose without a move.
                 self.returns[str(agent)] = self.returns.get(str(agent), 0.0) + reward
             if life is None:  # It joined already finished, and has no step.
                 continue
@@ -90,7 +100,7 @@ class GameEpisode:
         return {agent: value for agent, value in by_agent.items() if str(agent) not in opponents}
 
     def _checked(self, agent_step: AgentStep, ends: bool) -> tuple[Life | None, float]:
-        """The agent's life, with its new observation; and its reward."""
+        """Store the agent's new observation in its `Life`, and return that with its reward."""
         agent = agent_step.agent
         life = self.lives.get(agent)
         try:
@@ -99,7 +109,7 @@ class GameEpisode:
                 raise ValueError(f"reward is {reward}")
             if life is None and not ends:
                 life = self.lives[agent] = self._new_life(self, agent)
-            # One that leaves may see nothing new.
+            # An agent that leaves may get no last observation, and then keeps its previous one.
             if life is not None and (agent_step.obs is not None or not ends):
                 life.obs = agent_step.columns(life.spec)
         except ValueError as error:
@@ -107,7 +117,7 @@ class GameEpisode:
         return life, reward
 
     def _count(self, policy: str) -> int:
-        """The first row of a step, and of an episode, stands for it in replay's counts."""
+        """The `counted_as` of a new row. Replay counts a shared step or episode only with its first row."""
         counted_as = POLICY_STEP * (policy not in self.acting) + BUFFER_STEP * (not self.acting)
         counted_as += POLICY_EPISODE * (policy not in self._have_acted)
         counted_as += BUFFER_EPISODE * (not self._have_acted)

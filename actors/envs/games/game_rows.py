@@ -29,7 +29,7 @@ class Row(NamedTuple):
     obs: Columns
     labels: tuple[Any, ...]  # In the order of `_LABELS`.
     env: int
-    agent: Any  # Its own id, which need not be text.
+    agent: Any  # The game's id for the agent, which need not be text.
 
 
 @dataclass

@@ -22,14 +22,14 @@ from actors.envs.stepping.threads import EnvThreads, Threading
 from replay_service.data.roster import Roster
 from replay_service.data.spec import Columns, Spec
 
-_MOST_MOVES = 10_000  # That opponents may make in a row.
+_MOST_MOVES = 10_000  # The most moves that opponents may make in a row.
 _NO_OPPONENTS = Lineup()
 
-_Moves = dict[int, dict[Any, Any]]  # By environment and agent.
+_Moves = dict[int, dict[Any, Any]]  # Actions, by environment and agent.
 
 
 class GameStepper:
-    """Opponents move within a step, until each game waits for a policy again. So their rows never leave.
+    """Opponents move within `step`, until each game waits for a policy again. Their rows are not returned.
 
     A game may end before a learner's first turn. One step, or a reset, can then end several in a row.
     In threads, games keep in lockstep, since opponents decide for all of them at once.
@@ -117,7 +117,7 @@ class GameStepper:
         return rows
 
     def _step_game(self, env: int, moves: dict[Any, Any], max_steps: int | None) -> tuple[NewRows, bool]:
-        """Its rows, and whether it goes on."""
+        """Step one game. Return its new rows, and whether its episode goes on."""
         episode = self._episodes[env]
         episode.tick += 1
         is_last = episode.tick >= (max_steps or math.inf)
@@ -154,8 +154,8 @@ class GameStepper:
         opposing = self._rows.opposing
         for opponent in list(opposing):
             rows = opposing.pop(opponent)
-            if due := [row for row in rows if row.env in moves]:
-                self._add_moves(moves, opponent.spec, due, opponent.actions(stacked(due)))
+            if moving := [row for row in rows if row.env in moves]:
+                self._add_moves(moves, opponent.spec, moving, opponent.actions(stacked(moving)))
             if later := [row for row in rows if row.env not in moves]:
                 opposing[opponent] = later
 
@@ -196,7 +196,7 @@ class GameStepper:
         return Arrival(final, acting, acted, self._results())
 
     def _results(self) -> Columns | None:
-        """As `Arrival.ended`. A game that no learner ever joined has no result."""
+        """The finished episodes, for `Arrival.ended`. A game that no learner ever joined is left out."""
         episodes = [episode for episode in self._ended if episode.of_learners(episode.returns)]
         if not episodes:
             return None

@@ -7,10 +7,9 @@ from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
+from actors.envs.reading.masks import MASK, mask_in
 from actors.envs.reading.spaces import without
 from replay_service.data.spec import ACTION_MASK, Columns, Spec
-
-_MASK = "action_mask"
 
 
 class AgentStep(NamedTuple):
@@ -26,21 +25,21 @@ class AgentStep(NamedTuple):
     def columns(self, spec: Spec) -> Columns:
         """A checked copy of the observation, with the mask from `info` if `spec` has a place for one."""
         obs = self.obs
-        mask = _mask_in(self.info)
+        mask = mask_in(self.info)
         if ACTION_MASK not in spec.leaves:
             if mask is not None and not (self.terminated or self.truncated):
                 raise ValueError(
-                    f"an {_MASK} in info needs Discrete actions, and one in some agent's info at every "
-                    f"reset. Give it at reset too, or make it the key {_MASK} of a Dict observation, or "
+                    f"an {MASK} in info needs Discrete actions, and one in some agent's info at every "
+                    f"reset. Give it at reset too, or make it the key {MASK} of a Dict observation, or "
                     "remove it. It cannot be obeyed"
                 )
         elif not _holds_mask(obs):
-            obs = {_MASK: [1] * spec.leaves[ACTION_MASK].size if mask is None else mask, "observation": obs}
+            obs = {MASK: [1] * spec.leaves[ACTION_MASK].size if mask is None else mask, "observation": obs}
         return spec.flatten(obs, single=True)
 
 
 class Game:
-    """Observations come lazily, so that each can be copied before the environment changes its arrays."""
+    """Yields observations one by one, so that each can be copied before the environment reuses its arrays."""
 
     turn_based: bool
 
@@ -53,7 +52,7 @@ class Game:
         raise NotImplementedError
 
     def step(self, actions: dict[Any, Any], last: bool) -> Iterator[AgentStep]:
-        """If this is the `last` step, every life that goes on is truncated."""
+        """If this is the `last` step, every agent that would go on is truncated."""
         raise NotImplementedError
 
     def spaces(self, agent: Any) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
@@ -61,20 +60,16 @@ class Game:
         observation = without(self.env.observation_space(agent), self._leave_out)
         action = self.env.action_space(agent)
         if self._masked and isinstance(action, spaces.Discrete) and not _holds_mask(observation):
-            observation = spaces.Dict({_MASK: spaces.MultiBinary(int(action.n)), "observation": observation})
+            observation = spaces.Dict({MASK: spaces.MultiBinary(int(action.n)), "observation": observation})
         return observation, action
 
     def _note_masks(self, infos: Mapping[Any, Any]) -> None:
-        self._masked |= any(_mask_in(info) is not None for info in infos.values())
+        self._masked |= any(mask_in(info) is not None for info in infos.values())
 
 
 def _holds_mask(observation: Any) -> bool:
     parts = observation.spaces if isinstance(observation, spaces.Dict) else observation
-    return isinstance(parts, Mapping) and _MASK in parts
-
-
-def _mask_in(info: Any) -> Any:
-    return info.get(_MASK) if isinstance(info, Mapping) else None
+    return isinstance(parts, Mapping) and MASK in parts
 
 
 class _Parallel(Game):
@@ -89,7 +84,7 @@ class _Parallel(Game):
     def step(self, actions: dict[Any, Any], last: bool) -> Iterator[AgentStep]:
         obs, reward, terminated, truncated, info = self.env.step(actions)
         staying = dict.fromkeys(self.env.agents)
-        for agent in actions | staying | reward:  # One that finishes is in these dicts, but not in `agents`.
+        for agent in actions | staying | reward:  # An agent that has just finished is not in `agents`.
             is_cut = bool(truncated.get(agent)) or agent not in staying or last
             ends = bool(terminated.get(agent))
             yield AgentStep(agent, obs.get(agent), info.get(agent), reward.get(agent, 0.0), ends, is_cut)

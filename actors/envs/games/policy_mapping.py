@@ -68,7 +68,7 @@ def _shared_stem(agents: list[str]) -> str:
 
 
 def _scout(game: Game) -> list[Any]:
-    """`possible_agents` is optional. Without it, the agents are those that a random episode meets."""
+    """The game's `possible_agents`. If it has none, the agents that appear in one random episode."""
     observations = list(game.reset(0))
     rng = np.random.default_rng(0)
     if hasattr(game.env, "possible_agents"):

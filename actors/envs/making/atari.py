@@ -41,7 +41,7 @@ def make_atari(
 
 
 class _Filmed(VectorWrapper):
-    """It has no screen to show, so this shows the newest frame that the agent saw."""
+    """ALE's vector environment cannot render, so this wrapper shows the newest frame that the agent saw."""
 
     def reset(self, **kwargs: Any) -> Any:
         self._seen = super().reset(**kwargs)

@@ -24,7 +24,7 @@ _SEVERAL_REWARDS = (
 def diagnose(env: gym.Env[Any, Any]) -> str | None:
     """Reset and step the bare environment, then its wrappers. None if the fault lies elsewhere."""
     for layer in env.unwrapped, env:
-        with suppress(Exception):  # Its own errors are the caller's to report.
+        with suppress(Exception):  # The caller reports the errors that the environment itself raises.
             if problem := _problem(layer):
                 return problem
     return None

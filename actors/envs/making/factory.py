@@ -47,7 +47,7 @@ class EnvFactory:
         threads: `actors.threads`, or `eval.threads`.
 
     Attributes:
-        one_per_process: each stepper has one environment, and those in one process take turns.
+        one_per_process: a process can hold only one instance, so each stepper closes the others' first.
         fixed_count: the size of a vector environment that cannot be given one, once it has been built.
     """
 
@@ -57,7 +57,7 @@ class EnvFactory:
                 "env.id is missing: the run learnt from a dataset alone, so name an environment"
             )
         self.id = settings.id
-        # They travel along, so that each process knows what to keep out of its errors.
+        # The secrets are pickled with the factory, so that each process can keep them out of its errors.
         self._secrets = secrets_in([settings.kwargs, settings.wrappers])
         self.one_per_process = False
         self._threads = threads
@@ -100,7 +100,7 @@ class EnvFactory:
 
     @property
     def can_use_threads(self) -> bool:
-        """As far as is known from the environments that it has built."""
+        """Whether `actors.threads` can apply, as far as the environments built so far show."""
         return not (self._steps_itself or self.one_per_process)
 
     @property
@@ -128,9 +128,9 @@ class EnvFactory:
         """`count` environments: the native vector environment, if there is one and it can serve.
 
         Args:
-            roster: or, to find it, the patterns of `agents.policies`.
+            roster: the run's roster; or the patterns of `agents.policies`, and the stepper then finds it.
             resets_at_once: no call is spent on a reset, so each makes exactly `count` steps.
-            seed: for constructors that draw from a global generator.
+            seed: seeds the global generators, which a constructor may draw from.
             may_lag: the seconds that a step may take in a thread while the other environments go on.
                 Without it, they keep in lockstep. With it, the process must hold no other stepper.
             extra: more arguments for each environment.
@@ -209,7 +209,7 @@ class EnvFactory:
                     raise ConfigError(_STEPS_ITSELF.format(self.id))
                 self.fixed_count = None if is_sized and env.num_envs == count else env.num_envs
                 return env
-            if is_sized:  # Its `num_envs` means something else.
+            if is_sized:  # The function made a single environment, so its `num_envs` means something else.
                 is_sized = False
                 _close(env)
                 continue
@@ -223,7 +223,7 @@ class EnvFactory:
 
     def _single(self, extra: dict[str, Any]) -> Any:
         source = self._source
-        kwargs = _copied(self._kwargs) | extra  # A constructor may change its own.
+        kwargs = _copied(self._kwargs) | extra  # A constructor may change the arguments that it gets.
         env = gym.make(source, **kwargs) if isinstance(source, EnvSpec) else source(**kwargs)
         if not _is_env(env) and hasattr(env, "step"):
             raise ConfigError(f"env.id: {self.id} {OLD_API}")
@@ -248,7 +248,7 @@ def _close(env: Any) -> None:
 
 
 def _copied(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """What cannot be copied, such as a connection, is shared."""
+    """Copy each argument deeply. One that cannot be copied, such as a connection, is shared."""
     copies = dict(arguments)
     for name, value in arguments.items():
         with suppress(TypeError):
@@ -271,14 +271,13 @@ def stepper_for(
     matchmaker: Matchmaker | None = None,
     threads: int = 1,
 ) -> Stepper:
-    """For a Gymnasium vector environment, or for one or more PettingZoo environments."""
+    """Make the stepper of a Gymnasium vector environment, or of one or more PettingZoo environments."""
     if isinstance(envs, VectorEnv):
         return VectorStepper(envs, reading, roster if isinstance(roster, Roster) else None)
+    # Importing PettingZoo sets environment variables, so only games do it.
     from actors.envs.games.game_stepper import GameStepper
     from actors.envs.games.games import as_game
-    from actors.envs.games.policy_mapping import (
-        map_policies,  # Only now, since importing PettingZoo sets environment variables.
-    )
+    from actors.envs.games.policy_mapping import map_policies
 
     given = envs if isinstance(envs, Sequence) else [envs]
     games = [game for env in given if (game := as_game(env, reading.leave_out)) is not None]

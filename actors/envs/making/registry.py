@@ -14,7 +14,7 @@ from actors.envs.making.diagnosis import in_words
 from apex_plumbing.objects import import_named, stands_for_object
 from apex_plumbing.sections import ConfigError
 
-# By a package's import name, or a word of Gymnasium's message.
+# The extra to install, by a word in the error: a package's import name, or Gymnasium's name for it.
 _EXTRAS = {
     "Box2D": "box2d",
     "MuJoCo": "mujoco",
@@ -64,7 +64,7 @@ def find(env_id: str) -> EnvSpec | Callable[..., Any]:
 
 
 def _near(name: str, module: ModuleType | None) -> list[str]:
-    """What Gymnasium does not suggest itself, the likeliest last."""
+    """The ids that the user may have meant, beyond Gymnasium's own suggestions. The likeliest is last."""
     if versions := [known for known in gym.registry if known.rpartition("-v")[0] == name]:
         return versions
     if module is not None:

@@ -19,7 +19,7 @@ TERMINATED = "compute_terminated"
 
 
 class CannotRelabel(ValueError):
-    """The message says why."""
+    """Hindsight cannot apply to the environment. The message says why."""
 
 
 class NoGoals(CannotRelabel):
@@ -34,12 +34,12 @@ class Goals:
         wait_for: returns once the given environments are not busy in a thread.
 
     Attributes:
-        spec: that of an observation with nothing but its two goals.
-        columns: for each column of the desired goal, that of the achieved one.
+        spec: describes the observation's two goals, and nothing else of it.
+        columns: maps each column of the desired goal to the same column of the achieved one.
         layers: each environment's wrappers from the outside in, down to the layer that has `compute_reward`.
 
     Raises:
-        CannotRelabel: they are no goal environments, or not as the agent sees them.
+        CannotRelabel: the environments have no goals, or a wrapper hides them from the agent.
     """
 
     def __init__(
@@ -89,7 +89,7 @@ class Goals:
         return reward, terminated
 
     def _ask(self, layer: Any, name: str, rows: Columns, infos: Sequence[Any]) -> np.ndarray:
-        """Single goals come first: a method that is written for them may misread a batch without failing."""
+        """Try one goal at a time first, since a method for single goals may silently misread a batch."""
         method = getattr(layer, name)
         try:
             steps = zip(*map(_singles, self._copies(rows)), infos, strict=True)
@@ -107,13 +107,13 @@ class Goals:
                 ) from on_one
 
     def _copies(self, rows: Columns) -> tuple[Any, Any]:
-        """A method may write into its arguments."""
+        """Copy the achieved and the desired goals, since a method may write into its arguments."""
         nested = self.spec.nest({name: rows[name].copy() for name in self.spec.observed})
         return nested[ACHIEVED], nested[DESIRED]
 
 
 def copied_info(info: Any) -> Any:
-    """An environment may write into the same dict and arrays at its next step. Other objects are shared."""
+    """Copy the dicts, lists and arrays in an `info`, which the environment may reuse at its next step."""
     if isinstance(info, dict):
         return {key: copied_info(value) for key, value in info.items()}
     if type(info) is list:
@@ -122,14 +122,14 @@ def copied_info(info: Any) -> Any:
 
 
 def _without_success(info: Any) -> Any:
-    """Success is about the live goal. Without it, a method that reads it fails the checks."""
+    """Drop the keys of success, which hold only for the real goal. A method that needs them then fails."""
     if not isinstance(info, dict):
         return info
     return {key: value for key, value in info.items() if key not in SUCCESS_KEYS}
 
 
 def _down_to(stack: list[Any], method: str) -> list[Any]:
-    """Empty if no layer has the method."""
+    """The layers from the outside down to the first that has the method, or none if no layer has it."""
     for depth, layer in enumerate(stack, 1):
         if callable(getattr(layer, method, None)):
             return stack[:depth]

@@ -9,20 +9,20 @@ import numpy as np
 from replay_service.data.spec import Columns
 
 SUCCESS_KEYS = ("is_success", "success")
-OUTCOME_KEYS = ("won", "drawn", "lost")  # Of a game against opponents. They are ours, and in no `info`.
+OUTCOME_KEYS = ("won", "drawn", "lost")  # The matchmaker adds these to a game against opponents.
 
 # The prefixes of the columns in `Arrival.ended`.
 INFO = "info:"
 NOT_NUMBER = "not_number:"
 
-Values = dict[str, float | str]  # Text shows a value that was no finite number.
+Values = dict[str, float | str]  # A value that is no finite number is kept as text, to show it.
 
 _ABSENT = object()
 _SHOWN_CHARACTERS = 60
 
 
 def read_values(info: Any, keys: Iterable[str]) -> Values:
-    """From one environment's `info`."""
+    """Read `keys`, and the keys of success, from one environment's `info`."""
     found = {key: _look_up(info, key) for key in (*SUCCESS_KEYS, *keys)} if info else {}
     return {key: _as_number(value) for key, value in found.items() if value is not _ABSENT}
 
@@ -53,7 +53,7 @@ def mean_values(of_agents: Iterable[Values]) -> Values:
 
 
 def as_columns(episodes: Sequence[Values]) -> Columns:
-    """A key that none of the episodes has gets no column."""
+    """Make a column for each key that some episode has, with a row for each episode."""
     columns = Columns()
     for row, values in enumerate(episodes):
         for key, value in values.items():

@@ -19,7 +19,7 @@ _RESCALING = (wrappers.NormalizeReward, wrappers.ClipReward, vector.NormalizeRew
 
 
 def action_space_of(envs: VectorEnv[Any, Any, Any]) -> gym.Space[Any]:
-    """`ClipAction` declares infinite bounds. Those that matter are beneath it."""
+    """The action space beneath any `ClipAction`, since that wrapper declares infinite bounds."""
     space = envs.single_action_space
     for layer in _all_layers(envs):
         if isinstance(layer, wrappers.ClipAction) and layer.action_space == space:
@@ -54,7 +54,7 @@ def refuse_untrue_scores(envs: VectorEnv[Any, Any, Any]) -> None:
 def tap_rewards(envs: VectorEnv[Any, Any, Any]) -> Callable[[np.ndarray], np.ndarray] | None:
     """If wrappers rescale rewards: a function that gives the environments' own, since its last call.
 
-    It takes a flag for each environment, and leaves those without it alone: they are busy in a thread.
+    The function takes a flag for each environment. It skips the unflagged ones, which are busy in a thread.
     """
     if taps := [tap for env in instances(envs) if (tap := _tap(env, _Tap))]:
         if len(taps) < envs.num_envs:

@@ -18,7 +18,7 @@ MASK_METHOD = "action_masks"
 
 
 def mask_method(env: Any) -> Any:
-    """None if there is none. One of that name which needs arguments is not MaskablePPO's."""
+    """The environment's `action_masks`, or None. If it needs arguments, it is not MaskablePPO's method."""
     method = find_method(env, MASK_METHOD)
     try:
         inspect.signature(method).bind()  # type: ignore[arg-type]
@@ -45,6 +45,11 @@ def is_in_parts(mask: Any) -> bool:
     return isinstance(mask, list | tuple) and np.ndim(mask[0]) > 0
 
 
+def mask_in(info: Any) -> Any:
+    """The mask in one environment's or one agent's `info`, or None."""
+    return info.get(MASK) if isinstance(info, Mapping) else None
+
+
 def masks_in(infos: Any, count: int) -> list[Any]:
     """Each environment's mask in a vector environment's `info`."""
     kept = {key: infos[key] for key in (MASK, f"_{MASK}") if isinstance(infos, Mapping) and key in infos}
@@ -52,7 +57,10 @@ def masks_in(infos: Any, count: int) -> list[Any]:
 
 
 def mask_reader(envs: VectorEnv[Any, Any, Any]) -> Callable[[Any], list[Any]]:
-    """From an `info` to each environment's mask: by the vector's method, its parts', or else from `info`."""
+    """A function from a step's `info` to each environment's mask.
+
+    It uses the vector environment's method, or else those of the single environments, or else `info`.
+    """
     if own := find_method(envs, MASK_METHOD):
         return lambda _: list(own())
     if any(find_method(env, MASK_METHOD) for env in instances(envs)[:1]):
@@ -74,7 +82,7 @@ def mask_leaf(spec: Spec, mask: np.ndarray) -> Leaf:
 
 
 def mask_column(masks: Sequence[Any], leaf: Leaf) -> np.ndarray:
-    """Where there is no mask, every action is legal."""
+    """Stack the masks. An environment that gave none allows every action."""
     column = np.ones((len(masks), leaf.size), leaf.dtype)
     for index, given in enumerate(masks):
         if given is not None:

@@ -11,7 +11,7 @@ from apex_plumbing.sections import ConfigError
 
 
 class NoSuchMethod(ConfigError):
-    """Neither the environment nor a wrapper has it."""
+    """Neither the environment nor a wrapper has the method that was called."""
 
 
 def layers(env: Any) -> Iterator[Any]:
@@ -31,13 +31,13 @@ def instances(envs: VectorEnv[Any, Any, Any]) -> Sequence[Any]:
 
 
 def find_method(env: Any, method: str) -> Callable[..., Any] | None:
-    """That of the outermost layer which has it."""
+    """The method of the outermost layer that has it, or None."""
     found = (getattr(layer, method, None) for layer in layers(env))
     return next(filter(callable, found), None)
 
 
 def method_of(env: Any, method: str, env_name: str) -> Callable[..., Any]:
-    """For a vector environment: its own method, or else that of each environment in it."""
+    """Find a method, or raise. A vector environment that lacks it calls it on each environment within."""
     if own := find_method(env, method):
         return own
     if isinstance(env, VectorEnv) and (call := find_method(env, "call")):

@@ -88,7 +88,7 @@ def _parts(space: spaces.Space[Any], prefix: str = "") -> dict[str, spaces.Space
 
 
 def _emptied(space: spaces.Space[Any], names: Sequence[str], prefix: str) -> spaces.Space[Any]:
-    """An empty Tuple has no leaf, and keeps the other parts in their places."""
+    """Replace each named part by an empty Tuple, which has no leaf and leaves the other parts in place."""
     children = {
         key: spaces.Tuple(()) if f"{prefix}{key}" in names else _emptied(child, names, f"{prefix}{key}/")
         for key, child in _children(space).items()
@@ -155,7 +155,7 @@ def _leaves(space: spaces.Space[Any], root: str, path: tuple[str | int, ...]) ->
 
 
 def _joined(parts: tuple[Leaf, ...]) -> Leaf:
-    """Beside a Box, whole numbers become ranges that round to them, each as wide as the next."""
+    """Join an action's parts into one leaf. Beside a Box, each whole number gets a range of equal width."""
     is_discrete = all(part.kind == "discrete" for part in parts)
     lows = []
     highs = []

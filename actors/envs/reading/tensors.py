@@ -1,4 +1,4 @@
-"""Environments that speak torch. Only they import it."""
+"""Serves environments that give and take torch tensors. It uses torch only if they have imported it."""
 
 import sys
 from collections.abc import Callable, Mapping
@@ -20,7 +20,7 @@ def tensor_maker(obs: Any) -> Callable[[Any], Any] | None:
 
 
 def skip_checker(env: Any) -> bool:
-    """Gymnasium's checker fails on tensors with gradients. Say whether there was one still to skip."""
+    """Bypass Gymnasium's checker, which fails on tensors with gradients. Return whether one was active."""
     found = [layer for layer in layers(env) if isinstance(layer, PassiveEnvChecker)]
     active = [checker for checker in found if "step" not in vars(checker)]
     for checker in active:

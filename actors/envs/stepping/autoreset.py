@@ -17,7 +17,8 @@ class Seen(NamedTuple):
     """What a reset or a step gave for the first environment of a vector.
 
     Attributes:
-        replaced: `info` holds the episode's last observation, and it is another than `observation`.
+        paid: the reward was not zero.
+        replaced: `info` holds the episode's last observation, which differs from `observation`.
     """
 
     observation: bytes
@@ -72,7 +73,10 @@ def observed_mode(play: Callable[[], Iterator[Seen]], name: str) -> AutoresetMod
 
 
 def _clues(rounds: list[_Round]) -> Iterator[AutoresetMode]:
-    """A reset in the next step takes a call of its own, which pays nothing and gives a first observation."""
+    """Yield each mode that the rounds point to.
+
+    Under NEXT_STEP, a reset takes a call of its own, which gives no reward and a first observation.
+    """
     length = rounds[0].lengths[0]
     lengths = {played.lengths for played in rounds}
     if lengths == {(length, length)}:

@@ -19,23 +19,23 @@ class ContainedStepper:
     """Runs a stepper with globals of its own, which a seeded reset seeds.
 
     Args:
-        builds: the forms of the environment, fastest first. A call of a method that one lacks moves on
-            to the next.
-        takes_turns: the simulator allows one instance in a process. So whoever else has one here
-            closes it first, and builds it again when its turn comes.
+        builds: functions that each build the environments in one form, fastest first. If `call` names a
+            method that the present form lacks, the next form takes its place.
+        is_exclusive: the simulator allows only one instance in a process. So this stepper first closes
+            any other exclusive one, which builds its own again at its next reset.
         runs_on: its environments go on in threads between calls, so the process keeps their globals.
     """
 
-    _holder: ClassVar["ContainedStepper | None"] = None  # Of those that take turns, the one that is open.
+    _holder: ClassVar["ContainedStepper | None"] = None  # The exclusive stepper that is open.
 
     def __init__(
-        self, builds: Sequence[Callable[[], Stepper]], seed: int, takes_turns: bool, runs_on: bool
+        self, builds: Sequence[Callable[[], Stepper]], seed: int, is_exclusive: bool, runs_on: bool
     ) -> None:
         self._builds = list(builds)
         self._globals = OwnGlobals(seed)
-        self._takes_turns = takes_turns
-        self._seeds = np.random.default_rng(seed)  # For the instances that are built again.
-        self._calls = EnvCalls()  # To repeat to those instances.
+        self._is_exclusive = is_exclusive
+        self._seeds = np.random.default_rng(seed)  # It seeds the instances that are built again.
+        self._calls = EnvCalls()  # Those instances get these calls too.
         self._is_built = False
         self._open()
         self.is_closed = False
@@ -79,7 +79,7 @@ class ContainedStepper:
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         call = EnvCall(method, args, kwargs)
-        if self._takes_turns or len(self._builds) > 1:
+        if self._is_exclusive or len(self._builds) > 1:
             self._calls.add(call)
         try:
             if self._is_built:
@@ -102,14 +102,14 @@ class ContainedStepper:
             self._globals.run(self._stepper.close)
 
     def _open(self) -> None:
-        if self._takes_turns and ContainedStepper._holder is not None:
+        if self._is_exclusive and ContainedStepper._holder is not None:
             ContainedStepper._holder.close()
         self._stepper: Stepper = self._globals.run(self._builds[0])
         self._is_built = True
-        if self._takes_turns:
+        if self._is_exclusive:
             ContainedStepper._holder = self
         if calls := self._calls.since(0):
-            # A method may rely on what a reset sets up, and the first instances had been reset.
+            # A method may rely on what a reset sets up, so reset before the calls are repeated.
             self._globals.run(self._stepper.reset, int(self._seeds.integers(2**31)))
         try:
             for call in calls:
@@ -121,7 +121,7 @@ class ContainedStepper:
         self._globals.run(partial(self._stepper.call, call.method, *call.args, **call.kwargs))
 
     def _take_next_form(self, error: NoSuchMethod) -> None:
-        """It gets all calls so far, the one that failed among them."""
+        """Build the next form, and repeat all calls to it, including the one that has just failed."""
         if len(self._builds) == 1:
             raise error
         self.close()

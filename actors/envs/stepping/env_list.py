@@ -1,6 +1,6 @@
 """Single Gymnasium environments as one vector environment."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from actors.envs.reading.info_values import Values, read_values
-from actors.envs.reading.masks import MASK, copied_mask, mask_method
+from actors.envs.reading.masks import copied_mask, mask_in, mask_method
 from actors.envs.reading.spaces import describe, one_number, without
 from actors.envs.reading.tensors import skip_checker
 from actors.envs.stepping.stepper import Reading
@@ -16,7 +16,7 @@ from actors.envs.stepping.threads import EnvThreads, Threading
 
 
 class EnvList(VectorEnv[Any, Any, Any]):
-    """Steps them, in turn or in threads, and checks each result, so that an error can say where it came from.
+    """Steps the environments, perhaps in threads, and checks each result so that an error names its source.
 
     Gymnasium's `SyncVectorEnv` does the same at several times the cost, most of it to merge the infos,
     which are kept apart here. The arrays of an observation are written again by the next call.
@@ -25,8 +25,8 @@ class EnvList(VectorEnv[Any, Any, Any]):
         arrived: the environments that the latest results are of. Unless the threads are in lockstep, the
             others are still busy: their rewards and flags are zero, and their observations mean nothing.
         reads_masks: fill `masks`, and `final_masks` for episodes that end.
-        infos: each environment's latest.
-        first_obs: of the latest episode, as the environment gave it.
+        infos: each environment's latest `info`.
+        first_obs: the observation of the latest reset, as the environment gave it.
     """
 
     def __init__(
@@ -84,12 +84,12 @@ class EnvList(VectorEnv[Any, Any, Any]):
         return self._observation, rewards, terminated, truncated, info
 
     def step_all(self, actions: Any) -> None:
-        """Try whether the actions are taken: no failure is left to come later. Then `reset`."""
+        """Step, and wait for every environment, so that any error is raised here. Call `reset` next."""
         self._start_steps(actions)
         self.threads.all_results()
 
     def values(self, index: int, is_over: bool) -> Values:
-        """Those in the `info` of an environment's last step."""
+        """The numbers in the `info` of an environment's last step."""
         return self._final_values[index] if is_over else read_values(self.infos[index], self._info_keys)
 
     def render(self) -> Any:
@@ -120,7 +120,7 @@ class EnvList(VectorEnv[Any, Any, Any]):
             return reward, False, False, None
         self.final_masks[index] = self.masks[index]
         self._is_over[index] = True
-        # Now, since a reset may empty the dict.
+        # Read them before the reset, which may empty the dict.
         self._final_values[index] = read_values(self.infos[index], self._info_keys)
         final_obs = None
         if self.autoreset_mode is AutoresetMode.SAME_STEP:
@@ -144,9 +144,8 @@ class EnvList(VectorEnv[Any, Any, Any]):
             self.masks[index] = self._mask(index)
 
     def _mask(self, index: int) -> Any:
-        if method := self._mask_methods[index]:
-            return copied_mask(method())
-        return copied_mask(self.infos[index].get(MASK)) if isinstance(self.infos[index], Mapping) else None
+        method = self._mask_methods[index]
+        return copied_mask(method() if method else mask_in(self.infos[index]))
 
     def _take(self, index: int, obs: Any, reward: Any) -> float:
         try:

@@ -17,9 +17,9 @@ _KEYS = ("final_obs", "final_observation", "terminal_observation")  # Gymnasium'
 
 
 class FinalObservations:
-    """Reads them from `info`. Where one is lost, the observation before it stands in.
+    """Reads last observations from `info`. Where one is missing, the observation before it stands in.
 
-    That is of the same episode and one step away, so a time limit bootstraps from nearly the right value.
+    The stand-in is only one step away, so a time limit bootstraps from nearly the right value.
     """
 
     def __init__(self, envs: VectorEnv[Any, Any, Any], spec: Spec, name: str) -> None:
@@ -27,7 +27,8 @@ class FinalObservations:
         self._spec = spec
         self._name = name
         self._is_sync = isinstance(envs.unwrapped, SyncVectorEnv)
-        # Others may hand over the very arrays that their reset then fills, until they show that they do not.
+        # Another vector environment may return arrays that its reset has overwritten. It is trusted only
+        # once a last observation has differed from the first one that follows it.
         self._are_intact = self._is_sync or isinstance(envs, EnvList)
         self._warned = False
 
@@ -44,7 +45,7 @@ class FinalObservations:
             vector.envs = given
 
     def given(self, info: Any, env: int) -> Columns | None:
-        """That of one environment, as a batch of one. `info` may hold a list of them, or one batch."""
+        """One environment's last observation, as a batch of one. `info` may hold a list, or a batch."""
         key = next((key for key in _KEYS if isinstance(info, Mapping) and info.get(key) is not None), None)
         if key is None or (f"_{key}" in info and not as_array(info[f"_{key}"])[env]):
             return None
@@ -57,7 +58,10 @@ class FinalObservations:
             raise ValueError(f'info["{key}"] is no batch of observations: {error}') from None
 
     def of(self, env: int, info: Any, rows: Columns, before: Columns) -> Columns:
-        """`rows` came with `info`, and `before` a step earlier. A stand-in brings its action mask along."""
+        """An environment's last observation, or else its observation and mask in `before`.
+
+        `rows` came with `info`, and `before` came a step earlier.
+        """
         last = self.given(info, env)
         if last is not None and not self._are_intact:
             self._are_intact = differs(last, rows, env)
@@ -74,7 +78,7 @@ class FinalObservations:
 
 
 def differs(last: Columns, rows: Columns, env: int) -> bool:
-    """Whether an environment's `last` observation is another than its row."""
+    """Whether an environment's `last` observation differs from its row in `rows`."""
     return any(not np.array_equal(values[0], rows[name][env]) for name, values in last.items())
 
 

@@ -1,4 +1,4 @@
-"""Gives environments their own copy of what a process has only one of."""
+"""Gives environments their own copy of a process's global state, so that they cannot disturb the run's."""
 
 import os
 import random
@@ -57,7 +57,7 @@ class OwnGlobals:
         return self._modes is not None and self._modes[0] != sys.modules["torch"].get_default_dtype()
 
     def keep(self) -> None:
-        """Swap them in for good. That is only for a process that serves no other environments."""
+        """Swap the globals in for good. Only a process that serves no other environments may do so."""
         if self._state is not None:
             _restore(self._state)
         self._is_in_use = True
@@ -74,7 +74,7 @@ class OwnGlobals:
             raise
 
     def _in_own_modes(self, function: Callable[..., Result], *args: Any) -> Result:
-        """torch's are swapped for each call, since a policy acts in between."""
+        """Swap torch's dtype and gradient switch for each call, since a policy acts between the calls."""
         if (torch := sys.modules.get("torch")) is None:
             return function(*args)
         outer = (torch.get_default_dtype(), torch.is_grad_enabled())
@@ -89,7 +89,7 @@ class OwnGlobals:
 
 
 def with_this_threads_modes(function: Callable[[], None]) -> Callable[[], None]:
-    """For a new thread, which would start with torch's gradients on."""
+    """Wrap a new thread's function so that it keeps this thread's gradient switch, which starts as on."""
     torch = sys.modules.get("torch")
     return torch.no_grad()(function) if torch and not torch.is_grad_enabled() else function
 
@@ -102,13 +102,13 @@ def seed_globals(seed: int) -> None:
 
 
 def undo_imports() -> None:
-    """In a process of ours, take back the default dtype that an environment's module set."""
+    """Reset torch's default dtype and gradient switch, which importing an environment may have changed."""
     if torch := sys.modules.get("torch"):
         _set_modes(torch, (torch.float32, True))
 
 
 def working_folder() -> str | None:
-    """None if it has been removed."""
+    """The working folder, or None if it has been removed."""
     with suppress(FileNotFoundError):
         return os.getcwd()
     return None

@@ -1,4 +1,4 @@
-"""What a game's stepper needs to know of the seats that no learner takes."""
+"""What a game's stepper needs to know of opponents. A seat is an agent that some player takes."""
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
@@ -19,10 +19,10 @@ class Opponent(Protocol):
 
 
 class Lineup(NamedTuple):
-    """Who plays one game. A seat that is not among `opponents` is its policy's.
+    """Who plays one game. Each agent that is not among `opponents` is played by its policy.
 
     Attributes:
-        version: the number of the past version in it, if there is one.
+        version: the number of the past version that plays, if one does.
     """
 
     opponents: Mapping[str, Opponent] = {}
@@ -30,7 +30,7 @@ class Lineup(NamedTuple):
 
 
 class Matchmaker(Protocol):
-    """Deals the seats at each reset.
+    """Chooses the lineup of each new game.
 
     Attributes:
         random_opening: the first steps of each game, in which everyone moves at random.

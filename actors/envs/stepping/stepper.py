@@ -17,10 +17,10 @@ from replay_service.data.spec import Columns
 class Arrival(NamedTuple):
     """What one step of the environments brought. Nothing in it shares memory with them.
 
-    An environment that is still busy in a thread has no rows, and has not `acted`, until a later one.
+    An environment that is still busy in a thread has no rows here, and counts as not having `acted`.
 
     Attributes:
-        final: by policy, the last rows of lives, which need no action.
+        final: by policy, the last rows of the agents that have finished. They need no action.
         acting: by policy, the rows to act on. A policy with none is left out.
         acted: for each environment, how many of the policies' actions it took; zero if it only reset.
         ended: the episodes that finished, as the arrays of `CollectStats`, and their values from `info`.
@@ -36,7 +36,7 @@ class Reading(NamedTuple):
     """How a stepper reads its environments. Most of these are keys of the `env` section.
 
     Attributes:
-        autoreset_mode: of a vector environment that declares none, once an earlier instance has shown it.
+        autoreset_mode: the mode that an earlier instance showed, if the vector environment declares none.
     """
 
     id: str = ""
@@ -51,21 +51,20 @@ class Stepper(Protocol):
     """Steps `count` environments, and starts their next episodes as they end.
 
     Episode ids count up from `next_episode`. `roster` is complete after the first reset.
-    One that `is_closed` has given up its environments, and with them its episodes. A reset opens it again.
+    A stepper that `is_closed` has lost its environments and their episodes. A reset opens it again.
+    `spaces` are one environment's observation and action spaces, or None for a game.
     """
 
     count: int
     roster: Roster
     next_episode: int
     metadata: Mapping[str, Any]
-    spaces: (
-        tuple[Space[Any], Space[Any]] | None
-    )  # One environment's observations and actions; a game has none.
+    spaces: tuple[Space[Any], Space[Any]] | None
     is_closed: bool
     matchmaker: Matchmaker | None  # In a game with opponents.
 
     def in_use(self) -> AbstractContextManager[None]:
-        """Hold this around a series of steps, to make them cheaper."""
+        """Enter this around a series of steps, so that the environments' globals are swapped only once."""
 
     def reset(self, seed: int | None) -> Arrival: ...
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from actors.envs.stepping.own_globals import with_this_threads_modes
 from apex_plumbing import clock
 
-_GATHERING_SECONDS = 0.001  # About what a turn costs, however few environments take part in it.
+_GATHERING_SECONDS = 0.001  # The wait for more results. A decision on even a few rows costs about as much.
 _CLOSING_SECONDS = 1.0  # Well within the time that a process on Ray gets to close.
 
 
@@ -20,8 +20,8 @@ class Threading:
     """How a stepper calls its environments.
 
     Attributes:
-        count: threads. With 1 there is none: the caller makes each call itself.
-        in_lockstep: a turn waits for every environment, so the clock decides nothing.
+        count: the number of threads. With 1, no thread is started, and the caller makes each call itself.
+        in_lockstep: each step waits for every environment, so results do not depend on timing.
         deadline: the seconds that a call may take, its wait for a free thread included.
     """
 
@@ -35,7 +35,7 @@ class _Failure(NamedTuple):
 
 
 class EnvThreads:
-    """Each environment has one call at most, which any thread may make. So the queues are bounded.
+    """A pool of threads. Each environment has at most one call under way, which bounds the queues.
 
     The threads are daemons, and an executor's are not: a simulator that hangs would keep the process alive.
     """
@@ -45,7 +45,7 @@ class EnvThreads:
         self._threads: list[threading.Thread] = []
         self._calls = SimpleQueue[tuple[int, Callable[..., Any], tuple[Any, ...]] | None]()
         self._returns = SimpleQueue[tuple[int, Any]]()
-        self._running: dict[int, float] = {}  # By environment, since when. The oldest comes first.
+        self._running: dict[int, float] = {}  # When each environment's call began, oldest first.
         self._results: dict[int, Any] = {}
         self._in_a_call: set[int] = set()
         self._is_closed = False
@@ -63,12 +63,12 @@ class EnvThreads:
         self._calls.put((env, function, args))
 
     def all_results(self) -> dict[int, Any]:
-        """By environment, in their order. If calls have failed, the first one's error is raised."""
+        """Wait for all calls, and return their results by environment, or raise the first one's error."""
         self.wait_for(list(self._running))
         return self._hand_over()
 
     def next_results(self) -> dict[int, Any]:
-        """The same in lockstep. Otherwise those that are there, and at least one."""
+        """In lockstep, all results. Otherwise the results that are ready, of which there is at least one."""
         if self._settings.in_lockstep:
             return self.all_results()
         while self._running and not self._results:
@@ -79,7 +79,7 @@ class EnvThreads:
         return self._hand_over()
 
     def wait_for(self, envs: Iterable[int]) -> None:
-        """Afterwards the caller may use these environments itself. Their results are kept."""
+        """Wait until these environments are idle, so that the caller may use them. Their results are kept."""
         for env in envs:
             while env in self._running:
                 self._receive(clock.TICK)
@@ -110,7 +110,7 @@ class EnvThreads:
         return False
 
     def _check_deadline(self) -> None:
-        """While the others go on, nothing else would notice an environment that hangs."""
+        """Raise if the oldest call is overdue. While other environments go on, nothing else would notice."""
         env, since = next(iter(self._running.items()))
         if clock.awake() - since > self._settings.deadline:
             raise TimeoutError(

@@ -38,7 +38,7 @@ from replay_service.data.spec import ACTION_MASK, Columns, Leaf, as_array, not_f
 class VectorStepper:
     """Every environment has one row to act on at every step, unless it is still busy in a thread.
 
-    Under NEXT_STEP an episode's final row is one of those, and the action on it is ignored.
+    Under NEXT_STEP that includes an episode's final row, whose action the environment ignores.
 
     Args:
         roster: says whether a mask comes beside the observation. Without one, the first reset shows that.
@@ -87,8 +87,8 @@ class VectorStepper:
         self._episodes = np.zeros(self.count, np.int64)
         self._everyone = np.ones(self.count, bool)
         self._goals: Goals | None = None
-        self._info: dict[str, Any] = {}  # Of the latest step.
-        self._over = np.zeros(self.count, bool)  # The episodes that it ended.
+        self._info: dict[str, Any] = {}  # The `info` of the latest step.
+        self._over = np.zeros(self.count, bool)  # The environments whose episodes the latest step ended.
         self.mode = declared_mode(envs) or reading.autoreset_mode or observed_mode(self._play, self._name)
 
     def in_use(self) -> AbstractContextManager[None]:
@@ -258,7 +258,9 @@ class VectorStepper:
         return read_values(self._info_of(index), self._info_keys)
 
     def _infos(self) -> list[Any]:
-        if isinstance(self._envs, EnvList):  # Under replay, it resets in a step of its own.
+        if isinstance(
+            self._envs, EnvList
+        ):  # Hindsight runs it under NEXT_STEP, so no reset has replaced them.
             return self._envs.infos
         return [self._info_of(index) for index in range(self.count)]
 
@@ -277,7 +279,7 @@ class VectorStepper:
                     final[name][place] = values[0]
         else:
             first = self._observed(*self._envs.reset(options={"reset_mask": over}))
-            if self._spec.mask:  # That `info` says nothing of the others.
+            if self._spec.mask:  # The reset's `info` has no masks for the environments that went on.
                 first[ACTION_MASK][~over] = rows[ACTION_MASK][~over]
             rows |= first
         for name in ("terminated", "truncated", "step"):
