@@ -61,12 +61,14 @@ class Played:
 
     def __init__(self, toy, settings=None, shards=1, changes=None, **kwargs):
         plan = planned(SETTINGS | {"env.id": f"toy_goals:{toy}", "env.kwargs": kwargs} | (settings or {}))
-        self.plan = replace(plan, **(changes or {}))
+        self.plan = plan
         self.shards = [Inbox() for _ in range(shards)]
         policies = plan.cores.worker.policies()
         self.policy = policies["default"]
         self.worker = Worker(
-            replace(self.plan.cores.worker, policies=lambda: policies), 0, list(map(holding, self.shards))
+            replace(plan.cores.worker, policies=lambda: policies, **(changes or {})),
+            0,
+            list(map(holding, self.shards)),
         )
 
     def collect(self, steps, flush=False):
