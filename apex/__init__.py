@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from actors.collect_stats import CollectStats
     from apex.checkpoint.agents import load_agent
     from apex.collector import Collector
-    from apex.config.layers import load_config
     from apex.config.schema import Config
+    from apex.configure import load_config
     from apex.evaluation import evaluate
     from apex.outcome import Result, RunError
     from apex.replay_buffer import ReplayBuffer, Transitions
@@ -65,7 +65,7 @@ _MODULES = {
     "Window": "replay_service.data.window",
     "evaluate": "apex.evaluation",
     "load_agent": "apex.checkpoint.agents",
-    "load_config": "apex.config.layers",
+    "load_config": "apex.configure",
     "resume": "apex.run.train",
     "train": "apex.run.train",
     "view": "replay_service.data.views",

@@ -19,11 +19,12 @@ from apex.checkpoint.manifest import Manifest
 from apex.checkpoint.opponent_runs import OpponentRuns
 from apex.checkpoint.opponents import check_fixed_players_play, seated_for_evaluation
 from apex.cluster.kept_code import importable
-from apex.config.layers import dotted_keys, evaluation_config
+from apex.config.evaluation import evaluation_config
+from apex.config.layers import dotted_keys
 from apex.config.schema import LARGEST_SEED
 from apex.folder.files import replacing
 from apex.metrics.info_values import InfoValues
-from apex.plan.evaluation_envs import evaluation_envs
+from apex.task.evaluation_envs import evaluation_envs
 from apex_plumbing.sections import ConfigError
 from apex_plumbing.seeds import derive_seed
 

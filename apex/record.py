@@ -15,13 +15,13 @@ from actors.evaluator import GREEDY
 from apex.alarm import alarm
 from apex.checkpoint.agents import load
 from apex.checkpoint.manifest import Manifest
-from apex.config.layers import evaluation_config
+from apex.config.evaluation import evaluation_config
 from apex.config.schema import Config
 from apex.datasets.dataset import Episode
 from apex.datasets.env_spec import as_spec
 from apex.datasets.writer import Writer
 from apex.outcome import RunError
-from apex.plan.evaluation_envs import evaluation_envs
+from apex.task.evaluation_envs import evaluation_envs
 from apex.trial import SLOW
 from apex_plumbing.sections import ConfigError
 from apex_plumbing.seeds import derive_seed

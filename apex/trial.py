@@ -66,19 +66,30 @@ class Trial(NamedTuple):
 def trial(
     envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Faults, *, twice: bool = True
 ) -> Iterator[Trial]:
-    """Yield a stepper that has been reset. Faults on the way there have a worker's budget of restarts.
+    """Yield a stepper for one use. With `twice`, then call `try_a_second`."""
+    with blaming(envs, faults), built(envs, roster, faults) as started:
+        with alarm(SLOW * faults.deadline_seconds):
+            yield started
+        if twice:
+            try_a_second(envs, started.stepper.roster, faults)
 
-    Args:
-        twice: afterwards, find out whether a process can hold a second instance, and tell `envs`.
-    """
+
+@contextmanager
+def built(envs: EnvFactory, roster: Roster | Mapping[str, str], faults: Faults) -> Iterator[Trial]:
+    """Yield a stepper that has been reset. Faults on the way there have a worker's budget of restarts."""
+    with process_lock():
+        started = _started(envs, roster, faults)
+        try:
+            yield started
+        finally:
+            _close(started.stepper, faults)
+
+
+@contextmanager
+def blaming(envs: EnvFactory, faults: Faults) -> Iterator[None]:
+    """Turn what the environment raises into an error that names it, and the likely cause."""
     try:
-        with process_lock(), ExitStack() as closing:
-            started = _started(envs, roster, faults)
-            closing.callback(_close, started.stepper, faults)
-            with alarm(SLOW * faults.deadline_seconds):
-                yield started
-            if twice and not envs.one_per_process:
-                _try_a_second(envs, started.stepper.roster, faults)
+        yield
     except ConfigError:
         raise
     except _MISUSE as error:
@@ -116,7 +127,10 @@ def try_masks(policies: Mapping[str, ActingPolicy]) -> None:
             Agent(policy).decide(rows, *GREEDY)
 
 
-def _try_a_second(envs: EnvFactory, roster: Roster, faults: Faults) -> None:
+def try_a_second(envs: EnvFactory, roster: Roster, faults: Faults) -> None:
+    """While one instance is open, find out whether a process can hold another, and tell `envs`."""
+    if envs.one_per_process:
+        return
     try:
         _close(_reset(envs, roster, faults).stepper, faults)
     except (Exception, SystemExit) as error:

@@ -1,7 +1,7 @@
 """What the learner needs from an algorithm."""
 
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,6 +10,12 @@ from learner.batch import Batch
 from learner.policy import Policy
 from learner.settings import AlgoSettings
 from replay_service.data.spec import Spec
+
+
+class BySpaces(NamedTuple):
+    """A default that depends on the learning agents' spaces. They are looked at only if the key is `auto`."""
+
+    choose: Callable[[list[Spec]], Any]
 
 
 class Algorithm:
@@ -33,12 +39,11 @@ class Algorithm:
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        """Defaults for keys outside `algo`, which may depend on the keys that the user has `given`."""
-        return {}
+        """Defaults for keys outside `algo`, and for those in it that depend on other keys.
 
-    @classmethod
-    def task_defaults(cls, given: Mapping[str, Any], specs: Callable[[], list[Spec]]) -> dict[str, Any]:
-        """Defaults that depend on the learning agents' spaces. Calling `specs` builds an environment."""
+        `given` holds the keys that the user has set. Go by their values, as in `given.get("data.path")`, and
+        not by their presence: then typing a default value changes nothing.
+        """
         return {}
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Any]]:

@@ -116,7 +116,7 @@ class Learner:
         self._group = ConnectedGroup(membership, hardware.device) if membership else Group()
         self._seed_globally(seed)
         self._transfer = hardware.transfer
-        self.tuned = partial(tuned, spec.threads, options.tf32)
+        self.tuned = partial(tuned, spec.threads, options.precision == "tf32")
         keep_freed_memory()
         with self._generator.in_use():
             self.trainers = {
@@ -128,7 +128,6 @@ class Learner:
                     hardware.device,
                     None if membership else hardware.compiler,
                     seed + place,
-                    self._budget.env_steps,
                     self._group,
                 )
                 for place, (policy, spaces) in enumerate(spec.roster.specs.items(), 1)

@@ -21,8 +21,9 @@ class Adam:
     def __init__(self, parameters: Iterable[Tensor], lr: float, max_grad_norm: float | None = None) -> None:
         self._parameters = [parameter for parameter in parameters if parameter.requires_grad]
         self._max_grad_norm = max_grad_norm
-        self._first_lr = lr
-        self.param_groups: list[dict[str, Any]] = [{"params": self._parameters, "lr": lr, "fused": True}]
+        self.param_groups: list[dict[str, Any]] = [
+            {"params": self._parameters, "lr": float(lr), "fused": True}
+        ]
         self._means = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._squares = [torch.zeros_like(parameter) for parameter in self._parameters]
         self._step = self._parameters[0].new_zeros((), dtype=torch.float32)
@@ -35,10 +36,6 @@ class Adam:
     @lr.setter
     def lr(self, value: float) -> None:
         set_lr(self.param_groups[0], value)
-
-    def schedule(self, share: float) -> None:
-        """Set the step size to `share` of the first one."""
-        set_lr(self.param_groups[0], share * self._first_lr)
 
     def state_dict(self) -> dict[str, Tensor]:
         """The tensors themselves, not copies."""

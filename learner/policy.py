@@ -102,6 +102,7 @@ class ValuePolicy(Policy):
 
 def acting_policies(policy: type[Policy], roster: Roster, settings: AlgoSettings) -> dict[str, Policy]:
     """Policies that await their weights. Making them leaves torch's global generator as it was."""
+    settings = settings.at_start()
     with process_lock(), torch.random.fork_rng(devices=[]):
         return {
             name: policy(spec, settings).eval().requires_grad_(False) for name, spec in roster.specs.items()

@@ -24,23 +24,13 @@ class Defaults(NamedTuple):
     Attributes:
         usual: the one that learns most in a second.
         classic: the one that it grew from.
-        classic_keys: the keys of `classic` that `usual` lacks, or to which it gives another meaning.
     """
 
     usual: str
     classic: str
-    classic_keys: tuple[str, ...] = ()
 
 
-_SAC_KEYS = (
-    "algo.priority",
-    "algo.priority_floor",
-    "algo.temperature",
-    "algo.initial_temperature",  # XQC's is beside far smaller rewards.
-    "algo.layer_norm",  # XQC's critics are batch-normalised.
-    "algo.scale_rewards",  # XQC cannot do without.
-)
-_BOX_ACTIONS = Defaults("xqc", "sac", _SAC_KEYS)
+_BOX_ACTIONS = Defaults("xqc", "sac")
 _DISCRETE_ACTIONS = Defaults("mdqn", "dqn")
 ANY_ACTIONS = Defaults("ppo", "ppo")
 

@@ -26,15 +26,16 @@ class StepSizes:
         }
         if not self._optimizers:
             raise ConfigError(f"a schedule for algo.lr has no effect: {algorithm} holds no optimiser")
-        self._proportions = [float(group["lr"]) / schedule for _, group in self._groups()]
-        rise = max(schedule.points.values()) / schedule
+        first = float(schedule)
+        self._proportions = [float(group["lr"]) / first for _, group in self._groups()]
+        rise = max(schedule.points.values()) / first
         for (name, group), proportion in zip(self._groups(), self._proportions, strict=True):
             if rise > 1 and proportion > _UNRELATED:
                 raise ConfigError(
                     f"the schedule of algo.lr would raise the step size of {algorithm}'s `{name}` from "
                     f"{float(group['lr']):g} to {float(group['lr']) * rise:g}: make it from settings.lr"
                 )
-        self.lr = self._proportions[0] * schedule
+        self.lr = self._proportions[0] * first
 
     def advance(self, env_steps: int) -> None:
         value = self._schedule.at(env_steps)

@@ -13,7 +13,17 @@ from learner.exploration import Exploration
 from replay_service.data.window import Window
 from replay_service.settings import NStep
 
-CUDA_ONLY = ("pinned", "cuda_graph", "tf32")
+# For each value of `algo.normalize_obs`: whether vectors and unbounded images are standardised, and what
+# maps a bounded image to [0, 1]. With None, nothing is scaled by its bounds, not even a vector.
+OBS_SCALINGS: dict[bool | str, tuple[bool, Literal["largest", "bounds"] | None]] = {
+    "auto": (True, "largest"),
+    True: (True, "largest"),
+    False: (False, "largest"),
+    "image_bounds": (True, "bounds"),
+    "bounds": (False, "bounds"),
+    "raw_images": (True, None),
+    "raw": (False, None),
+}
 
 Switch = Annotated[bool | Literal["auto"], or_auto("true or false")]
 Width = Annotated[int, whole(2**16)]
@@ -21,6 +31,10 @@ Layers = Annotated[tuple[Width, ...], Field(max_length=1000)]
 Steps = Annotated[int, whole(100_000)]
 Positive = Annotated[float, positive(1e12)]
 LearningRate = Annotated[float, positive(1e30)]
+_ObsScaling = Annotated[
+    bool | Literal["auto", "bounds", "image_bounds", "raw", "raw_images"],
+    or_auto("true, false, bounds, image_bounds, raw or raw_images"),
+]
 _Blocks = Annotated[Annotated[int, whole(10_000)] | Literal["auto"], or_auto("from 1 to 10,000")]
 _Threads = Annotated[Annotated[int, whole(1024)] | Literal["auto"], or_auto("from 1 to 1,024")]
 
@@ -42,18 +56,15 @@ class LearnerSettings(Section):
     """The learner's CPU threads. `auto` is 1, or for a large update the cores that the workers leave free, up
     to 8. See docs/compiling.md#threads."""
     compile: Switch = "auto"
-    """Runs many updates as one compiled program. `auto` does so when the run is long enough to gain. `true`
-    does so at once, and fails with the cause if it cannot. See docs/compiling.md."""
-    precision: Literal["auto", "float32", "bfloat16"] = "auto"
-    """The number format of large matrix products, and of nothing else. See docs/compiling.md#precision."""
+    """Runs many updates as one compiled program, or on a GPU as a CUDA graph. `auto` does so when the run
+    is long enough to gain. `true` does so at once, and fails with the cause if it cannot. See
+    docs/compiling.md."""
+    precision: Literal["auto", "float32", "tf32", "bfloat16"] = "auto"
+    """The number format of large matrix products, and of nothing else. `tf32` is for a GPU, and covers its
+    convolutions and LSTMs too. See docs/compiling.md#precision."""
     pinned: Switch = "auto"
     """Copies batches to a GPU through pinned memory. `auto` checks that this works before it trusts it. See
     docs/gpu.md#the-learner."""
-    cuda_graph: Switch = "auto"
-    """Runs updates on a GPU as a CUDA graph. `auto` checks that this works before it trusts it. See
-    docs/gpu.md#the-learner."""
-    tf32: bool = False
-    """Lets a GPU's matrix products, convolutions and LSTMs use TF32, which is faster and less exact."""
 
 
 @dataclass(frozen=True)
@@ -97,7 +108,6 @@ class AlgoSettings(Section):
         "hidden",
         "layer_norm",
         "encoder",
-        "scale_obs",
         "normalize_obs",
         "center_images",
     )
@@ -113,12 +123,9 @@ class AlgoSettings(Section):
     gamma: Fraction = 0.99
     """The discount factor."""
     lr: LearningRate = 1e-3
-    """The learning rate: Adam's step size. It takes a schedule too: see docs/changing.md#schedules.
-    XQC's default depends on the actions: see docs/algorithms.md#xqc."""
-    lr_schedule: Literal["constant", "linear"] = "constant"
-    """`linear` lowers the learning rate steadily, to zero at `stop.env_steps`. It is short for a
-    schedule in `algo.lr`, and cannot go with one. XQC's default depends on the actions: see
-    docs/algorithms.md#xqc."""
+    """The learning rate: Adam's step size. It takes a schedule too, such as `{0: 1e-3, 100%: 0}`: see
+    docs/changing.md#schedules. By default it falls under MDQN, and under XQC it depends on the actions: see
+    docs/algorithms.md."""
     n_step: NStep = 3
     """The number of rewards that are summed before a value estimate stands in for the rest. XQC's default
     depends on the actions: see docs/algorithms.md#xqc."""
@@ -132,24 +139,23 @@ class AlgoSettings(Section):
     """Clips the gradient to this norm."""
     encoder: ImportPath | None = None
     """Your own torch module in front of the hidden layers, as `module:Class`. See docs/views.md#encoders."""
-    scale_obs: Switch = "auto"
-    """Maps images to [0, 1]: `true` by their declared bounds, and `auto` by each channel's largest value so
-    far, which also suits small codes. Both map bounded vectors to [-1, 1], unless they are normalised."""
-    normalize_obs: Switch = "auto"
+    normalize_obs: _ObsScaling = "auto"
     """Standardises vectors and unbounded images by their running mean and variance, which are saved with the
-    weights. `auto` does so if the observation has any such part."""
+    weights. `auto` does so if there are any; `false` maps bounded vectors to [-1, 1] instead. Bounded images
+    go to [0, 1], by each channel's largest value so far. `image_bounds` takes their declared bounds for that,
+    and `raw_images` leaves them as they are. `bounds` scales everything by its bounds, and `raw` nothing."""
     center_images: Switch = False
     """Subtracts each pixel's running mean from images that have bounds, so that what moves stands out. `auto`
-    does so from 36x36 pixels, unless you set `algo.encoder` or `algo.scale_obs=false`. See
+    does so from 36x36 pixels, unless you set `algo.encoder` or leave images raw. See
     docs/algorithms.md#centred-images."""
 
-    # `epsilon` is that of any subclass that has one.
+    # Any subclass that declares an `epsilon` can give it a schedule too.
     _read_schedules = field_validator("lr", "epsilon", mode="wrap", check_fields=False)(read_schedule)
     _write_schedules = field_serializer("lr", "epsilon", check_fields=False)(write_schedule)
 
     @model_validator(mode="after")
     def _epsilon_is_followed(self) -> Self:
-        if isinstance(schedule := getattr(self, "epsilon", None), Schedule):
+        if isinstance(schedule := dict(self).get("epsilon"), Schedule):
             values = set(schedule.points.values())
             ladders = {self._ladder(2, False, top).tobytes() for top in values}
             if len(ladders) == 1 < len(values):
@@ -159,7 +165,7 @@ class AlgoSettings(Section):
     def centers(self, is_large: bool) -> bool:
         """Whether to centre an image. A user's encoder may have been trained on plain pixels."""
         if self.center_images == "auto":
-            return is_large and self.encoder is None and self.scale_obs is not False
+            return is_large and self.encoder is None and OBS_SCALINGS[self.normalize_obs][1] is not None
         return self.center_images
 
     def window(self) -> Window:
@@ -190,9 +196,16 @@ class AlgoSettings(Section):
         return np.full(count, float(warming_up))
 
     def explorer(self) -> Exploration:
-        """What the driver asks for each environment's exploration. It follows `epsilons`."""
-        epsilon = getattr(self, "epsilon", None)
-        return Exploration(self._ladder, epsilon, getattr(self, "search_epsilon", None))
+        """What the driver asks for each environment's exploration. It follows `epsilons`.
+
+        If a user's settings have an `epsilon`, then `epsilons` sees its value of the moment.
+        """
+        return Exploration(self._ladder, dict(self).get("epsilon"))
+
+    def at_start(self) -> Self:
+        """With each schedule's first value in its place, so that an algorithm gets plain numbers."""
+        firsts = {key: float(value) for key, value in self if isinstance(value, Schedule)}
+        return self.model_copy(update=firsts)
 
     def _ladder(self, count: int, warming_up: bool, epsilon: float | None) -> np.ndarray:
         settings = self if epsilon is None else self.model_copy(update={"epsilon": epsilon})

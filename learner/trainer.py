@@ -48,9 +48,10 @@ class Trainer:
         device: torch.device,
         compiler: Compiler | None,
         seed: int,
-        step_budget: float,
         group: Group,
     ) -> None:
+        lr = settings.lr
+        settings = settings.at_start()
         self._group = group
         self._checks_left = _DRIFT_CHECKS
         self._checked_version = 0
@@ -65,7 +66,6 @@ class Trainer:
             self.updater.give_up(f"{settings.name} does not set `capturable = True`")
         self._state = State(self.algorithm)
         self._refuse_other_optimizers()
-        lr = Schedule({0: settings.lr, step_budget: 0}) if settings.lr_schedule == "linear" else settings.lr
         self._step_sizes = None
         if isinstance(lr, Schedule):
             self._step_sizes = StepSizes(lr, self._state.parts(), settings.name)

@@ -29,6 +29,7 @@ def start_from(
     kind: type[Algorithm], spec: Spec, settings: AlgoSettings, agent: Columns, others: Columns, seed: int
 ) -> Started:
     """`agent` must fit the policy. Of `others`, a saved `State`, whatever fits by name and shape is taken."""
+    settings = settings.at_start()
     with process_lock(), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         policy = kind.Policy(spec, settings)

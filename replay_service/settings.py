@@ -31,7 +31,7 @@ class ReplaySettings(Section):
     starts from `init.run`."""
     prioritized: bool = True
     """Draws steps with large errors more often. `false` turns off every part of prioritization. For SAC,
-    giving `algo.priority` turns it on."""
+    a mode in `algo.priority` turns it on."""
     alpha: Alpha = 0.6
     """Steps are drawn in proportion to their priority to this power. With `algo.priority=td`, SAC's default
     is 0.6."""

@@ -7,15 +7,16 @@ from pathlib import Path
 import numpy as np
 from gymnasium import spaces
 
-import apex
 from actors.envs.reading.spaces import describe
 from actors.recording.recorder import Recorder
 from actors.worker import Worker
 from apex.checkpoint.folder import Saved
 from apex.checkpoint.opponents import with_opponents
-from apex.plan.checks import check_config
+from apex.configure import configure
 from apex.plan.plan import make_plan
 from apex.runtime.inline import InlineCore
+from apex.task.checks import check_task
+from apex.task.look import Look
 from apex_plumbing.packages import PACKAGES
 from learner.learner import Learner
 from replay_service.data.layout import Layout
@@ -64,8 +65,15 @@ def chunk(layout, rewards, end="terminated", first=0):
     return chunks[0]
 
 
+def checked(settings, source=None, learnt=None):
+    """A decided config, and its task."""
+    with Look() as look:
+        return check_task(configure(source, settings, look), look, learnt)
+
+
 def planned(settings, source=None):
-    return make_plan(with_opponents(check_config(apex.load_config(source, settings))), local=True)
+    config, task = checked(settings, source)
+    return make_plan(config, with_opponents(config, task), local=True)
 
 
 def holding(core):

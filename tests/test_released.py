@@ -10,10 +10,13 @@ import pytest
 
 import apex
 from apex.checkpoint.folder import Saved
-from apex.config.layers import load_stored_config
+from apex.checkpoint.migration import migrate_settings
+from apex.checkpoint.resumption import stored_config
+from apex.config.sources import read_source
 from apex.plots.plot import plot
+from apex.reporting.records import Records
 from apex.status import status
-from building import ROOT, reports, saved_arrays
+from building import ROOT, reports, saved_arrays, summary
 from released import store
 
 RELEASES = ROOT / "tests/released"
@@ -94,11 +97,49 @@ def test_a_run_of_the_first_release_keeps_its_eager_updates_in_float32(run):
     apex.resume(run, local=True, quiet=True)
     learner = apex.load_config(run / "config.yaml").learner
     assert (learner.compile, learner.precision) == (False, "float32")
-    assert (learner.pinned, learner.cuda_graph) == (False, False)
+    assert learner.pinned is False
+
+
+def test_a_resume_writes_format_2_with_the_settings_that_the_old_files_meant(run):
+    before = apex.load_config(run / "config.yaml")
+    apex.resume(run, local=True, quiet=True)
+    assert summary(run)["format"] == 2
+    assert apex.load_config(run / "config.yaml") == before
+    written = read_source(run / "config.yaml")
+    assert stored_config(migrate_settings(written)) == before  # A kill may leave the old summary beside it.
+
+
+@pytest.mark.parametrize("name", ["0.1.0/dqn", "0.2.0/xqc"])
+@pytest.mark.parametrize("killed_in", ["summarize", "report"])
+def test_a_first_resume_that_is_killed_between_two_files_leaves_a_run_that_opens(run, killed_in, monkeypatch):
+    class Killed(BaseException):
+        pass
+
+    def kill(*args, **kwargs):
+        raise Killed
+
+    config, arrays = apex.load_config(run / "config.yaml"), saved_arrays(run)
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(Records, killed_in, kill)
+        apex.resume(run, local=True, quiet=True)
+    assert summary(run)["format"] == {"summarize": 1, "report": 2}[killed_in]
+    assert apex.load_config(run / "config.yaml") == config
+    apex.resume(run, local=True, quiet=True)
+    assert saved_arrays(run) == arrays
+
+
+@pytest.mark.parametrize("name", FIRST_RUNS)
+def test_all_steps_of_the_first_release_count_as_live_ones(run):
+    series = Saved(run / "checkpoints/latest").manifest.training.counters.series
+    added, live = (
+        {(key.policy, key.shard): count for key, count in series if key.name == name}
+        for name in ("replay_steps_added_total", "replay_live_steps_added_total")
+    )
+    assert live == added != {}
 
 
 def test_a_stored_runs_best_evaluation_repeats(name, run):
-    assert load_stored_config(run / "config.yaml").eval.confirm is (name not in FIRST_RUNS)
+    assert apex.load_config(run / "config.yaml").eval.confirm is (name not in FIRST_RUNS)
     assert apex.evaluate(run)["return_mean"] == pytest.approx(reports(run)[-1]["eval_best_return"], rel=1e-4)
 
 

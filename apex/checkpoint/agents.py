@@ -10,7 +10,6 @@ from pydantic import ValidationError
 from actors.agent import Agent
 from apex.checkpoint.folder import Saved
 from apex.checkpoint.manifest import Manifest
-from apex.config.stored import old_algo_values, within_limits
 from apex.folder.checkpoint_paths import find
 from apex_plumbing.objects import named
 from apex_plumbing.sections import ConfigError
@@ -60,8 +59,7 @@ def build_policies(
     manifest = _with_code(saved.manifest, code or {})
     algorithm = find_algorithm(manifest.algo.get("name"))
     try:
-        stored = old_algo_values(algorithm.Settings) | manifest.algo
-        settings = algorithm.Settings(**within_limits(algorithm.Settings, stored))
+        settings = algorithm.Settings(**manifest.algo)
         policies = acting_policies(algorithm.Policy, manifest.roster, settings)
         for name, policy in policies.items():
             policy.load(Weights(manifest.updates, saved.arrays[name]))

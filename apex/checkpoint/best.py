@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from apex.checkpoint.folder import Saved
 from apex.checkpoint.manifest import SavedOpponent
-from apex.config.layers import evaluation_config
+from apex.config.evaluation import evaluation_config
 from apex.config.sameness import are_same
 from apex.config.schema import Config
 from apex.folder.checkpoint_paths import MANIFEST

@@ -2,11 +2,10 @@
 
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from actors.settings import EvalSettings
 from apex.config import yaml_text
-from apex.config.stored import old_values, within_limits
 from apex.metrics.saved_counters import SavedCounters
 from replay_service.data.roster import Roster
 
@@ -123,20 +122,13 @@ class Manifest(_Part):
     def settings(self) -> dict[str, Any]:
         """The sections of a config that an evaluation reads."""
         env = yaml_text.parse(self.env, "the checkpoint's env")
-        old = old_values([f"env.{key}" for key in env])
-        older = {key.removeprefix("env."): value for key, value in old.items() if key.startswith("env.")}
         eval_env = yaml_text.parse(self.eval_env, "the checkpoint's eval.env")
         return {
-            "env": older | env,
+            "env": env,
             "eval": self.eval.model_dump() | {"env": eval_env},
             "agents": self.agents,
             "metrics": {"info": self.info},
         }
-
-    @field_validator("eval", mode="before")
-    @classmethod
-    def _within_limits(cls, value: Any) -> Any:
-        return within_limits(EvalSettings, value) if isinstance(value, dict) else value
 
     @model_validator(mode="after")
     def _agrees_with_itself(self) -> Self:

@@ -15,8 +15,8 @@ from apex.checkpoint.agents import build_policies, choose_policy
 from apex.checkpoint.opponent_runs import OpponentRuns
 from apex.config.sameness import are_same
 from apex.config.schema import Config
-from apex.plan.checks import Checked
-from apex.plan.evaluation_envs import difference_in_spaces
+from apex.plan.task import Task
+from apex.task.evaluation_envs import difference_in_spaces
 from apex.trial import Pace, trial
 from apex_plumbing.objects import import_named, stands_for_object
 from apex_plumbing.sections import ConfigError
@@ -28,19 +28,18 @@ from replay_service.data.spec import Spec
 _TRIED_STEPS = 3
 
 
-def with_opponents(checked: Checked, runs: OpponentRuns | None = None) -> Checked:
+def with_opponents(config: Config, task: Task, runs: OpponentRuns | None = None) -> Task:
     """Give the environments their matchmakers. Deadlines then allow for the time that opponents take."""
-    config = checked.config
-    roster = checked.roster
+    roster = task.roster
     runs = runs or OpponentRuns()
-    paces = [checked.pace]
-    if envs := checked.envs:
-        envs, pace = _seated_for_training(envs, config, roster, checked.policies, runs)
+    paces = [task.pace]
+    if envs := task.envs:
+        envs, pace = _seated_for_training(envs, config, roster, task.policies, runs)
         paces.append(pace)
-    if eval_envs := checked.eval_envs:
-        eval_envs, pace = seated_for_evaluation(eval_envs, config, roster, checked.policies, runs)
+    if eval_envs := task.eval_envs:
+        eval_envs, pace = seated_for_evaluation(eval_envs, config, roster, task.policies, runs)
         paces.append(pace)
-    return checked._replace(envs=envs, eval_envs=eval_envs, pace=Pace(*map(max, Pace(), *paces)))
+    return task._replace(envs=envs, eval_envs=eval_envs, pace=Pace(*map(max, Pace(), *paces)))
 
 
 def _seated_for_training(

@@ -9,13 +9,18 @@ from typing import Any
 from apex.checkpoint.best import BestAgent, read_best
 from apex.checkpoint.folder import Saved
 from apex.checkpoint.manifest import SavedOpponent, SavedReplay, Training
+from apex.checkpoint.migration import migrate_source
 from apex.config import yaml_text
-from apex.config.layers import load_stored_config, stored_config
+from apex.config.decide import decide
+from apex.config.layers import flatten
+from apex.config.load import load
 from apex.config.sameness import are_same
 from apex.config.schema import Config
+from apex.config.sources import blaming_lines, read_source
 from apex.folder.checkpoint_paths import find
 from apex.folder.files import publish
-from apex.plan.checks import Checked
+from apex.plan.task import Task
+from apex.task.look import Look
 from apex_plumbing.sections import ConfigError
 from learner.trainer import TrainingState
 from replay_service.messages import Weights
@@ -52,27 +57,39 @@ class Resumption:
         return self.is_replay_wanted and self.replay is None and saved is not None and bool(saved.chunks)
 
 
-def read_config(run: Path, overrides: Mapping[str, Any] | None) -> Config:
+def read_config(run: Path, overrides: Mapping[str, Any]) -> Config:
+    """The config with which a run goes on."""
     path = run / "config.yaml"
-    if path.exists() and path.stat().st_size:
-        return load_stored_config(path, overrides)
-    text = _training(Saved(find(run, "latest"))).config
-    warnings.warn(f"{path} is missing or empty, so it is written again from the checkpoint", stacklevel=3)
-    try:
-        publish(path, text.encode(), durable=True)
-    except OSError as error:
-        raise ConfigError(f"cannot write {path}: {error.strerror}") from None
-    return load_stored_config(path, overrides)
+    if not (path.exists() and path.stat().st_size):
+        text = _training(Saved(find(run, "latest"))).config
+        warnings.warn(f"{path} is missing or empty, so it is written again from the checkpoint", stacklevel=3)
+        try:
+            publish(path, text.encode(), durable=True)
+        except OSError as error:
+            raise ConfigError(f"cannot write {path}: {error.strerror}") from None
+    stored = migrate_source(path, read_source(path))
+    with blaming_lines(path, overrides):
+        return stored_config(stored, overrides)
 
 
-def read_resumption(saved: Saved, checked: Checked, opponents: Mapping[str, SavedOpponent]) -> Resumption:
-    config = checked.config
+def stored_config(stored: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
+    """A stored config has every value, so no environment is built unless the overrides make one `auto`."""
+    later = flatten(overrides or {})
+    if later.get("algo.name") == "auto":  # A run keeps its algorithm.
+        del later["algo.name"]
+    with Look() as look:
+        return decide(load(flatten(stored), later), look)
+
+
+def read_resumption(
+    saved: Saved, config: Config, task: Task, opponents: Mapping[str, SavedOpponent]
+) -> Resumption:
     manifest = saved.manifest
     training = _training(saved)
     stored = yaml_text.parse(training.config, "the checkpoint's config")
     is_same_algorithm = stored["algo"]["name"] == config.algo.name
     before = stored_config(stored, {"algo.name": config.algo.name} if is_same_algorithm else None)
-    _refuse_changes(before, checked, saved)
+    _refuse_changes(before, config, task, saved)
     agents = saved.by_policy("agent")
     states = saved.by_policy("learner")
     best, best_problem = read_best(saved.folder.with_name("best"), config, opponents)
@@ -93,8 +110,7 @@ def read_resumption(saved: Saved, checked: Checked, opponents: Mapping[str, Save
     )
 
 
-def _refuse_changes(before: Config, checked: Checked, saved: Saved) -> None:
-    config = checked.config
+def _refuse_changes(before: Config, config: Config, task: Task, saved: Saved) -> None:
     manifest = saved.manifest
     now = config.model_dump()
     then = before.model_dump()
@@ -102,10 +118,10 @@ def _refuse_changes(before: Config, checked: Checked, saved: Saved) -> None:
         section, _, name = key.partition(".")
         if (now[section].get(name) != then[section].get(name)) if name else now[section] != then[section]:
             raise ConfigError(f"{key} cannot change in a resume: what the run has learnt depends on it")
-    if checked.roster.fixed.keys() != manifest.roster.fixed.keys():
+    if task.roster.fixed.keys() != manifest.roster.fixed.keys():
         raise ConfigError(f"agents.fixed must take the same seats in a resume: {list(manifest.roster.fixed)}")
-    if checked.roster.with_inputs({}, ()).model_dump() != manifest.roster.with_inputs({}, ()).model_dump():
-        key, value = ("env.id", config.env.id) if checked.eval_envs else ("data.path", config.data.path)
+    if task.roster.with_inputs({}, ()).model_dump() != manifest.roster.with_inputs({}, ()).model_dump():
+        key, value = ("env.id", config.env.id) if task.eval_envs else ("data.path", config.data.path)
         raise ConfigError(f"{key}: the agents or spaces of {value} are not those that the run learnt")
 
 

@@ -8,10 +8,9 @@ from pathlib import Path
 from apex.checkpoint.folder import Saved
 from apex.checkpoint.manifest import Manifest
 from apex.config.schema import Config
-from apex.config.stored import old_algo_values
 from apex.folder.checkpoint_paths import MANIFEST, find
-from apex.plan.checks import Checked
 from apex.plan.memory import networks_that_fit
+from apex.plan.task import Task
 from apex_plumbing.sections import ConfigError
 from apex_plumbing.seeds import derive_seed
 from learner.policy import Policy
@@ -39,24 +38,23 @@ class _Source:
     others: dict[str, Columns]
 
 
-def read_warm_start(checked: Checked) -> WarmStart | None:
-    config = checked.config
+def read_warm_start(config: Config, task: Task) -> WarmStart | None:
     if config.init.run is None:
         return None
     try:
         source = _read(Path(config.init.run).expanduser())
         manifest = source.saved.manifest
-        _check_policies(checked, manifest)
-        for name, policy in checked.policies.items():
+        _check_policies(task, manifest)
+        for name, policy in task.policies.items():
             _check_spaces(policy, manifest.roster.specs[name])
         left_out = _check_settings(config, manifest)
-        for name, policy in checked.policies.items():
+        for name, policy in task.policies.items():
             _check_weights(policy, source.agents[name], manifest)
     except ConfigError as error:
         raise ConfigError(f"init.run: cannot start from {config.init.run}: {error}") from error
     algorithm = find_algorithm(config.algo.name)
     started = {}
-    for place, (name, spec) in enumerate(checked.roster.specs.items()):
+    for place, (name, spec) in enumerate(task.roster.specs.items()):
         saved = source.others.get(name, {})
         others = {key: values for key, values in saved.items() if key.partition("/")[0] not in left_out}
         seed = derive_seed(config.seed, "learner", 0) + place
@@ -87,13 +85,13 @@ def _read_once(path: Path) -> _Source:
     return _Source(saved, saved.by_policy("agent"), others_from, others)
 
 
-def _check_policies(checked: Checked, manifest: Manifest) -> None:
+def _check_policies(task: Task, manifest: Manifest) -> None:
     """A policy whose seats are all fixed now is not needed."""
-    ours = checked.roster
+    ours = task.roster
     needed = {name for name, agents in manifest.roster.agents.items() if set(agents) - ours.fixed.keys()}
     if not needed <= ours.specs.keys() <= manifest.roster.specs.keys():
         raise ConfigError(
-            f"it has the policies {list(manifest.roster.specs)}, and this run {list(checked.roster.specs)}; "
+            f"it has the policies {list(manifest.roster.specs)}, and this run {list(task.roster.specs)}; "
             "see agents.policies"
         )
 
@@ -126,7 +124,7 @@ def _check_settings(config: Config, manifest: Manifest) -> set[str]:
     """Refuse another network. Return the algorithm's attributes to which this run gives other values."""
     algo = config.algo
     ours = algo.model_dump(mode="json")
-    theirs = ours | old_algo_values(type(algo)) | manifest.algo
+    theirs = ours | manifest.algo
     # Whether two values of `center_images` give one network depends on the inputs. The weights show it.
     compared = [key for key in algo.fixed if key not in ("name", "center_images")]
     changed = [key for key in compared if theirs[key] != ours[key]]
@@ -142,7 +140,7 @@ def _check_weights(policy: Policy, arrays: Columns, manifest: Manifest) -> None:
     ours = {name: tuple(tensor.shape) for name, tensor in policy.state_dict().items()}
     theirs = {name: values.shape for name, values in arrays.items()}
     if any(".background." in name for name in ours.keys() ^ theirs.keys()):
-        needed = json.dumps(manifest.algo.get("center_images", False))
+        needed = json.dumps(manifest.algo.get("center_images"))
         raise ConfigError(f"its network is not this run's, which would need algo.center_images={needed}")
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):

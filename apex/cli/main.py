@@ -90,7 +90,7 @@ def train(
 ) -> None:
     """Train an agent: on a private Ray on this machine, or on a cluster."""
     with long_lived():
-        from apex.config.layers import load_config
+        from apex.configure import load_config
         from apex.run.train import train
     if detach:
         from apex.cluster.jobs import submit_train
@@ -171,15 +171,20 @@ def config(
     from apex.checkpoint.opponents import with_opponents
     from apex.checkpoint.warm_start import read_warm_start
     from apex.config import yaml_text
-    from apex.config.layers import blaming_lines, load_config
-    from apex.plan.checks import check_config, check_episodes
+    from apex.config.sources import blaming_lines
+    from apex.configure import configure
+    from apex.task.checks import check_episodes, check_task
+    from apex.task.look import Look
 
-    with redirect_stdout(sys.stderr):  # An environment's prints must not break the YAML.
-        resolved = load_config(*(arguments := config_arguments(words)))
-        with blaming_lines(*arguments):
-            read_warm_start(checked := with_opponents(check_config(resolved)))
-            check_episodes(checked)
-    sys.stdout.write(yaml_text.dump(resolved.to_dict()))
+    source, overrides = config_arguments(words)
+    with redirect_stdout(sys.stderr), Look() as look:  # An environment's prints must not break the YAML.
+        decided = configure(source, overrides, look)
+        with blaming_lines(source, overrides):
+            decided, task = check_task(decided, look)
+            task = with_opponents(decided, task)
+            read_warm_start(decided, task)
+            check_episodes(decided, task)
+    sys.stdout.write(yaml_text.dump(decided.to_dict()))
 
 
 @app.command()
@@ -324,6 +329,8 @@ def _help_on_keys(words: list[str]) -> str:
     if not keys:
         return ""
     from apex.config.descriptions import describe
-    from apex.config.layers import named_algorithm
+    from apex.config.layers import flatten
+    from apex.config.sources import read_source
 
-    return describe(keys, named_algorithm(*config_arguments([word for word in words if word not in keys])))
+    source, overrides = config_arguments([word for word in words if word not in keys])
+    return describe(keys, (read_source(source) | flatten(overrides)).get("algo.name", "auto"))

@@ -1,1 +1,1 @@
-"""Reads, layers and checks a run's settings."""
+"""Loads a run's settings, and decides those that were left to `auto`."""

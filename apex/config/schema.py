@@ -2,9 +2,9 @@
 
 import os
 from functools import reduce
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, SerializeAsAny, field_validator
+from pydantic import Field, PrivateAttr, SerializeAsAny, field_validator
 
 from actors.settings import ActorSettings, AgentSettings, EnvSettings, EvalSettings, InfoKey
 from apex.datasets.settings import DataSettings
@@ -13,10 +13,9 @@ from apex.flows.offline import OfflineFlow
 from apex.flows.queue import QueueFlow
 from apex.flows.replay import ReplayFlow
 from apex_plumbing.objects import ImportPath
-from apex_plumbing.schedule import Schedule
 from apex_plumbing.sections import NEVER, Section, between, positive, whole
 from learner.registry import find_algorithm
-from learner.settings import CUDA_ONLY, AlgoSettings, LearnerSettings, Switch, ValueSettings
+from learner.settings import AlgoSettings, LearnerSettings, Switch, ValueSettings
 from replay_service.settings import ReplaySettings
 
 LARGEST_SEED = 2**128  # As much entropy as numpy's SeedSequence draws.
@@ -118,6 +117,21 @@ class Config(Section):
     metrics: MetricsSettings = MetricsSettings()
     faults: FaultSettings = FaultSettings()
 
+    _decided: dict[str, Any] = PrivateAttr({})  # By key, the value that each `auto` was given.
+
+    def __eq__(self, other: object) -> bool:
+        """Configs are equal if their values are, whichever of them were `auto`."""
+        return isinstance(other, Config) and dict(self) == dict(other)
+
+    def remembering(self, decided: dict[str, Any]) -> Self:
+        config = self.model_copy()
+        config._decided = decided
+        return config
+
+    def was_auto(self, key: str, value: Any) -> bool:
+        """A value that `model_copy` has changed since then counts as asked for."""
+        return key in self._decided and self._decided[key] == value
+
     @field_validator("algo", mode="before")
     @classmethod
     def _as_its_algorithms_section(cls, value: Any) -> Any:
@@ -155,18 +169,16 @@ class Config(Section):
     def unused(self) -> dict[str, str]:
         """The keys that cannot apply, each with the key that rules it out."""
         unused = self.algo.unused(self.replay.prioritized) | self.flow.unused()
-        if self.budget is None and self.algo.lr_schedule != "constant":
-            unused["algo.lr_schedule"] = f"stop.{self.budget_key}"
         if self.data.path is None:
             unused["data.share"] = "data.path"
         if self.data.path is None and isinstance(self.algo, ValueSettings) and self.algo.imitation:
             unused["algo.imitation"] = "data.path"
         if self.eval.env.laid_over(self.env).id is None:
             unused |= dict.fromkeys(["env.kwargs", "env.wrappers"], "env.id")
-        if isinstance(self.algo.lr, Schedule) and self.algo.lr_schedule != "constant":
-            unused["algo.lr_schedule"] = "algo.lr"
         if self.learner.device == "cpu":
-            unused |= {f"learner.{key}": "learner.device" for key in CUDA_ONLY}
+            unused["learner.pinned"] = "learner.device"
+        if self.learner.device == "cpu" and self.learner.precision == "tf32":
+            unused["learner.precision"] = "learner.device"
         if self.metrics.port is None:
             unused["metrics.host"] = "metrics.port"
         if not self.agents.past:

@@ -97,7 +97,6 @@ class Flow:
     Attributes:
         store: what holds the steps, in messages.
         keeps_steps: whether a step outlives its first use, so that a checkpoint can hold it.
-        collects: whether there are workers, and so environments to check.
         budget_key: what a run's length is counted in, for its stop, its schedules and its evaluations.
         why_no_replay: why a resume gets no saved replay back, if it never does.
         implied: the values that this flow gives to keys that it does not use. Setting those is no error.
@@ -107,7 +106,6 @@ class Flow:
 
     store: ClassVar[str]
     keeps_steps: ClassVar[bool]
-    collects: ClassVar[bool] = True
     budget_key: ClassVar[str] = "env_steps"
     why_no_replay: ClassVar[str | None] = None
     implied: ClassVar[Mapping[str, Any]] = {}

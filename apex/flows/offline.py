@@ -22,7 +22,6 @@ _OF_EXPLORING = ("epsilon", "epsilon_spread", "search_epsilon")
 
 
 class OfflineFlow(ReplayFlow):
-    collects = False
     budget_key = "updates"
     why_no_replay = "an offline run keeps no live steps"
     implied = {"replay.warmup": 0, "data.share": 1, "checkpoint.replay": False}

@@ -42,8 +42,6 @@ class QueueFlow(Flow):
 
     def unused(self) -> dict[str, str]:
         replay = [f"replay.{key}" for key in ReplaySettings.model_fields if key != "shards"]
-        if self.replay.hindsight == "auto":  # It asks for nothing, and becomes 0.
-            replay.remove("replay.hindsight")
         return dict.fromkeys([*replay, "learner.prefetch", "checkpoint.replay"], "algo.name")
 
     def check(self, roster: Roster, env_steps: float) -> None:

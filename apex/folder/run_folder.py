@@ -16,7 +16,7 @@ from apex.folder.run_lock import is_live
 from apex_plumbing.printable import shell_word
 from apex_plumbing.sections import ConfigError
 
-FORMAT = 1  # In summary.json.
+FORMAT = 2  # In summary.json.
 _RUNS = Path("runs")
 _REQUEST = "scale.request"
 _ANSWER = "scale.answer"
@@ -78,6 +78,13 @@ def read_summary(run: Path) -> dict[str, Any]:
             f"{run} has format {version}, newer than the {FORMAT} that this apex-rl reads: upgrade it"
         )
     return summary
+
+
+def is_of_format_1(run: Path) -> bool:
+    """A loss of power can take the summary. That run counts too: migrating a newer one is harmless."""
+    with suppress(ConfigError):
+        return bool(read_summary(run)["format"] == 1)
+    return (run / "checkpoints").is_dir()
 
 
 def is_finished(run: Path) -> bool:

@@ -55,7 +55,7 @@ class ShardTotals:
 
     def resume(self, saved: Stats) -> None:
         """Take up a checkpoint's series, once the shards have reported what came back of its replay."""
-        saved = with_whole_counts(_as_live(saved) | saved)
+        saved = with_whole_counts(saved)
         before = {series.shard for series in saved}
         for series, value in _all_evicted(saved).items():
             home = int(series.shard or 0) if len(before) == len(self._live) else 0
@@ -92,12 +92,6 @@ def with_whole_counts(saved: Stats) -> Stats:
 def _is_count(series: Series) -> bool:
     is_seconds = series.name.endswith("_seconds_total")
     return (series.is_counter and not is_seconds) or series.name in ("eval_env_steps", "eval_updates")
-
-
-def _as_live(stats: Stats) -> Stats:
-    """A checkpoint that does not count steps by origin had only live ones."""
-    added = {series: value for series, value in stats.items() if series.name == "replay_steps_added_total"}
-    return {series._replace(name=LIVE_ADDED): value for series, value in added.items()}
 
 
 def _all_evicted(stats: Stats) -> Stats:

@@ -10,7 +10,6 @@ from apex.plan import machine
 from apex.plan.machine import Capacity
 from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
-from learner.settings import CUDA_ONLY
 
 
 class Hardware(NamedTuple):
@@ -29,9 +28,10 @@ def check_device(config: Config, algorithm: type[Algorithm], cluster: Capacity |
     if config.learner.device == "cuda" and not has_gpu:
         missing = "no node of the cluster has a GPU" if cluster else "torch finds no CUDA device here"
         raise ConfigError(f"learner.device=cuda, but {missing}; use auto or cpu")
-    for key in CUDA_ONLY:
-        if getattr(config.learner, key) is True and not has_gpu:
-            warnings.warn(f"learner.{key} has no effect here, since there is no GPU", stacklevel=3)
+    if config.learner.pinned is True and not has_gpu:
+        warnings.warn("learner.pinned has no effect here, since there is no GPU", stacklevel=3)
+    if config.learner.precision == "tf32" and not has_gpu:
+        warnings.warn("learner.precision=tf32 has no effect here, since there is no GPU", stacklevel=3)
     if config.learner.compile is True and not algorithm.capturable:
         raise ConfigError(
             f"learner.compile=true, but {config.algo.name} does not set `capturable = True`; use auto"

@@ -11,9 +11,8 @@ def check_learner_count(config: Config) -> None:
     if options.count == 1:
         return
     count = f"learner.count={options.count}"
-    for key in "compile", "cuda_graph":
-        if getattr(options, key) is True:
-            raise ConfigError(f"learner.{key}=true cannot go with {count}: several learners run eagerly")
+    if options.compile is True:
+        raise ConfigError(f"learner.compile=true cannot go with {count}: several learners run eagerly")
     unit = config.algo.split_unit()
     if unit.minibatch_key:
         parts: tuple[int, ...] = (getattr(config.algo, unit.minibatch_key),)

@@ -1,4 +1,4 @@
-"""Decides, from a checked config and the machines, what each process of a run is made from."""
+"""Decides, from a config, its task and the machines, what each process of a run is made from."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,12 +11,12 @@ from apex.config.schema import Config
 from apex.datasets.recordings import Recordings
 from apex.flows.flow import CallSizes, Pacer, Tables
 from apex.plan import learner_sizes
-from apex.plan.checks import Checked
 from apex.plan.deadlines import Deadlines
 from apex.plan.devices import Hardware, all_hardware, check_device
 from apex.plan.learner_count import learners
 from apex.plan.machine import Capacity
 from apex.plan.sizes import Sizes
+from apex.plan.task import Task
 from learner.compiling.acting import traced_policies
 from learner.learner import LearnerSpec
 from learner.policy import Policy, acting_policies
@@ -94,19 +94,22 @@ class Plan:
 
 
 def make_plan(
-    checked: Checked, local: bool, cluster: Capacity | None = None, check: Callable[[], None] = lambda: None
+    config: Config,
+    task: Task,
+    local: bool,
+    cluster: Capacity | None = None,
+    check: Callable[[], None] = lambda: None,
 ) -> Plan:
     """A dataset can take minutes to read. Meanwhile `check` is called, and stops that by raising."""
-    config = checked.config
-    roster = checked.roster
+    roster = task.roster
     algorithm = find_algorithm(config.algo.name)
     check_device(config, algorithm, cluster)
-    sizes = Sizes(config, roster, checked.policies, local, cluster, checked.hindsight_share, checked.dataset)
-    deadlines = Deadlines(config, checked.pace)
+    sizes = Sizes(config, roster, task.policies, local, cluster, task.hindsight_share, task.dataset)
+    deadlines = Deadlines(config, task.pace)
     recordings = None
-    if checked.dataset:
+    if task.dataset:
         layout = sizes.tables[0][DEFAULT_POLICY]
-        recordings = Recordings(checked.dataset, layout, len(sizes.capacities()), deadlines.reading, check)
+        recordings = Recordings(task.dataset, layout, len(sizes.capacities()), deadlines.reading, check)
     policies = partial(acting_policies, algorithm.Policy, roster, config.algo)
     learner = LearnerSpec(
         algorithm=algorithm,
@@ -115,16 +118,16 @@ def make_plan(
         roster=roster,
         feed=config.flow.feed(sizes.tables, learner_sizes.block_batches(config, sizes.tables)),
         synchronized=config.replay.sampling == "synchronized",
-        threads=learner_sizes.threads(config, checked.policies, sizes.workers, local, cluster),
+        threads=learner_sizes.threads(config, task.policies, sizes.workers, local, cluster),
         budget=learner_sizes.budget(config, roster),
         deadline=deadlines.link,
         seed=config.seed,
     )
     evaluator = None
-    if checked.eval_envs and config.eval.episodes:
-        evaluator = EvaluatorSpec(checked.eval_envs, roster, policies, config.eval)
-    worker = _worker(checked, sizes, policies, deadlines, local)
-    first_workers = sizes.first_workers(checked.pace.step)
+    if task.eval_envs and config.eval.episodes:
+        evaluator = EvaluatorSpec(task.eval_envs, roster, policies, config.eval)
+    worker = _worker(config, task, sizes, policies, deadlines, local)
+    first_workers = sizes.first_workers(task.pace.step)
     return Plan(
         config=config,
         roster=roster,
@@ -133,27 +136,27 @@ def make_plan(
         placement=Placement(local, cluster, all_hardware(cluster), sizes.memory()),
         deadlines=deadlines,
         calls=CallSizes(sizes.largest_request(), learner_sizes.call_updates(config, sizes.tables)),
-        env_wait=checked.pace.wait,
+        env_wait=task.pace.wait,
         recordings=recordings,
     )
 
 
 def _worker(
-    checked: Checked,
+    config: Config,
+    task: Task,
     sizes: Sizes,
     policies: Callable[[], dict[str, Policy]],
     deadlines: Deadlines,
     local: bool,
 ) -> WorkerSpec | None:
-    if checked.envs is None:
+    if task.envs is None:
         return None
-    config = checked.config
     # A seed repeats a local run, and a late step would be older than a queue's lag allows.
     is_in_lockstep = local or not config.flow.keeps_steps
     return WorkerSpec(
-        envs=checked.envs,
+        envs=task.envs,
         env_count=config.actors.envs,
-        roster=checked.roster,
+        roster=task.roster,
         resets_at_once=config.flow.resets_at_once,
         may_lag=None if is_in_lockstep else deadlines.call("worker"),
         policies=partial(traced_policies, policies),

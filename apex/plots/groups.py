@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from apex.config import yaml_text
-from apex.folder.run_folder import is_finished
+from apex.folder.run_folder import is_finished, is_of_format_1
 from apex_plumbing.printable import one_line
 from apex_plumbing.secret_arguments import concealed
 from apex_plumbing.sections import ConfigError
@@ -43,8 +43,7 @@ def group_runs(runs: Sequence[Path]) -> list[Group]:
     configs: dict[str, dict[str, Any]] = {}
     members: dict[str, dict[str, Path]] = {}  # Each group's runs, by seed.
     for run in runs:
-        path = run / "config.yaml"  # An earlier release may have written a secret there.
-        settings = dotted(concealed(yaml_text.read_file(path))) if path.exists() else {"run": str(run)}
+        settings = _settings_of(run) if (run / "config.yaml").exists() else {"run": str(run)}
         seed = repr(settings.pop("seed", None))
         text = repr(sorted(settings.items()))
         configs[text] = settings
@@ -79,8 +78,17 @@ def label(settings: Mapping[str, Any], separator: str = " ") -> str:
     return one_line(separator.join(f"{key}={_typed(value)}" for key, value in settings.items()))
 
 
+def _settings_of(run: Path) -> dict[str, Any]:
+    stored = yaml_text.read_file(run / "config.yaml")
+    if is_of_format_1(run):
+        from apex.checkpoint.migration import migrate_sections  # It loads torch, which takes seconds.
+
+        stored = migrate_sections(stored)
+    return dotted(concealed(stored))  # An earlier release may have written a secret there.
+
+
 def _is_schedule(value: Mapping[Any, Any]) -> bool:
-    return bool(value) and all(isinstance(key, int) for key in value)
+    return bool(value) and all(isinstance(key, int) or str(key).endswith("%") for key in value)
 
 
 def _typed(value: Any) -> str:

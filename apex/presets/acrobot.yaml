@@ -3,11 +3,9 @@ env:
   id: Acrobot-v1
 algo:
   name: dqn
-  normalize_obs: false
-  scale_obs: false
+  normalize_obs: raw
   hidden: [64, 64]
-  lr: 2e-3
-  lr_schedule: linear
+  lr: {0: 2e-3, 100%: 0}
   n_step: 4
   target_every: 100
 replay:

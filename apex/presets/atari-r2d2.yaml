@@ -1,31 +1,14 @@
 # R2D2 close to the paper's settings; choose a game with env.id (needs the atari extra, a GPU and many cores)
-env:
-  id: ALE/Breakout-v5
-  kwargs:
-    repeat_action_probability: 0.0  # The paper has no sticky actions. Newer work uses 0.25.
-    full_action_space: true
-    frameskip: 4
-    maxpool: true
-    grayscale: true
-    img_height: 84
-    img_width: 84
-    stack_num: 1  # views.frames stacks them when they are read, so each is stored once.
-    noop_max: 30
-    use_fire_reset: false
-    episodic_life: false
-    reward_clipping: false  # R2D2 rescales values instead.
-    max_num_frames_per_episode: 108_000
-views:
-  frames: 4
-  last_actions: 1
-  last_rewards: 1
+based_on: parts/atari.yaml
+env.kwargs.full_action_space: true
+views.last_actions: 1
+views.last_rewards: 1
 algo:
   name: r2d2
   scale_rewards: false
-  scale_obs: true
   hidden: [512]
   layer_norm: false
-  normalize_obs: false
+  normalize_obs: bounds
   lstm: 512
   length: 80
   burn_in: 40
@@ -50,6 +33,5 @@ learner:
   prefetch: 2  # 450 MB a block, once stacked. With one batch, a GPU would wait for a fetch at each update.
 eval:
   every_steps: 1_000_000
-  max_steps: 27_000
 stop:
   env_steps: 1_000_000_000

@@ -6,7 +6,7 @@ algo:
   encoder: apex:BoardEncoder
   hidden: [128]
   n_step: 1
-  lr: 1.5e-3
+  lr: {0: 1.5e-3, 100%: 0}
   target_every: 32
   epsilon: 0.5
   epsilon_spread: 4

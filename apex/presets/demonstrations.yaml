@@ -1,6 +1,4 @@
 # Learns from recordings of good play beside live steps, in the environment that they name (needs data.path and the data extra)
-data:
-  share: 0.5
 algo:
   imitation: 1
 stop:

@@ -5,7 +5,6 @@ algo:
   name: xqc
   hidden: [512, 512, 512, 512]
   lr: 3e-4
-  lr_schedule: constant
   n_step: 1
   tau: 0.005
 replay:

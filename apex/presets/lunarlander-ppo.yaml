@@ -3,8 +3,7 @@ env:
   id: LunarLander-v3
 algo:
   name: ppo
-  lr: 2e-3
-  lr_schedule: linear
+  lr: {0: 2e-3, 100%: 0}
   gamma: 0.997
   rollout: 64
   epochs: 8

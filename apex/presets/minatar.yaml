@@ -5,8 +5,7 @@ algo:
   name: dqn
   scale_rewards: false
   hidden: [128]
-  lr: 5e-4
-  lr_schedule: linear
+  lr: {0: 5e-4, 100%: 0}
   n_step: 5
   target_every: 100
 replay:

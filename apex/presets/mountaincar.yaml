@@ -5,8 +5,7 @@ algo:
   name: dqn
   normalize_obs: false
   hidden: [64, 64]
-  lr: 2e-3
-  lr_schedule: linear
+  lr: {0: 2e-3, 100%: 0}
   n_step: 5
 replay:
   capacity: 50_000

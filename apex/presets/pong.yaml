@@ -1,26 +1,10 @@
 # DQN on Atari Pong, sized for one machine with a GPU, until a return of 18 (needs the atari extra)
-env:
-  id: ALE/Pong-v5
-  kwargs:
-    repeat_action_probability: 0.0  # The paper has no sticky actions. Newer work uses 0.25.
-    full_action_space: false
-    frameskip: 4
-    maxpool: true
-    grayscale: true
-    img_height: 84
-    img_width: 84
-    stack_num: 1  # views.frames stacks them when they are read, so each is stored once.
-    noop_max: 30
-    use_fire_reset: false
-    episodic_life: false
-    reward_clipping: false  # algo.reward_clip clips them for learning alone, so returns are the game's.
-    max_num_frames_per_episode: 108_000
-views:
-  frames: 4
+based_on: parts/atari.yaml
+env.id: ALE/Pong-v5
 algo:
   name: dqn
   scale_rewards: false
-  scale_obs: true
+  normalize_obs: image_bounds
   hidden: [512]
   lr: 2.5e-4
   n_step: 3
@@ -37,7 +21,6 @@ learner:
 eval:
   episodes: 4
   every_steps: 100_000
-  max_steps: 27_000
 stop:
   eval_return: 18
   env_steps: 3_000_000

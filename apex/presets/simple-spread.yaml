@@ -4,7 +4,7 @@ env:
 algo:
   name: dqn
   gamma: 0.9
-  lr_schedule: linear
+  lr: {0: 1e-3, 100%: 0}
 replay:
   samples_per_insert: 6
 eval:

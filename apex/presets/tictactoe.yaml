@@ -4,7 +4,7 @@ env:
 algo:
   name: mdqn
   n_step: 1
-  lr: 1e-3
+  lr: {0: 1e-3, 100%: 0}
   target_every: 32
   epsilon: 0.6  # Play must often stray, or the agent meets only its own moves.
   epsilon_spread: 0  # Otherwise rare positions arise only against near-random play, where traps pay.

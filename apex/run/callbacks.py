@@ -16,11 +16,11 @@ from apex.checkpoint.callback_state import restored_calls, saved_calls, state_as
 from apex.checkpoint.manifest import SavedCallbacks
 from apex.config.schema import Config
 from apex.outcome import RunError
-from apex.plan.checks import callbacks_of
 from apex.plan.deadlines import Deadlines
 from apex.run.snapshots import Snapshot
 from apex.run.training import Broadcast
 from apex.runtime.interface import Runtime
+from apex.task.checks import callbacks_of
 from apex_plumbing.links import Lost
 from learner.policy import acting_policies
 from learner.registry import find_algorithm

@@ -15,13 +15,14 @@ from apex.checkpoint.resumption import Resumption, read_config, read_resumption
 from apex.checkpoint.warm_start import WarmStart, read_warm_start
 from apex.cluster import kept_code
 from apex.cluster.capacity import read_capacity
-from apex.config.layers import Source, blaming_lines, dotted_keys, load_config
+from apex.config.layers import dotted_keys
 from apex.config.schema import Config
+from apex.config.sources import Source, blaming_lines
+from apex.configure import configure
 from apex.folder.checkpoint_paths import find
 from apex.folder.run_folder import check_resumable, claimed, folder_for
 from apex.metrics.counters import Counters
 from apex.outcome import Interrupted, Result, RunError
-from apex.plan.checks import check_config
 from apex.plan.description import details, headline
 from apex.plan.plan import make_plan
 from apex.reporting.display import Display
@@ -33,6 +34,8 @@ from apex.runtime.inline import inline_runtime
 from apex.runtime.interface import Runtime
 from apex.runtime.ray_runtime import ray_runtime
 from apex.runtime.signals import deferred_signals
+from apex.task.checks import check_task
+from apex.task.look import Look
 from apex_plumbing import clock
 from apex_plumbing.sections import ConfigError
 
@@ -65,9 +68,10 @@ def train(
         KeyboardInterrupt: SIGINT or SIGTERM stopped the run, after a checkpoint.
     """
     started = clock.now()
-    resolved = load_config(config, _with_callbacks(overrides, callbacks))
-    with folder_for(out, resolved.env.id) as folder, blaming_lines(config, overrides or {}):
-        return _run(resolved, folder, started, None, local=local, address=address, quiet=quiet)
+    with Look() as look:
+        decided = configure(config, _with_callbacks(overrides, callbacks), look)
+        with folder_for(out, decided.env.id) as folder, blaming_lines(config, overrides or {}):
+            return _run(decided, look, folder, started, None, local=local, address=address, quiet=quiet)
 
 
 def resume(
@@ -86,19 +90,27 @@ def resume(
     started = clock.now()
     folder = Path(run)
     check_resumable(folder)
-    with kept_code.importable(folder):
+    with kept_code.importable(folder), Look() as look:
         config = read_config(folder, _with_callbacks(overrides, callbacks))
         return _run(
-            config, folder, started, dotted_keys(overrides or {}), local=local, address=address, quiet=quiet
+            config,
+            look,
+            folder,
+            started,
+            dotted_keys(overrides or {}),
+            local=local,
+            address=address,
+            quiet=quiet,
         )
 
 
-def _with_callbacks(overrides: Mapping[str, Any] | None, callbacks: Any) -> Mapping[str, Any] | None:
-    return overrides if callbacks is None else {**(overrides or {}), "callbacks": callbacks}
+def _with_callbacks(overrides: Mapping[str, Any] | None, callbacks: Any) -> dict[str, Any]:
+    return {**(overrides or {})} | ({} if callbacks is None else {"callbacks": callbacks})
 
 
 def _run(
     config: Config,
+    look: Look,
     folder: Path,
     started: float,
     resumed_with: Mapping[str, Any] | None,
@@ -114,15 +126,19 @@ def _run(
         origin: Resumption | WarmStart | None
         if resumed_with is None:
             opponents = OpponentRuns()
-            checked = with_opponents(check_config(config), opponents)
-            origin = read_warm_start(checked)
+            with look:
+                config, task = check_task(config, look)
+            task = with_opponents(config, task, opponents)
+            origin = read_warm_start(config, task)
         else:
             # The lock comes first, since building an environment might disturb the live run's.
             closing.enter_context(claimed(folder, new=False))
             saved = Saved(find(folder, "latest"))
             opponents = OpponentRuns.of(saved.folder, saved.manifest, given_again=resumed_with)
-            checked = with_opponents(check_config(config, saved.manifest.roster), opponents)
-            origin = read_resumption(saved, checked, opponents.used)
+            with look:
+                config, task = check_task(config, look, saved.manifest.roster)
+            task = with_opponents(config, task, opponents)
+            origin = read_resumption(saved, config, task, opponents.used)
             for which in "latest", "best":  # Before anything is written, since the disk may be full.
                 remove_leftovers(folder / "checkpoints" / which)
         check = closing.enter_context(deferred_signals())
@@ -131,7 +147,7 @@ def _run(
 
             closing.enter_context(connected(address, config))
         on_cluster = not local and "ray" in sys.modules and sys.modules["ray"].is_initialized()
-        plan = make_plan(checked, local, read_capacity() if on_cluster else None, check)
+        plan = make_plan(config, task, local, read_capacity() if on_cluster else None, check)
         exporter = closing.enter_context(Exporter(config.metrics.host, config.metrics.port))
         counters = Counters(plan.config, plan.roster, plan.capacities, started)
         display = Display(plan.config, quiet)

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from apex.config.retired import with_retired_replaced
 from apex.config.schema import Config
 from apex.folder import run_lock
 from apex.folder.checkpoint_paths import MANIFEST
@@ -116,7 +117,11 @@ def last_written(run: Path) -> float:
 
 def _settings(config: Config) -> dict[str, Any]:
     """Return the settings by dotted key, as they would be read back from `sweep.json`."""
-    return json.loads(json.dumps(dotted(config.to_dict(), whole=True), default=repr))
+    return _as_json(dotted(config.to_dict(), whole=True))
+
+
+def _as_json(settings: dict[str, Any]) -> dict[str, Any]:
+    return dict(json.loads(json.dumps(settings, default=repr)))
 
 
 def _recorded(out: Path) -> dict[str, dict[str, Any]]:
@@ -128,8 +133,11 @@ def _recorded(out: Path) -> dict[str, dict[str, Any]]:
     try:
         record = json.loads(path.read_bytes())
         version = int(record["format"])
-        # An older record may hold secrets.
-        runs = {name: concealed(dict(settings)) for name, settings in record["runs"].items()}
+        # An older record may hold secrets, and retired keys.
+        runs = {
+            name: concealed(_as_json(with_retired_replaced(dict(settings))))
+            for name, settings in record["runs"].items()
+        }
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
         raise ConfigError(f"{path} is damaged: {error!r}") from None
     if version > _FORMAT:

@@ -8,10 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from apex.config.layers import Source, load_config, parse_assignments
+from apex.config.layers import parse_assignments
 from apex.config.schema import Config
+from apex.config.sources import Source
+from apex.configure import configure
 from apex.outcome import RunError
 from apex.plots.groups import label
+from apex.task.look import Look
 from apex_plumbing.secret_arguments import HIDDEN, concealed, secrets_in
 from apex_plumbing.sections import ConfigError
 
@@ -37,7 +40,7 @@ def parse_axes(words: Sequence[str]) -> dict[str, list[Any]]:
 
 
 def combinations(
-    source: Source, overrides: Mapping[str, Any], axes: Mapping[str, list[Any]]
+    source: Source, overrides: Mapping[str, Any], axes: Mapping[str, list[Any]], look: Look
 ) -> dict[str, Config]:
     """Each combination's config, by the name of its run folder."""
     for key in axes:
@@ -49,7 +52,7 @@ def combinations(
         chosen = dict(zip(axes, values, strict=True))
         name = _folder_name(shown := concealed(chosen))
         with blaming_run(name):
-            config = load_config(source, {**overrides, **chosen})
+            config = configure(source, {**overrides, **chosen}, look)
         text = repr(config.to_dict())
         if text in names or name in configs:
             hint = _BY_VARIABLES if HIDDEN in secrets_in(shown) else ""

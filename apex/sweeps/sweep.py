@@ -12,12 +12,12 @@ from apex.checkpoint.opponents import with_opponents
 from apex.checkpoint.warm_start import read_warm_start
 from apex.cluster import kept_code
 from apex.cluster.capacity import read_capacity
-from apex.config.layers import Source, load_config
 from apex.config.schema import Config
+from apex.config.sources import Source
+from apex.configure import configure
 from apex.folder.report_file import newest_report
 from apex.folder.run_folder import is_finished
 from apex.outcome import Interrupted, RunError
-from apex.plan.checks import check_config
 from apex.plan.machine import Capacity
 from apex.plan.plan import make_plan
 from apex.plots.groups import dotted
@@ -30,6 +30,8 @@ from apex.sweeps.job import Ending, Job, attempt
 from apex.sweeps.pool import Pool
 from apex.sweeps.progress import Progress
 from apex.sweeps.shares import private_cpus, shares
+from apex.task.checks import check_task
+from apex.task.look import Look
 from apex_plumbing.sections import ConfigError
 
 
@@ -51,7 +53,8 @@ def sweep(
     if local and address is not None:
         raise ConfigError("--local runs without Ray, so it takes no --address")
     with redirect_stdout(sys.stderr), ExitStack() as closing:  # An environment's prints are not the table.
-        configs = under_earlier_names(out, combinations(source, overrides, axes))
+        look = closing.enter_context(Look())
+        configs = under_earlier_names(out, combinations(source, overrides, axes, look))
         if not local:
             _check_ports(configs)
         check_folder(out, configs)
@@ -64,8 +67,9 @@ def sweep(
 
             closing.enter_context(connected(address, *left.values()))
             cluster = read_capacity()
-            left = {name: _for_any_node(config) for name, config in left.items()}
-        jobs = _jobs(left, local, cluster)
+            left = {name: _for_any_node(config, look) for name, config in left.items()}
+        jobs = _jobs(left, look, local, cluster)
+        look.close()
         folder = closing.enter_context(opened(out, configs))
         progress = Progress(out, len(configs), len(configs) - len(jobs))
         progress.say(f"{len(configs)} runs in {folder.path}, {len(jobs)} of them still to train")
@@ -88,14 +92,14 @@ def _check_ports(configs: Mapping[str, Config]) -> None:
             )
 
 
-def _for_any_node(config: Config) -> Config:
+def _for_any_node(config: Config, look: Look) -> Config:
     """A node works in another folder than this process."""
     if config.init.run is None:
         return config
-    return load_config(config, {"init.run": str(Path(config.init.run).expanduser().absolute())})
+    return configure(config, {"init.run": str(Path(config.init.run).expanduser().absolute())}, look)
 
 
-def _jobs(configs: Mapping[str, Config], local: bool, cluster: Capacity | None) -> list[Job]:
+def _jobs(configs: Mapping[str, Config], look: Look, local: bool, cluster: Capacity | None) -> list[Job]:
     """Check each config as `apex train` would, but only once for all its seeds."""
     checked: dict[str, Job] = {}
     jobs = []
@@ -103,17 +107,18 @@ def _jobs(configs: Mapping[str, Config], local: bool, cluster: Capacity | None) 
         settings = repr(dotted(config.to_dict()) | {"seed": None})
         if settings not in checked:
             with blaming_run(name):
-                checked[settings] = _job(name, config, local, cluster)
+                checked[settings] = _job(name, config, look, local, cluster)
         jobs.append(replace(checked[settings], name=name, config=config))
     return jobs
 
 
-def _job(name: str, config: Config, local: bool, cluster: Capacity | None) -> Job:
+def _job(name: str, config: Config, look: Look, local: bool, cluster: Capacity | None) -> Job:
     count = config.actors.count
     workers = 0 if local or count == "auto" or count == 1 else count
-    checked = with_opponents(check_config(config))
-    read_warm_start(checked)
-    plan = make_plan(checked, local=not workers, cluster=cluster)
+    fitted, task = check_task(config, look)
+    task = with_opponents(fitted, task)
+    read_warm_start(fitted, task)
+    plan = make_plan(fitted, task, local=not workers, cluster=cluster)
     return Job(
         name, config, workers, workers + plan.cores.learner.threads, plan.placement.memory, plan.deadlines
     )

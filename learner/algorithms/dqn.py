@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import model_validator
+from pydantic import Field, ValidationInfo, field_validator
 from torch import Tensor
 from torch.nn.functional import huber_loss
 
@@ -13,6 +13,7 @@ from apex_plumbing.sections import Fraction, between, whole
 from learner.algorithm import Algorithm, per_sample
 from learner.algorithms.imitation import conservative_loss
 from learner.batch import Batch, Features
+from learner.exploration import Exploration
 from learner.networks.q_values import QNetwork, action_count, greedy, noted_values, pick
 from learner.optimizer import Adam, Target
 from learner.policy import ValuePolicy
@@ -21,6 +22,9 @@ from replay_service.data.spec import Columns, Spec
 from replay_service.data.window import NEXT, NOW
 
 UpdateCount = Annotated[int, whole(10**12)]
+
+_EPSILON = 0.4
+_SEARCH_EPSILON = 0.9
 
 
 class DQNSettings(ValueSettings):
@@ -34,28 +38,27 @@ class DQNSettings(ValueSettings):
     """Learns the state's value and the actions' advantages in separate outputs."""
     target_every: UpdateCount = 32
     """The number of updates between copies to the target network."""
-    epsilon: Fraction = 0.4
+    epsilon: Fraction = _EPSILON
     """The chance of a random action in the environment that explores most. It decays only if it is given a
     schedule. See docs/changing.md#schedules."""
     epsilon_spread: Annotated[float, between(0, 1e6)] = 7.0
     """Each environment explores at its own rate, from `epsilon` down to `epsilon^(1 +
     epsilon_spread)`."""
-    search_epsilon: Fraction | None = 0.9
-    """Takes the place of `epsilon` while every finished episode has returned zero. `null` turns that off,
-    and is the default if you set `epsilon`. See docs/algorithms.md#before-the-first-reward."""
+    search_epsilon: Annotated[Fraction | None, Field(default="auto", validate_default=True)]
+    """Takes the place of `epsilon` while every finished episode has returned zero. `null` turns that off.
+    `auto` is 0.9 while `epsilon` is 0.4, and otherwise off. See
+    docs/algorithms.md#before-the-first-reward."""
 
-    @model_validator(mode="before")
+    @field_validator("search_epsilon", mode="before")
     @classmethod
-    def _a_given_epsilon_holds_throughout(cls, values: dict[str, Any]) -> dict[str, Any]:
-        """So does a subclass's own default, and that of a stored run older than `search_epsilon`."""
+    def _follows_epsilon(cls, value: Any, info: ValidationInfo) -> Any:
+        """Any other epsilon than the usual one is somebody's choice, so it holds from the first step."""
+        if value != "auto":
+            return value
+        return _SEARCH_EPSILON if info.data.get("epsilon") == _EPSILON else None
 
-        def is_inherited(name: str) -> bool:
-            return bool(cls.model_fields[name].default == DQNSettings.model_fields[name].default)
-
-        is_chosen = "epsilon" in values or not is_inherited("epsilon")
-        if is_chosen and is_inherited("search_epsilon"):
-            return {"search_epsilon": None} | values
-        return values
+    def explorer(self) -> Exploration:
+        return Exploration(self._ladder, self.epsilon, self.search_epsilon)
 
     def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
         return np.asarray(self.epsilon ** (1 + self.epsilon_spread * np.linspace(0, 1, count)))

@@ -48,10 +48,8 @@ class MDQN(DQN):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        defaults = {"replay.samples_per_insert": 32} | falling_lr(given)
-        if any(f"algo.{key}" in given for key in _RATES):  # Our two suit only each other.
-            defaults |= {f"algo.{key}": DQNSettings.model_fields[key].default for key in _RATES}
-        return defaults
+        first_lr = cls.Settings.model_fields["lr"].default
+        return {"algo.lr": falling_lr(first_lr, given), "replay.samples_per_insert": 32}
 
     def td_target(self, batch: Batch) -> Tensor:
         q = self.target.network(batch.obs)

@@ -46,13 +46,18 @@ class SACSettings(ValueSettings):
         Annotated[float, between(-1e6, 1e6)] | Literal["auto"], or_auto("from -1e6 to 1e6")
     ] = "auto"
     """The entropy that a learnt temperature aims for. `auto` is minus the number of action dimensions."""
-    priority: Literal["td", "lap", "corrected", "la3p"] = "la3p"
-    """How the critics and the actor use prioritized replay. See docs/sac.md#priority-modes."""
+    priority: Literal["auto", "td", "lap", "corrected", "la3p"] = "auto"
+    """How the critics and the actor use prioritized replay. Any mode turns that on. `auto` is `la3p`, if
+    `replay.prioritized` is true. See docs/sac.md#priority-modes."""
     priority_floor: Positive = 1.0
     """The lowest priority, as a multiple of replay's mean error. See docs/sac.md#priority-modes."""
 
+    @property
+    def priority_mode(self) -> str:
+        return "la3p" if self.priority == "auto" else self.priority
+
     def draws(self) -> tuple[int, ...]:
-        return (1, 0, -1) if self.priority == "la3p" else (1,)
+        return (1, 0, -1) if self.priority_mode == "la3p" else (1,)
 
     def importance_exponent(self, beta: float) -> float:
         return beta if self.priority == "td" else 1.0
@@ -134,7 +139,8 @@ class SAC(Algorithm):
         return {
             # It keeps the values of actions that a dataset lacks from running away (Ball et al., 2023).
             "algo.layer_norm": given.get("data.path") is not None,
-            "replay.prioritized": "algo.priority" in given,
+            "replay.prioritized": given.get("algo.priority", "auto") != "auto",
+            "algo.priority": "la3p" if given.get("replay.prioritized") else "auto",
             "replay.alpha": 0.6 if given.get("algo.priority") == "td" else 0.4,
             "replay.samples_per_insert": 64,
             "actors.envs": 8,
@@ -201,7 +207,7 @@ class SAC(Algorithm):
         return temperature * log_density - value
 
     def _mode(self, batch: Batch) -> str:
-        return self.settings.priority if batch.prioritized else "td"
+        return self.settings.priority_mode if batch.prioritized else "td"
 
     def _floor(self, error: Tensor, weight: Tensor) -> Tensor:
         """LAP's threshold, in units of the buffer's mean error, so that it holds at any reward scale."""

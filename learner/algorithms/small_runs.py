@@ -7,13 +7,10 @@ _FEW_STEPS = 10_000
 
 
 def has_few_steps(given: Mapping[str, Any], key: str) -> bool:
-    """`given` has not been checked yet, and a number there may be in quotes."""
-    try:
-        return float(given[key]) < _FEW_STEPS
-    except (KeyError, TypeError, ValueError, OverflowError):
-        return False
+    steps = given.get(key)
+    return isinstance(steps, int) and steps < _FEW_STEPS
 
 
-def falling_lr(given: Mapping[str, Any]) -> dict[str, Any]:
-    """The default of an algorithm whose learning rate falls over all but small runs."""
-    return {} if has_few_steps(given, "stop.env_steps") else {"algo.lr_schedule": "linear"}
+def falling_lr(first: float, given: Mapping[str, Any]) -> Any:
+    """A learning rate that falls to zero over all but small runs."""
+    return first if has_few_steps(given, "stop.env_steps") else {0: first, "100%": 0}

@@ -1,6 +1,6 @@
 """An actor-critic in the line of XQC (Palenicek et al., 2025) and FlashSAC. See docs/algorithms.md#xqc."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from torch import Tensor
 
 from apex_plumbing.sections import between, or_auto, whole
-from learner.algorithm import Algorithm
+from learner.algorithm import Algorithm, BySpaces
 from learner.algorithms.imitation import cloning_loss
 from learner.algorithms.sac import GaussianPolicy
 from learner.algorithms.small_runs import falling_lr, has_few_steps
@@ -107,18 +107,16 @@ class XQC(Algorithm):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        defaults = {"replay.prioritized": False, "replay.samples_per_insert": 64, "actors.envs": 8}
-        if not (has_few_steps(given, "stop.env_steps") or has_few_steps(given, "replay.capacity")):
-            defaults["replay.warmup"] = 5000
-        return defaults
-
-    @classmethod
-    def task_defaults(cls, given: Mapping[str, Any], specs: Callable[[], list[Spec]]) -> dict[str, Any]:
-        if all(key in given for key in ("algo.n_step", "algo.lr", "algo.lr_schedule")):
-            return {}  # As in a stored config, which must open without its environment.
-        if all(spec.action.size <= _SMALL_BODY_DIMENSIONS for spec in specs()):
-            return {}
-        return {"algo.n_step": 1, "algo.lr": 2e-3} | falling_lr(given)
+        is_small_run = has_few_steps(given, "stop.env_steps") or has_few_steps(given, "replay.capacity")
+        usual = cls.Settings.model_fields
+        return {
+            "algo.n_step": _by_body(small=usual["n_step"].default, large=1),
+            "algo.lr": _by_body(small=usual["lr"].default, large=falling_lr(2e-3, given)),
+            "replay.prioritized": False,
+            "replay.samples_per_insert": 64,
+            "replay.warmup": 1000 if is_small_run else 5000,
+            "actors.envs": 8,
+        }
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         batch = self.policy.reward_scale.scaled(batch)
@@ -190,6 +188,12 @@ class XQC(Algorithm):
 
     def _mean(self, chances: Tensor) -> Tensor:
         return (chances * self.values).sum(dim=-1)
+
+
+def _by_body(small: Any, large: Any) -> BySpaces:
+    return BySpaces(
+        lambda specs: small if all(spec.action.size <= _SMALL_BODY_DIMENSIONS for spec in specs) else large
+    )
 
 
 def project(returns: Tensor, chances: Tensor) -> Tensor:

@@ -73,8 +73,5 @@ def _cpu(options: LearnerSettings, cores: int, fallbacks: tuple[str, ...]) -> Ha
 
 def _gpu(options: LearnerSettings) -> Hardware:
     device = torch.device("cuda")
-    is_graphed = options.compile if options.cuda_graph == "auto" else options.cuda_graph
-    if options.compile is True and not is_graphed:
-        raise ConfigError("learner.compile=true needs a CUDA graph on a GPU, and learner.cuda_graph is false")
     transfer = CheckedTransfer(device, PinnedTransfer) if options.pinned else Transfer(device)
-    return Hardware(device, torch.cuda.get_device_name(), transfer, CudaGraphs() if is_graphed else None)
+    return Hardware(device, torch.cuda.get_device_name(), transfer, CudaGraphs() if options.compile else None)

@@ -11,7 +11,7 @@ from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.background import Background
 from learner.networks.encoder import is_large
-from learner.settings import AlgoSettings
+from learner.settings import OBS_SCALINGS, AlgoSettings
 from replay_service.data.spec import ACTION_MASK, Leaf
 from replay_service.data.views import Views
 
@@ -30,8 +30,7 @@ class Preprocessing(nn.Module):
 
     def __init__(self, views: Views, settings: AlgoSettings) -> None:
         super().__init__()
-        scale = settings.scale_obs
-        normalize = settings.normalize_obs
+        normalize, scale = OBS_SCALINGS[settings.normalize_obs]
         coders: list[nn.Module] = []
         for name, leaf in views.inputs.items():
             rows = views.stacked.get(name, 1)
@@ -45,8 +44,8 @@ class Preprocessing(nn.Module):
             elif leaf.is_image:
                 coders.append(_Image(leaf, rows, settings))
             else:
-                coders.append(_Vector(leaf, rows, bool(scale), bool(normalize)))
-        if normalize is True and not any(map(_normalizes, coders)):
+                coders.append(_Vector(leaf, rows, scale is not None, normalize))
+        if settings.normalize_obs is True and not any(map(_normalizes, coders)):
             raise ConfigError("algo.normalize_obs has no effect: no input is a vector or an unbounded image")
         if settings.center_images is True and not any(map(_centers, coders)):
             raise ConfigError("algo.center_images has no effect: no input is an image with bounds")
@@ -120,17 +119,17 @@ class _Image(nn.Module):
 
     def __init__(self, leaf: Leaf, rows: int, settings: AlgoSettings) -> None:
         super().__init__()
-        scale = settings.scale_obs
+        normalize, scale = OBS_SCALINGS[settings.normalize_obs]
         self._shape = (rows * math.prod(leaf.shape[:-3]), *(1, *leaf.shape)[-3:])
         self._channels_last = len(leaf.shape) > 2 and _channels_last(*leaf.shape[-3:])
         channels = self._shape[3 if self._channels_last else 1]
         low = min(leaf.low)
         width = max(leaf.high) - min(leaf.low)
         self._low, self._width = (low, width) if scale and 0 < width < WIDEST_BOUND else (0.0, 1.0)
-        self.follows_values = scale == "auto" and self._width > 1
+        self.follows_values = scale == "largest" and self._width > 1
         if self.follows_values:
             self.register_buffer("seen", torch.zeros(self._shape[0] * channels, 1, 1))
-        self.normalize = bool(settings.normalize_obs) and width >= WIDEST_BOUND
+        self.normalize = normalize and width >= WIDEST_BOUND
         if self.normalize:
             pixel = Leaf(kind="box", shape=(channels,), dtype=leaf.dtype)
             self.channels = _Vector(pixel, self._shape[0], scale=False, normalize=True)

@@ -8,7 +8,8 @@ from ruamel.yaml import YAML
 import apex
 from apex import presets
 from apex.config import yaml_text
-from apex.config.layers import DEFAULT_STEPS, parse_assignments
+from apex.config.decide import DEFAULT_STEPS
+from apex.config.layers import parse_assignments
 from building import planned
 
 CLEAN = "env:\n  id: CartPole-v1\nalgo:\n  lr: 0.0001\nreplay:\n  capacity: 1000000\n  prioritized: false\n"
@@ -114,7 +115,7 @@ def test_a_bad_file_is_refused_with_its_cause(saved, content, message):
     ("algo.name=ppo algo.length=4", "algo.length has no effect with algo.lstm=null"),
     ("algo.name=ppo algo.initial_std=1", "algo.initial_std has no effect"),
     ("algo.name=ppo learner.batch_size=8", "only 24 may be queued"),
-    ("algo.lr_schedule=linear stop.env_steps=null", "algo.lr_schedule has no effect"),
+    ("learner.device=cpu learner.precision=tf32", "learner.precision has no effect"),
     ("agents.policies.agent=mine", "agents.policies has no effect"),
     ("replay.capacity=1e13", "steps would fit"),
     ("replay.warmup=1e5 replay.capacity=10", "could never start"),

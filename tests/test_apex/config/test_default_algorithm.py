@@ -1,31 +1,31 @@
-"""What a config with no `algo.name` gets. One that trained in release 0.1.0 must still train."""
+"""What a config with no `algo.name` gets."""
 
-import math
 import shutil
-import warnings
 
 import pytest
 from gymnasium import spaces
 
 import apex
-from apex.config import yaml_text
-from apex.config.layers import dotted_keys, parse_assignments, stored_config
-from building import ROOT, planned, reports, saved_arrays
+from apex.checkpoint.resumption import stored_config
+from apex.config.layers import parse_assignments
+from apex_plumbing.schedule import Schedule
+from building import ROOT, reports, saved_arrays
 from toy_datasets import one_step, write
 
 RELEASE = ROOT / "tests/released/0.1.0"
+FALLING = Schedule({0: 2e-3, "100%": 0})
 BOX = "env.id=Pendulum-v1"
 DISCRETE = "env.id=CartPole-v1"
 BRIEF = "stop.env_steps=1040 eval.episodes=1 eval.max_steps=5"
 
-# Each row is a config that trained in the release, over `BRIEF`, and the algorithm that it now gets.
+# Each row is laid over `BRIEF`, and names the algorithm that it gets.
 DISCRETE_CONFIGS = [
     ("algo.double=false", "mdqn"),
     ("algo.dueling=false algo.target_every=1 algo.layer_norm=false algo.hidden=[]", "mdqn"),
     ("algo.epsilon=0.1 actors.envs=1", "mdqn"),
     ("algo.epsilon_spread=0 algo.gamma=1 algo.n_step=1", "mdqn"),
-    ("algo.lr=0.01 algo.lr_schedule=constant algo.max_grad_norm=1 algo.reward_clip=0.5", "mdqn"),
-    ("algo.scale_obs=false algo.normalize_obs=false views.frames=2 connectors=[toys:flipped]", "mdqn"),
+    ("algo.lr=0.01 algo.max_grad_norm=1 algo.reward_clip=0.5", "mdqn"),
+    ("algo.normalize_obs=raw views.frames=2 connectors=[toys:flipped]", "mdqn"),
     ("replay.prioritized=false replay.capacity=1000 learner.batch_size=1", "mdqn"),
     ("replay.alpha=1 replay.beta=1 replay.shards=2 actors.count=2", "mdqn"),
     ("stop.env_steps=null stop.seconds=0.5 replay.warmup=0", "mdqn"),
@@ -34,25 +34,15 @@ DISCRETE_CONFIGS = [
 BOX_CONFIGS = [
     ("", "xqc"),
     ("algo.gamma=1 algo.n_step=5 algo.tau=1 algo.target_entropy=-3 algo.hidden=[]", "xqc"),
-    ("algo.gamma=0 algo.lr=0.01 algo.lr_schedule=linear algo.max_grad_norm=1 algo.reward_clip=0.5", "xqc"),
-    ("algo.scale_obs=false algo.normalize_obs=false algo.encoder=toys:Blind views.last_actions=1", "xqc"),
+    ("algo.gamma=0 algo.lr=0.01 algo.max_grad_norm=1 algo.reward_clip=0.5", "xqc"),
+    ("algo.normalize_obs=raw algo.encoder=toys:Blind views.last_actions=1", "xqc"),
     ("learner.batch_size=1 replay.samples_per_insert=0.5 learner.prefetch=1", "xqc"),
     ("replay.prioritized=true replay.alpha=1 replay.shards=2 actors.count=2", "xqc"),
     ("replay.capacity=1000 stop.env_steps=null stop.eval_return=-1e6 eval.every_steps=1040", "xqc"),
     ("replay.warmup=0 stop.env_steps=40 actors.envs=1", "xqc"),
-    ("algo.priority=td replay.beta=1", "sac"),
-    ("algo.priority_floor=2 replay.prioritized=true", "sac"),
-    ("algo.temperature=0.1", "sac"),
-    ("algo.initial_temperature=1", "sac"),
-    ("algo.layer_norm=true", "sac"),
+    ("algo.initial_temperature=1 algo.layer_norm=false", "xqc"),
 ]
 CONFIGS = [*((DISCRETE, *row) for row in DISCRETE_CONFIGS), *((BOX, *row) for row in BOX_CONFIGS)]
-# Of the sections that algorithms read, the keys that no row has.
-LEFT_OUT = {
-    "algo.name",
-    "replay.sampling",  # For games, which have tests of their own on the defaults.
-    *(f"learner.{key}" for key in ("device", "threads", "pinned", "cuda_graph", "tf32")),
-}
 
 
 def settings(*lines):
@@ -73,52 +63,27 @@ def algorithm_of(result):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("env", "words", "expected"), CONFIGS)
-def test_a_config_of_the_release_trains(tmp_path, env, words, expected):
+def test_the_default_algorithm_trains_under_other_settings(tmp_path, env, words, expected):
     result = run(tmp_path, env, words)
     assert (result.status, algorithm_of(result)) == ("finished", expected)
     assert result.updates > 0
 
 
-@pytest.mark.parametrize(("env", "words", "expected"), CONFIGS)
-def test_a_config_of_the_release_is_accepted_and_is_told_if_it_keeps_sac(env, words, expected):
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        config = planned(settings(BRIEF, env, words)).config
-    assert config.algo.name == expected
-    assert config.replay.warmup < (config.stop.env_steps or math.inf)
-    said = [str(warning.message) for warning in caught if "algo.name" in str(warning.message)]
-    assert [words.partition("=")[0] in line for line in said] == [True] * (expected == "sac")
-
-
-def test_the_rows_have_every_key_of_the_release():
-    stored = [yaml_text.read_file(RELEASE / "stored" / run / "config.yaml") for run in ("dqn", "sac")]
-    released = {key for config in stored for key in dotted_keys(config)}
-    read = {key for key in released if key.startswith(("algo.", "replay.", "learner.", "actors.", "stop."))}
-    tried = settings(*(words for _, words, _ in CONFIGS))
-    assert read - tried.keys() == LEFT_OUT
-
-
-@pytest.mark.parametrize("value", ["true", "false"])
-def test_the_key_chooses_and_not_its_value_so_a_sweep_has_one_algorithm(value):
-    with pytest.warns(UserWarning, match=r"algo\.name is sac, .* algo\.scale_rewards"):
-        assert load(BOX, f"algo.scale_rewards={value}").algo.name == "sac"
-
-
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ["sac", "xqc"])
-def test_a_named_algorithm_holds_without_a_word(name):
-    assert load(BOX, f"algo.name={name} algo.layer_norm=true").algo.name == name
+@pytest.mark.parametrize(
+    "words", ["algo.layer_norm=true", "algo.scale_rewards=true", "algo.initial_temperature=1"]
+)
+def test_no_key_chooses_the_algorithm(words):
+    assert load(BOX, words).algo.name == "xqc"
 
 
-def test_every_key_of_a_classic_algorithm_is_taken_without_its_name():
-    for env, classic in (DISCRETE, "dqn"), (BOX, "sac"):
-        values = load(env, f"algo.name={classic}").algo.model_dump(exclude={"name"})
-        for key, value in values.items():
-            with warnings.catch_warnings(action="ignore"):
-                config = apex.load_config(
-                    None, settings(env, "replay.prioritized=true") | {f"algo.{key}": value}
-                )
-            assert getattr(config.algo, key) == value
+@pytest.mark.parametrize(
+    "words", ["algo.priority=td", "algo.priority_floor=2", "algo.temperature=0.1", "algo.scale_rewards=false"]
+)
+def test_what_only_sac_takes_leads_to_its_name(words):
+    with pytest.raises(apex.ConfigError, match=r"algo\.name=sac"):
+        load(BOX, words)
+    assert load(BOX, words, "algo.name=sac replay.prioritized=true").algo.name == "sac"
 
 
 @pytest.mark.parametrize(("words", "warmup"), [
@@ -134,17 +99,16 @@ def test_xqc_warms_up_briefly_in_a_short_run_or_a_small_replay(words, warmup):
 
 @pytest.mark.parametrize("name", ["auto", "xqc"])
 @pytest.mark.parametrize(("words", "expected"), [
-    ("env.id=BipedalWalker-v3", (3, 1e-3, "constant")),  # Four dimensions.
-    ("env.id=Walker2d-v5", (1, 2e-3, "linear")),  # Six.
-    ("env.id=Walker2d-v5 algo.lr=0.01 stop.env_steps=9999", (1, 0.01, "constant")),
-    ("env.id=Walker2d-v5 stop.seconds=60", (1, 2e-3, "constant")),
-    ("env.id=Walker2d-v5 algo.n_step=5", (5, 2e-3, "linear")),
-    ("env.id=Walker2d-v5 algo.n_step=1", (1, 2e-3, "linear")),
-    ("env.id=Walker2d-v5 algo.lr_schedule=constant", (1, 2e-3, "constant")),
+    ("env.id=BipedalWalker-v3", (3, 1e-3)),  # Four dimensions.
+    ("env.id=Walker2d-v5", (1, FALLING)),  # Six.
+    ("env.id=Walker2d-v5 algo.lr=0.01", (1, 0.01)),
+    ("env.id=Walker2d-v5 stop.env_steps=9999", (1, 2e-3)),
+    ("env.id=Walker2d-v5 stop.seconds=60", (1, 2e-3)),
+    ("env.id=Walker2d-v5 algo.n_step=5", (5, FALLING)),
 ])  # fmt: skip
 def test_xqc_takes_one_step_returns_for_a_large_body(name, words, expected):
     algo = load(f"algo.name={name}", words).algo
-    assert (algo.n_step, algo.lr, algo.lr_schedule) == expected
+    assert (algo.n_step, algo.lr) == expected
 
 
 @pytest.mark.parametrize("given", [{}, {"algo.lr": {0: 1e-3, 500: 1e-4}}])
@@ -154,20 +118,20 @@ def test_a_stored_xqc_config_opens_without_its_environment(given):
     assert stored_config(stored).algo.n_step == 1
 
 
-@pytest.mark.parametrize(("words", "schedule"), [
-    ("", "linear"),
-    ("stop.env_steps=10000", "linear"),
-    ("stop.env_steps=9999", "constant"),
-    ("stop.seconds=9", "constant"),
-    ("algo.lr={0:~0.01,100:~0.001}", "constant"),
+@pytest.mark.parametrize(("words", "lr"), [
+    ("", FALLING),
+    ("stop.env_steps=10000", FALLING),
+    ("stop.env_steps=9999", 2e-3),
+    ("stop.seconds=9", 2e-3),
+    ("algo.lr=0.01", 0.01),
 ])  # fmt: skip
-def test_mdqns_falling_rate_gives_way(words, schedule):
-    given = parse_assignments(word.replace("~", " ") for word in [DISCRETE, *words.split()])
-    assert apex.load_config(None, given).algo.lr_schedule == schedule
+def test_mdqns_falling_rate_gives_way(words, lr):
+    assert load(DISCRETE, words).algo.lr == lr
 
 
 def test_a_resume_with_more_steps_learns_on_after_the_rate_has_fallen_to_zero(tmp_path):
-    run(tmp_path, DISCRETE, "checkpoint.replay=true algo.lr_schedule=linear")
+    given = settings(BRIEF, DISCRETE, "checkpoint.replay=true") | {"algo.lr": {0: 2e-3, "100%": 0}}
+    apex.train(None, given, out=tmp_path, local=True, quiet=True)
     before = saved_arrays(tmp_path)
     apex.resume(tmp_path, {"stop.env_steps": 1400}, local=True, quiet=True)
     assert saved_arrays(tmp_path) != before

@@ -6,8 +6,8 @@ from actors.agent import ActingPolicy
 from actors.envs.making.factory import EnvFactory
 from actors.settings import EvalEnvSettings
 from apex.config.schema import Config
-from apex.plan.mask_reading import without_new_masks
-from apex.plan.opponents import learning_roster
+from apex.task.mask_reading import without_new_masks
+from apex.task.opponents import learning_roster
 from apex.trial import Pace, trial, try_a_step
 from apex_plumbing.objects import import_named, restored, stands_for_object
 from apex_plumbing.sections import ConfigError

@@ -17,7 +17,7 @@ _AUTO = 0.8  # Four goals a step, as in the paper.
 def hindsight_share(config: Config, stepper: Stepper, policies: Mapping[str, Policy]) -> float:
     """A share that cannot be had is refused. `auto` does without, and warns if there do seem to be goals."""
     asked = config.replay.hindsight
-    if not (asked and config.flow.collects) or (asked == "auto" and not config.algo.takes_hindsight):
+    if not asked or (asked == "auto" and not config.algo.takes_hindsight):
         return 0.0
     try:
         stepper.goals()

@@ -40,15 +40,19 @@ def check_fits_policies(policies: Mapping[str, Policy]) -> None:
             )
 
 
-def check_imitation(config: Config) -> None:
-    """Warn where a user's algorithm seems to have no pull towards the dataset's actions."""
+def check_offline_imitation(config: Config) -> None:
     algo = config.algo
-    if not hasattr(algo, "imitation") and not config.flow.collects:
+    if not hasattr(algo, "imitation"):
         warnings.warn(
             f"{algo.name} has no algo.imitation, so nothing pulls it towards the dataset's actions, "
             "and offline it may come to prefer actions that nobody has tried",
             stacklevel=3,
         )
+
+
+def check_imitation(config: Config) -> None:
+    """Warn where a user's algorithm has the key, and seems not to apply it."""
+    algo = config.algo
     if isinstance(algo, ValueSettings) and algo.imitation and _ignores_imitation(find_algorithm(algo.name)):
         warnings.warn(
             f"algo.imitation={algo.imitation:g} seems to have no effect: the `update` of {algo.name} "

@@ -1,0 +1,194 @@
+"""Gives each key that is `auto` its value, from the other values and from the task.
+
+No default depends on whether a key was typed, so typing a default changes nothing. Sizes that follow the
+machine, such as `actors.count`, stay `auto` until `make_plan`, since a run may resume on another machine.
+"""
+
+import json
+import warnings
+from operator import attrgetter
+from pathlib import Path
+from typing import Any, Protocol
+
+from apex.config import yaml_text
+from apex.config.dataset_keys import check_dataset_keys, env_of_dataset
+from apex.config.layers import Layer, flatten, merged, sets, without
+from apex.config.load import Loaded, as_config, with_algorithm
+from apex.config.retired import RETIRED, refuse_retired
+from apex.config.schema import Config, StopSettings
+from apex.datasets.dataset import Dataset
+from apex.datasets.places import from_anywhere
+from apex.folder.checkpoint_paths import MANIFEST, find
+from apex_plumbing.schedule import Schedule
+from apex_plumbing.sections import ConfigError
+from learner.algorithm import BySpaces
+from learner.registry import ANY_ACTIONS, default_algorithms, find_algorithm
+from replay_service.data.spec import Spec
+
+DEFAULT_STEPS = 200_000
+DEFAULT_UPDATES = 50_000
+_ONLINE_DEFAULTS = {"algo.imitation": 0, "stop.updates": None}
+
+
+class TaskFacts(Protocol):
+    """What a decision may ask about the task. `apex.task.look.Look` answers."""
+
+    def dataset(self, path: str) -> Dataset: ...
+
+    def specs(self, config: Config) -> list[Spec]: ...
+
+
+def decide(loaded: Loaded, task: TaskFacts) -> Config:
+    """It asks about the `task` only where a value depends on it."""
+    # The environment comes first, since the algorithm follows from it, and the other defaults from both.
+    defaults = _environment(loaded, task)
+    with_env = as_config(merged(defaults, without(loaded.asked, ["algo"])))
+    if loaded.config.algo.name == "auto":
+        defaults["algo.name"] = _algorithm(with_env, task.specs(with_env))
+        loaded = with_algorithm(loaded, defaults["algo.name"])
+    loaded = _without_online_defaults(loaded)
+    for key, value in _algorithm_defaults(loaded).items():
+        if key not in loaded.asked:
+            defaults[key] = value.choose(task.specs(with_env)) if isinstance(value, BySpaces) else value
+    if with_env.actors.count == 0:
+        defaults |= _offline_defaults(with_env, loaded)
+
+    # With all values known, the keys that cannot apply are refused or dropped.
+    full = _filled(defaults, loaded.asked)
+    check_dataset_keys(full)
+    unused = full.unused()
+    asked = without(loaded.asked, unused)
+    if full.data.path is not None:
+        asked["data.path"] = from_anywhere(full.data.path)
+    implied = dict(full.flow.implied)
+    config = _filled(without(defaults, unused) | implied, asked)
+    _refuse_unused(loaded, full, [config, _filled(defaults | implied, asked)])
+    config = _with_budget(config, loaded)
+    return config.remembering(_decided_values(config, full, loaded))
+
+
+def _environment(loaded: Loaded, task: TaskFacts) -> Layer:
+    """A run that names no environment takes its dataset's."""
+    config = loaded.config
+    is_offline = config.actors.count == 0
+    if config.data.path is None and is_offline:
+        raise ConfigError("actors.count: should be a whole number above 0, or auto; 0 needs data.path")
+    if config.data.path is not None and "env.id" not in loaded.asked:
+        return env_of_dataset(task.dataset(config.data.path), config)
+    if config.env.id is None and not is_offline:
+        if config.data.path is None and loaded.asked.get("algo.imitation"):
+            raise ConfigError("data.path is missing: name a dataset's folder, or its id")
+        raise ConfigError(
+            "env.id is missing: name a preset, a config file that has one, or env.id=CartPole-v1"
+        )
+    return {}
+
+
+def _algorithm(config: Config, specs: list[Spec]) -> str:
+    """See docs/algorithms.md#the-default."""
+    choices = set(map(default_algorithms, specs))
+    suited = choices.pop() if len(choices) == 1 else ANY_ACTIONS
+    if suited == ANY_ACTIONS:
+        return suited.usual
+    if config.init.run is not None:
+        earlier = _algorithm_of(config.init.run)
+        if earlier == ANY_ACTIONS.usual and any(spec.joint_mask for spec in specs):
+            return earlier  # It has read the mask by element, and no other algorithm can.
+        return suited.usual if earlier == suited.usual else suited.classic
+    # The offline defaults were tuned on the classic algorithms.
+    return suited.classic if config.actors.count == 0 else suited.usual
+
+
+def _algorithm_of(run: str) -> str:
+    try:
+        manifest = find(Path(run).expanduser(), "best") / MANIFEST
+    except ConfigError as error:
+        advice = "If it is on a cluster's head alone, give its algo.name"
+        raise ConfigError(f"init.run: cannot start from {run}: {error}. {advice}") from error
+    try:
+        return str(json.loads(manifest.read_bytes())["algo"]["name"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise ConfigError(f"init.run: cannot start from {run}: {manifest} is damaged: {error}") from error
+
+
+def _algorithm_defaults(loaded: Loaded) -> Layer:
+    """The algorithm's hook gets validated values, so that a number in quotes is a number there."""
+    algo = loaded.config.algo
+    values = flatten(loaded.config.model_dump())
+    given = {key: values.get(key, value) for key, value in loaded.asked.items()}
+    defaults = find_algorithm(algo.name).defaults(given)
+    refuse_retired(defaults)
+    for key in RETIRED.keys() & values.keys():
+        warnings.warn(
+            f"the settings of {algo.name} declare {key}, which apex-rl no longer reads", stacklevel=2
+        )
+    return defaults
+
+
+def _without_online_defaults(loaded: Loaded) -> Loaded:
+    """A saved config spells out its defaults. If the overrides take it offline, it gets the offline ones."""
+    if loaded.config.actors.count != 0 or loaded.earlier.get("actors.count") in (0, "0"):
+        return loaded
+    spelt_out = {key for key, value in _ONLINE_DEFAULTS.items() if loaded.earlier.get(key) == value}
+    return loaded._replace(asked=without(loaded.asked, spelt_out - loaded.later.keys()))
+
+
+def _offline_defaults(config: Config, loaded: Loaded) -> Layer:
+    defaults: Layer = {}
+    if "imitation" in type(loaded.config.algo).model_fields:
+        defaults["algo.imitation"] = 1
+    if config.stop.seconds is None:
+        defaults["stop.updates"] = DEFAULT_UPDATES
+    if config.eval.env.laid_over(config.env).id is None:
+        defaults["eval.episodes"] = 0
+    return defaults
+
+
+def _filled(defaults: Layer, asked: Layer) -> Config:
+    """A run that would have no stop at all gets the default one."""
+    layer = merged(defaults, asked)
+    config = as_config(layer)
+    if config.stop != StopSettings():
+        return config
+    stop = {"stop.env_steps": DEFAULT_STEPS} if config.actors.count else {"stop.updates": DEFAULT_UPDATES}
+    return as_config(layer | stop)
+
+
+def _refuse_unused(loaded: Loaded, full: Config, defaults: list[Config]) -> None:
+    """A key that cannot apply is refused if its value asks for something, that is, if it is no default."""
+    for key, switch in full.unused().items():
+        value = attrgetter(key)(full)
+        is_default = value in (None, {}, (), *map(attrgetter(key), defaults))
+        if sets(loaded.asked, key) and not (is_default or _is_switched_off(loaded, key, switch)):
+            cause = yaml_text.dump({switch: attrgetter(switch)(full)}).strip().replace(": ", "=")
+            raise ConfigError(f"{key} has no effect with {cause}: remove it, or change {switch}")
+
+
+def _is_switched_off(loaded: Loaded, key: str, switch: str) -> bool:
+    """The overrides may flip a switch on a preset or file, whose keys behind that switch are then dropped."""
+    return switch in loaded.later and not sets(loaded.later, key)
+
+
+def _with_budget(config: Config, loaded: Loaded) -> Config:
+    """Tell each schedule what its shares are shares of. With no budget, a default one stays at its start."""
+    stop = f"stop.{config.budget_key}"
+    for section in "algo", "replay":
+        settings = getattr(config, section)
+        changes: dict[str, Any] = {}
+        for name, value in settings:
+            if isinstance(value, Schedule) and value.has_shares:
+                key = f"{section}.{name}"
+                if config.budget is None and key in loaded.asked and not _is_switched_off(loaded, key, stop):
+                    raise ConfigError(f"{key} has a schedule in shares of {stop}, which is not set")
+                changes[name] = float(value) if config.budget is None else value.over(config.budget)
+        config = config.model_copy(update={section: settings.model_copy(update=changes)})
+    return config
+
+
+def _decided_values(config: Config, full: Config, loaded: Loaded) -> Layer:
+    """All but what was asked for and kept. If the config is loaded again, these are decided anew."""
+    values = flatten(config.model_dump())
+    before = flatten(full.model_dump())
+    dropped = [key for key in full.unused() if values[key] != before[key]]
+    kept = without(loaded.asked, dropped)
+    return {key: value for key, value in values.items() if not sets(kept, key)}
