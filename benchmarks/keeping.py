@@ -5,9 +5,10 @@ The two runs go side by side, for three minutes. Keep the machine otherwise idle
 
 from harness import Row, main
 
+LUNARLANDER = {"env.id": "LunarLander-v3", "eval.every_steps": 10_000}
 ROWS = {
-    f"keeping/{preset}": Row("ours.keeping:share", 1, preset=preset, seconds=180)
-    for preset in ("lunarlander", "pong-small")
+    "keeping/lunarlander": Row("ours.keeping:share", 1, preset=None, seconds=180, settings=LUNARLANDER),
+    "keeping/pong-small": Row("ours.keeping:share", 1, preset="pong-small", seconds=180),
 }
 
 if __name__ == "__main__":

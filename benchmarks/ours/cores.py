@@ -17,9 +17,11 @@ import apex
 from actors.opponents.pool import PastVersion
 from actors.worker import CollectRequest, Worker
 from apex.checkpoint.opponents import with_opponents
-from apex.plan.checks import check_config
+from apex.configure import configure
 from apex.plan.plan import Plan, make_plan
 from apex.runtime.inline import InlineCore
+from apex.task.checks import check_task
+from apex.task.look import Look
 from learner.compiling import rule
 from learner.exploration import Stage
 from learner.learner import Learner
@@ -43,7 +45,9 @@ class Cores(NamedTuple):
 def make_cores(preset, settings):
     """The cores of a run in local mode. No other function here turns a config into a plan."""
     torch.set_num_threads(1)
-    plan = make_plan(with_opponents(check_config(apex.load_config(preset, settings))), local=True)
+    with Look() as look:
+        config, task = check_task(configure(preset, settings, look), look)
+    plan = make_plan(config, with_opponents(config, task), local=True)
     shard = InlineCore()
     shard.build(partial(Shard, plan.cores.shards[0], 0)).result()
     return Cores(

@@ -161,7 +161,9 @@ def measure(seed):
         mock.patch("apex.run.train.ray_runtime", runtime),
         # Should the run get its runtime another way, it must fail rather than start 2,000 real processes.
         mock.patch.object(RayRuntime, "spawn", side_effect=RuntimeError("a real process was asked for")),
-        mock.patch("apex.run.train.make_plan", lambda checked, *_: make_plan(checked, False, cluster)),
+        mock.patch(
+            "apex.run.train.make_plan", lambda config, task, *_: make_plan(config, task, False, cluster)
+        ),
     ):
         try:
             apex.train(None, settings | {"stop.seconds": 600}, out=Path(folder), callbacks=[read], quiet=True)

@@ -16,10 +16,9 @@ from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from actors.settings import EnvSettings
 from actors.worker import CollectRequest, Worker
-from apex.plan.checks import check_config
 from apex.plan.plan import make_plan
 from apex.reporting.bottleneck import bottleneck
-from building import holding, planned, reports, saved_arrays, summary
+from building import checked, holding, planned, reports, saved_arrays, summary
 from processes import finished
 from replay_service.data.window import NEXT, NOW
 from toy_threads import Meeting, MeetingNim, Numbered, Shared, Straggling
@@ -188,8 +187,8 @@ def test_a_local_run_is_the_same_with_any_number_of_threads(train, settings):
     ("algo", "local", "in_lockstep"), [("dqn", False, False), ("dqn", True, True), ("ppo", False, True)]
 )
 def test_environments_run_free_only_under_replay_on_ray(algo, local, in_lockstep):
-    config = apex.load_config(None, {"env.id": "CartPole-v1", "algo.name": algo, "actors.threads": 2})
-    assert (make_plan(check_config(config), local).cores.worker.may_lag is None) == in_lockstep
+    config, task = checked({"env.id": "CartPole-v1", "algo.name": algo, "actors.threads": 2})
+    assert (make_plan(config, task, local).cores.worker.may_lag is None) == in_lockstep
 
 
 @pytest.mark.parametrize(("of_workers", "given", "expected"), [(4, None, 4), (4, 1, 0), (1, 3, 3)])

@@ -251,7 +251,7 @@ def test_the_learner_and_its_benchmark_need_no_ray_or_gymnasium():
 @needs_gpu
 @every_case
 def test_a_cuda_graph_learns_what_eager_cuda_does(case):
-    graphed, eager = (learner(case, device="cuda", cuda_graph=graph) for graph in (True, False))
+    graphed, eager = (learner(case, device="cuda", compile=how) for how in ("auto", False))
     found, expected = trained(graphed), trained(eager)
     assert (execution(graphed).compiled, execution(graphed).fallbacks) == (True, ())
     assert distance(found, expected) < 0.05 * distance(
@@ -265,7 +265,7 @@ def test_a_capture_that_really_fails_leaves_cuda_usable(monkeypatch):
     monkeypatch.setattr(
         cuda_graph, "capture", lambda work, generators: capture(lambda: work()[0].item(), generators)
     )
-    graphed = learner("sac", device="cuda", cuda_graph=True)
+    graphed = learner("sac", device="cuda", compile="auto")
     stream = torch.cuda.current_stream()
     assert all(np.isfinite(values).all() for values in trained(graphed).values())
     assert "updates run eagerly" in execution(graphed).fallbacks[0]
@@ -283,7 +283,10 @@ def test_a_pinned_transfer_gives_the_same_batches():
 @needs_gpu
 @every_case
 def test_what_was_learnt_on_cuda_goes_on_without_it(case):
-    on_gpu, on_cpu = learner(case, device="cuda", pinned=True, cuda_graph=True, tf32=True), learner(case)
+    on_gpu, on_cpu = (
+        learner(case, device="cuda", pinned=True, compile="auto", precision="tf32"),
+        learner(case),
+    )
     weights = trained(on_gpu)
     on_cpu.trainers["default"].restore(on_gpu.training_state()["default"])
     np.testing.assert_equal(on_cpu.train(0, 0)[1]["default"].arrays, weights)

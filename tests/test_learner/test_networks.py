@@ -28,7 +28,7 @@ def test_only_bounded_elements_are_scaled_unless_that_is_turned_off():
         np.array([100, -np.inf, 2, -3e38], np.float32), np.array([104, np.inf, 2, 3e38], np.float32)
     )
     assert encoded(q_policy(space), [103.0, 7, 2, 5]) == [0.5, 7, 2, 5]
-    assert encoded(q_policy(space, scale_obs=False), [103.0, 7, 2, 5]) == [103, 7, 2, 5]
+    assert encoded(q_policy(space, normalize_obs="raw"), [103.0, 7, 2, 5]) == [103, 7, 2, 5]
 
 
 def test_discrete_observations_are_one_hot_from_their_start():

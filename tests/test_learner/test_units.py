@@ -73,10 +73,10 @@ def test_a_fixed_temperature_is_in_the_environments_unit():
     assert metrics["temperature"] == pytest.approx(2)
 
 
-@pytest.mark.parametrize(("scale_obs", "widths"), [("auto", [255, 8, 8, 10]), (True, [255] * 4)])
-def test_a_picture_is_scaled_by_its_largest_value_so_far(scale_obs, widths):
+@pytest.mark.parametrize(("scaling", "widths"), [("auto", [255, 8, 8, 10]), ("bounds", [255] * 4)])
+def test_a_picture_is_scaled_by_its_largest_value_so_far(scaling, widths):
     spec = describe(spaces.Box(0, 255, (5, 5, 3), np.uint8), spaces.Discrete(2))
-    preprocess = make(DQN, spec, scale_obs=scale_obs).policy.preprocess
+    preprocess = make(DQN, spec, normalize_obs=scaling).policy.preprocess
     for largest, width in zip([0, 8, 3, 10], widths, strict=True):
         preprocess.observe({"obs": torch.full((1, 5, 5, 3), largest, dtype=torch.uint8)}, torch.ones(1))
         ones = {"obs": torch.ones(1, 5, 5, 3, dtype=torch.uint8)}
@@ -116,7 +116,7 @@ def test_the_background_is_taken_from_all_parts_of_a_large_block():
 @pytest.mark.parametrize(("algorithm", "settings", "background"), [
     (MDQN, {}, 0),
     (MDQN, {"center_images": False}, 1),
-    (MDQN, {"scale_obs": False}, 100),
+    (MDQN, {"normalize_obs": "raw"}, 100),
     (MDQN, {"encoder": "apex:ResidualEncoder"}, 1),
     (MDQN, {"encoder": "apex:ResidualEncoder", "center_images": True}, 0),
     (DQN, {}, 1),
@@ -169,9 +169,9 @@ def test_the_distance_from_a_recorded_action_counts_in_the_units_of_the_values(q
 @pytest.mark.parametrize(("settings", "count", "chances"), [
     ({}, 1, [0.9**26]),
     ({}, 2, [0.9, 0.9**51]),
-    ({"algo.epsilon": 0.5}, 2, [0.5, 0.5**8]),
+    ({"algo.epsilon": 0.5}, 2, [0.5, 0.5**51]),
     ({"algo.epsilon": 0.1}, 1, [0.1]),
-    ({"algo.epsilon_spread": 0}, 2, [0.4, 0.4]),
+    ({"algo.epsilon_spread": 0}, 2, [0.9, 0.9]),
 ])  # fmt: skip
 def test_mdqn_explores_neither_always_nor_never(settings, count, chances):
     config = apex.load_config(None, {"env.id": "CartPole-v1", "algo.name": "mdqn"} | settings)

@@ -22,6 +22,7 @@ from apex.sweeps import transfer
 from apex.sweeps.grid import combinations
 from apex.sweeps.job import Job
 from apex.sweeps.shares import shares
+from apex.task.look import Look
 from building import reports, saved_arrays, scrape, summary
 from processes import APEX, eventually, family, gone, started
 
@@ -133,7 +134,7 @@ def test_a_sweep_leaves_a_folder_that_is_not_its_own():
 
 def test_any_values_give_plain_folder_names_of_their_own():
     values = ["../a", "..:a", "é" * 300, "é" * 301, [1, 2], [[1], 2]]
-    names = list(combinations("cartpole", {}, {"env.kwargs.x": values}))
+    names = list(combinations("cartpole", {}, {"env.kwargs.x": values}, Look()))
     assert len(set(names)) == 6
     assert all(name.isascii() and len(name) < 130 and "/" not in name for name in names)
 

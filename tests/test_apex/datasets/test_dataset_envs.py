@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 
 import apex
 from actors.envs.making.factory import EnvFactory
+from apex.checkpoint.resumption import stored_config
 from apex.cli.main import app
-from apex.config.layers import stored_config
 from apex.datasets.dataset import Dataset
 from building import planned
 from toy_datasets import one_step, write

@@ -162,7 +162,7 @@ def test_an_agent_that_learnt_from_minaris_own_collector_goes_on_in_its_environm
 
 def test_offline_updates_count_as_steps_for_evaluations_and_schedules(path):
     settings = {"env.id": "toys:Counting", "eval.every_steps": 16, "eval.episodes": 1}
-    lines = reports(train(path, OFFLINE | settings | {"algo.lr_schedule": "linear", "algo.lr": 0.041}).out)
+    lines = reports(train(path, OFFLINE | settings | {"algo.lr": {0: 0.041, "100%": 0}}).out)
     evaluated = sorted({line["eval_updates"] for line in lines if "eval_updates" in line})
     assert [updates // 16 for updates in evaluated[:2]] + evaluated[2:] == [1, 2, 41]
     assert lines[-1]["learner_lr"] == pytest.approx(0.002, abs=0.0021)

@@ -16,8 +16,8 @@ from typer.testing import CliRunner
 import apex
 from actors.envs.reading.spaces import describe
 from actors.recording.recorder import Recorder
+from apex.checkpoint.resumption import stored_config
 from apex.cli.main import app
-from apex.config.layers import stored_config
 from apex.datasets.rows import recorded_rows
 from building import ROOT, planned
 from learner.networks.actions import ActionDecoder

@@ -8,12 +8,11 @@ import pytest
 
 import apex
 import simulation
+from apex.checkpoint.migration import migrate_sections
+from apex.checkpoint.resumption import stored_config
 from apex.config import yaml_text
-from apex.config.layers import stored_config
-from apex.metrics.shard_totals import ShardTotals
 from building import ROOT, planned, reports, scrape, summary
 from processes import APEX, eventually, hosts, started
-from replay_service.stats.series import Series
 
 WALK = {"env.id": "toy_goals:Ending", "algo.hidden": [8]}
 
@@ -90,7 +89,7 @@ def test_a_run_that_was_stored_without_the_key_goes_on_without_hindsight():
     stored = yaml_text.parse(yaml_text.dump(apex.load_config(None, WALK).to_dict()), "it")
     assert stored_config(stored).replay.hindsight == "auto"
     del stored["replay"]["hindsight"]
-    assert stored_config(stored).replay.hindsight == 0
+    assert stored_config(migrate_sections(stored)).replay.hindsight == 0
 
 
 def test_relabelled_steps_fill_replay_and_earn_no_updates_through_a_resume(train):
@@ -111,13 +110,6 @@ def test_relabelled_steps_fill_replay_and_earn_no_updates_through_a_resume(train
     assert second.updates - first.updates == (last["replay_live_steps_stored"] + 400 - 600) * 8 // 32
     last = reports(first.out)[-1]
     assert (last["replay_live_steps_added"], last["replay_relabelled_steps_added"]) == (800, 3200)
-
-
-def test_a_checkpoint_from_before_origins_were_counted_had_only_live_steps():
-    totals = ShardTotals(1)
-    totals.resume({Series("replay_steps_added_total", "default", shard="0"): 70})
-    assert totals.by_policy(["replay_live_steps_added_total"]) == {"default": 70}
-    assert totals.by_policy(["replay_live_steps_evicted_total"]) == {"default": 70}
 
 
 def test_hindsight_learns_to_flip_bits_that_chance_seldom_gets_right(tmp_path):

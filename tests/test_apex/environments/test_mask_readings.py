@@ -8,7 +8,7 @@ import pytest
 
 import apex
 import toy_habits
-from apex.plan.checks import check_config
+from building import checked
 from toy_spaces import tiny
 
 
@@ -61,10 +61,9 @@ def without_the_reading(run):
 
 @pytest.mark.parametrize("typed", [{}, {"algo.name": "auto"}, {"algo.name": "mdqn"}])
 def test_the_default_algorithm_reads_it_over_the_combinations(typed):
-    config = apex.load_config(None, {"env.id": Joint} | typed)
-    assert config.algo.name == "mdqn"
     with pytest.warns(UserWarning, match="is read over the action's combinations"):
-        assert check_config(config).roster.specs["default"].factors == (4,)
+        config, task = checked({"env.id": Joint} | typed)
+    assert (config.algo.name, task.roster.specs["default"].factors) == ("mdqn", (4,))
 
 
 def test_the_reading_holds_in_workers_in_a_resume_and_in_the_loaded_agent(tmp_path):
@@ -88,16 +87,16 @@ def test_ppo_reads_it_by_element_and_so_does_a_checkpoint_that_names_no_reading(
 
 
 def test_a_checkpoints_reading_counts_before_the_algorithms():
-    learnt = check_config(apex.load_config(None, settings(Joint, "dqn"))).roster
-    checked = check_config(apex.load_config(None, settings(Joint, "ppo")), learnt)
-    assert checked.roster.specs["default"].factors == (4,)
+    learnt = checked(settings(Joint, "dqn"))[1].roster
+    _, task = checked(settings(Joint, "ppo"), learnt=learnt)
+    assert task.roster.specs["default"].factors == (4,)
 
 
 @pytest.mark.filterwarnings("error:.*fits two readings")
 def test_a_tuple_of_masks_is_one_for_each_element():
-    config = apex.load_config(None, {"env.id": "toy_habits:MaskForEachElement"})
+    config, task = checked({"env.id": "toy_habits:MaskForEachElement"})
     assert config.algo.name == "ppo"
-    assert check_config(config).roster.specs["default"].factors == (2, 2)
+    assert task.roster.specs["default"].factors == (2, 2)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

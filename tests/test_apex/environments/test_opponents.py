@@ -105,7 +105,7 @@ def test_a_fixed_seats_steps_never_reach_a_loss(play, monkeypatch):
         return update(self, batch)
 
     monkeypatch.setattr(DQN, "update", watched)
-    raw = {"algo.normalize_obs": False, "algo.scale_obs": False, "learner.compile": False}
+    raw = {"algo.normalize_obs": "raw", "learner.compile": False}
     result = play("Duel", 600, QUICK | raw | {"agents.fixed": {"left": bids_one}})
     assert places == {1}
     last = reports(result.out)[-1]

@@ -7,7 +7,8 @@ import torch
 
 import apex
 from actors.worker import CollectRequest
-from apex.config.layers import stored_config
+from apex.checkpoint.migration import migrate_sections
+from apex.checkpoint.resumption import stored_config
 from building import cores, planned
 from replay_service.stats.series import Series
 
@@ -98,4 +99,4 @@ def test_a_run_that_was_stored_without_the_key_keeps_plain_pixels():
     stored = apex.load_config(None, {"env.id": "toy_spaces:Strict", "env.kwargs.obs": "grey"}).to_dict()
     assert stored_config(stored).algo.center_images == "auto"
     del stored["algo"]["center_images"]
-    assert stored_config(stored).algo.center_images is False
+    assert stored_config(migrate_sections(stored)).algo.center_images is False

@@ -97,7 +97,7 @@ def test_one_fixed_update_is_the_same_before_and_after_a_reload(train, monkeypat
 
 
 def test_counters_and_the_schedule_go_on_and_the_run_says_what_came_back(train, capsys):
-    first = train("Counting", 400, QUICK | {"algo.lr_schedule": "linear", "algo.lr": 0.01} | NO_REPLAY)
+    first = train("Counting", 400, QUICK | {"algo.lr": {0: 0.01, "100%": 0}} | NO_REPLAY)
     before, earlier = scrape(first.out), reports(first.out)
     second = resume(first.out, {"stop.env_steps": 800, "metrics.every_seconds": 1e-3})
     said, later = capsys.readouterr().err, reports(first.out)[len(earlier) :]

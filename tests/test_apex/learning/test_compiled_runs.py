@@ -15,7 +15,7 @@ AIM = {"env.id": "toys:Aim", "env.kwargs": {"low": [-1, 0], "high": [1, 4], "goa
 BIT = {"env.id": "toys:Bit", "env.kwargs": {"delay": 5}}
 SEQUENCES = {"algo.lstm": 8, "algo.length": 4, "algo.burn_in": 2, "replay.samples_per_insert": 8}
 CASES = {
-    "dqn": REPLAY | {"algo.name": "dqn", "algo.target_every": 5, "algo.lr_schedule": "linear"},
+    "dqn": REPLAY | {"algo.name": "dqn", "algo.target_every": 5, "algo.lr": {0: 1e-3, "100%": 0}},
     "r2d2": REPLAY | BIT | SEQUENCES | {"algo.name": "r2d2"},
     "sac": REPLAY | AIM | {"algo.name": "sac"},
     "mdqn": REPLAY | {"algo.name": "mdqn", "algo.target_every": 5},

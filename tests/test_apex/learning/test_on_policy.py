@@ -176,7 +176,8 @@ def test_each_setting_changes_what_is_learnt(train):
     changes = {
         "rollout": 4, "max_lag": 0, "epochs": 1, "minibatch_size": 16, "gae_lambda": 0, "clip": 0.01,
         "rho_clip": 0.5, "c_clip": 0.5, "value_weight": 9, "entropy_weight": 1, "length": 2, "lstm": 5,
-        "normalize_advantages": False, "normalize_obs": False, "lr_schedule": "linear", "reward_clip": 0.1,
+        "normalize_advantages": False, "normalize_obs": False, "reward_clip": 0.1,
+        "lr": {0: 0.03, "100%": 0},
     }  # fmt: skip
     usual = learnt({})
     assert [key for key, value in changes.items() if learnt({f"algo.{key}": value}) == usual] == []

@@ -76,7 +76,7 @@ class Plain(DQN):
 
 
 def test_its_own_reward_clip_float_metrics_and_a_torch_optimiser_under_a_schedule_all_work(train, named):
-    settings = named(Plain) | {"algo.lr": 0.01, "algo.lr_schedule": "linear", "metrics.every_seconds": 99}
+    settings = named(Plain) | {"algo.lr": {0: 0.01, "100%": 0}, "metrics.every_seconds": 99}
     result = train("Steady", 1600, settings | {"learner.prefetch": 2}, truncates=True)
     assert reports(result.out)[-1]["learner_reward"] == pytest.approx(0.1)
     quarters = [Plain.step_sizes[len(Plain.step_sizes) * part // 4] for part in (1, 2, 3)]

@@ -12,7 +12,7 @@ import torch
 import apex
 from actors.worker import CollectRequest
 from apex.plan import machine, sizes
-from apex.plan.checks import check_config
+from building import checked
 from apex.plan.machine import Capacity
 from apex.plan.plan import make_plan
 from building import cores
@@ -32,7 +32,7 @@ def memory(monkeypatch):
 
 
 def plan(source, settings, cluster=None, local=False):
-    return make_plan(check_config(apex.load_config(source, settings)), local, cluster)
+    return make_plan(*checked(settings, source), local, cluster)
 
 
 def image_share(plan):
@@ -55,18 +55,18 @@ def test_plain_atari_is_refused_on_16_gib_with_a_capacity_that_fits(memory, loca
 
 
 def test_compressed_images_get_the_memory_that_can_be_spared_and_no_more_than_noise_needs(memory):
-    checked = check_config(apex.load_config("atari"))
+    atari = checked({}, "atari")
     memory(16)
-    tight = make_plan(checked, local=False)
+    tight = make_plan(*atari, local=False)
     assert tight.capacities == ((2_000_000,),)
     assert 1 / 6 < image_share(tight) < 1
     assert image_share(tight) * 2_000_000 * 84 * 84 < tight.placement.memory < 0.9 * 16 * GIB
     assert tight.counts.most_workers > tight.counts.workers
     memory(64)
-    assert image_share(make_plan(checked, local=False)) == 1
+    assert image_share(make_plan(*atari, local=False)) == 1
     memory(5)
     with pytest.raises(apex.ConfigError, match=r"replay\.capacity=2000000 needs .* steps would fit"):
-        make_plan(checked, local=True)
+        make_plan(*atari, local=True)
 
 
 def test_an_automatic_capacity_is_larger_when_compressed_and_keeps_to_the_same_memory(memory):

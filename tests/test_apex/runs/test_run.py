@@ -49,12 +49,14 @@ def test_the_same_seed_gives_the_same_weights_whatever_is_reported(train, algo):
 @pytest.mark.parametrize(("algo", "key", "value"), [
     *(("dqn", key, value) for key, value in {
         "algo.gamma": 0.5, "algo.lr": 0.01, "algo.n_step": 1, "algo.hidden": [8, 8],
-        "algo.layer_norm": False, "algo.max_grad_norm": 1e-3, "algo.scale_obs": False,
-        "algo.normalize_obs": False, "algo.lr_schedule": "linear",
+        "algo.layer_norm": False, "algo.max_grad_norm": 1e-3,
+        "algo.normalize_obs": False,
         "algo.double": False, "algo.dueling": False, "algo.target_every": 1,
         "algo.epsilon": 1, "algo.epsilon_spread": 0, "actors.count": 2, "actors.envs": 3,
         "replay.alpha": 1, "replay.beta": 1, "learner.prefetch": 1,
     }.items()),
+    ("dqn", "algo.normalize_obs", "raw"),
+    ("dqn", "algo.lr", {0: 1e-3, "100%": 0}),
     ("sac", "algo.initial_temperature", 1),
     ("sac", "algo.layer_norm", True),
     ("sac", "algo.max_grad_norm", 1e-3),
@@ -216,7 +218,7 @@ def test_the_run_folder(train):
     }
     assert (
         summary(result.out).items()
-        >= {"format": 1, "status": "finished", "env_steps": 200, "updates": 34, "eval_return": 15}.items()
+        >= {"format": 2, "status": "finished", "env_steps": 200, "updates": 34, "eval_return": 15}.items()
     )
     assert apex.load_config(result.out / "config.yaml").stop.env_steps == 200
     last = EventAccumulator(str(result.out / "tensorboard")).Reload().Scalars("eval/return")[-1]

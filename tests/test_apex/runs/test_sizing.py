@@ -16,7 +16,7 @@ from apex.reporting.bottleneck import bottleneck
 from apex.metrics.meter import Load
 from apex.metrics.counters import Counters
 from apex.plan import machine
-from apex.plan.checks import check_config
+from building import checked
 from apex.plan.devices import Hardware
 from apex.plan.plan import make_plan
 from apex.run.sizing import Sizing, workers_for
@@ -44,8 +44,8 @@ COUNTING = {"env.id": "toys:Counting", "algo.name": "dqn", "algo.hidden": [8]}
 def test_auto_starts_the_workers_that_the_warm_up_needs(settings, step_seconds, first, monkeypatch):
     monkeypatch.setattr(machine, "cores", lambda: 32)
     monkeypatch.setattr(machine, "memory", lambda: 2**36)
-    checked = check_config(apex.load_config(None, COUNTING | settings))
-    plan = make_plan(checked._replace(pace=Pace(step=step_seconds)), local=False)
+    config, task = checked(COUNTING | settings)
+    plan = make_plan(config, task._replace(pace=Pace(step=step_seconds)), local=False)
     assert (plan.counts.first_workers, plan.counts.workers) == (first, settings.get("actors.count", 8))
 
 
