@@ -42,6 +42,10 @@ class StepAccount:
         self._shards.count_lost(0, self._shared_out(unstored))
         self._before_resume = {names: self._shards.by_policy(names) for names in self._before_resume}
 
+    def added_again(self, steps: Counter[str]) -> None:
+        """A shard has taken these saved steps, which no worker sent to it."""
+        self._before_resume[_ADDED].update(steps)
+
     def collected(self, worker: Hashable, steps: int, inserted: Counter[str]) -> None:
         self._unsent[worker] += steps - inserted.total()
         self.sent.update(inserted)

@@ -1,6 +1,5 @@
 """Saves a run and restores it. Each part of the driver gives its own `state()`, and takes it back."""
 
-import errno
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from actors.settings import EvalEnvSettings
-from apex.checkpoint.folder import Draft, copy_aside, move_aside
-from apex.checkpoint.manifest import Manifest, SavedCallbacks, SavedPool, SavedReplay, Training
+from apex.checkpoint.folder import Draft, move_aside
+from apex.checkpoint.manifest import Manifest, SavedCallbacks, SavedPool, Training
 from apex.checkpoint.opponent_runs import OpponentRuns
+from apex.checkpoint.replay_transfer import Written
 from apex.checkpoint.resumption import Resumption
 from apex.config import yaml_text
 from apex.folder.checkpoint_paths import MANIFEST
@@ -20,7 +20,7 @@ from apex.reporting.records import Records
 from apex.run.callbacks import Callbacks
 from apex.run.evaluations import Evaluated, Evaluations
 from apex.run.past_versions import PastVersions
-from apex.run.saved_replay import ReplayBudget, Restored, Tables, restore_replay, save_replay
+from apex.run.replay_saver import ReplaySaver
 from apex.run.snapshots import Snapshot, Snapshots
 from apex.runtime.calls import CallSequence
 from apex.runtime.fleet import Fleet
@@ -39,18 +39,13 @@ class Parts:
     evaluations: Evaluations
     callbacks: Callbacks
     past: PastVersions
+    replay: ReplaySaver
 
 
 class Committed(NamedTuple):
     """A latest checkpoint is on disk, and after it the agent of `best`, if there is a new one."""
 
     best: Evaluated | None
-
-
-class Resumed(NamedTuple):
-    """The last thing that a resume restores, replay, is back in the shards."""
-
-    replay: Restored
 
 
 class Checkpoints:
@@ -62,19 +57,15 @@ class Checkpoints:
         saved_callbacks: the callbacks' state in the last checkpoint that this process wrote.
     """
 
-    def __init__(self, parts: Parts, roster: Roster, tables: Tables, opponents: OpponentRuns) -> None:
+    def __init__(self, parts: Parts, roster: Roster, opponents: OpponentRuns) -> None:
         self._parts = parts
         self._roster = roster
-        self._tables = tables
         self._opponents = opponents
-        self._settings = parts.records.config.checkpoint
+        self._interval = parts.records.config.checkpoint.every_seconds or math.inf
         self._folder = parts.records.out / "checkpoints"
-        self._say = parts.records.display.warn_once
-        self._budget = ReplayBudget(parts.counters.shards)
         self._under_way: list[CallSequence[Any]] = []
-        self._is_saving_replay = False
         self._due = math.inf
-        self._replay: SavedReplay | None = None  # That of the latest checkpoint, if this run can use it.
+        self._saved_snapshot: Snapshot | None = None
         self._new_best: Evaluated | None = None
         self.saved_callbacks: SavedCallbacks | None = None
 
@@ -84,12 +75,17 @@ class Checkpoints:
 
     def save_if_due(self) -> None:
         if clock.now() >= self._due and self._parts.fleet.has_ready("learner"):
-            has_time = self._settings.replay != "auto" or self._budget.has_time()
-            self.save(with_replay=has_time and not self._is_saving_replay)
+            self.save(with_replay=self._parts.replay.is_affordable)
 
     def save(self, *, with_replay: bool) -> None:
-        self._due = clock.now() + (self._settings.every_seconds or math.inf)
-        self._begin(self._save_with_replay() if with_replay and self._settings.replay else self._save())
+        self._due = clock.now() + self._interval
+        is_with_replay = with_replay and self._parts.replay.is_wanted
+        self._begin(self._save_with_replay(asks_learner=True) if is_with_replay else self._save())
+
+    def save_replay(self) -> None:
+        """Begin a checkpoint with replay that does not wait for the learner, which may be slow to answer."""
+        if self._parts.replay.is_wanted and self._parts.fleet.has_ready("shard"):
+            self._begin(self._save_with_replay(asks_learner=False))
 
     def save_best(self, best: Evaluated) -> None:
         """The latest checkpoint comes first, so that it is never older than the best."""
@@ -112,15 +108,15 @@ class Checkpoints:
         training = resumption.training
         parts.counters.restore(training.counters, resumption.best and resumption.best.score)
         parts.fleet.restore(training.processes)
-        parts.snapshots.restore(Snapshot(resumption.states, manifest.env_steps, manifest.updates))
+        self._saved_snapshot = Snapshot(resumption.states, manifest.env_steps, manifest.updates)
+        parts.snapshots.restore(self._saved_snapshot)
         parts.evaluations.restore(training.evaluations, resumption.best)
         parts.callbacks.restore(training.callbacks)
         parts.past.restore(training.pool, resumption.past_weights)
-        self._replay = resumption.replay
-        self._due = clock.now() + (self._settings.every_seconds or math.inf)
+        self._due = clock.now() + self._interval
 
     def restore_replay(self, resumption: Resumption) -> None:
-        self._begin(self._restore_replay(resumption))
+        self._begin(self._parts.replay.restore(resumption))
 
     def _begin(self, sequence: CallSequence[Any]) -> None:
         def listed() -> CallSequence[Any]:
@@ -136,60 +132,37 @@ class Checkpoints:
         yield from self._take_snapshot()
         return self.save_alone()
 
-    def _save_with_replay(self) -> CallSequence[Committed | None]:
+    def _save_with_replay(self, asks_learner: bool) -> CallSequence[Committed | None]:
         with self._draft("latest") as draft:
-            replay = yield from self._write_replay(draft)
-            yield from self._take_snapshot()
+            written = yield from self._parts.replay.write(draft)
+            if asks_learner:
+                yield from self._take_snapshot()
             try:
-                return self._commit(draft, replay)
+                return self._commit(draft, written)
             except OSError as error:
-                self._give_up_replay(draft, error)
+                self._parts.replay.give_up(draft, error)
                 return self._commit(draft, None)
 
     def _take_snapshot(self) -> CallSequence[None]:
         parts = self._parts
         yield from parts.snapshots.take()
-        newest = parts.snapshots.newest
-        if newest and newest.updates < parts.counters.updates and not parts.fleet.has_diverged:
-            self._say(
-                f"the learner gave no answer, so this checkpoint has its state of update {newest.updates:,}"
+        snapshot = self._snapshot_to_save()
+        if snapshot and snapshot.updates < parts.counters.updates:
+            cause = "has diverged" if parts.fleet.has_diverged else "gave no answer"
+            parts.records.display.warn_once(
+                f"the learner {cause}, so this checkpoint has its state of update {snapshot.updates:,}"
             )
 
-    def _write_replay(self, draft: Draft) -> CallSequence[SavedReplay | None]:
-        shards = self._parts.fleet.all("shard")
-        started = clock.now()
-        self._is_saving_replay = True
-        try:
-            if self._settings.replay == "auto" and not self._budget.has_room(draft):
-                raise OSError(errno.ENOSPC, "the disk has too little room")
-            replay = yield from save_replay(draft, shards, self._tables, self._parts.counters.shards)
-        except OSError as error:
-            self._give_up_replay(draft, error)
-            return None
-        finally:
-            self._is_saving_replay = False
-            self._budget.spend(clock.now() - started)
-        # A run that is ending may have lost its shards first. That must not cost what was saved.
-        if self._replay is not None and any(shard.state != "ready" for shard in shards):
-            draft.start_over()
-            self._say("a shard is missing, so this checkpoint keeps the last one's replay")
-            return None
-        return replay
+    def _snapshot_to_save(self) -> Snapshot | None:
+        return self._saved_snapshot if self._parts.fleet.has_diverged else self._parts.snapshots.newest
 
-    def _give_up_replay(self, draft: Draft, error: OSError) -> None:
-        """Only `auto` may do without replay, and only for want of room."""
-        if self._settings.replay != "auto" or error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise error
-        draft.start_over()
-        self._say("replay does not fit on the disk, so checkpoints lack its newer steps")
-
-    def _commit(self, draft: Draft, new_replay: SavedReplay | None) -> Committed | None:
+    def _commit(self, draft: Draft, written: Written | None) -> Committed | None:
         """Write the newest snapshot, and the rest of the run as it is now."""
-        parts = self._parts
-        snapshot = parts.snapshots.newest
-        if snapshot is None or parts.fleet.has_diverged:
+        if (snapshot := self._snapshot_to_save()) is None:
             return None
+        parts = self._parts
         counters = parts.counters
+        replay = parts.replay.state(draft, written)  # First, since it may empty the draft.
         _write_snapshot(draft, snapshot)
         training = Training(
             config=yaml_text.dump(parts.records.config.to_dict()),
@@ -198,7 +171,7 @@ class Checkpoints:
             evaluations=parts.evaluations.state(),
             callbacks=parts.callbacks.state(),
             pool=self._write_pool(draft),
-            replay=new_replay or self._kept_replay(draft),
+            replay=replay,
         )
         evaluated = training.evaluations
         self._opponents.keep(self._folder)
@@ -209,18 +182,15 @@ class Checkpoints:
                 training=training,
             )
         )
-        self._replay = training.replay
+        parts.replay.committed(replay, written)
+        self._saved_snapshot = snapshot
         self.saved_callbacks = training.callbacks
         counters.count("checkpoints_total")
         best, self._new_best = self._new_best, None
-        if best is not None:
-            self._write_best(best)
+        if best is None or best.snapshot.updates > snapshot.updates:
+            return Committed(None)
+        self._write_best(best)
         return Committed(best)
-
-    def _kept_replay(self, draft: Draft) -> SavedReplay | None:
-        if self._replay is None or not draft.keep([chunk.file for chunk in self._replay.chunks]):
-            return None
-        return self._replay
 
     def _write_pool(self, draft: Draft) -> SavedPool:
         """A past version never changes, so each is written once."""
@@ -258,21 +228,6 @@ class Checkpoints:
             versions={policy: weights.version for policy, weights in snapshot.weights.items()},
             **more,
         )
-
-    def _restore_replay(self, resumption: Resumption) -> CallSequence[Resumed]:
-        shards = self._parts.fleet.all("shard")
-        counters = self._parts.counters
-        restored = Restored()
-        if resumption.replay is not None:
-            restored = yield from restore_replay(resumption.saved, resumption.replay, shards, self._tables)
-        elif resumption.keeps_replay_aside:
-            with _writing():
-                aside = copy_aside(resumption.saved)
-            self._parts.records.display.say(f"the earlier checkpoint, with its replay, is kept in {aside}")
-        for shard in shards:
-            counters.shards.report(shard.index, (yield shard, "stats") or {})
-        counters.restore_shards(resumption.training.counters)
-        return Resumed(restored)
 
     @contextmanager
     def _draft(self, which: str) -> Iterator[Draft]:

@@ -16,12 +16,13 @@ from apex.metrics.counters import Counters
 from apex.plan.plan import Plan
 from apex.reporting.records import Records
 from apex.run.callbacks import Callbacks
-from apex.run.checkpoints import Checkpoints, Committed, Parts, Resumed
+from apex.run.checkpoints import Checkpoints, Committed, Parts
 from apex.run.collection import Collected, Collection
 from apex.run.evaluations import Evaluated, Evaluations, Unfinished
 from apex.run.loading import Loading
 from apex.run.past_versions import PastVersions
 from apex.run.polls import Polled, Polls
+from apex.run.replay_saver import Refilled, ReplaySaver, Resumed
 from apex.run.resume_summary import resume_summary
 from apex.run.sizing import Sizing
 from apex.run.snapshots import Snapshots
@@ -72,8 +73,14 @@ class Loop:
         self._evaluations = Evaluations(config, deadlines, fleet, counters, snapshots)
         self._callbacks = Callbacks(config, plan.roster, deadlines, runtime)
         self._past = PastVersions(config.agents, runtime, counters)
-        parts = Parts(records, counters, fleet, snapshots, self._evaluations, self._callbacks, self._past)
-        self._checkpoints = Checkpoints(parts, plan.roster, plan.live_tables, opponents)
+        latest = records.out / "checkpoints" / "latest"
+        self._replay = ReplaySaver(
+            config.checkpoint.replay, latest, plan.live_tables, fleet, counters, records.display
+        )
+        parts = Parts(
+            records, counters, fleet, snapshots, self._evaluations, self._callbacks, self._past, self._replay
+        )
+        self._checkpoints = Checkpoints(parts, plan.roster, opponents)
         if isinstance(origin, Resumption):
             self._checkpoints.restore(origin)
 
@@ -127,8 +134,7 @@ class Loop:
         self._wait(lambda: not self._checkpoints.busy, _ANSWER_SECONDS)
         if self._checkpoints.busy:
             self._handle(self._checkpoints.save_alone())
-        if self._plan.config.checkpoint.replay and self._fleet.has_ready("shard"):
-            self._checkpoints.save(with_replay=True)
+        self._checkpoints.save_replay()
         self._wait_for_checkpoints()
 
     def close(self) -> None:
@@ -162,6 +168,9 @@ class Loop:
             case Resumed(replay) if isinstance(self._origin, Resumption):
                 for line in resume_summary(self._origin, replay, self._counters.shards, self._plan.config):
                     self._records.display.say(line)
+            case Refilled(shard, steps):
+                self._pacer.restart(self._counters.shards.live_stored)
+                self._records.display.say(f"{shard} has {steps:,} saved steps back")
             case Placed(process):
                 self._build(process)
             case Ready(process):
@@ -173,15 +182,17 @@ class Loop:
         state = self._snapshots.for_new_learner(self._training.versions)
         if state is None and isinstance(self._origin, WarmStart):
             state = self._origin.training_state
-        self._fleet.build(process, state)
+        self._fleet.build(process, state, self._replay.last_chunks(process))
 
     def _welcome(self, process: Process) -> None:
         if process.role == "worker":
             self._collection.add(process)
         elif process.role == "learner":
             self._training.learner_is_ready()
-        elif process.role == "shard" and self._fleet.replacing:
-            self._loading.ready(process)
+        elif process.role == "shard":
+            self._replay.refill(process)
+            if self._fleet.replacing:
+                self._loading.ready(process)
 
     def _do_without(self, gone: Gone) -> None:
         process, notice, error = gone
@@ -273,6 +284,7 @@ class Loop:
         self._wait(lambda: not self._evaluations.unreported)
         self._next_report = math.inf
         collection.close()
+        self._wait(lambda: not self._replay.is_refilling)
         self._count_last_steps(math.inf)
         self._checkpoints.cancel()
         self._checkpoints.save(with_replay=True)
@@ -370,6 +382,7 @@ class Loop:
             self._collection.open_requests
             or self._training.open_requests
             or self._loading.busy
+            or self._replay.is_refilling
             or (self._phase and (self._checkpoints.busy or self._evaluations.busy or self._polls.busy))
             or (self._evaluations.unreported and self._report_by is not None)
             or self._fleet.is_anyone_coming()

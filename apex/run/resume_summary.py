@@ -1,9 +1,9 @@
 """Tells the user what a resume has restored, and what it has not."""
 
+from apex.checkpoint.replay_transfer import Restored
 from apex.checkpoint.resumption import Resumption
 from apex.config.schema import Config
 from apex.metrics.shard_totals import ShardTotals
-from apex.run.saved_replay import Restored
 
 
 def resume_summary(
@@ -50,6 +50,6 @@ def _not_restored(resumption: Resumption) -> list[str]:
         )
     for call in resumption.training.callbacks.env_calls:
         if call.arguments is None:
-            problems[f"calls of {call.method!r}"] = "their arguments were Python objects"
+            problems[f"calls of {call.method!r}"] = "their arguments were Python objects, or held a secret"
     missing = [f"{name} ({problem})" for name, problem in problems.items() if problem]
     return [*missing, "unfinished episodes, since the environments start anew"] if has_played else missing

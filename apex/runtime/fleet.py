@@ -103,9 +103,15 @@ class Fleet:
                 self._spawn(role, index)
         self._handles = [process.core for process in self.all("shard")]
 
-    def build(self, process: Process, learner_state: Mapping[str, TrainingState] | None) -> None:
-        """Make the cores of a team that has been placed. A learner starts from `learner_state`."""
-        for member, make in zip(self._team(process), self._makers(process, learner_state), strict=True):
+    def build(
+        self,
+        process: Process,
+        learner_state: Mapping[str, TrainingState] | None,
+        last_chunks: Mapping[int, int],
+    ) -> None:
+        """Make the cores of a team that has been placed. The arguments are a learner's, and a shard's."""
+        makers = self._makers(process, learner_state, last_chunks)
+        for member, make in zip(self._team(process), makers, strict=True):
             _become(member, "building")
             seconds = self._deadlines.build(member.role)
             self.calls.watch(member, member.core.build(make), partial(self._built, member), seconds)
@@ -217,11 +223,13 @@ class Fleet:
     def _team(self, process: Process) -> list[Process]:
         return self.all("learner") if process.role == "learner" else [process]
 
-    def _makers(self, process: Process, state: Mapping[str, TrainingState] | None) -> list[Callable[[], Any]]:
+    def _makers(
+        self, process: Process, state: Mapping[str, TrainingState] | None, last_chunks: Mapping[int, int]
+    ) -> list[Callable[[], Any]]:
         """For each of its team, a function that is sent to that process, and makes its core there."""
         worker, shards, learner, evaluator = self._cores
         if process.role == "shard":
-            return [partial(Shard, shards[process.index], process.serial)]
+            return [partial(Shard, shards[process.index], process.serial, last_chunks)]
         if process.role == "evaluator" and evaluator:
             return [partial(Evaluator, evaluator)]
         if process.role == "worker" and worker:

@@ -38,14 +38,16 @@ class Shard:
     A replacement reuses the keys of the shard that it replaces, so samples and priorities carry the number.
     """
 
-    def __init__(self, spec: ShardSpec, serial: int = 0) -> None:
+    def __init__(
+        self, spec: ShardSpec, serial: int = 0, last_chunks: Mapping[int, int] | None = None
+    ) -> None:
         rng = np.random.default_rng(derive_seed(spec.seed, "shard", serial))
         self._tables = [
             Table(layouts, capacity, spec.rules, rng, image_share)
             for layouts, capacity, image_share in spec.tables
         ]
         self._serial = serial
-        self._last_numbers: dict[int, int] = {}  # The number of each sender's latest chunk.
+        self._last_numbers = dict(last_chunks or {})  # The number of each sender's latest chunk.
         keep_freed_memory()
         _compile(next(iter(spec.tables[0].layouts.values())), spec.rules)
 
@@ -67,6 +69,10 @@ class Shard:
 
     def keys(self) -> list[range]:
         return [table.keys for table in self._tables]
+
+    def contents(self) -> tuple[list[range], dict[int, int]]:
+        """Each table's keys, and the number of each worker's last chunk. The driver's are below zero."""
+        return self.keys(), {sender: last for sender, last in self._last_numbers.items() if sender >= 0}
 
     def export(self, table: int, keys: range) -> Chunk | None:
         return self._tables[table].export(keys)

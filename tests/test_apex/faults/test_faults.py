@@ -215,6 +215,21 @@ def test_a_lost_shard_is_replaced_and_its_steps_are_counted(stage, shards):
     assert min(successor["replay_steps_sampled_total"], successor["replay_priority_updates_total"]) > 0
 
 
+@pytest.mark.parametrize("shards", [1, 2])
+def test_a_new_shard_gets_the_saved_steps_of_the_lost_one_and_saves_them_again(stage, capsys, shards):
+    def steps():
+        return set(zip(*(saved_rows(stage.run, name).tolist() for name in ("episode", "step")), strict=True))
+
+    saved = []
+    stage.at(600, lambda: saved.append(steps()) or stage.kill("shard"))
+    stage.train(1200, {"replay.shards": shards, "checkpoint.replay": True, "checkpoint.every_seconds": 1e-6})
+    assert re.search(r"shard 0 has [1-9]\d+ saved steps back", capsys.readouterr().err)
+    assert len(saved[0]) > 300
+    assert saved[0] < steps()
+    last = reports(stage.run)[-1]
+    assert last["replay_steps_added"] - last["replay_steps_evicted"] == last["replay_steps_stored"] <= 1200
+
+
 @pytest.mark.slow
 def test_the_learner_goes_on_with_the_other_shards_while_one_has_no_successor(stage, monkeypatch):
     spawn = InlineRuntime.spawn

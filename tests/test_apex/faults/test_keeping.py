@@ -12,7 +12,7 @@ import pytest
 
 import apex
 from apex.checkpoint.folder import Draft, Saved
-from apex.run import saved_replay
+from apex.run import replay_saver
 from building import reports, saved_arrays, summary
 from processes import APEX, eventually, hosts, started
 
@@ -52,7 +52,7 @@ def test_a_resume_gets_replay_back_with_no_setting(train, capsys):
 def test_replay_is_saved_on_the_way_if_time_allows_and_always_at_the_end(
     train, tmp_path, monkeypatch, share, setting, is_saved_on_the_way
 ):
-    monkeypatch.setattr(saved_replay, "_TIME_SHARE", share)
+    monkeypatch.setattr(replay_saver, "_TIME_SHARE", share)
     watching = copy_at(200, tmp_path / "run0", tmp_path / "killed") | {"eval.every_steps": 100}
     result = train(
         "Counting", 300, OFTEN | watching | {"checkpoint.replay": setting, "metrics.every_seconds": 1e-6}
@@ -63,14 +63,13 @@ def test_replay_is_saved_on_the_way_if_time_allows_and_always_at_the_end(
 
 def test_saving_replay_takes_no_more_than_its_share_of_the_time(monkeypatch):
     now = 0.0
-    monkeypatch.setattr(saved_replay.clock, "now", lambda: now)
-    monkeypatch.setattr(saved_replay.ReplayBudget, "nbytes", 400_000_000)
-    budget, spent, saves = saved_replay.ReplayBudget(None), 0, 0
+    monkeypatch.setattr(replay_saver.clock, "now", lambda: now)
+    budget, spent, saves = replay_saver.TimeBudget(), 0, 0
     for _ in range(100):
         now += 60
-        if budget.has_time():
+        if budget.allows(400_000_000):
             now, spent, saves = now + 5, spent + 5, saves + 1
-            budget.spend(5)
+            budget.spend(5, 400_000_000)
     assert saves > 10
     assert spent < 0.02 * now
 

@@ -191,17 +191,41 @@ def test_an_error_in_the_learner_costs_neither_its_last_snapshot_nor_replay(run,
     assert "saved in" in capsys.readouterr().err
 
 
-def test_a_run_that_diverged_keeps_its_checkpoint_and_names_the_step_that_is_on_disk(
-    run, monkeypatch, capsys
-):
+def test_a_run_that_diverged_saves_its_replay_with_the_state_of_its_last_checkpoint(run, monkeypatch, capsys):
     def diverging(*_):
         raise FloatingPointError
 
-    at_updates(monkeypatch, 4, lambda: monkeypatch.setattr(Learner, "train", diverging))
+    at_updates(monkeypatch, 10, lambda: monkeypatch.setattr(Learner, "train", diverging))
     with pytest.raises(apex.RunError, match="FloatingPointError"):
         train(run)
-    said = capsys.readouterr().err
-    assert ("saved in" in said, "a resume goes on from 0 steps and 0 updates" in said) == (False, True)
+    manifest = latest(run).manifest
+    assert manifest.versions == {"default": 0}
+    assert sum(chunk.items for chunk in manifest.training.replay.chunks) > 64
+    assert "has diverged, so this checkpoint has its state of update 0" in capsys.readouterr().err
+
+
+def test_after_a_signal_replay_is_saved_without_waiting_for_a_silent_learner(run, monkeypatch):
+    call, commit, replays = InlineCore.call, Draft.commit, []
+
+    def silence_and_signal():
+        monkeypatch.setattr(
+            InlineCore,
+            "call",
+            lambda core, *args: Future() if args[0] == "training_state" else call(core, *args),
+        )
+        signal.raise_signal(signal.SIGTERM)
+
+    def committing(draft, manifest):
+        commit(draft, manifest)
+        replays.append(manifest.training.replay is not None)
+
+    monkeypatch.setattr("apex.run.loop._ANSWER_SECONDS", 0.01)
+    monkeypatch.setattr(Draft, "commit", committing)
+    at_updates(monkeypatch, 10, silence_and_signal)
+    with pytest.raises(Interrupted):
+        train(run, HASTY)
+    # At the start; from the driver's snapshot; with replay; and once the learner is given up.
+    assert replays == [False, False, True, True]
 
 
 def test_what_a_killed_save_left_is_removed_before_the_next_one_needs_the_room(run, monkeypatch):

@@ -188,7 +188,7 @@ def test_saving_replay_holds_no_second_copy_of_it(train, monkeypatch):
     monkeypatch.setattr(Shard, "export", exporting)
     monkeypatch.setattr(Draft, "commit", committing)
     monkeypatch.setattr(
-        "apex.run.saved_replay.MESSAGE_BYTES", 2**20
+        "apex.checkpoint.replay_transfer.MESSAGE_BYTES", 2**20
     )  # So that a small replay is many messages.
     settings = {"replay.capacity": 8000, "replay.samples_per_insert": 0.01, "actors.envs": 16}
     run = train("Counting", 8000, WITH_REPLAY | settings | {"env.id": "toy_faults:Wide"}).out

@@ -4,10 +4,9 @@ It moves one message at a time while training goes on, so no process ever holds 
 """
 
 import itertools
-import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from apex.checkpoint.folder import Draft, Saved
@@ -16,58 +15,47 @@ from apex.checkpoint.replay import as_groups, dealt, read_chunk
 from apex.metrics.shard_totals import ShardTotals
 from apex.plan.sizes import MESSAGE_BYTES, row_bytes
 from apex.runtime.calls import CallSequence, Process
-from apex_plumbing import clock
 from replay_service.data.layout import Layout
+from replay_service.data.origin import Origin
 from replay_service.messages import ChunkId
 
 Tables = Sequence[Mapping[str, Layout]]
 
 _DRIVER = -1  # As the sender of a chunk.
-_TIME_SHARE = 0.015  # Of a run's time. With snapshots and the other files, that stays under 2%.
-_BYTES_PER_SECOND = 200e6  # A guess, for as much of replay as no save has measured yet.
-_ROOM = 1.2  # Times replay's size must be free on the disk.
 
 
-class Restored(NamedTuple):
-    """What a checkpoint's replay held."""
+class Written(NamedTuple):
+    """Replay that is in a draft.
+
+    Attributes:
+        shards: those that it came from. It is whole if they are all still there.
+        last_chunks: by shard and worker, the number of the last chunk that it may hold.
+    """
+
+    replay: SavedReplay
+    shards: Sequence[Process]
+    last_chunks: dict[int, dict[int, int]]
+
+
+@dataclass
+class Restored:
+    """What went back into the shards. `live_steps` are by policy."""
 
     steps: int = 0
+    live_steps: Counter[str] = field(default_factory=Counter)
     has_priorities: bool = False
 
 
-class ReplayBudget:
-    """Says when `checkpoint.replay=auto` saves replay."""
-
-    def __init__(self, shards: ShardTotals) -> None:
-        self._shards = shards
-        self._saved_at = clock.now()
-        self._last_seconds = 0.0
-        self._last_bytes = 0
-
-    @property
-    def nbytes(self) -> int:
-        return self._shards.by_policy(["replay_bytes"]).total()
-
-    def has_time(self) -> bool:
-        seconds = self._last_seconds + max(self.nbytes - self._last_bytes, 0) / _BYTES_PER_SECOND
-        return seconds <= _TIME_SHARE * (clock.now() - self._saved_at)
-
-    def has_room(self, draft: Draft) -> bool:
-        return shutil.disk_usage(draft.folder).free >= _ROOM * self.nbytes
-
-    def spend(self, seconds: float) -> None:
-        self._saved_at = clock.now()
-        self._last_seconds = seconds
-        self._last_bytes = self.nbytes
-
-
-def save_replay(
+def write_replay(
     draft: Draft, shards: Sequence[Process], tables: Tables, totals: ShardTotals
-) -> CallSequence[SavedReplay]:
+) -> CallSequence[Written]:
     """What a shard evicts meanwhile is left out, and so is what it gains. A dataset's table is not saved."""
     chunks: list[SavedChunk] = []
-    for shard in (shard for shard in shards if shard.state == "ready"):
-        for table, keys in enumerate(((yield shard, "keys") or ())[: len(tables)]):
+    last_chunks = {}
+    ready = [shard for shard in shards if shard.state == "ready"]
+    for shard in ready:
+        all_keys, last_chunks[shard.index] = (yield shard, "contents") or ([], {})
+        for table, keys in enumerate(all_keys[: len(tables)]):
             count = _items_in_a_message(tables[table], len(keys))
             for turn, start in enumerate(range(0, len(keys), count)):
                 if chunk := (yield shard, "export", table, keys[start : start + count]):
@@ -78,26 +66,36 @@ def save_replay(
                     )
         if (stats := (yield shard, "stats")) is not None:
             totals.report(shard.index, stats)
-    return SavedReplay(shards=len(shards), chunks=chunks)
+    replay = SavedReplay(shards=len(shards), chunks=chunks)
+    return Written(replay, ready if len(ready) == len(shards) else (), last_chunks)
 
 
 def restore_replay(
-    saved: Saved, replay: SavedReplay, shards: Sequence[Process], tables: Tables
+    saved: Saved, replay: SavedReplay, shards: Sequence[Process | None], tables: Tables
 ) -> CallSequence[Restored]:
-    """If the number of shards has changed, the items are dealt out anew."""
+    """If the number of shards has changed, the items are dealt out anew. A shard that is None gets none."""
     numbers = itertools.count()
     items = Counter[int]()  # By table.
     restored = Restored()
+    is_dealt_anew = replay.shards != len(shards)
     for entry in sorted(replay.chunks, key=lambda chunk: chunk.turn):
+        if not is_dealt_anew and shards[entry.shard] is None:
+            continue
         layouts = tables[entry.table]
         chunk = read_chunk(saved, entry, layouts)
-        parts = [(entry.shard, chunk)]
-        if replay.shards != len(shards):
-            parts = list(dealt(chunk, layouts, len(shards), items[entry.table]))
+        parts = (
+            dealt(chunk, layouts, len(shards), items[entry.table])
+            if is_dealt_anew
+            else [(entry.shard, chunk)]
+        )
         for index, part in parts:
-            yield shards[index], "add", entry.table, replace(part, chunk_id=ChunkId(_DRIVER, next(numbers)))
+            if (shard := shards[index]) is not None:
+                yield shard, "add", entry.table, replace(part, chunk_id=ChunkId(_DRIVER, next(numbers)))
+                restored.steps += part.steps
+                for policy, piece in part.pieces.items():
+                    restored.live_steps[policy] += piece.steps_from(Origin.LIVE)
         items[entry.table] += chunk.items
-        restored = Restored(restored.steps + chunk.steps, chunk.priorities is not None)
+        restored.has_priorities = chunk.priorities is not None
     return restored
 
 
