@@ -4,10 +4,12 @@ In a config each is a `Secret`, whose text is only a stand-in. So whatever dumps
 The real value comes out in one place, `revealed`, on its way to the environment.
 """
 
+import hashlib
 import os
 import re
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import cache
 from typing import Any, Self
 
 from apex_plumbing import redaction
@@ -18,19 +20,21 @@ HIDDEN = "<secret>"
 _VARIABLE = re.compile(r"(\$+)\{env:(\w+)\}")  # A second $ makes it plain text.
 # These are searched for in a key's words, which are in lower case and joined by underscores.
 _NAMES_A_SECRET = re.compile(
-    r"(passwords?|passwd|passphrase|secrets?|token|credentials?|authorization"
+    r"(passwords?|passwd|pwd|passphrase|secrets?|token|credentials?|authorization"
     r"|(api|access|auth|private|secret|license)_?(keys?|tokens))(_|$)"
 )
 _ONLY_DESCRIBES_ONE = re.compile(
     r"_(file|path|dir|type|kind|mode|format|name|url|env|var)$"
     r"|(^|_)(pad|unk|bos|eos|sep|cls|mask|start|end|stop)_token$"  # Those of a language model.
 )
+# Under any key: the password of a URL, and the token of an HTTP header.
+_WITHIN_TEXT = re.compile(r"(\w://[^\s/:@]*:)([^\s/@]+)(?=@)|(^Bearer )(\S+)")
 
 _Path = tuple[Any, ...]  # The keys that lead to a value. A place in a list is None.
 
 
 class Secret(str):
-    """The text that is stored and shown, `<secret>` or `${env:NAME}`, with the real one as its `value`."""
+    """The text that is stored and shown, with `<secret>` or `${env:NAME}`, and the real one as its `value`."""
 
     value: str
 
@@ -59,7 +63,13 @@ def concealed(data: Any) -> Any:
             return text
         if (variable := _VARIABLE.fullmatch(text)) and variable[1] == "$":
             return Secret(text, os.environ[variable[2]]) if variable[2] in os.environ else text
-        return Secret(HIDDEN, text) if _is_secret(path) else text
+        if _is_secret(path):
+            return Secret(HIDDEN, text)
+        if (shown := _without_secret_parts(text)) == text:
+            return text
+        for found in _WITHIN_TEXT.finditer(text):
+            redaction.remember(found[2] or found[4], HIDDEN)
+        return Secret(shown, text)
 
     return _mapped(data, conceal)
 
@@ -70,7 +80,7 @@ def revealed(value: Any, key: str) -> Any:
     def reveal(text: str, path: _Path) -> str:
         if isinstance(text, Secret):
             return text.value
-        if text == HIDDEN:
+        if text == HIDDEN or (HIDDEN in text and _WITHIN_TEXT.search(text)):
             raise ConfigError(f"{key} lacks a secret, since none is ever stored. {_how_to_give(key, path)}")
         if not (variable := _VARIABLE.fullmatch(text)):
             return text
@@ -83,7 +93,25 @@ def revealed(value: Any, key: str) -> Any:
 
 def without_secrets(data: Any) -> Any:
     """The data with `<secret>` under each secret's key, for comparing settings whatever their secrets are."""
-    return _mapped(data, lambda text, path: HIDDEN if text and _is_secret(path) else text)
+    return _mapped(
+        data, lambda text, path: HIDDEN if text and _is_secret(path) else _without_secret_parts(text)
+    )
+
+
+def variables_digest(data: Any) -> str | None:
+    """Tells whether the `${env:NAME}` values have changed, but for those under a secret's key.
+
+    Any of them may be a secret all the same, so the digest is one that is slow to guess from.
+    """
+    values = []
+
+    def note(text: str, path: _Path) -> str:
+        if isinstance(text, Secret) and _VARIABLE.fullmatch(text) and not _is_secret(path):
+            values.append((str(text), _without_secret_parts(text.value)))
+        return text
+
+    _mapped(data, note)
+    return _slow_digest(repr(sorted(values))) if values else None
 
 
 def as_plain_text(data: Any) -> Any:
@@ -101,6 +129,18 @@ def secrets_in(data: Any) -> list[Secret]:
 
     _mapped(data, note)
     return found
+
+
+@cache
+def _slow_digest(text: str) -> str:
+    """It is short, so that a guess which fits it is still most likely wrong."""
+    return hashlib.scrypt(text.encode(errors="replace"), salt=b"apex-rl", n=2**14, r=8, p=1, dklen=3).hex()
+
+
+def _without_secret_parts(text: str) -> str:
+    if not _WITHIN_TEXT.search(text):
+        return text
+    return _WITHIN_TEXT.sub(lambda found: (found[1] or found[3]) + HIDDEN, text)
 
 
 def _is_secret(path: _Path) -> bool:

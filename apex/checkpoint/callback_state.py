@@ -9,7 +9,8 @@ import numpy as np
 from actors.env_calls import EnvCall
 from apex.checkpoint.manifest import SavedCall
 from apex_plumbing.objects import Given, storable
-from apex_plumbing.secret_arguments import without_secrets
+from apex_plumbing.redaction import redacted
+from apex_plumbing.secret_arguments import names_a_secret, without_secrets
 
 MOST_STATE_BYTES = 2**20
 
@@ -55,11 +56,13 @@ def _arguments_as_json(call: EnvCall) -> str | None:
     arguments = storable([call.args, call.kwargs])
     if isinstance(arguments, Given) or without_secrets(arguments) is not arguments:
         return None
+    if names_a_secret(call.subject) and len(call.args) + len(call.kwargs) > 1:
+        return None
     try:
         text = json.dumps(arguments)
     except TypeError:
         return None
-    return text if _has_text_keys(arguments) else None
+    return text if _has_text_keys(arguments) and redacted(text) == text else None
 
 
 def _has_text_keys(value: object) -> bool:

@@ -19,7 +19,7 @@ _RUN = {
     "env_steps_per_second": "The same, per second, lately.",
     "agent_steps_total": "The actions that agents took in them.",
     "episodes_total": "Training episodes finished.",
-    "episodes_rewarded_total": "Those in which some agent's return was not zero. Release 0.1.0 counted none.",
+    "episodes_rewarded_total": "Those in which some agent's return was not zero.",
     "episode_return": "Mean return of the last 100 training episodes, exploration included.",
     "episode_length": "Mean length of the last 100 training episodes.",
     "episode_info_NAME": "Mean of `info[NAME]` at the end of the last 100 training episodes that had it.",

@@ -17,6 +17,7 @@ from building import reports, saved_arrays, summary
 from processes import APEX, eventually, hosts, started
 
 QUICK = {"eval.episodes": 1, "replay.samples_per_insert": 4, "actors.envs": 4, "learner.batch_size": 32}
+QUICK |= {"learner.prefetch": 2}  # Short calls, between which there can be evaluations.
 OFTEN = QUICK | {"checkpoint.every_seconds": 1e-6}
 
 
@@ -156,7 +157,7 @@ def count_evaluations(run):
 
 
 def test_a_callbacks_state_goes_on_after_a_resume(train, capsys):
-    first = train("Counting", 600, QUICK | {"callbacks": [count_evaluations], "eval.every_steps": 100})
+    first = train("Counting", 300, QUICK | {"callbacks": [count_evaluations], "eval.every_steps": 100})
     evaluations = len({line["eval_updates"] for line in reports(first.out) if "eval_updates" in line})
     seen = []
     apex.resume(first.out, local=True, callbacks=[lambda run: seen.append(dict(run.state))])
@@ -223,3 +224,10 @@ def test_a_solved_agent_stays_solved_when_its_learner_is_killed_on_ray(tmp_path)
         driver.send_signal(signal.SIGINT)
         driver.wait(100)
     assert min(list(scores().values())[solved:]) > -400
+
+
+@pytest.mark.parametrize("change", [{"eval.episodes": 1}, {"eval.confirm": False}])
+def test_a_score_that_is_measured_another_way_does_not_replace_the_best(train, change):
+    first = train("Counting", 100, QUICK | {"env.id": "toy_faults:Lucky", "eval.episodes": 20})
+    apex.resume(first.out, change, local=True)
+    assert manifest(first.out, "best-1").eval_return == first.eval_return

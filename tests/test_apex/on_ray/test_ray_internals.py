@@ -43,11 +43,16 @@ def test_a_name_that_ray_has_lost_is_said_in_a_line_and_nothing_starts(monkeypat
         pass
 
 
+NEWEST_TESTED = {"torch": "2.16.0", "jax": "0.12.2"}  # With the learner's tests. See CONTRIBUTING.md.
+
+
 @pytest.mark.parametrize("library", ["ray", "torch", "jax", "tensorboard", "pettingzoo"])
 def test_the_range_of_such_a_library_ends_at_the_tested_version(library):
     tested = Version(re.search(rf"^{library}==(\S+)", (ROOT / "constraints.txt").read_text(), re.M)[1])
+    newest = Version(NEWEST_TESTED.get(library, str(tested)))
     assert tested in RANGES[library]
-    assert f"{tested.major}.{tested.minor + 1}" not in RANGES[library]
+    assert newest in RANGES[library]
+    assert f"{newest.major}.{newest.minor + 1}" not in RANGES[library]
 
 
 def test_the_advice_names_the_range_that_is_declared():

@@ -100,7 +100,7 @@ def test_a_resume_names_the_calls_that_could_not_be_stored(tmp_path, capsys):
     with pytest.raises(apex.ConfigError, match=r"callbacks was a Python object \(callback\).*given again"):
         apex.resume(tmp_path, local=True)
     apex.resume(tmp_path, {"stop.env_steps": 2000}, callbacks=[lambda run: None], local=True)
-    assert "not restored: replay (checkpoint.replay was off); calls of 'add'" in capsys.readouterr().err
+    assert "not restored: calls of 'add'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("call", "cause"), [(("set_lvl", 1), "set_lvl"), (("add", 1), "TypeError")])

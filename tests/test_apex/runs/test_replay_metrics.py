@@ -66,8 +66,14 @@ class Scripted:
         monkeypatch.setattr(DQN, "update", lambda self, batch: (batch.obs["obs"][:, 1] + 1, {}))
         sizes = {"actors.envs": 1, "learner.batch_size": 4, "learner.prefetch": 1}
         plan = planned(GAME | sizes | {"algo.normalize_obs": False} | settings)
-        plan = replace(plan, capacities=capacities, chunk_steps=1000)
-        self.shards = [Shard(plan.cores.shards[index], index) for index in range(len(capacities))]
+        first = plan.cores.shards[0]
+        shards = [
+            first._replace(tables=[one._replace(capacity=n) for one, n in zip(first.tables, sizes, strict=True)])
+            for sizes in capacities
+        ]
+        worker = replace(plan.cores.worker, chunk_steps=1000)
+        plan = replace(plan, cores=plan.cores._replace(worker=worker, shards=shards))
+        self.shards = [Shard(spec, index) for index, spec in enumerate(shards)]
         handles = list(map(holding, self.shards))
         self.worker, self.learner = (
             Worker(plan.cores.worker, 0, handles),
