@@ -34,7 +34,7 @@ _Path = tuple[Any, ...]  # The keys that lead to a value. A place in a list is N
 
 
 class Secret(str):
-    """The text that is stored and shown, with `<secret>` or `${env:NAME}`, and the real one as its `value`."""
+    """The text that is stored and shown, with `<secret>` or `${env:NAME}`. Its `value` is the real one."""
 
     value: str
 

@@ -35,7 +35,7 @@ class Draft:
         self.folder = folder
         self._written: dict[str, SavedFile] = {}
         self._kept: dict[str, SavedFile] = {}
-        self._is_committed = False
+        self.is_committed = False
         self._data = _unused(folder / "data", first=0)
         self._data.mkdir(parents=True)
 
@@ -43,7 +43,7 @@ class Draft:
         return self
 
     def __exit__(self, *error: object) -> None:
-        if not self._is_committed:
+        if not self.is_committed:
             self.start_over()
             with suppress(OSError):
                 self._data.rmdir()
@@ -78,7 +78,7 @@ class Draft:
         manifest = manifest.model_copy(update={"files": self._kept | self._written})
         replaced = _paths(self.folder, self._previous)
         sync_folder(self._data)
-        self._is_committed = True  # The manifest may now name these files. If not, a resume tidies.
+        self.is_committed = True  # The manifest may now name these files. If not, a resume tidies.
         publish(self.folder / MANIFEST, manifest.model_dump_json(indent=1).encode(), durable=True)
         sync_folder(self.folder)
         _remove(replaced - _paths(self.folder, manifest.files))

@@ -3,6 +3,7 @@
 import errno
 import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -79,7 +80,7 @@ class ReplaySaver:
         self._display = display
         self._budget = TimeBudget()
         self._is_writing = False
-        self._saved: SavedReplay | None = None  # That of the latest checkpoint, if this run can use it.
+        self._has_saved = False  # Whether the latest checkpoint holds replay that this run can use.
         self._last_chunks: dict[int, dict[int, int]] = {}  # Of the shards, when that was written.
         self._unfilled: set[Process] = set()  # New shards that do not have their saved steps yet.
 
@@ -116,33 +117,32 @@ class ReplaySaver:
 
     def give_up(self, draft: Draft, error: OSError) -> None:
         """Take replay out of a draft. Only `auto` may do without it, and only for want of room."""
-        if self._setting != "auto" or error.errno not in (errno.ENOSPC, errno.EDQUOT):
+        if self._setting != "auto" or draft.is_committed or error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise error
         draft.start_over()
         self._display.warn_once("replay does not fit on the disk, so checkpoints lack its newer steps")
 
     def state(self, draft: Draft, written: Written | None) -> SavedReplay | None:
         """The replay that a draft is committed with: what it has `written`, or else the last one's."""
-        if written and (self._saved is None or _are_all_ready(written.shards)):
+        if written and (not self._has_saved or _are_all_ready(written.shards)):
             return written.replay
         if written:
             draft.start_over()
             self._display.warn_once("a shard is missing, so this checkpoint keeps the last one's replay")
-        if self._saved and draft.keep([chunk.file for chunk in self._saved.chunks]):
-            return self._saved
-        return None
+        _, replay = self._on_disk()
+        return replay if replay and draft.keep([chunk.file for chunk in replay.chunks]) else None
 
     def committed(self, replay: SavedReplay | None, written: Written | None) -> None:
-        self._saved = replay
+        self._has_saved = replay is not None
         if written and replay is written.replay:
             self._last_chunks = written.last_chunks
 
     def restore(self, resumption: Resumption) -> CallSequence[Resumed]:
         shards = self._fleet.all("shard")
         restored = Restored()
-        self._saved = resumption.replay
-        if self._saved is not None:
-            restored = yield from restore_replay(resumption.saved, self._saved, shards, self._tables)
+        if resumption.replay is not None:
+            self._has_saved = True
+            restored = yield from restore_replay(resumption.saved, resumption.replay, shards, self._tables)
         elif resumption.keeps_replay_aside:
             self._keep_aside(resumption.saved)
         for shard in shards:
@@ -153,22 +153,30 @@ class ReplaySaver:
 
     def last_chunks(self, shard: Process) -> dict[int, int]:
         """What a new shard must not take from the workers again, since `refill` brings it."""
-        return self._last_chunks.get(shard.index, {}) if self._saved else {}
+        return self._last_chunks.get(shard.index, {}) if self._has_saved else {}
 
     def refill(self, shard: Process) -> None:
         """Give a new shard the saved steps of the one that it replaces."""
-        if self._saved is not None:
+        saved, replay = self._on_disk()
+        if saved and replay:
             self._unfilled.add(shard)
-            self._fleet.calls.run(self._refill(shard, self._saved))
+            self._fleet.calls.run(self._refill(shard, saved, replay))
 
     @property
     def _nbytes(self) -> int:
         return self._counters.shards.by_policy(["replay_bytes"]).total()
 
-    def _refill(self, shard: Process, replay: SavedReplay) -> CallSequence[Refilled | None]:
+    def _on_disk(self) -> tuple[Saved | None, SavedReplay | None]:
+        """This asks the disk, since a save that fails at its very end has replaced replay all the same."""
+        with suppress(ConfigError):  # The user may have removed it.
+            if self._has_saved and (training := (saved := Saved(self._latest)).manifest.training):
+                return saved, training.replay
+        return None, None
+
+    def _refill(self, shard: Process, saved: Saved, replay: SavedReplay) -> CallSequence[Refilled | None]:
         receivers = [one if one is shard else None for one in self._fleet.all("shard")]
         try:
-            restored = yield from restore_replay(Saved(self._latest), replay, receivers, self._tables)
+            restored = yield from restore_replay(saved, replay, receivers, self._tables)
         except ConfigError as error:
             self._display.warn_once(f"{shard} does not get all its saved steps back: {error}")
             restored = Restored()
