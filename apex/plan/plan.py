@@ -17,7 +17,6 @@ from apex.plan.learner_count import learners
 from apex.plan.machine import Capacity
 from apex.plan.sizes import Sizes
 from apex.plan.task import Task
-from learner.compiling.acting import traced_policies
 from learner.learner import LearnerSpec
 from learner.policy import Policy, acting_policies
 from learner.registry import find_algorithm
@@ -159,7 +158,7 @@ def _worker(
         roster=task.roster,
         resets_at_once=config.flow.resets_at_once,
         may_lag=None if is_in_lockstep else deadlines.call("worker"),
-        policies=partial(traced_policies, policies),
+        policies=policies,
         tables=sizes.tables,
         chunk_steps=sizes.chunk_steps(),
         round_steps=sizes.largest_request(),

@@ -93,7 +93,6 @@ def test_more_workers_than_fit_in_memory_are_refused_at_once(limits, tmp_path):
 def test_memory_and_cost_level_off_under_very_many_short_episodes(algo, monkeypatch):
     monkeypatch.setitem(copyreg.dispatch_table, threading.Event, lambda event: (threading.Event, ()))
     monkeypatch.setitem(copyreg.dispatch_table, SimpleQueue, lambda queue: (list, ([0] * queue.qsize(),)))
-    monkeypatch.setattr("learner.compiling.acting._CALLS_BEFORE", 1)  # Or it would come in between.
     settings = strict(algo) | {"env.id": "toys:Steady", "actors.envs": 4}
     settings |= {"env.kwargs": {"truncates": False, "continuous": algo == "sac"}}
     plan = planned(settings | ({"learner.batch_size": 48} if algo == "ppo" else {"replay.capacity": 100}))
