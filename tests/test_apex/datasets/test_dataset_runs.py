@@ -179,8 +179,10 @@ def test_a_sweep_the_status_and_the_plot_of_offline_runs_go_by_updates(path, mon
     assert "3 updates in" in said("sweep", *words, "--over", "seed=[0]", "--out", "runs", "--local")
     names = [line[:12].strip() for line in said("status", "runs/seed=0").splitlines()]
     assert names[2:9] == ["eval", "loss", "device", "time", "updates", "updates/s", "restarts"]
-    figures = []
-    monkeypatch.setattr(Figure, "savefig", lambda figure, *args, **options: figures.append(figure))
+    figures, save = [], Figure.savefig
+    monkeypatch.setattr(
+        Figure, "savefig", lambda *args, **more: figures.append(args[0]) or save(*args, **more)
+    )
     said("plot", "runs", "--out", "runs.png")
     axes = figures[0].axes[0]
     assert (axes.get_xlabel(), axes.lines[0].get_xydata().tolist()) == ("updates", [[3, 15]])

@@ -53,7 +53,7 @@ def source(tmp_path_factory):
     return run(tmp_path_factory.mktemp("source"), SAC | {"stop.env_steps": 240})
 
 
-def test_sac_starts_with_the_best_agent_the_last_critics_and_no_random_steps(
+def test_sac_starts_with_the_best_agent_its_own_critics_and_no_random_steps(
     source, tmp_path, monkeypatch, capsys
 ):
     chances = []
@@ -64,7 +64,7 @@ def test_sac_starts_with_the_best_agent_the_last_critics_and_no_random_steps(
 
     assert_takes_over(new, source, "best")
     state = arrays(new, "latest", "learner")
-    old = arrays(source, "latest", "learner")
+    old = arrays(source, "best", "learner")
     assert len(group(old, "critics/")) == 4
     np.testing.assert_equal(group(state, "critics/"), group(old, "critics/"))
     np.testing.assert_equal(group(state, "target/"), group(old, "critics/"))
@@ -72,8 +72,17 @@ def test_sac_starts_with_the_best_agent_the_last_critics_and_no_random_steps(
     assert state["critic_optimizer/step"] == 0 < old["critic_optimizer/step"]
     assert set(chances) == {0}
     assert files(source) == before
-    said = r"warm start: weights and normalisers from \S+best .*; critics, log_temperature.* from \S+latest"
+    said = r"warm start: weights and normalisers from \S+best .*; critics, log_temperature.* from \S+best"
     assert re.search(said, capsys.readouterr().err)
+
+
+def test_a_best_agent_that_was_stored_alone_gets_the_critics_of_the_latest(tmp_path):
+    stored = ROOT / "tests/released/0.2.0/stored/xqc"
+    settings = {"env.id": "Pendulum-v1", "algo.hidden": [8], "init.run": stored, "eval.episodes": 0}
+    new = apex.train(None, settings | {"stop.env_steps": 16}, out=tmp_path, local=True, quiet=True).out
+    critics = group(arrays(stored, "latest", "learner"), "critics/")
+    assert critics
+    np.testing.assert_equal(group(arrays(new, "latest", "learner"), "critics/"), critics)
 
 
 def test_a_temperature_that_is_set_is_obeyed_and_a_resume_needs_no_source(source, tmp_path):
