@@ -11,6 +11,7 @@ from apex.config.sameness import are_same
 from apex.config.schema import Config
 from apex.folder.checkpoint_paths import MANIFEST
 from apex.outcome import Score
+from apex_plumbing.secret_arguments import variables_digest
 from apex_plumbing.sections import ConfigError
 
 
@@ -34,8 +35,15 @@ def read_best(
     if best.eval_return is None:
         return None, "its agent has none"
     then = evaluation_config(best.settings(), {})
-    if not are_same(_terms(then, best.opponents), _terms(config, opponents)):
+    variables = variables_digest(config.eval.env.laid_over(config.env).model_dump())
+    if variables != best.eval_variables or not are_same(
+        _terms(then, best.opponents), _terms(config, opponents)
+    ):
         return None, "it was for another env, opponent, eval.metric or eval.max_steps"
+    # A luckier way of measuring would beat it with a worse agent, and a sounder one not with a better.
+    is_measured_alike = (best.eval.episodes, best.eval.confirm) == (config.eval.episodes, config.eval.confirm)
+    if config.eval.episodes and not is_measured_alike:
+        return None, "it was for another eval.episodes or eval.confirm"
     return BestAgent(Score(best.eval_return, best.eval_metric), best.updates), None
 
 

@@ -148,7 +148,7 @@ def copy_aside(saved: Saved) -> Path:
     with Draft(_unused(saved.folder, first=1)) as draft:
         for name in saved.manifest.files:
             draft.put(name, saved.content(name))
-        draft.commit(saved.manifest)
+        draft.commit(saved.manifest.without_secrets())
     return draft.folder
 
 

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 from actors.settings import EvalSettings
 from apex.config import yaml_text
 from apex.metrics.saved_counters import SavedCounters
+from apex_plumbing.secret_arguments import concealed
 from replay_service.data.roster import Roster
 
 FORMAT = 2
@@ -96,6 +97,7 @@ class Manifest(_Part):
 
     Attributes:
         eval_seed: that of the reported evaluation of these weights, if they had one.
+        env_variables, eval_variables: digests of the `${env:NAME}` values that those environments got.
         opponents: the agents of other runs that this one plays, by the key that names them.
         files: by name. Their arrays are named `PLACE/NAME`, by a policy's place in `roster`.
     """
@@ -106,6 +108,8 @@ class Manifest(_Part):
     env: str  # The `env` section as YAML: JSON would turn the keys 1 and true of its kwargs into text.
     eval: EvalSettings  # Without its `env`.
     eval_env: str = "{}"  # As YAML.
+    env_variables: str | None = None
+    eval_variables: str | None = None
     info: tuple[str, ...] = ()
     agents: dict[str, Any] = {}  # That section's `fixed` and `teams`.
     seed: int
@@ -118,6 +122,14 @@ class Manifest(_Part):
     training: Training | None = None
     opponents: dict[str, SavedOpponent] = {}
     files: dict[_Name, SavedFile] = {}
+
+    def without_secrets(self) -> Self:
+        """For a copy of it. One that was migrated from format 1 may hold some."""
+        training = self.training and self.training.model_copy(
+            update={"config": _concealed(self.training.config)}
+        )
+        changes = {"env": _concealed(self.env), "eval_env": _concealed(self.eval_env), "training": training}
+        return self.model_copy(update=changes)
 
     def settings(self) -> dict[str, Any]:
         """The sections of a config that an evaluation reads."""
@@ -138,3 +150,7 @@ class Manifest(_Part):
         if replay and any(chunk.shard >= replay.shards for chunk in replay.chunks):
             raise ValueError("its replay names a shard that it does not have")
         return self
+
+
+def _concealed(settings: str) -> str:
+    return yaml_text.dump(concealed(yaml_text.parse(settings, "the checkpoint's settings")))

@@ -21,6 +21,7 @@ from apex.folder.checkpoint_paths import find
 from apex.folder.files import publish
 from apex.plan.task import Task
 from apex.task.look import Look
+from apex_plumbing.secret_arguments import variables_digest
 from apex_plumbing.sections import ConfigError
 from learner.trainer import TrainingState
 from replay_service.messages import Weights
@@ -105,7 +106,7 @@ def read_resumption(
         },
         best=best,
         best_problem=best_problem,
-        replay_problem=_replay_problem(training, before, config),
+        replay_problem=_replay_problem(training, manifest.env_variables, before, config),
         is_replay_wanted=bool(config.checkpoint.replay or config.flow.why_no_replay),
     )
 
@@ -125,7 +126,7 @@ def _refuse_changes(before: Config, config: Config, task: Task, saved: Saved) ->
         raise ConfigError(f"{key}: the agents or spaces of {value} are not those that the run learnt")
 
 
-def _replay_problem(training: Training, before: Config, config: Config) -> str | None:
+def _replay_problem(training: Training, variables: str | None, before: Config, config: Config) -> str | None:
     if config.flow.why_no_replay:
         return config.flow.why_no_replay
     if training.replay is None:
@@ -138,7 +139,8 @@ def _replay_problem(training: Training, before: Config, config: Config) -> str |
         if not is_auto:
             raise ConfigError(f"{problem}. Add checkpoint.replay=false to drop it")
         return problem
-    if is_auto and not are_same(_dynamics(before), _dynamics(config)):
+    is_same_env = variables == variables_digest(config.env.model_dump())
+    if is_auto and not (is_same_env and are_same(_dynamics(before), _dynamics(config))):
         return "its steps are of another env or other connectors; checkpoint.replay=true takes such steps too"
     return None
 

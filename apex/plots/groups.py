@@ -4,11 +4,13 @@ import json
 import re
 import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from apex.config import yaml_text
+from apex.folder.checkpoint_paths import MANIFEST
 from apex.folder.run_folder import is_finished, is_of_format_1
 from apex_plumbing.printable import one_line
 from apex_plumbing.secret_arguments import concealed
@@ -84,7 +86,17 @@ def _settings_of(run: Path) -> dict[str, Any]:
         from apex.checkpoint.migration import migrate_sections  # It loads torch, which takes seconds.
 
         stored = migrate_sections(stored)
-    return dotted(concealed(stored))  # An earlier release may have written a secret there.
+    settings = dotted(concealed(stored))  # An earlier release may have written a secret there.
+    settings.pop("checkpoint.replay", None)  # It has no say in a result.
+    return settings | _opponents_of(run)
+
+
+def _opponents_of(run: Path) -> dict[str, str]:
+    """Another run's path may have held another agent for each seed, so the run's copy names the opponent."""
+    with suppress(OSError, ValueError, KeyError):
+        opponents = json.loads((run / "checkpoints" / "latest" / MANIFEST).read_bytes())["opponents"]
+        return {key: f"{opponent['run']} ({opponent['folder']})" for key, opponent in opponents.items()}
+    return {}
 
 
 def _is_schedule(value: Mapping[Any, Any]) -> bool:

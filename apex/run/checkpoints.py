@@ -25,6 +25,7 @@ from apex.run.snapshots import Snapshot, Snapshots
 from apex.runtime.calls import CallSequence
 from apex.runtime.fleet import Fleet
 from apex_plumbing import clock
+from apex_plumbing.secret_arguments import variables_digest
 from replay_service.data.roster import Roster
 
 
@@ -219,6 +220,8 @@ class Checkpoints:
             env=yaml_text.dump(config.env.model_dump()),
             eval=config.eval.model_copy(update={"env": EvalEnvSettings()}),
             eval_env=yaml_text.dump(config.eval.env.model_dump()),
+            env_variables=variables_digest(config.env.model_dump()),
+            eval_variables=variables_digest(config.eval.env.laid_over(config.env).model_dump()),
             info=config.metrics.info,
             agents=config.agents.model_dump(mode="json", include={"fixed", "teams"}),
             opponents=self._opponents.used,

@@ -121,7 +121,9 @@ def _settings(config: Config) -> dict[str, Any]:
 
 
 def _as_json(settings: dict[str, Any]) -> dict[str, Any]:
-    return dict(json.loads(json.dumps(settings, default=repr)))
+    """Whether replay is saved has no say in a run's result, and a run that has begun keeps its setting."""
+    kept = {key: value for key, value in settings.items() if key != "checkpoint.replay"}
+    return dict(json.loads(json.dumps(kept, default=repr)))
 
 
 def _recorded(out: Path) -> dict[str, dict[str, Any]]:

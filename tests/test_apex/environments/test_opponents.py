@@ -20,6 +20,7 @@ from actors.rollout import Rollout
 from actors.worker import Worker
 from apex.checkpoint.folder import Saved
 from apex.cli.main import app
+from apex.plots.groups import group_runs
 from building import planned, reports, saved_arrays, summary
 from learner.algorithms.dqn import DQN
 from replay_service.data.roster import Roster
@@ -385,3 +386,11 @@ def test_a_run_keeps_its_own_copy_of_another_runs_agent(play, capsys):
     assert "the best score (it was for another env, opponent" in capsys.readouterr().err
     assert len(list(run.glob("checkpoints/opponent-*"))) == 2
     assert apex.evaluate(run / "checkpoints/best-1")["episodes"] == 4
+
+
+def test_seeds_that_met_different_agents_at_one_path_are_not_averaged(play):
+    rival = play("Duel", 256, {"eval.episodes": 4}).out
+    runs = [play("Duel", 128, {"eval.episodes": 4, "eval.opponent": rival, "seed": n}).out for n in (1, 2)]
+    apex.resume(rival, {"stop.env_steps": 512, "eval.max_steps": 1}, local=True, quiet=True)
+    runs.append(play("Duel", 128, {"eval.episodes": 4, "eval.opponent": rival, "seed": 3}).out)
+    assert [len(group.runs) for group in group_runs(runs)] == [2, 1]
