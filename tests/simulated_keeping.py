@@ -74,11 +74,8 @@ class Keeping:
         self._replies[id(progress)] = progress, state
 
     def heard(self, progress):
-        state = self._replies[id(progress)][1]
         if progress.updates:
-            self._heard.append(state)
-        elif self._heard:  # A call that makes no update still moves the learning rate and the normalisers.
-            self._heard[-1] = state
+            self._heard.append(self._replies[id(progress)][1])
 
     def committing(self, folder, new):
         old = (saved := opened(folder)) and saved.manifest

@@ -49,6 +49,7 @@ class World:
 
     def __init__(self):
         self.time = 0.0
+        self.paused = 0.0  # The seconds by which every event so far has been put off.
         self.driver = self.running = Baton("driver")
         self.stopped_until = 0.0  # For the driver alone.
         self._events = []
@@ -64,6 +65,7 @@ class World:
 
     def stop_everything(self, seconds):
         self.time += seconds
+        self.paused += seconds
         self._events = [(moment + seconds, *rest) for moment, *rest in self._events]
 
     def wait(self, event, seconds):
@@ -184,8 +186,8 @@ class SimulatedCore:
             self._answer(future, Lost("its process died, or is out of reach"), fate.back)
         self._open = [*(earlier for earlier in self._open if not earlier.done()), future]
         if fate.kind not in ("refused", "dropped"):
-            arrival = max(world.time + fate.there, self._last_arrival.get(caller, 0) + 1e-6)
-            self._last_arrival[caller] = arrival
+            arrival = max(world.time + fate.there, self._last_arrival.get(caller, 0) + world.paused + 1e-6)
+            self._last_arrival[caller] = arrival - world.paused
             world.after(arrival - world.time, lambda: self._arrive(work, future, fate))
         return future
 
