@@ -99,7 +99,7 @@ def test_a_stop_on_the_metric_comes_with_the_first_evaluation_that_reaches_it(tm
     [
         ({"stop.eval_metric": 1}, "stop.eval_metric has no effect with eval.metric="),
         ({"eval.episodes": 0, "eval.env.kwargs.level": 1}, "eval.env.kwargs has no effect"),
-        ({"eval.episodes": 0, "eval.confirm": True}, "eval.confirm has no effect with eval.episodes=0"),
+        ({"eval.episodes": 0, "eval.confirm": False}, "eval.confirm has no effect with eval.episodes=0"),
         ({"eval.env.id": "CartPole-v1", "env.kwargs": {}}, "eval.env, .*in CartPole-v1, obs is"),
         ({"eval.env.kwargs.lvl": 1}, "eval.env, .*lvl"),
         ({"eval.env": "Levels"}, "eval.env is a section"),

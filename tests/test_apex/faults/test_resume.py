@@ -246,7 +246,7 @@ def flip_a_bit(path):
     (rewritten(lambda manifest: manifest | {"training": None}), "holds the agent alone"),
     (rewritten(lambda manifest: manifest | {"versions": {}}), "not those of its policies"),
     (rewritten(lambda manifest: {"format": 3}), "has format 3, newer than the 2"),
-    (lambda folder: (folder / "../../summary.json").write_text('{"format": 2}'), "has format 2, newer"),
+    (lambda folder: (folder / "../../summary.json").write_text('{"format": 3}'), "has format 3, newer"),
 ])  # fmt: skip
 def test_a_damaged_or_newer_checkpoint_is_named_and_left_as_it_is(train, damage, message):
     run = train("Counting", 100, WITH_REPLAY).out

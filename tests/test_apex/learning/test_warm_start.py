@@ -107,8 +107,7 @@ def test_a_subclass_starts_from_a_released_run_with_every_target_equal_to_the_ag
     old = ROOT / "tests/released/0.1.0/stored/dqn"
     settings = NO_UPDATE | {"init.run": old, "algo.name": "mine:OwnTarget", "eval.episodes": 1}
     with pytest.raises(apex.ConfigError, match=r"would need algo\.scale_rewards=false"):
-        apex.train(old / "config.yaml", settings, out=tmp_path, local=True, quiet=True)
-    settings["algo.scale_rewards"] = False
+        apex.train(old / "config.yaml", settings | {"algo.scale_rewards": True}, out=tmp_path, local=True)
     new = apex.train(old / "config.yaml", settings, out=tmp_path, local=True, quiet=True).out
     agent = arrays(old, "best", "agent")
     np.testing.assert_equal(arrays(new, "latest", "agent"), agent)
