@@ -5,9 +5,9 @@ The two runs go side by side, for three minutes. Keep the machine otherwise idle
 
 from harness import Row, main
 
-LUNARLANDER = {"env.id": "LunarLander-v3", "eval.every_steps": 10_000}
+LANDER = {"env.id": "LunarLander-v3", "eval.every_steps": 10_000}
 ROWS = {
-    "keeping/lunarlander": Row("ours.keeping:share", 1, preset=None, seconds=180, settings=LUNARLANDER),
+    "keeping/LunarLander-v3": Row("ours.keeping:share", 1, preset=None, seconds=180, settings=LANDER),
     "keeping/pong-small": Row("ours.keeping:share", 1, preset="pong-small", seconds=180),
 }
 

@@ -57,7 +57,8 @@ def behind_a_wait():
     """The peers get 64 environments, and a multiple of our seconds on the same seed."""
     task = {"wait": 0.02, "target": 200, "every": 5000, "episodes": 10}
     settings = {"env.id": "LunarLander-v3", "env.wrappers": ["ours.environments:Waiting"], "actors.count": 1}
-    settings |= {"eval.env.wrappers": [], "eval.threads": 1, "algo.lr": 0.001, "algo.target_every": 32}
+    settings |= {"eval.env.wrappers": [], "eval.threads": 1}
+    settings |= {"algo.lr": {0: 0.001, "100%": 0}, "algo.target_every": 32}
     settings |= {"eval.every_steps": task["every"], "eval.episodes": task["episodes"]}
     settings |= {"stop.eval_return": task["target"], "stop.env_steps": 200_000}
     for envs in 4, 16, 64:

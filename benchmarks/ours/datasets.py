@@ -19,7 +19,7 @@ HOPPER = {"env.id": "Hopper-v5", "algo.name": "xqc", "stop.env_steps": 100_000}
 # The half-trained agents have settings of their own, so that their recordings do not move with the defaults.
 SLOW_HOPPER = HOPPER | {"algo.n_step": 3, "algo.lr": 1e-3}
 SLOW_LANDER = {"env.id": "LunarLander-v3", "algo.name": "mdqn", "stop.env_steps": 100_000}
-SLOW_LANDER |= {"algo.lr": 1e-3, "algo.target_every": 32, "replay.samples_per_insert": 16}
+SLOW_LANDER |= {"algo.lr": {0: 1e-3, "100%": 0}, "algo.target_every": 32, "replay.samples_per_insert": 16}
 # How each agent is trained, and the episodes that are recorded of it.
 AGENTS = {
     "good-hopper": (HOPPER | {"stop.eval_return": 3000, "eval.every_steps": 5000}, 20),
