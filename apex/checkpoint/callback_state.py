@@ -56,7 +56,9 @@ def _arguments_as_json(call: EnvCall) -> str | None:
     arguments = storable([call.args, call.kwargs])
     if isinstance(arguments, Given) or without_secrets(arguments) is not arguments:
         return None
-    if names_a_secret(call.subject) and len(call.args) + len(call.kwargs) > 1:
+    count = len(call.args) + len(call.kwargs)
+    # As in `set_api_key("...")`, and in `set_wrapper_attr("api_key", "...")`.
+    if (names_a_secret(call.method) and count > 0) or (names_a_secret(call.subject) and count > 1):
         return None
     try:
         text = json.dumps(arguments)

@@ -39,6 +39,11 @@ def test_a_call_of_the_environments_is_not_stored_with_a_secret_that_is_known_or
     assert [call.arguments for call in saved] == [None, None, '[["g", 5], {}]']
 
 
+def test_a_call_of_a_method_that_names_a_secret_is_stored_only_without_arguments():
+    saved = saved_calls([EnvCall("set_api_key", ("abc",), {}), EnvCall("refresh_token", (), {})])
+    assert [call.arguments for call in saved] == [None, "[[], {}]"]
+
+
 def test_a_variable_with_another_value_is_another_environment(train, monkeypatch):
     monkeypatch.setenv("LENGTH", "2")
     run = train("Counting", 100, QUICK | {"env.id": of_length}, length="${env:LENGTH}").out
