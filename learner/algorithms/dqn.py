@@ -43,7 +43,7 @@ class DQNSettings(ValueSettings):
     schedule. See docs/changing.md#schedules."""
     epsilon_spread: Annotated[float, between(0, 1e6)] = 7.0
     """Each environment explores at its own rate, from `epsilon` down to `epsilon^(1 +
-    epsilon_spread)`."""
+    epsilon_spread)`. MDQN's default is for its own `epsilon`; with any other, it is 7."""
     search_epsilon: Annotated[Fraction | None, Field(default="auto", validate_default=True)]
     """Takes the place of `epsilon` while every finished episode has returned zero. `null` turns that off.
     `auto` is 0.9 while `epsilon` is 0.4, and otherwise off. See

@@ -48,8 +48,12 @@ class MDQN(DQN):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        first_lr = cls.Settings.model_fields["lr"].default
-        return {"algo.lr": falling_lr(first_lr, given), "replay.samples_per_insert": 32}
+        usual = cls.Settings.model_fields
+        defaults = {"algo.lr": falling_lr(usual["lr"].default, given), "replay.samples_per_insert": 32}
+        # Below a smaller epsilon, so wide a spread would leave almost no environment exploring.
+        if given.get("algo.epsilon", usual["epsilon"].default) != usual["epsilon"].default:
+            defaults["algo.epsilon_spread"] = DQNSettings.model_fields["epsilon_spread"].default
+        return defaults
 
     def td_target(self, batch: Batch) -> Tensor:
         q = self.target.network(batch.obs)

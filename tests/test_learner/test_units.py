@@ -169,7 +169,8 @@ def test_the_distance_from_a_recorded_action_counts_in_the_units_of_the_values(q
 @pytest.mark.parametrize(("settings", "count", "chances"), [
     ({}, 1, [0.9**26]),
     ({}, 2, [0.9, 0.9**51]),
-    ({"algo.epsilon": 0.5}, 2, [0.5, 0.5**51]),
+    ({"algo.epsilon": 0.5}, 2, [0.5, 0.5**8]),
+    ({"algo.epsilon": 0.5, "algo.epsilon_spread": 50}, 2, [0.5, 0.5**51]),
     ({"algo.epsilon": 0.1}, 1, [0.1]),
     ({"algo.epsilon_spread": 0}, 2, [0.9, 0.9]),
 ])  # fmt: skip
