@@ -266,6 +266,7 @@ class Rollout:
         ]
 
     def _cut(self, exploration: Exploration | None, flush: bool = False) -> None:
+        """Have the recorders cut the rows that are ready into chunks; with `flush`, all their rows."""
         if not (self._recorders and self._latest):
             return
         if self._ahead and exploration:

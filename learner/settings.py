@@ -111,8 +111,9 @@ class AlgoSettings(Section):
         "normalize_obs",
         "center_images",
     )
-    # Those of them that only give an attribute of the algorithm its first value, and so may differ from
-    # the run in `init.run`.
+    # A warm start needs the same `fixed` keys as the run in `init.run`, except for these. Each only sets
+    # where a learnt attribute starts, and maps to that attribute's name. If such a key differs, the
+    # attribute starts from it, and is not copied from the other run.
     first_values: ClassVar[dict[str, str]] = {}
     # Whether `replay.hindsight=auto` relabels goals for this algorithm.
     takes_hindsight: ClassVar[bool] = False

@@ -58,9 +58,11 @@ class Placement(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    """A run, with every `auto` decided.
+    """A run, fitted to its machines.
 
     Attributes:
+        config: as it is stored, so a size that follows the machines is still `auto` there. The other
+            attributes have the numbers.
         calls: the most work in one call of a worker, and of the learner.
         env_wait: the seconds in which the check's one step of the environment used no CPU.
         recordings: a dataset, cut into the shards' parts.

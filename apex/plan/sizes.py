@@ -99,7 +99,7 @@ class Sizes:
         self._sent_bytes = round(self._turn_bytes / (1 - hindsight_share))  # With their relabelled copies.
         stretch = int(np.clip(_UNSENT_BYTES // self._sent_bytes, *_STRETCH))
         self.hindsight = Hindsight(hindsight_share, stretch) if hindsight_share else None
-        self._layouts = {name: self._cut(layout) for name, layout in uncut.items()}
+        self._layouts = {name: self._with_piece_length(layout) for name, layout in uncut.items()}
         apart = tuple({name: layout} for name, layout in self._layouts.items())
         self.tables = (self._layouts,) if synchronized else apart
 
@@ -209,7 +209,7 @@ class Sizes:
             for name, layout in self._layouts.items()
         )
 
-    def _cut(self, layout: Layout) -> Layout:
+    def _with_piece_length(self, layout: Layout) -> Layout:
         """Long pieces make seams rare, but every environment of a worker gathers one at the same time."""
         if not self._flow.keeps_steps:
             return layout

@@ -94,7 +94,7 @@ class Checkpoints:
         self._begin(self._save())
 
     def save_alone(self) -> Committed | None:
-        """Write what the driver holds, at once and with no call, since nobody may be left to answer."""
+        """Save without asking any process, since none may be left: the last snapshot, and no new replay."""
         with self._draft("latest") as draft:
             return self._commit(draft, None)
 

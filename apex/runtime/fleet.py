@@ -61,7 +61,8 @@ class Fleet:
     are replaced together. Any other process is a team of its own. A team gives one event.
 
     Attributes:
-        replacing: set this false when the run is ending, so that a fault only removes its process.
+        replacing: whether a process that fails gets a new one in its place. The loop turns this off once the
+            run is ending.
         has_diverged: the learner met a number that is not finite, so its last snapshots may be far gone too.
     """
 
