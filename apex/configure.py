@@ -5,10 +5,11 @@ from typing import Any
 
 from apex.checkpoint.migration import migrate_source
 from apex.config.decide import decide
-from apex.config.layers import flatten
+from apex.config.layers import Layer, flatten, without
 from apex.config.load import load, with_env_modules
+from apex.config.retired import RETIRED, lacks_rate
 from apex.config.schema import Config
-from apex.config.sources import Source, blaming_lines, read_source
+from apex.config.sources import Source, blaming_lines, read_source, run_of
 from apex.task.look import Look
 
 
@@ -28,7 +29,14 @@ def load_config(source: Source = None, overrides: Mapping[str, Any] | None = Non
 
 def configure(source: Source, overrides: Mapping[str, Any], look: Look) -> Config:
     """As `load_config`, with a `look` that the caller goes on using."""
-    earlier = migrate_source(source, read_source(source))
-    later = flatten(overrides)
-    with blaming_lines(source, later):
-        return decide(load(with_env_modules(earlier), with_env_modules(later)), look)
+    base = read_source(source)
+    overrides = flatten(overrides)
+    is_stored = run_of(source) is not None
+
+    def decided(base: Layer, overrides: Layer) -> Config:
+        return decide(load(with_env_modules(base), with_env_modules(overrides), is_stored=is_stored), look)
+
+    with blaming_lines(source, overrides):
+        if lacks_rate(base, overrides):
+            base["algo.lr"] = float(decided(without(base, RETIRED), without(overrides, RETIRED)).algo.lr)
+        return decided(migrate_source(source, base), overrides)

@@ -1,20 +1,23 @@
-"""Brings a run of format 1, which releases 0.1.0 and 0.2.0 wrote, to today's format, in memory.
+"""Brings what releases 0.1.0 and 0.2.0 wrote, which is format 1, to today's format, in memory.
 
-No other reader knows of an older format. A resume then writes the run's files anew, one at a time. If it is
-killed between two of them, a config of format 2 may be taken for one of format 1, so `migrate_settings` must
-leave such a config as it is.
+Every reader of a manifest, a config file or a sweep's record comes here. Settings are known as old by their
+keys, and today's are left as they are. So a resume may be killed while it writes the run's files anew.
+
+Two gaps cannot be filled in, and their readers put up with them: `apex/config/sameness.py` with a function
+that was noted without its checksum, and `learner/state.py` with parts of an algorithm that were not saved.
 """
 
-import os
 import warnings
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from apex.config import yaml_text
-from apex.config.layers import Layer, flatten, nest
-from apex.config.retired import with_retired_replaced
-from apex.folder.run_folder import is_of_format_1
-from apex_plumbing.sections import NEVER
+from apex.config.layers import Layer, flatten, nest, without
+from apex.config.retired import as_written, with_retired_replaced
+from apex.config.sources import Source, run_of
+from apex.folder.run_folder import read_summary
+from apex_plumbing.sections import NEVER, ConfigError
 
 # Release 0.1.0 had no limits. Under these keys a large value only meant "all" or "never".
 _LIMITS: dict[str, float] = {
@@ -26,25 +29,45 @@ _LIMITS: dict[str, float] = {
     **dict.fromkeys(["eval.every_steps", "eval.max_steps", "faults.restarts"], NEVER),
     **dict.fromkeys(["checkpoint.every_seconds", "metrics.every_seconds"], NEVER),
 }
+# Release 0.1.0 spelt these out in every config and manifest. A file written by hand hardly has them all.
+_ALWAYS_SPELT_OUT = {"env.kwargs", "env.wrappers", "algo.encoder", "algo.reward_clip", "algo.scale_obs"}
+# A user's subclass is known by its keys, since reading a checkpoint must not import its algorithm.
+_DQN_KEYS = {"double", "dueling", "target_every", "epsilon", "epsilon_spread"}
+_SAC_KEYS = {"tau", "temperature", "initial_temperature", "target_entropy"}
 
 
-def migrate_source(source: object, layer: Layer) -> Layer:
-    """The `layer` that was read from `source`, migrated if that is the config.yaml of a run of format 1."""
-    path = Path(source) if isinstance(source, str | os.PathLike) else None
-    if not (path and path.name == "config.yaml" and is_of_format_1(path.parent)):
-        return layer
-    for key, limit in _limits_passed(layer).items():
-        warnings.warn(f"{key} was {layer[key]}, and is now its limit, {limit}", stacklevel=2)
-    return migrate_settings(layer)
+def migrate_source(source: Source, layer: Layer) -> Layer:
+    """Migrate the `layer` that was read from `source`. If that is a user's file, say what to write."""
+    run = run_of(source)
+    migrated = migrate_settings(layer, run)
+    gone = [key for key in layer if key not in migrated]
+    if run:
+        for key in _LIMITS:
+            if layer.get(key) != migrated.get(key):
+                warnings.warn(f"{key} was {layer[key]}, and is now its limit, {migrated[key]}", stacklevel=2)
+    elif gone:
+        new = {key: value for key, value in migrated.items() if key not in layer or layer[key] is not value}
+        advice = "".join(f"; write {key}: {as_written(value)}" for key, value in new.items())
+        warnings.warn(
+            f"{source} has keys of an earlier release, and is read as if you had done this: "
+            f"remove {', '.join(gone)}{advice}",
+            stacklevel=2,
+        )
+    return migrated
 
 
-def migrate_settings(layer: Layer) -> Layer:
-    return with_retired_replaced(_added_since(layer) | layer | _limits_passed(layer))
+def migrate_settings(layer: Layer, run: Path | None = None) -> Layer:
+    """`run` is the folder of the run that has these settings, if that is known."""
+    if _is_of_first_release(layer):
+        layer = _added_since(layer) | layer | _limits_passed(layer)
+    if run and _trained_on_a_cpu(run):  # There the key had no say in whether updates are compiled.
+        layer = without(layer, ["learner.cuda_graph"])
+    return with_retired_replaced(layer)
 
 
-def migrate_sections(nested: dict[str, Any]) -> dict[str, Any]:
-    """Some or all of a config's sections."""
-    return nest(migrate_settings(flatten(nested)))
+def migrate_sections(nested: dict[str, Any], run: Path | None = None) -> dict[str, Any]:
+    """A config's sections: `env`, `algo`, and any others."""
+    return nest(migrate_settings(flatten(nested), run))
 
 
 def migrate(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -62,17 +85,27 @@ def migrate(manifest: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def _is_of_first_release(layer: Layer) -> bool:
+    """Every later release stores `env.true_scores`, even where it has no effect."""
+    return layer.keys() >= _ALWAYS_SPELT_OUT and "env.true_scores" not in layer
+
+
+def _trained_on_a_cpu(run: Path) -> bool:
+    with suppress(ConfigError):
+        return read_summary(run).get("device") == "cpu"
+    return False
+
+
 def _added_since(layer: Layer) -> Layer:
-    """The keys that 0.2.0 added, with the values that say how 0.1.0 behaved. Stored values go over them."""
+    """The keys that 0.2.0 added, with the values that say how 0.1.0 behaved."""
     added: Layer = {"algo.center_images": False, "env.action_masks": False, "env.true_scores": False}
-    if "env.true_scores" not in layer and layer.get("eval.episodes"):
+    if layer.get("eval.episodes"):
         added["eval.confirm"] = False
     if "learner.batch_size" in layer:
         added |= {"learner.compile": False, "learner.precision": "float32", "replay.hindsight": 0}
-    # A user's subclass is known by its keys, since reading a checkpoint must not import its algorithm.
     keys = {key.removeprefix("algo.") for key in layer}
-    is_dqn = keys >= {"double", "dueling", "epsilon_spread"}
-    is_sac = layer.get("algo.name") == "sac" or keys >= {"tau", "temperature", "initial_temperature"}
+    is_dqn = keys >= _DQN_KEYS
+    is_sac = layer.get("algo.name") == "sac" or keys >= _SAC_KEYS
     if is_dqn or is_sac:
         added["algo.scale_rewards"] = False
     if is_dqn:

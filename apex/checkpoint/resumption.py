@@ -75,11 +75,11 @@ def read_config(run: Path, overrides: Mapping[str, Any]) -> Config:
 
 def stored_config(stored: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Config:
     """A stored config has every value, so no environment is built unless the overrides make one `auto`."""
-    later = flatten(overrides or {})
-    if later.get("algo.name") == "auto":  # A run keeps its algorithm.
-        del later["algo.name"]
+    overrides = flatten(overrides or {})
+    if overrides.get("algo.name") == "auto":  # A run keeps its algorithm.
+        del overrides["algo.name"]
     with Look() as look:
-        return decide(load(flatten(stored), later), look)
+        return decide(load(flatten(stored), overrides, is_stored=True), look)
 
 
 def read_resumption(
@@ -134,7 +134,7 @@ def _replay_problem(training: Training, variables: str | None, before: Config, c
     if not config.checkpoint.replay:
         return "checkpoint.replay is off"
     is_auto = config.checkpoint.replay == "auto"
-    if _cut(before) != _cut(config):
+    if _item_shape(before) != _item_shape(config):
         problem = "the saved replay was cut for another replay.sampling, algo.n_step or sequence length"
         if not is_auto:
             raise ConfigError(f"{problem}. Add checkpoint.replay=false to drop it")
@@ -145,7 +145,7 @@ def _replay_problem(training: Training, variables: str | None, before: Config, c
     return None
 
 
-def _cut(config: Config) -> tuple[Any, ...]:
+def _item_shape(config: Config) -> tuple[Any, ...]:
     """What decides the rows that are stored with each item."""
     return config.replay.sampling, replace(config.algo.window(), gamma=0)
 

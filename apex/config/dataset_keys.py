@@ -19,7 +19,7 @@ def env_of_dataset(dataset: Dataset, config: Config) -> dict[str, Any]:
     except UnknownEnv as error:
         cause = f"the dataset {dataset.path} {error}"
         advice = "give env.id, with any env.kwargs and env.wrappers"
-        if config.actors.count != 0:
+        if not config.is_offline:
             raise ConfigError(f"env.id is missing, and {cause}; {advice}") from None
         if spec and evaluates_in_it:
             warnings.warn(f"there are no evaluations, since {cause}. To have them, {advice}", stacklevel=2)

@@ -14,7 +14,7 @@ from apex.config import yaml_text
 from apex.config.dataset_keys import check_dataset_keys, env_of_dataset
 from apex.config.layers import Layer, flatten, merged, sets, without
 from apex.config.load import Loaded, as_config, with_algorithm
-from apex.config.retired import RETIRED, refuse_retired
+from apex.config.retired import RETIRED, replacement
 from apex.config.schema import Config, StopSettings
 from apex.datasets.dataset import Dataset
 from apex.datasets.places import from_anywhere
@@ -39,43 +39,39 @@ class TaskFacts(Protocol):
 
 
 def decide(loaded: Loaded, task: TaskFacts) -> Config:
-    """It asks about the `task` only where a value depends on it."""
+    """Gather the defaults, lay what was asked over them, and take out what cannot apply.
+
+    It asks about the `task` only where a value depends on it.
+    """
     # The environment comes first, since the algorithm follows from it, and the other defaults from both.
     defaults = _environment(loaded, task)
     with_env = as_config(merged(defaults, without(loaded.asked, ["algo"])))
     if loaded.config.algo.name == "auto":
         defaults["algo.name"] = _algorithm(with_env, task.specs(with_env))
         loaded = with_algorithm(loaded, defaults["algo.name"])
-    loaded = _without_online_defaults(loaded)
+    if loaded.is_stored:
+        loaded = _without_online_defaults(loaded)
     for key, value in _algorithm_defaults(loaded).items():
         if key not in loaded.asked:
             defaults[key] = value.choose(task.specs(with_env)) if isinstance(value, BySpaces) else value
-    if with_env.actors.count == 0:
+    if with_env.is_offline:
         defaults |= _offline_defaults(with_env, loaded)
 
-    # With all values known, the keys that cannot apply are refused or dropped.
-    full = _filled(defaults, loaded.asked)
-    check_dataset_keys(full)
-    unused = full.unused()
-    asked = without(loaded.asked, unused)
-    if full.data.path is not None:
-        asked["data.path"] = from_anywhere(full.data.path)
-    implied = dict(full.flow.implied)
-    config = _filled(without(defaults, unused) | implied, asked)
-    _refuse_unused(loaded, full, [config, _filled(defaults | implied, asked)])
-    config = _with_budget(config, loaded)
-    return config.remembering(_decided_values(config, full, loaded))
+    # Only a config with all its values can tell which keys cannot apply, so a draft comes first.
+    draft = _config_from(defaults, loaded.asked)
+    check_dataset_keys(draft)
+    config = _with_budget(_without_unused(draft, defaults, loaded), loaded)
+    return config.remembering(_decided_values(config, draft, loaded))
 
 
 def _environment(loaded: Loaded, task: TaskFacts) -> Layer:
     """A run that names no environment takes its dataset's."""
     config = loaded.config
-    is_offline = config.actors.count == 0
-    if config.data.path is None and is_offline:
+    if config.data.path is None and config.is_offline:
         raise ConfigError("actors.count: should be a whole number above 0, or auto; 0 needs data.path")
     if config.data.path is not None and "env.id" not in loaded.asked:
         return env_of_dataset(task.dataset(config.data.path), config)
-    if config.env.id is None and not is_offline:
+    if config.env.id is None and not config.is_offline:
         if config.data.path is None and loaded.asked.get("algo.imitation"):
             raise ConfigError("data.path is missing: name a dataset's folder, or its id")
         raise ConfigError(
@@ -96,7 +92,7 @@ def _algorithm(config: Config, specs: list[Spec]) -> str:
             return earlier  # It has read the mask by element, and no other algorithm can.
         return suited.usual if earlier == suited.usual else suited.classic
     # The offline defaults were tuned on the classic algorithms.
-    return suited.classic if config.actors.count == 0 else suited.usual
+    return suited.classic if config.is_offline else suited.usual
 
 
 def _algorithm_of(run: str) -> str:
@@ -117,20 +113,24 @@ def _algorithm_defaults(loaded: Loaded) -> Layer:
     values = flatten(loaded.config.model_dump())
     given = {key: values.get(key, value) for key, value in loaded.asked.items()}
     defaults = find_algorithm(algo.name).defaults(given)
-    refuse_retired(defaults)
+    for key in RETIRED:
+        if key in defaults and not loaded.is_stored:  # A stored config has the values that the hook gave.
+            instead = replacement(key, values | defaults)
+            advice = f"return {instead} in its place" if instead else "remove it"
+            raise ConfigError(f"`defaults` of {algo.name} returns {key}, which is no longer a key: {advice}")
     for key in RETIRED.keys() & values.keys():
         warnings.warn(
             f"the settings of {algo.name} declare {key}, which apex-rl no longer reads", stacklevel=2
         )
-    return defaults
+    return without(defaults, RETIRED)
 
 
 def _without_online_defaults(loaded: Loaded) -> Loaded:
-    """A saved config spells out its defaults. If the overrides take it offline, it gets the offline ones."""
-    if loaded.config.actors.count != 0 or loaded.earlier.get("actors.count") in (0, "0"):
+    """A stored config spells out its defaults. If the overrides take it offline, it gets the offline ones."""
+    if not loaded.config.is_offline or loaded.base.get("actors.count") == 0:
         return loaded
-    spelt_out = {key for key, value in _ONLINE_DEFAULTS.items() if loaded.earlier.get(key) == value}
-    return loaded._replace(asked=without(loaded.asked, spelt_out - loaded.later.keys()))
+    spelt_out = {key for key, value in _ONLINE_DEFAULTS.items() if loaded.base.get(key) == value}
+    return loaded._replace(asked=without(loaded.asked, spelt_out - loaded.overrides.keys()))
 
 
 def _offline_defaults(config: Config, loaded: Loaded) -> Layer:
@@ -144,29 +144,39 @@ def _offline_defaults(config: Config, loaded: Loaded) -> Layer:
     return defaults
 
 
-def _filled(defaults: Layer, asked: Layer) -> Config:
+def _config_from(defaults: Layer, asked: Layer) -> Config:
     """A run that would have no stop at all gets the default one."""
     layer = merged(defaults, asked)
     config = as_config(layer)
     if config.stop != StopSettings():
         return config
-    stop = {"stop.env_steps": DEFAULT_STEPS} if config.actors.count else {"stop.updates": DEFAULT_UPDATES}
+    stop = {"stop.updates": DEFAULT_UPDATES} if config.is_offline else {"stop.env_steps": DEFAULT_STEPS}
     return as_config(layer | stop)
 
 
-def _refuse_unused(loaded: Loaded, full: Config, defaults: list[Config]) -> None:
-    """A key that cannot apply is refused if its value asks for something, that is, if it is no default."""
-    for key, switch in full.unused().items():
-        value = attrgetter(key)(full)
-        is_default = value in (None, {}, (), *map(attrgetter(key), defaults))
-        if sets(loaded.asked, key) and not (is_default or _is_switched_off(loaded, key, switch)):
-            cause = yaml_text.dump({switch: attrgetter(switch)(full)}).strip().replace(": ", "=")
+def _without_unused(draft: Config, defaults: Layer, loaded: Loaded) -> Config:
+    """The draft, made again without the keys that cannot apply. One that asks for something is refused."""
+    unused = draft.unused()
+    implied = dict(draft.flow.implied)
+    asked = without(loaded.asked, unused)
+    if draft.data.path is not None:
+        asked["data.path"] = from_anywhere(draft.data.path)
+    config = _config_from(without(defaults, unused) | implied, asked)
+
+    # A value asks for nothing if it is empty, or is what the key gets anyway, or would get if it applied.
+    if_they_applied = _config_from(defaults | implied, asked)
+    for key, switch in unused.items():
+        value_in = attrgetter(key)
+        asks_nothing = value_in(draft) in (None, {}, (), value_in(config), value_in(if_they_applied))
+        if sets(loaded.asked, key) and not (asks_nothing or _is_switched_off(loaded, key, switch)):
+            cause = yaml_text.dump({switch: attrgetter(switch)(draft)}).strip().replace(": ", "=")
             raise ConfigError(f"{key} has no effect with {cause}: remove it, or change {switch}")
+    return config
 
 
 def _is_switched_off(loaded: Loaded, key: str, switch: str) -> bool:
     """The overrides may flip a switch on a preset or file, whose keys behind that switch are then dropped."""
-    return switch in loaded.later and not sets(loaded.later, key)
+    return switch in loaded.overrides and not sets(loaded.overrides, key)
 
 
 def _with_budget(config: Config, loaded: Loaded) -> Config:
@@ -185,10 +195,10 @@ def _with_budget(config: Config, loaded: Loaded) -> Config:
     return config
 
 
-def _decided_values(config: Config, full: Config, loaded: Loaded) -> Layer:
+def _decided_values(config: Config, draft: Config, loaded: Loaded) -> Layer:
     """All but what was asked for and kept. If the config is loaded again, these are decided anew."""
     values = flatten(config.model_dump())
-    before = flatten(full.model_dump())
-    dropped = [key for key in full.unused() if values[key] != before[key]]
+    before = flatten(draft.model_dump())
+    dropped = [key for key in draft.unused() if values[key] != before[key]]
     kept = without(loaded.asked, dropped)
     return {key: value for key, value in values.items() if not sets(kept, key)}

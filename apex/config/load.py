@@ -20,24 +20,27 @@ class Loaded(NamedTuple):
     """What a user asks for, before anything is decided.
 
     Attributes:
-        earlier, later: the layer of the preset or file, and the overrides.
-        asked: the two merged. A key that is not here is `auto`.
+        base: the keys of the preset, file or `Config` that the user starts from.
+        overrides: the keys of the command line, or of the argument `overrides`.
+        asked: the overrides laid over the base, less the keys that are `auto`.
         config: `asked`, validated. A key that is `auto` has its field's plain default.
+        is_stored: the base is a run's own config, which spells out every default that the run got.
     """
 
-    earlier: Layer
-    later: Layer
+    base: Layer
+    overrides: Layer
     asked: Layer
     config: Config
+    is_stored: bool
 
 
-def load(earlier: Layer, later: Layer) -> Loaded:
-    asked = merged(earlier, later)
+def load(base: Layer, overrides: Layer, *, is_stored: bool = False) -> Loaded:
+    asked = merged(base, overrides)
     refuse_retired(asked)
     refuse_unknown(key for key in asked if not key.startswith("algo."))
     asked = _without_autos(asked, algo=None)
     config = as_config(without(asked, ["algo"]))
-    loaded = Loaded(earlier, later, asked, config)
+    loaded = Loaded(base, overrides, asked, config, is_stored)
     if asked.get("algo.name", "auto") != "auto":
         loaded = with_algorithm(loaded, asked["algo.name"])
     else:
@@ -70,12 +73,12 @@ def with_env_modules(layer: Layer) -> Layer:
 
 def _keys_of_replaced_algorithm(loaded: Loaded) -> set[str]:
     """If the overrides name another algorithm than the preset or file, that one's keys may be dropped."""
-    before = loaded.earlier.get("algo.name", "auto")
-    if loaded.later.get("algo.name", before) == before:
+    before = loaded.base.get("algo.name", "auto")
+    if loaded.overrides.get("algo.name", before) == before:
         return set()
     names = BUILT_IN if before == "auto" else [before]
     keys = {f"algo.{key}" for name in names for key in find_algorithm(name).Settings.model_fields}
-    return keys - loaded.later.keys()
+    return keys - loaded.overrides.keys()
 
 
 def _without_autos(asked: Layer, algo: type[AlgoSettings] | None) -> Layer:

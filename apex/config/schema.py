@@ -145,7 +145,12 @@ class Config(Section):
         sections = (self.algo, self.actors, self.replay, self.data, self.learner, self.eval)
         if on_policy := self.algo.on_policy():
             return QueueFlow(*sections, on_policy.rollout, on_policy.max_lag)
-        return ReplayFlow(*sections) if self.actors.count else OfflineFlow(*sections)
+        return OfflineFlow(*sections) if self.is_offline else ReplayFlow(*sections)
+
+    @property
+    def is_offline(self) -> bool:
+        """Whether the run has no workers, and learns from its dataset alone."""
+        return self.actors.count == 0
 
     @property
     def budget(self) -> int | None:

@@ -41,6 +41,14 @@ def read_source(source: Source) -> Layer:
     return flatten(data)
 
 
+def run_of(source: Source) -> Path | None:
+    """The run folder, if the source is a run's own config.yaml."""
+    if not isinstance(source, str | os.PathLike) or Path(source).name != "config.yaml":
+        return None
+    run = Path(source).parent
+    return run if (run / "summary.json").exists() or (run / "checkpoints").is_dir() else None
+
+
 @contextmanager
 def blaming_lines(source: Source, overrides: Mapping[str, Any]) -> Iterator[None]:
     """Where an error's line starts with a key that only the user's file set, say where in the file."""

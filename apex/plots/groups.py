@@ -85,7 +85,7 @@ def _settings_of(run: Path) -> dict[str, Any]:
     if is_of_format_1(run):
         from apex.checkpoint.migration import migrate_sections  # It loads torch, which takes seconds.
 
-        stored = migrate_sections(stored)
+        stored = migrate_sections(stored, run)
     settings = dotted(concealed(stored))  # An earlier release may have written a secret there.
     settings.pop("checkpoint.replay", None)  # It has no say in a result.
     return settings | _opponents_of(run)

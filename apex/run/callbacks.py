@@ -54,7 +54,7 @@ class Run:
         """
         if not isinstance(method, str):
             raise TypeError(f"call_envs takes the name of a method, and not {method!r:.80}")
-        if self._config.actors.count == 0:
+        if self._config.is_offline:
             raise ValueError("an offline run has no training environments to call")
         self._env_calls.add(copy.deepcopy(EnvCall(method, args, kwargs)))
 

@@ -5,19 +5,20 @@ import json
 import os
 import secrets
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from apex.config.retired import with_retired_replaced
+from apex.checkpoint.migration import migrate_settings
 from apex.config.schema import Config
 from apex.folder import run_lock
 from apex.folder.checkpoint_paths import MANIFEST
 from apex.folder.files import publish
 from apex.folder.run_folder import claimed
 from apex.plots.groups import dotted, label
+from apex_plumbing.printable import shell_word
 from apex_plumbing.secret_arguments import concealed, without_secrets
 from apex_plumbing.sections import ConfigError
 
@@ -26,6 +27,8 @@ _FORMAT = 1
 _MARK = ".sweep-mark"
 _ASIDE = "set-aside"  # No run has this name, and `apex compare` does not look inside.
 _LEAVING_SECONDS = 15.0  # How long a process of a killed sweep may still hold a run folder's lock.
+
+_Settings = Mapping[str, Any]  # One run's, by dotted key.
 
 
 @dataclass(frozen=True)
@@ -59,32 +62,35 @@ class SweepFolder:
 def under_earlier_names(out: Path, configs: Mapping[str, Config]) -> dict[str, Config]:
     """A sweep that gains or loses an axis names its runs anew. One that has begun keeps its folder."""
     earlier = {
-        json.dumps(settings, sort_keys=True): name
+        name: _as_json(settings)
         for name, settings in _recorded(out).items()
         if name not in configs and (out / name).is_dir()
     }
     named = {}
     for name, config in configs.items():
-        text = json.dumps(_settings(config), sort_keys=True)
-        named[name if (out / name).exists() else earlier.pop(text, name)] = config
+        settings = _settings(config)
+        twins = [] if (out / name).exists() else [old for old in earlier if earlier[old] == settings]
+        if twins:
+            del earlier[twins[0]]
+        named[twins[0] if twins else name] = config
     return named
 
 
-def check_folder(out: Path, configs: Mapping[str, Config]) -> None:
+def check_folder(out: Path, configs: Mapping[str, Config], swept: Collection[str]) -> None:
     """Refuse a folder that is not a sweep's, or whose runs of these names have other settings."""
-    recorded = _recorded(out)
-    for name, config in configs.items():
+    before = {name: without_secrets(settings) for name, settings in _recorded(out).items() if name in configs}
+    now = {name: without_secrets(_settings(configs[name])) for name in before}
+    for name in configs:
         if not os.path.lexists(out / name):
             continue
-        if name not in recorded:
+        if name not in before:
             raise ConfigError(f"{out / name} was not made by this sweep; move it, or name another --out")
-        before = without_secrets(recorded[name])
-        for key, value in without_secrets(_settings(config)).items():
-            if key in before and before[key] != value:  # An earlier release's record lacks newer keys.
-                raise ConfigError(
-                    f"{out / name} was started with {label({key: before[key]})}, and not "
-                    f"{label({key: value})}; a sweep never overwrites, so name another --out"
-                )
+        for key in _changed_keys(before[name], now[name]):
+            raise ConfigError(
+                f"{out / name} was started with {label({key: before[name][key]})}, and not "
+                f"{label({key: now[name][key]})}; a sweep never overwrites, so name another --out. "
+                f"To go on with this one, {_way_back(before, now, swept)}"
+            )
 
 
 @contextmanager
@@ -115,6 +121,28 @@ def last_written(run: Path) -> float:
     return 0.0
 
 
+def _changed_keys(before: _Settings, now: _Settings) -> list[str]:
+    """An earlier release's record lacks newer keys."""
+    return [key for key, value in now.items() if key in before and before[key] != value]
+
+
+def _way_back(before: Mapping[str, _Settings], now: Mapping[str, _Settings], swept: Collection[str]) -> str:
+    """Say what to type so that each run has its recorded settings again. Both mappings are by run."""
+    words = []
+    for key in dict.fromkeys(key for name in now for key in _changed_keys(before[name], now[name])):
+        values = _values_of(key, before)
+        if len(values) != (len(_values_of(key, now)) if key in swept else 1):
+            choices = " or ".join(shell_word(label({key: value})) for value in values)
+            return f"split it into commands with this --out, and give each run its own of {choices}"
+        word = shell_word(label({key: values if key in swept else values[0]}))
+        words.append(f"--over {word}" if key in swept else word)
+    return f"write {' '.join(words)}"
+
+
+def _values_of(key: str, runs: Mapping[str, _Settings]) -> list[Any]:
+    return list({repr(run[key]): run[key] for run in runs.values() if key in run}.values())
+
+
 def _settings(config: Config) -> dict[str, Any]:
     """Return the settings by dotted key, as they would be read back from `sweep.json`."""
     return _as_json(dotted(config.to_dict(), whole=True))
@@ -135,9 +163,8 @@ def _recorded(out: Path) -> dict[str, dict[str, Any]]:
     try:
         record = json.loads(path.read_bytes())
         version = int(record["format"])
-        # An older record may hold secrets, and retired keys.
         runs = {
-            name: concealed(_as_json(with_retired_replaced(dict(settings))))
+            name: concealed(_as_json(migrate_settings(dict(settings))))
             for name, settings in record["runs"].items()
         }
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -57,7 +57,7 @@ def sweep(
         configs = under_earlier_names(out, combinations(source, overrides, axes, look))
         if not local:
             _check_ports(configs)
-        check_folder(out, configs)
+        check_folder(out, configs, axes)
         # What was tried last comes last, so a run that takes this process with it holds up no other.
         names = sorted(configs, key=lambda name: last_written(out / name))
         left = {name: configs[name] for name in names if not is_finished(out / name)}

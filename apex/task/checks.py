@@ -35,7 +35,10 @@ from replay_service.data.roster import DEFAULT_POLICY, Roster
 
 
 def check_task(config: Config, look: Look, learnt: Roster | None = None) -> tuple[Config, Task]:
-    """Build the policies, and take one step with them. The config changes only for a vector of fixed size.
+    """Build the policies, and take one step with them.
+
+    The config comes back as it was, with one exception. If the environment is a vector environment that
+    chooses its own number of instances, `actors.envs` becomes that number.
 
     Args:
         learnt: in a resume, the checkpoint's roster.
@@ -45,7 +48,7 @@ def check_task(config: Config, look: Look, learnt: Roster | None = None) -> tupl
     check_learner_count(config)
     callbacks_of(config)
     dataset = None if config.data.path is None else look.dataset(config.data.path)
-    if dataset and config.actors.count == 0:
+    if dataset and config.is_offline:
         return config, _offline_task(config, look, dataset, learnt)
     return _online_task(config, look, dataset, learnt)
 

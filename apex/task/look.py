@@ -15,7 +15,11 @@ from replay_service.data.spec import Spec
 
 
 class Look:
-    """Nothing is built before it is asked for. The environment stays open until another one is asked for."""
+    """A first look at a run's task: one instance of its environment, and its dataset.
+
+    Deciding a config and checking it both need these, and share a `Look` so that each is built only once.
+    Nothing is built before it is asked for. The environment stays open until another one is asked for.
+    """
 
     def __init__(self) -> None:
         self._datasets: dict[str, Dataset] = {}
@@ -39,7 +43,7 @@ class Look:
 
     def specs(self, config: Config) -> list[Spec]:
         """The spaces of the agents that learn. An offline run has those of its dataset."""
-        if config.data.path is not None and config.actors.count == 0:
+        if config.data.path is not None and config.is_offline:
             spec = self.dataset(config.data.path).spec(config.env)
             return [spec.with_mask(spec.mask, joint=True)]
         with self.environment(config, config.env, config.actors.threads) as (_, trial):

@@ -18,6 +18,7 @@ from actors.envs.reading.spaces import describe
 from actors.recording.recorder import Recorder
 from apex.checkpoint.resumption import stored_config
 from apex.cli.main import app
+from apex.config import yaml_text
 from apex.datasets.rows import recorded_rows
 from building import ROOT, planned
 from learner.networks.actions import ActionDecoder
@@ -270,6 +271,13 @@ def test_offline_runs_imitate_and_stop_on_updates_unless_told_otherwise(tmp_path
     config = apex.load_config(None, offline | {"algo.imitation": 0, "stop.seconds": 5})
     assert (config.algo.imitation, config.stop.updates, config.eval.episodes) == (0, None, 0)
     assert apex.load_config("cartpole", {"data.path": path}).algo.imitation == 0
+
+
+def test_imitation_that_was_turned_off_stays_off_when_an_override_goes_offline(tmp_path):
+    given = ONLINE | {"data.path": str(write(tmp_path / "set", [counted(0)])), "algo.imitation": 0}
+    (tmp_path / "mine.yaml").write_text(yaml_text.dump(given))
+    for source in apex.load_config(None, given), tmp_path / "mine.yaml":
+        assert apex.load_config(source, {"actors.count": 0}).algo.imitation == 0
 
 
 def test_a_saved_config_that_is_taken_offline_imitates_unless_told_otherwise(tmp_path):

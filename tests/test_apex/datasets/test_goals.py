@@ -88,7 +88,8 @@ def test_a_reward_that_disagrees_only_later_is_said_once(tmp_path, capsys):
 def test_a_run_that_was_stored_without_the_key_goes_on_without_hindsight():
     stored = yaml_text.parse(yaml_text.dump(apex.load_config(None, WALK).to_dict()), "it")
     assert stored_config(stored).replay.hindsight == "auto"
-    del stored["replay"]["hindsight"]
+    del stored["replay"]["hindsight"], stored["env"]["true_scores"]
+    stored["algo"]["scale_obs"] = True  # As release 0.1.0 wrote it.
     assert stored_config(migrate_sections(stored)).replay.hindsight == 0
 
 

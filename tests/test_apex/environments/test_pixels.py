@@ -98,5 +98,6 @@ def test_the_residual_encoder_trains_and_loads(train):
 def test_a_run_that_was_stored_without_the_key_keeps_plain_pixels():
     stored = apex.load_config(None, {"env.id": "toy_spaces:Strict", "env.kwargs.obs": "grey"}).to_dict()
     assert stored_config(stored).algo.center_images == "auto"
-    del stored["algo"]["center_images"]
+    del stored["algo"]["center_images"], stored["env"]["true_scores"]
+    stored["algo"]["scale_obs"] = True  # As release 0.1.0 wrote it.
     assert stored_config(migrate_sections(stored)).algo.center_images is False
