@@ -45,9 +45,10 @@ def at_random(stepper):
 
 
 def free_running_worker(settings):
-    plan = replace(planned({"algo.hidden": [8], "actors.envs": 6} | settings), in_lockstep=False)
+    plan = planned({"algo.hidden": [8], "actors.envs": 6} | settings)
     inbox = Inbox()
-    return Worker(plan.cores.worker, 0, [holding(inbox)]), plan.live_tables[0]["default"], inbox
+    spec = replace(plan.cores.worker, may_lag=60)
+    return Worker(spec, 0, [holding(inbox)]), plan.live_tables[0]["default"], inbox
 
 
 @pytest.mark.parametrize("may_lag", [None, 60])

@@ -31,8 +31,12 @@ ONLINE = {"env.id": "toys:Counting", "algo.hidden": [4]}
 UNIT = spaces.Box(-1, 1, (1,))
 
 
+def layouts(plan):
+    return plan.cores.shards[0].tables[-1].layouts
+
+
 def windows(plan, chunks):
-    layout = plan.live_tables[0]["default"]
+    layout = layouts(plan)["default"]
     read = [layout.read(*chunk.pieces["default"]) for chunk in chunks]
     return {name: np.concatenate([part[name] for part in read]) for name in read[0]}
 
@@ -65,9 +69,9 @@ def test_however_it_is_cut_a_dataset_gives_the_windows_that_a_worker_would(tmp_p
     episodes = [counted(0, 23), counted(1, 1), counted(2, 7, terminates=False)]
     plan = planned(OFFLINE | settings | {"data.path": write(tmp_path / "set", episodes), "replay.shards": 3})
     live = []
-    recorder = Recorder(plan.live_tables[0], live.append, 1000)
+    recorder = Recorder(layouts(plan), live.append, 1000)
     for number, episode in enumerate(episodes):
-        recorder.add({"default": recorded_rows(plan.live_tables[0]["default"].views, episode, number)})
+        recorder.add({"default": recorded_rows(layouts(plan)["default"].views, episode, number)})
     recorder.cut(flush=True)
     found = windows(plan, all_chunks(plan, 2))
     assert not found.pop("state", np.zeros(1)).any()

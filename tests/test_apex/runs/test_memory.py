@@ -74,7 +74,7 @@ def test_an_automatic_capacity_is_larger_when_compressed_and_keeps_to_the_same_m
     stacking = CAMERA | {"views.frames": 2}
     plain, compressed = (plan(None, stacking | {"replay.compress": on}, local=True) for on in (False, True))
     assert compressed.capacities[0][0] > 5 * plain.capacities[0][0]
-    assert compressed.memory == pytest.approx(plain.memory, rel=0.01)
+    assert compressed.placement.memory == pytest.approx(plain.placement.memory, rel=0.01)
 
 
 @pytest.mark.parametrize("cluster", [nodes(16, autoscaled=True), nodes(autoscaled=True), nodes(64, 8)])
@@ -102,7 +102,7 @@ def test_automatic_sizes_shrink_to_what_fits_when_observations_are_large(memory)
     memory(6)
     assert plan("cartpole", {"actors.count": "auto"}).counts.workers == 8
     large = plan(None, CAMERA)
-    assert (large.workers, large.most_workers) == (2, 2)
+    assert (large.counts.workers, large.counts.most_workers) == (2, 2)
     assert 100 <= large.capacities[0][0] < 1200
 
 
@@ -141,7 +141,7 @@ def test_a_worker_holds_a_bounded_number_of_bytes_and_its_shard_has_room_for_the
     finally:
         tracemalloc.stop()
     assert bound < peak < 3.5 * bound
-    [layout] = small.tables[0].values()
+    [layout] = small.live_tables[0].values()
     counted = 1000 * sizes.row_bytes(layout) * layout.rows_per_step
     assert len(pickle.dumps(shard)) == pytest.approx(counted, rel=0.1)
 

@@ -115,13 +115,13 @@ class Refusing:
 
 
 def test_a_long_request_is_sent_in_rounds_and_ends_early_if_no_shard_takes_them():
-    plan = replace(planned(COUNTING | {"faults.deadline_seconds": 0.2}), largest_request=160)
+    spec = replace(planned(COUNTING | {"faults.deadline_seconds": 0.2}).cores.worker, round_steps=160)
     request = CollectRequest(1600, np.zeros(16))
     inbox = Inbox()
-    result = Worker(plan.cores.worker, 0, [holding(inbox)]).collect(request, None)
+    result = Worker(spec, 0, [holding(inbox)]).collect(request, None)
     assert (result.collected.n_steps, len(inbox)) == (1600, 10)
     assert result.inserted == Counter(default=sum(inbox))
-    assert Worker(plan.cores.worker, 0, [holding(Refusing())]).collect(request, None).collected.n_steps == 320
+    assert Worker(spec, 0, [holding(Refusing())]).collect(request, None).collected.n_steps == 320
 
 
 @pytest.mark.parametrize(
@@ -136,7 +136,8 @@ def test_a_long_request_is_sent_in_rounds_and_ends_early_if_no_shard_takes_them(
     ],
 )
 def test_a_busy_learner_is_told_how_to_use_idle_hardware(device, hardware, update_seconds, advice):
-    plan = replace(planned(COUNTING), is_local=False, hardware=hardware)
+    plan = planned(COUNTING)
+    plan = replace(plan, placement=plan.placement._replace(is_local=False, hardware=hardware))
     rates = {"env_steps_total": 100, "actors_busy_seconds_total": 0.1, "learner_busy_seconds_total": 1.0}
     rates |= {"learner_updates_total": 1 / update_seconds, "learner_replay_wait_seconds_total": 0.0}
     shards = SimpleNamespace(live_stored=10**6)
