@@ -114,6 +114,10 @@ def test_frames_reach_the_device_as_bytes_and_become_floats_there():
     assert sum(values.nbytes for values in moved) < 9 * (2 * 4 * 84 * 84 + 100)
 
 
+def storages(tree):
+    return {leaf.untyped_storage().data_ptr() for leaf in tree_leaves(tree) if torch.is_tensor(leaf)}
+
+
 class FakeGraph(TorchDispatchMode):
     """A graph for the CPU. Like CUDA's, it repeats operations on the same tensors, and none of the Python."""
 
@@ -124,7 +128,9 @@ class FakeGraph(TorchDispatchMode):
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
         assert operation is not torch.ops.aten._local_scalar_dense.default, "a graph cannot read a value"
         result = operation(*args, **(kwargs or {}))
-        if not operation.is_view and torch.Tag.inplace_view not in operation.tags:
+        # In inference mode, `flatten` and `reshape` come whole, and are called views even where they copy.
+        is_view = operation.is_view and storages(result) <= storages(args)
+        if not is_view and torch.Tag.inplace_view not in operation.tags:
             self.steps.append((operation, args, kwargs or {}, result))
         return result
 
@@ -164,8 +170,7 @@ def test_a_recorded_update_learns_what_the_eager_one_does(case, monkeypatch):
     found, expected = trained(graphed), trained(learner(case))
     assert (execution(graphed).compiled, execution(graphed).fallbacks) == (True, ())
     for name, values in expected.items():
-        terms = 4 * 3 * 9 if name == "reward_scale.moments" else 1  # Its count sums every sample's weight.
-        assert found[name] == pytest.approx(values, abs=1e-5 * terms), name
+        assert found[name] == pytest.approx(values, abs=1e-5), name
 
 
 def failing_capture(work, generators):
