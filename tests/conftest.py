@@ -1,4 +1,5 @@
 import itertools
+import signal
 
 import pytest
 import torch
@@ -16,6 +17,8 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
+    signal.signal(signal.SIGHUP, lambda *_: None)  # Under nohup, the tests' processes would ignore it too.
 
 SMALL = {"algo.hidden": [32], "replay.warmup": 64, "eval.every_steps": None}
 SMALL_PPO = {"learner.batch_size": 64, "actors.envs": 4, "algo.rollout": 8}

@@ -47,10 +47,11 @@ def a_tensor(shapes):
 def test_it_trains_as_a_copy_and_the_users_object_stays_as_it_was(tmp_path, encoder):
     before = copy.deepcopy(BUILT.state_dict())
     settings = {"env.id": "CartPole-v1", "algo.encoder": encoder, "algo.hidden": [8], "eval.episodes": 1}
-    settings |= {"replay.warmup": 64, "learner.batch_size": 16, "stop.env_steps": 128}
+    settings |= {"replay.warmup": 64, "learner.batch_size": 16, "stop.env_steps": 128, "algo.lr": 1e-4}
     apex.train(None, settings, out=tmp_path, local=True, quiet=True)
     learnt = next(load_policy(tmp_path, "latest", None).network.torso.encoder.parameters())
-    assert 0 < (learnt - before["layer.0.weight"]).abs().max() < 0.2
+    # Each of the 128 updates moves a weight by about the rate. New weights would be up to 1 away.
+    assert 0 < (learnt - before["layer.0.weight"]).abs().max() < 0.05
     torch.testing.assert_close(BUILT.state_dict(), before, rtol=0, atol=0)
     assert BUILT.training and all(parameter.requires_grad for parameter in BUILT.parameters())
 

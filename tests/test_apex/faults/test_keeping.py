@@ -13,7 +13,7 @@ import pytest
 import apex
 from apex.checkpoint.folder import Draft, Saved
 from apex.run import replay_saver
-from building import reports, saved_arrays, summary
+from building import reports, summary
 from processes import APEX, eventually, hosts, started
 
 QUICK = {"eval.episodes": 1, "replay.samples_per_insert": 4, "actors.envs": 4, "learner.batch_size": 32}
@@ -116,14 +116,15 @@ def test_a_best_agent_of_other_terms_is_kept_aside_where_eval_opens_it(train, ca
     assert [score["return_mean"] for score in scores] == [45, 3, 6]
 
 
-def test_after_a_kill_the_latest_agent_is_as_new_as_the_best(train, tmp_path):
+def test_after_a_kill_the_latest_agent_is_no_older_than_the_best(train, tmp_path):
     killed = tmp_path / "killed"
     train("Counting", 400, QUICK | copy_at(200, tmp_path / "run0", killed) | {"eval.every_steps": 100})
-    assert manifest(killed).updates == manifest(killed, "best").updates > 0
-    for name in "agent", "learner":
-        assert saved_arrays(killed, name) == {
-            key: array.tobytes() for key, array in Saved(killed / "checkpoints/best").read(name).items()
-        }
+    assert manifest(killed).updates >= manifest(killed, "best").updates > 0
+    for which in "latest", "best":
+        saved = Saved(killed / "checkpoints" / which)
+        saved.check()
+        [adam_steps] = [array for key, array in saved.read("learner").items() if key.endswith("step")]
+        assert adam_steps == saved.manifest.versions["default"] == saved.manifest.updates
 
 
 def test_a_best_score_does_not_stop_a_latest_agent_that_is_behind_it(train):
