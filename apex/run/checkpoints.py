@@ -85,7 +85,7 @@ class Checkpoints:
 
     def save_replay(self) -> None:
         """Begin a checkpoint with replay that does not wait for the learner, which may be slow to answer."""
-        if self._parts.replay.is_wanted and self._parts.fleet.has_ready("shard"):
+        if self._parts.replay.is_wanted:
             self._begin(self._save_with_replay(asks_learner=False))
 
     def save_best(self, best: Evaluated) -> None:
