@@ -4,6 +4,7 @@ Checkpoints, evaluations and new learners all start from such a snapshot, and fr
 actor never meets the critics, targets or optimisers of another moment.
 """
 
+import copy
 import math
 from dataclasses import replace
 from typing import NamedTuple
@@ -65,6 +66,8 @@ class Snapshots:
         states = yield learners[0], "training_state"
         if states is None:
             return None
+        # A large reply is a view of Ray's store. If that is lost, Ray ends whoever lets go of such a view.
+        states = copy.deepcopy(states)
         # Replies come in order, so the counts are those of the very updates that this state has had.
         self.newest = Snapshot(states, self._counters.env_steps, self._counters.updates)
         return self.newest
