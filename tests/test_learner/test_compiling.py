@@ -207,6 +207,7 @@ class Busy(DQN):
         return priority, metrics | {"second_loss": loss, "a_float": 0.5}
 
 
+@pytest.mark.slow
 def test_a_users_algorithm_of_torchs_common_operations_compiles(monkeypatch):
     found = {}
     for switch in True, False:

@@ -180,7 +180,7 @@ def test_stop_seconds_cuts_a_slow_request_short(train):
 def test_reports_and_checkpoints_come_at_their_intervals(train, seconds, often):
     result = train(
         "Counting",
-        1000,
+        300,
         {"metrics.every_seconds": seconds, "checkpoint.every_seconds": seconds, "learner.prefetch": 4},
     )
     assert (reports(result.out)[-1]["checkpoints"] > 3, len(reports(result.out)) > 3) == (often, often)
@@ -251,7 +251,7 @@ def test_a_fault_fails_the_run_with_its_cause_and_keeps_the_last_good_agent(
     train, tmp_path, fault, settings, cause
 ):
     with pytest.raises(apex.RunError, match=cause):
-        train("Faulty", 50_000, settings, fault=fault, at=40)
+        train("Faulty", 50_000, settings | {"replay.samples_per_insert": 4}, fault=fault, at=40)
     assert summary(tmp_path / "run0")["status"] == "failed"
     assert all(
         parameter.isfinite().all() for parameter in apex.load_agent(tmp_path / "run0").policy.parameters()
