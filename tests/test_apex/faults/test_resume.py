@@ -426,5 +426,9 @@ def test_a_disk_that_is_really_full_fails_the_run_and_leaves_it_resumable(train,
     code, said = command(words, tmp_path, [*isolated, "sh", "-c", script, "sh"])
     assert (code, "Traceback" in said) == (1, False), said
     assert re.search(r"error: cannot write a checkpoint, and the previous one stays.*No space left", said)
-    assert latest(tmp_path / "after").manifest.env_steps == first.env_steps
-    assert resume(tmp_path / "after", {"stop.env_steps": 200}).updates > first.updates
+    after = tmp_path / "after"
+    latest(after).check()
+    assert items(after) == items(first.out)  # The new replay does not fit, but all else does.
+    saved = latest(after).manifest
+    assert (saved.env_steps, saved.updates) == (2000, summary(after)["updates"])
+    assert resume(after, {"stop.env_steps": 2200}).updates > saved.updates
