@@ -186,7 +186,7 @@ def _wind_up(error: BaseException, loop: Loop | None, records: Records) -> None:
         if loop is not None and not (isinstance(error, Interrupted) and error.repeated):
             loop.save_in_trouble(error)
     except (Exception, Interrupted) as trouble:
-        records.display.say(f"no last checkpoint was written: {trouble!r:.300}", "yellow")
+        records.display.say(f"the last save was cut short: {trouble!r:.300}", "yellow")
     if loop is None and not records.is_open:  # A resume that never began leaves the run as it was.
         return
     with suppress(OSError):
