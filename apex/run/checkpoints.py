@@ -2,12 +2,12 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from actors.settings import EvalEnvSettings
-from apex.checkpoint.folder import Draft, move_aside
+from apex.checkpoint.folder import Draft, Saved, move_aside
 from apex.checkpoint.manifest import Manifest, SavedCallbacks, SavedPool, Training
 from apex.checkpoint.opponent_runs import OpponentRuns
 from apex.checkpoint.replay_transfer import Written
@@ -26,6 +26,7 @@ from apex.runtime.calls import CallSequence
 from apex.runtime.fleet import Fleet
 from apex_plumbing import clock
 from apex_plumbing.secret_arguments import variables_digest
+from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
 
 
@@ -207,10 +208,16 @@ class Checkpoints:
             if self._parts.counters.best is None and (self._folder / "best" / MANIFEST).exists():
                 aside = move_aside(self._folder / "best")
                 self._parts.records.display.say(f"the earlier best agent is kept in {aside}")
-        with self._draft("best") as draft:
-            _write_snapshot(draft, best.snapshot)
-            score = {"eval_return": best.score.mean_return, "eval_metric": best.score.metric}
-            draft.commit(self._manifest(best.snapshot, eval_seed=best.seed, **score))
+        score = {"eval_return": best.score.mean_return, "eval_metric": best.score.metric}
+        try:
+            with self._draft("best") as draft:
+                _write_snapshot(draft, best.snapshot)
+                draft.commit(self._manifest(best.snapshot, eval_seed=best.seed, **score))
+        except RunError:
+            with suppress(ConfigError):  # A save that fails at its very end has replaced the agent anyway.
+                if Saved(self._folder / "best").manifest.model_dump(include=set(score)) == score:
+                    self._parts.counters.best = best.score
+            raise
 
     def _manifest(self, snapshot: Snapshot, **more: Any) -> Manifest:
         config = self._parts.records.config
