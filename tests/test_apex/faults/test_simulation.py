@@ -77,19 +77,41 @@ def with_the_first_state(snapshots, versions, for_new_learner=Snapshots.for_new_
     }
 
 
+def without_a_save(loop, error, save_in_trouble=Loop.save_in_trouble):
+    """It still counts the last steps, which another rule is about."""
+    loop._checkpoints._commit = lambda *_: None
+    save_in_trouble(loop, error)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("owner", "name", "stand_in", "found"), [
     (Watchdog, "look", lambda *_: None, "still running"),
     (StepAccount, "check", lambda *_: None, "went uncounted"),
     (outbox, "ChunkId", lambda *_: None, "stored twice"),
-    (Loop, "save_in_trouble", lambda *_: None, "ended unsaved"),
-    (Snapshots, "take_if_due", lambda *_: None, "set back"),
+    (Loop, "save_in_trouble", without_a_save, "ended unsaved"),
     (Snapshots, "for_new_learner", with_the_first_state, "not of one moment"),
     (Score, "is_as_good_as", lambda *_: True, "no better"),
     (checkpoints, "move_aside", lambda folder: folder, "other terms"),
-], ids=["watchdog", "account", "chunk ids", "save", "snapshots", "whole", "best", "aside"])  # fmt: skip
+], ids=["watchdog", "account", "chunk ids", "save", "whole", "best", "aside"])  # fmt: skip
 def test_the_schedules_notice_when_a_guard_is_taken_out(tmp_path, monkeypatch, owner, name, stand_in, found):
     monkeypatch.setattr(owner, name, stand_in)
     with pytest.raises((AssertionError, Hung), match=found):
         # Few schedules leave a run stuck for good, with no stop on time. 479 is the first.
         list(stories(tmp_path, [479, *range(SCHEDULES)]))
+
+
+@pytest.mark.slow
+def test_only_timed_snapshots_keep_a_slow_learner_from_being_set_back(tmp_path, monkeypatch):
+    """These runs make many calls, and no evaluation or checkpoint takes a snapshot on the way."""
+
+    def with_many_calls(rng):
+        while (given := settings_of(rng))["algo.name"] != "dqn" or given["eval.episodes"]:
+            continue
+        return given | {"checkpoint.every_seconds": 60, "stop.seconds": None, "replay.samples_per_insert": 6}
+
+    monkeypatch.setattr("simulation.settings_of", with_many_calls)
+    with monkeypatch.context() as patch, pytest.raises(AssertionError, match="set back"):
+        patch.setattr(Snapshots, "take_if_due", lambda *_: None)
+        list(stories(tmp_path / "without", range(SCHEDULES)))
+    seeds = [int(folder.name) for folder in (tmp_path / "without").iterdir()]
+    assert len(list(stories(tmp_path / "with", seeds))) == len(seeds)
