@@ -1,13 +1,20 @@
 """How a run can end."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypedDict
 
 from apex_plumbing.redaction import redacted
 
 _TIE = 1e-9  # Zero-sum self-play scores zero, give or take rounding, and its latest agent is its best.
+
+
+class Finding(TypedDict):
+    """Something that is wrong with a run. The text gives the evidence, and the key to turn."""
+
+    kind: str
+    text: str
 
 
 @dataclass(frozen=True)
@@ -25,6 +32,7 @@ class Result:
         precision: that of its large matrix products.
         fallbacks: each faster way that it could not take, with the cause.
         steps_lost: those that never reached a shard, or were lost with one.
+        findings: those that hold now. A healthy run has none.
     """
 
     out: Path
@@ -40,6 +48,7 @@ class Result:
     precision: str = "float32"
     fallbacks: tuple[str, ...] = ()
     steps_lost: int = 0
+    findings: list[Finding] = field(default_factory=list)
 
 
 class Score(NamedTuple):
