@@ -59,6 +59,11 @@ def result(name, seed):
     return finished[seed]
 
 
+def measure(name, seed, function, arguments, limit=lambda processes, seconds: None):
+    """Make one run of the row `name` in a fresh process, and keep its figures."""
+    _measure(function, arguments | {"seed": seed}, _folder(name) / f"{seed}.json", limit)
+
+
 def age():
     """The seconds since this process started."""
     return time.time() - psutil.Process().create_time()
@@ -81,7 +86,7 @@ def main(description, rows, jobs=1, limit=lambda processes, seconds: None):
             row = rows[name]
             given = row.arguments | options.changes
             arguments = {key: value(seed) if callable(value) else value for key, value in given.items()}
-            _measure(row.function, arguments | {"seed": seed}, _folder(name + suffix) / f"{seed}.json", limit)
+            measure(name + suffix, seed, row.function, arguments, limit)
 
     # The rows take turns, so that a machine whose speed drifts favours none of them.
     runs = sorted(

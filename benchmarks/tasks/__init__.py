@@ -1,0 +1,1 @@
+"""The tasks of suite.py, and how they are run and scored."""

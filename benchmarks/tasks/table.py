@@ -1,0 +1,117 @@
+"""The suite's tasks, in two halves.
+
+A task on which any default was ever tried or chosen belongs in the tuning half, and never moves back.
+"""
+
+from functools import wraps
+
+from tasks import operations
+from tasks.planner import shortest_way
+from tasks.task import HELD_OUT, TUNING, Task
+
+OPTIMUM = "optimum"
+SOLVED = "solved"  # The `reward_threshold` with which Gymnasium registers the task.
+# RL Baselines3 Zoo's benchmark.md, whose landers are v2.
+ZOO = "the Zoo's {}"
+# Palenicek et al. (2025), at the same steps on the v4 tasks: results/ of github.com/danielpalenicek/xqc.
+XQC = "XQC's paper"
+# Young and Tian (2019), after 5,000,000 steps with all six actions.
+MINATAR = "MinAtar's DQN"
+# Hansen et al. (2024), with actions held for two frames: the mean of the three seeds at step 100,000 in
+# results/sac of github.com/nicklashansen/tdmpc2.
+SAC = "TD-MPC2's SAC"
+
+
+def bsuite(experiment, steps, episodes, reference, scoring_kwargs=(), **settings):
+    kwargs = {"experiment": experiment, **settings}
+    return Task(
+        "tasks.adapters:Bsuite", steps, episodes, reference, OPTIMUM, kwargs, (), dict(scoring_kwargs)
+    )
+
+
+def control(domain, task, repeat, steps, reference):
+    kwargs = {"domain": domain, "task": task, "repeat": repeat}
+    return Task("tasks.adapters:Control", steps, 20, reference, SAC, kwargs)
+
+
+def minatar(game, reference):
+    # On the defaults a step costs eight times what it does under the `minatar-mdqn` preset.
+    return Task(f"MinAtar/{game}-v1", 100_000, 40, reference, MINATAR)
+
+
+def minigrid(name, steps, episodes=100):
+    env = f"minigrid:MiniGrid-{name}-v0"
+    plan = wraps(shortest_way)(lambda env, obs: shortest_way(env))
+    return Task(env, steps, episodes, plan, "shortest way", leave_out=("mission",))
+
+
+def problem(env, steps):
+    rule, _ = operations.RULES[env]
+    follow = wraps(rule)(lambda env, obs: rule(obs.tolist()))
+    return Task(f"tasks.operations:{env.__name__}", steps, 200, follow, "rule")
+
+
+def take_umbrella_if_needed(env, obs):
+    """The optimum. It is played, so that it meets the same noise in the rewards as the agent."""
+    return int(obs[0])
+
+
+NO_NOISE = {"noise_scale": 0}
+
+HALVES = {
+    TUNING: {
+        "classic/CartPole": Task("CartPole-v1", 50_000, 40, 500, OPTIMUM),
+        "classic/Acrobot": Task("Acrobot-v1", 100_000, 100, -69.1, ZOO.format("QR-DQN")),
+        "classic/MountainCar": Task("MountainCar-v0", 120_000, 100, -100.8, ZOO.format("DQN")),
+        "classic/MountainCarContinuous": Task(
+            "MountainCarContinuous-v0", 50_000, 20, 94.7, ZOO.format("SAC")
+        ),
+        "classic/Pendulum": Task("Pendulum-v1", 20_000, 200, -157, ZOO.format("SAC")),
+        "classic/Taxi": Task("Taxi-v4", 200_000, 200, 8, SOLVED),
+        "classic/FrozenLake": Task("FrozenLake-v1", 50_000, 1000, 0.7, SOLVED),
+        "box2d/LunarLander": Task("LunarLander-v3", 100_000, 100, 242, ZOO.format("PPO")),
+        "box2d/LunarLanderContinuous": Task("LunarLanderContinuous-v3", 60_000, 60, 260, ZOO.format("SAC")),
+        "box2d/BipedalWalker": Task("BipedalWalker-v3", 60_000, 20, 300, SOLVED),
+        "mujoco/Hopper": Task("Hopper-v5", 100_000, 20, 2828, XQC),
+        "mujoco/HalfCheetah": Task("HalfCheetah-v5", 100_000, 20, 8597, XQC),
+        "mujoco/Walker2d": Task("Walker2d-v5", 100_000, 20, 3612, XQC),
+        "mujoco/Ant": Task("Ant-v5", 100_000, 20, 3018, XQC),
+        "dm_control/finger-spin": control("finger", "spin", repeat=2, steps=50_000, reference=762),
+        "minatar/Asterix": minatar("Asterix", 17),
+        "minatar/Breakout": minatar("Breakout", 10),
+        "minatar/Freeway": minatar("Freeway", 50),
+        "minatar/Seaquest": minatar("Seaquest", 20),
+        "minatar/SpaceInvaders": minatar("SpaceInvaders", 45),
+        "minigrid/Empty-5x5": minigrid("Empty-5x5", 20_000),
+        "minigrid/DoorKey-6x6": minigrid("DoorKey-6x6", 100_000, episodes=40),
+        "bsuite/umbrella": bsuite(
+            "umbrella_length", 100_000, 1000, take_umbrella_if_needed, chain_length=20, n_distractor=20
+        ),
+        "operations/Warehouse": problem(operations.Warehouse, 60_000),
+        "operations/CallCentre": problem(operations.CallCentre, 60_000),
+        "operations/Battery": problem(operations.Battery, 30_000),
+        "operations/Pump": problem(operations.Pump, 60_000),
+    },
+    HELD_OUT: {
+        # The noise and the bonus's delay are the middle ones of bsuite's five; the scale is its smallest.
+        "bsuite/bandit-noise": bsuite(
+            "bandit_noise", 10_000, 1000, 1, NO_NOISE, noise_scale=1, mapping_seed=0
+        ),
+        "bsuite/catch-noise": bsuite("catch_noise", 50_000, 500, 1, NO_NOISE, noise_scale=1),
+        "bsuite/cartpole-scale": bsuite("cartpole_scale", 50_000, 20, 1.001, reward_scale=0.001),
+        "bsuite/discounting": bsuite("discounting_chain", 50_000, 200, 1.1, mapping_seed=2),
+        "mujoco/InvertedDoublePendulum": Task("InvertedDoublePendulum-v5", 30_000, 20, 9100, SOLVED),
+        "mujoco/Reacher": Task("Reacher-v5", 30_000, 100, -3.75, SOLVED),
+        "dm_control/cartpole-swingup": control("cartpole", "swingup", repeat=4, steps=25_000, reference=835),
+        "dm_control/ball_in_cup-catch": control(
+            "ball_in_cup", "catch", repeat=4, steps=25_000, reference=958
+        ),
+        "minigrid/LavaGapS5": minigrid("LavaGapS5", 40_000),
+        "minigrid/Dynamic-Obstacles-5x5": minigrid("Dynamic-Obstacles-5x5", 30_000),
+        "operations/Bakery": problem(operations.Bakery, 25_000),
+        "operations/Servers": problem(operations.Servers, 60_000),
+        "operations/Reservoir": problem(operations.Reservoir, 30_000),
+        "operations/WindFarm": problem(operations.WindFarm, 60_000),
+    },
+}
+TASKS = {name: task for tasks in HALVES.values() for name, task in tasks.items()}
