@@ -32,7 +32,8 @@ def status(run: Path) -> str:
         lines["last report"] = _ago(report["time"])
     with suppress(OSError):
         lines["checkpoint"] = _ago((run / "checkpoints" / "latest" / "manifest.json").stat().st_mtime)
-    return "\n".join(one_line(f"{name:<12}  {text}") for name, text in lines.items())
+    rows = [*lines.items(), *(("finding", finding["text"]) for finding in summary.get("findings", []))]
+    return "\n".join(one_line(f"{name:<12}  {text}") for name, text in rows)
 
 
 def _trend(run: Path, newest: Report) -> Trend:

@@ -99,10 +99,9 @@ def test_the_snippets_for_people_who_switch_train(in_this_process):
     assert (summary(ppo)["env_steps"], reports(ppo)[-1]["replay_sample_lag"]) == (4096, 0)
 
 
-def test_the_snippets_for_a_run_that_does_not_learn_show_scores_and_values(in_this_process):
-    printed = follow("not-learning.md", in_this_process)
-    assert re.search(r"^random: [\d.]+ .*\ntrained: [\d.]+ ", printed, re.M)
-    assert re.search(r"^3000 [\d.]+ [\d.]+$", printed, re.M)
+def test_the_snippets_for_a_run_that_does_not_learn_show_a_finding(in_this_process):
+    follow("not-learning.md", in_this_process)
+    assert [finding["kind"] for finding in summary("runs/a")["findings"]] == ["no_reward"]
 
 
 def test_the_snippets_for_changing_a_run_follow_schedules_start_warm_and_change_a_loss(in_this_process):

@@ -35,6 +35,7 @@ class Resumption:
         states: the learner's, by policy.
         past_weights: those of each past version, by its number.
         best_problem, replay_problem: why the best score, or replay, does not come back.
+        is_same_task: whether earlier returns compare with those to come.
     """
 
     saved: Saved
@@ -45,6 +46,7 @@ class Resumption:
     best_problem: str | None
     replay_problem: str | None
     is_replay_wanted: bool
+    is_same_task: bool
 
     @property
     def replay(self) -> SavedReplay | None:
@@ -108,6 +110,7 @@ def read_resumption(
         best_problem=best_problem,
         replay_problem=_replay_problem(training, manifest.env_variables, before, config),
         is_replay_wanted=bool(config.checkpoint.replay or config.flow.why_no_replay),
+        is_same_task=best_problem is None and _is_same_env(manifest.env_variables, before, config),
     )
 
 
@@ -139,10 +142,14 @@ def _replay_problem(training: Training, variables: str | None, before: Config, c
         if not is_auto:
             raise ConfigError(f"{problem}. Add checkpoint.replay=false to drop it")
         return problem
-    is_same_env = variables == variables_digest(config.env.model_dump())
-    if is_auto and not (is_same_env and are_same(_dynamics(before), _dynamics(config))):
+    if is_auto and not _is_same_env(variables, before, config):
         return "its steps are of another env or other connectors; checkpoint.replay=true takes such steps too"
     return None
+
+
+def _is_same_env(variables: str | None, before: Config, config: Config) -> bool:
+    has_same_variables = variables == variables_digest(config.env.model_dump())
+    return has_same_variables and are_same(_dynamics(before), _dynamics(config))
 
 
 def _item_shape(config: Config) -> tuple[Any, ...]:

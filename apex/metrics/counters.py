@@ -10,6 +10,7 @@ from actors.worker import CollectResult
 from apex.config.schema import Config
 from apex.metrics.cancelling import CancellingReturns
 from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO, series_name
+from apex.metrics.findings import Findings
 from apex.metrics.info_values import InfoValues
 from apex.metrics.levels import RecentStats, flatten
 from apex.metrics.saved_counters import SavedCounters
@@ -59,6 +60,7 @@ class Counters:
         self._earlier_train_seconds = 0.0
         self.waiting_for: str | None = "starting"
         self.execution: Execution | None = None  # How the learner runs, once it has said so.
+        self.has_trained = False  # Since the last resume.
         self.shards = ShardTotals(len(capacities))
         self._window = RecentStats(config.metrics.window)
         self.account = StepAccount(self.shards, roster.acting_at_once)
@@ -70,6 +72,7 @@ class Counters:
         self.rates = dict.fromkeys(_RATES, 0.0)
         self.info = InfoValues(config.info_keys, config.eval.metric)
         self.cancelling = CancellingReturns(config, roster)
+        self.findings = Findings(config, roster)
         self.best: Score | None = None
 
     @property
@@ -115,7 +118,12 @@ class Counters:
 
     def state(self) -> SavedCounters:
         series = list(self.stats().items())
-        return SavedCounters(series=series, seconds=self.seconds, unstored=self.account.unstored)
+        return SavedCounters(
+            series=series,
+            seconds=self.seconds,
+            unstored=self.account.unstored,
+            findings=self.findings.state(),
+        )
 
     def restore(self, counters: SavedCounters, best: Score | None) -> None:
         """Restore a checkpoint's series, except those of the shards, which `restore_shards` restores."""
@@ -161,6 +169,7 @@ class Counters:
 
     def trained(self, progress: Progress) -> None:
         self.execution = progress.execution
+        self.has_trained |= progress.updates > 0
         self.count("learner_updates_total", progress.updates)
         self.count("learner_steps_trained_total", progress.steps.total())
         self.count("learner_busy_seconds_total", progress.seconds)
@@ -176,6 +185,7 @@ class Counters:
 
     def evaluated(self, stats: CollectStats, env_steps: int, updates: int) -> None:
         self.info.evaluated(stats)
+        self.findings.sampler.evaluated(stats)
         self._stats = {key: value for key, value in self._stats.items() if not key.name.startswith(EVAL_INFO)}
         for key, mean in stats.info_means.items():
             self.set(series_name(EVAL_INFO, key), mean)

@@ -11,7 +11,7 @@ Level = tuple[str, ...]  # (), (policy,) or (policy, agent).
 Levels = dict[Level, dict[str, float]]
 
 _BATCHES = Series("replay_buffer_batches_total")
-_UNADDABLE = ("_bucket", "_mass_share")
+_UNADDABLE = ("_bucket", "_mass_share", "_largest_reward")
 
 
 class RecentStats:

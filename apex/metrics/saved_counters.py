@@ -2,6 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
+from apex.metrics.findings import SavedFindings
 from replay_service.stats.series import Series
 
 
@@ -11,3 +12,4 @@ class SavedCounters(BaseModel):
     series: list[tuple[Series, float]]
     seconds: float
     unstored: int  # Steps that no shard had reported yet. A resume counts them as lost.
+    findings: SavedFindings = SavedFindings()

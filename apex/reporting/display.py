@@ -3,18 +3,19 @@
 import math
 import sys
 import time
+from collections.abc import Sequence
 from typing import IO, Self, cast
 
 from rich.console import Console
 from rich.text import Text
 
 from apex.config.schema import Config
-from apex.outcome import Result
+from apex.outcome import Finding, Result
 from apex.reporting.fields import clock_time, fields, time_left
 from apex.reporting.panel import LivePanel, Panel
 from apex.reporting.screen import Screen
 from apex.reporting.trend import Trend
-from apex_plumbing.printable import one_line, printable
+from apex_plumbing.printable import one_line, printable, shell_word
 from apex_plumbing.redaction import redacted
 from learner.execution import Execution
 
@@ -67,7 +68,7 @@ class Display:
         if str(execution) != str(before):
             self.say(f"learner: {execution}")
 
-    def show(self, values: dict[str, float], bottleneck: str) -> None:
+    def show(self, values: dict[str, float], bottleneck: str, findings: Sequence[Finding]) -> None:
         self._values = values
         self._trend.add(values)
         self._earlier_seconds = min(self._earlier_seconds, values["train_seconds"])
@@ -75,7 +76,8 @@ class Display:
         device = self._execution.device if self._execution else None
         shown = fields(values, self._trend, device, self._time_left(values, seconds))
         if self._is_live:
-            self._live.show(Panel(shown, self._trend, self._done(values, seconds), bottleneck))
+            kinds = [finding["kind"] for finding in findings]
+            self._live.show(Panel(shown, self._trend, self._done(values, seconds), bottleneck, kinds))
         elif time.monotonic() >= self._next_line:
             self._next_line = time.monotonic() + _PLAIN_SECONDS
             self.say(
@@ -90,6 +92,9 @@ class Display:
             best += f", by {one_line(self._config.eval.metric)} {metric:,.5g}"
         work = f"{result.env_steps:,} steps and {result.updates:,} updates in {result.seconds:.1f} s"
         how = f", {self._execution}" if self._execution and result.updates else ""
+        if result.findings:
+            count = f"{len(result.findings)} finding{'s' * (len(result.findings) > 1)}"
+            self.say(f"the run has {count}: see `apex status {shell_word(result.out)}`", "yellow")
         self.say(
             f"{result.status}{reason}: {work}{how}{best}",
             "bold green" if result.status == "finished" else "bold yellow",

@@ -1,6 +1,6 @@
 """The live part of the display, laid out for the terminal's width at each redraw."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from rich.cells import cell_len
@@ -28,6 +28,7 @@ class Panel:
     trend: Trend
     done: float | None
     bottleneck: str
+    findings: Sequence[str] = ()  # Their kinds.
 
     def __rich_console__(self, console: Console, options: ConsoleOptions) -> RenderResult:
         width = max(min(options.max_width - 20, _BAR), 2)
@@ -48,6 +49,8 @@ class Panel:
             grid.add_row(*cells[first : first + 2 * columns])
         yield grid
         yield Text.assemble(("bottleneck  ", "dim"), self.bottleneck)
+        if self.findings:
+            yield Text.assemble(("findings    ", "dim"), (", ".join(self.findings), "yellow"))
 
 
 class LivePanel(Live):

@@ -21,6 +21,7 @@ from apex.reporting.prometheus import Exporter
 from apex.reporting.tensorboard import TensorBoard
 from apex_plumbing.redaction import redacted
 from apex_plumbing.sections import ConfigError
+from replay_service.stats.series import Stats
 
 _CROWDED = (
     "replay holds fewer steps than replay.capacity, since its compressed images have filled their memory; "
@@ -50,7 +51,7 @@ class Records:
         self._closing.enter_context(board)
         self._reports = ReportFile(self.out, self._counters.train_seconds, board.write)
         self._closing.callback(self._reports.close)
-        self._exporter.show(self._counters.stats())
+        self._exporter.show(self._counters.stats() | self._counters.findings.stats())
         self.is_open = True
         self.summarize(self.result("running", None))
 
@@ -75,14 +76,22 @@ class Records:
             self.display.say(problem, "yellow")
         if values.get("replay_steps_crowded_out"):
             self.display.warn_once(_CROWDED)
+        self._review(stats, values, is_last)
+        stats |= self._counters.findings.stats()
+        values["findings"] = len(findings := self._counters.findings.standing)
         line = {"time": round(time.time(), 3)} | values
-        self.display.show(values, bottleneck(self._plan, self._counters, values))
+        self.display.show(values, bottleneck(self._plan, self._counters, values), findings)
         if self.is_open:
             self._exporter.show(stats)
             self._reports.add(line)
             publish(self.out / "metrics.prom", self._exporter.text())
             self.summarize(self.result("running", None))
         return line
+
+    def conclude(self) -> None:
+        """Make the last findings ahead of the last report, so that the last checkpoint has them."""
+        stats = self._counters.stats()
+        self._review(stats, self._counters.values(stats), is_last=True)
 
     def result(self, status: str, reason: str | None) -> Result:
         counters = self._counters
@@ -92,7 +101,8 @@ class Records:
             self.out, status, reason, counters.env_steps, counters.updates, *seconds, counters.best_return
         )
         lost = counters.shards.by_policy(["replay_steps_lost_total"]).total()
-        return replace(result, steps_lost=lost, **(asdict(counters.execution) if counters.execution else {}))
+        execution = asdict(counters.execution) if counters.execution else {}
+        return replace(result, steps_lost=lost, findings=counters.findings.standing, **execution)
 
     def summarize(self, result: Result) -> None:
         if not self.is_open:
@@ -105,6 +115,12 @@ class Records:
         with suppress(OSError):  # On a full disk, the summary matters more.
             self._reports.catch_up()
         publish_or_overwrite(self.out / "summary.json", content)
+
+    def _review(self, stats: Stats, values: dict[str, float], is_last: bool) -> None:
+        """Until its learner has reported, a run keeps the findings that it was resumed with."""
+        if self._counters.has_trained:
+            for line in self._counters.findings.review(stats, values, is_last):
+                self.display.say(line, "yellow")
 
     def _write_config(self) -> None:
         publish(self.out / "config.yaml", yaml_text.dump(self.config.to_dict()).encode(), durable=True)

@@ -109,6 +109,7 @@ class Checkpoints:
         manifest = resumption.saved.manifest
         training = resumption.training
         parts.counters.restore(training.counters, resumption.best and resumption.best.score)
+        parts.counters.findings.restore(training.counters.findings, resumption.is_same_task)
         parts.fleet.restore(training.processes)
         self._saved_snapshot = Snapshot(resumption.states, manifest.env_steps, manifest.updates)
         parts.snapshots.restore(self._saved_snapshot)

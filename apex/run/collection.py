@@ -183,6 +183,7 @@ class Collection:
         due = self._pacer.collected_steps(request.steps, stats.n_steps, stats.n_agent_steps, result.inserted)
         self._counters.account.collected(worker, stats.n_agent_steps, result.inserted)
         self._counters.collected(result, updates, due)
+        self._counters.findings.sampler.trained_on(worker, request, stats, updates)
         self._past.count(result.results)
 
     def _flushed(self, worker: Process, request: CollectRequest, result: CollectResult, until: float) -> None:

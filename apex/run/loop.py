@@ -286,6 +286,7 @@ class Loop:
         collection.close()
         self._wait(lambda: not self._replay.is_refilling)
         self._count_last_steps(math.inf)
+        self._records.conclude()
         self._checkpoints.cancel()
         self._checkpoints.save(with_replay=True)
         self._wait_for_checkpoints()

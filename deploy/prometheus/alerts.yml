@@ -57,6 +57,15 @@ groups:
           summary: PPO drops more than 5% of its steps for their policy lag.
           advice: Some workers are much slower than the rest. Raise algo.max_lag.
 
+      # The run has weighed the evidence already, so this does not wait.
+      - alert: ApexFinding
+        expr: apex_findings > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: "The run has a finding: {{ $labels.kind }}."
+          advice: apex status gives the evidence, and the key to turn.
+
       # The run ends at once, so this looks back, and goes on firing after its series are gone.
       - alert: ApexLossNotFinite
         expr: increase(apex_learner_not_finite_total[15m]) > 0

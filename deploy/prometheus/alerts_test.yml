@@ -115,6 +115,22 @@ tests:
               summary: PPO drops more than 5% of its steps for their policy lag.
               advice: Some workers are much slower than the rest. Raise algo.max_lag.
 
+  - name: a finding comes and goes
+    interval: 1m
+    input_series:
+      - {series: 'apex_findings{instance="late", kind="no_reward"}', values: 0x4 1x9 0x10}
+      - {series: 'apex_findings{instance="late", kind="collapsed"}', values: 0x25}
+    alert_rule_test:
+      - {alertname: ApexFinding, eval_time: 4m, exp_alerts: []}
+      - alertname: ApexFinding
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: {instance: late, kind: no_reward, severity: warning}
+            exp_annotations:
+              summary: "The run has a finding: no_reward."
+              advice: apex status gives the evidence, and the key to turn.
+      - {alertname: ApexFinding, eval_time: 20m, exp_alerts: []}
+
   - name: loss not finite
     interval: 1m
     input_series:

@@ -18,6 +18,7 @@ class Series(NamedTuple):
     shard: str | None = None
     role: str | None = None
     le: str | None = None  # A histogram bucket's upper bound.
+    kind: str | None = None  # A finding's.
 
     @property
     def is_counter(self) -> bool:

@@ -43,6 +43,7 @@ class Store:
         rows = self.layout.as_stored(piece.rows)
         self._rows.append(rows)
         self.images.count(rows)
+        self.ledger.note_rewards(rows["reward"])
         self.ledger.count(self.ledger.added, self._rows.take, anchors)
 
     def steps(self, keys: np.ndarray) -> np.ndarray:

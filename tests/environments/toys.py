@@ -60,6 +60,18 @@ class Bit(gym.Env):
         return blank, float(over and action - self.start == self.bit), over, False, {}
 
 
+class Unpaid(Bit):
+    """A right answer earns `pay`."""
+
+    def __init__(self, pay=0):
+        super().__init__()
+        self.pay = pay
+
+    def step(self, action):
+        obs, reward, *rest = super().step(action)
+        return obs, self.pay * reward, *rest
+
+
 class Closing(Bit):
     """Needs memory, and leaves a file for each process that closes it."""
 

@@ -196,7 +196,7 @@ def test_the_learner_uses_its_threads_and_gives_them_back(train, monkeypatch):
 
 def test_the_display_names_the_side_that_holds_the_run_back(train, monkeypatch):
     lines = []
-    monkeypatch.setattr(Display, "show", lambda self, values, bottleneck: lines.append(bottleneck))
+    monkeypatch.setattr(Display, "show", lambda self, values, bottleneck, findings: lines.append(bottleneck))
     common = {"metrics.every_seconds": 1e-6, "learner.prefetch": 4, "eval.episodes": 1, "actors.envs": 4}
     train("Faulty", 300, common | {"replay.samples_per_insert": 4, "learner.batch_size": 8}, seconds=0.01)
     assert "replay.warmup" in lines[0]
