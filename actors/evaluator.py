@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from actors.agent import TrainedPolicy
+from actors.baselines import baseline_rollout
 from actors.collect_stats import CollectStats
 from actors.envs.making.factory import EnvFactory
 from actors.rollout import Rollout
@@ -29,12 +30,16 @@ class Evaluator:
     def __init__(self, spec: EvaluatorSpec) -> None:
         self._policies = spec.policies()
         self._settings = spec.settings
-        self._stepper = spec.envs.stepper(min(spec.settings.episodes, MOST_ENVS), spec.roster)
+        self._roster = spec.roster
+        self._seeds_each_episode = spec.settings.seed is not None
+        count = min(spec.settings.episodes, MOST_ENVS)
+        self._stepper = spec.envs.stepper(count, spec.roster, apart=self._seeds_each_episode)
         self._rollout = Rollout(self._stepper, self._policies)
+        self._playing = self._rollout
 
     @property
     def turns(self) -> int:
-        return self._rollout.turns
+        return self._playing.turns
 
     def evaluate(
         self, seed: int, weights: Mapping[str, Weights] | None = None, seconds: float = math.inf
@@ -42,13 +47,34 @@ class Evaluator:
         """Play the episodes. If `seconds` run out first, return None, and `go_on(seconds)` plays further."""
         for policy, newest in (weights or {}).items():
             self._policies[policy].load(newest)
-        self._rollout.reset(seed)
-        greedy = dict.fromkeys(self._policies, GREEDY)
-        self.go_on = self._rollout.start_episodes(self._settings.episodes, greedy, self._settings.max_steps)
+        self.go_on = self._start(self._rollout, seed)
         return self.go_on(seconds)
+
+    def evaluate_baseline(self, name: str, seed: int, seconds: float = math.inf) -> CollectStats | None:
+        """As `evaluate`, with one of `eval.baselines` in place of the policies."""
+        play = self._start(baseline_rollout(name, self._stepper, self._roster), seed)
+
+        def go_on(seconds: float) -> CollectStats | None:
+            try:
+                return play(seconds)
+            except Exception as error:
+                error.add_note(f"That was while {name}, of eval.baselines, played.")
+                raise
+
+        self.go_on = go_on
+        return go_on(seconds)
 
     def close(self) -> None:
         self._stepper.close()
+
+    def _start(self, rollout: Rollout, seed: int) -> Callable[[float], CollectStats | None]:
+        self._playing = rollout
+        settings = self._settings
+        greedy = dict.fromkeys(self._policies, GREEDY)
+        if self._seeds_each_episode:
+            return rollout.start_episodes(settings.episodes, greedy, settings.max_steps, seed)
+        rollout.reset(seed)
+        return rollout.start_episodes(settings.episodes, greedy, settings.max_steps)
 
 
 def as_result(stats: CollectStats) -> dict[str, Any]:

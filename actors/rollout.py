@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from replay_service.data.window import NOTE
 
 # By policy: whether it explores, and its chance of a random action, which may differ by environment.
 Exploration = Mapping[str, tuple[bool, Any]]
+# Pauses after each step of the environments, and returns the steps taken and the episodes finished.
+_Playing = Generator[None, None, tuple[int, list[Columns]]]
 
 
 class Rounds(NamedTuple):
@@ -40,6 +42,7 @@ class Rollout:
         notes: record the policies' notes.
         ahead: end each call by choosing the next actions, so that its newest rows have notes too.
         relabeller: sees every row as it arrives, even in the surplus.
+        make_agent: gets a policy and a seed, and returns what decides for that policy.
 
     Attributes:
         versions: by policy, the version of the weights, to label the coming actions with.
@@ -55,13 +58,15 @@ class Rollout:
         notes: bool = False,
         ahead: bool = False,
         relabeller: Relabeller | None = None,
+        make_agent: Callable[[ActingPolicy, Sequence[int] | None], Agent] = Agent,
     ) -> None:
         self._stepper = stepper
         self._recorders = recorders
         self._notes = notes
         self._ahead = ahead
         self._relabeller = relabeller
-        self._agents = {name: Agent(policy) for name, policy in policies.items()}
+        self._make_agent = make_agent
+        self._agents = {name: make_agent(policy, None) for name, policy in policies.items()}
         self.versions = dict.fromkeys(policies, 0)
         self.turns = 0
         at_once = stepper.count * max(stepper.roster.acting_at_once.values())
@@ -84,7 +89,9 @@ class Rollout:
             seed is not None
         ):  # Environment 0 uses `seed` itself, so each policy gets a stream derived from it.
             policies = enumerate(self._agents.items(), 1)
-            self._agents = {name: Agent(agent.policy, [seed, place]) for place, (name, agent) in policies}
+            self._agents = {
+                name: self._make_agent(agent.policy, [seed, place]) for place, (name, agent) in policies
+            }
         self._arrive(self._stepper.reset(seed))
 
     def steps(
@@ -111,10 +118,14 @@ class Rollout:
         return stats
 
     def start_episodes(
-        self, count: int, exploration: Exploration, max_steps: int | None
+        self, count: int, exploration: Exploration, max_steps: int | None, seed: int | None = None
     ) -> Callable[[float], CollectStats | None]:
-        """As `episodes`, in parts. The function plays for some seconds, and gives None until it is done."""
-        playing = self._episodes(count, exploration, max_steps)
+        """As `episodes`, in parts. The function plays for some seconds, and gives None until it is done.
+
+        With a `seed`, episode i starts from a reset with `seed + i`, and is number i of the result. So no
+        episode depends on how the earlier ones were played.
+        """
+        playing = self._episodes(count, exploration, max_steps, seed)
 
         def play(seconds: float) -> CollectStats | None:
             end = time.perf_counter() + seconds
@@ -151,10 +162,35 @@ class Rollout:
         return self._stats(taken, finished, start)
 
     def _episodes(
-        self, count: int, exploration: Exploration, max_steps: int | None
+        self, count: int, exploration: Exploration, max_steps: int | None, seed: int | None
     ) -> Iterator[CollectStats | None]:
         """Yields None after each step of the environments, and the result at the end."""
         start = time.perf_counter()
+        if seed is None:
+            taken, finished = yield from self._play_shares(count, exploration, max_steps)
+        else:
+            taken, finished = yield from self._play_seeded(count, exploration, max_steps, seed)
+        self._cut(exploration)
+        yield self._stats(taken, finished, start)
+
+    def _play_seeded(
+        self, count: int, exploration: Exploration, max_steps: int | None, seed: int
+    ) -> _Playing:
+        """A reset seeds all environments at once, so each plays one episode between two resets."""
+        taken = 0
+        finished: list[Columns] = []
+        envs = self._stepper.count
+        for first in range(0, count, envs):
+            if matchmaker := self._stepper.matchmaker:
+                matchmaker.first_game = first
+            self.reset(seed + first)
+            steps, ended = yield from self._play_shares(min(envs, count - first), exploration, max_steps)
+            taken += steps
+            singles = [select(part, [row]) for part in ended for row in range(len(part["envs"]))]
+            finished += sorted(singles, key=lambda episode: int(episode["envs"][0]))
+        return taken, finished
+
+    def _play_shares(self, count: int, exploration: Exploration, max_steps: int | None) -> _Playing:
         taken = 0
         advances = 0
         finished: list[Columns] = []
@@ -185,8 +221,7 @@ class Rollout:
                 yield None
             if discarded or any((ended["lengths"] >= cap).any() for ended in finished):
                 self._stop()
-        self._cut(exploration)
-        yield self._stats(taken, finished, start)
+        return taken, finished
 
     def _decide(self, exploration: Exploration) -> dict[str, Any]:
         if self._actions is None:

@@ -4,13 +4,14 @@ import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field
 
-from apex_plumbing.objects import Arguments, TaskPath
+from apex_plumbing.objects import Arguments, TaskPath, stands_for_object
 from apex_plumbing.sections import NEVER, SIZE_OR_AUTO, Fraction, Section, whole
 
 MOST_WORKERS = 10_000
 MOST_EPISODES = 100_000
+LARGEST_SEED = 2**128  # As much entropy as numpy's SeedSequence draws.
 
 InfoKey = Annotated[str, Field(min_length=1, max_length=200)]
 _Wrappers = tuple[TaskPath | dict[TaskPath, Arguments], ...]
@@ -24,7 +25,17 @@ def _from_anywhere(opponent: Any) -> Any:
     return os.fspath(opponent) if is_name else opponent
 
 
+def _checked_baselines(names: tuple[str, ...]) -> tuple[str, ...]:
+    for name in names:
+        if not (name == "random" or ":" in name or stands_for_object(name)):
+            raise ValueError(f"a baseline is random or module:function, and {name!r} is neither")
+        if names.count(name) > 1:
+            raise ValueError(f"{name} is named twice")
+    return names
+
+
 _Opponent = Annotated[TaskPath, BeforeValidator(_from_anywhere)]
+_Baselines = Annotated[tuple[TaskPath, ...], Field(max_length=20), AfterValidator(_checked_baselines)]
 
 
 class EnvSettings(Section):
@@ -93,6 +104,12 @@ class EvalSettings(Section):
     """Environment steps between evaluations; in an offline run, updates. `null` evaluates only at the end."""
     max_steps: Annotated[int, whole(NEVER)] = 10_000
     """An evaluation episode is cut off after this many steps."""
+    seed: Annotated[int, whole(LARGEST_SEED, least=0)] | None = None
+    """Every evaluation plays the same episodes, in every run that has this seed. A confirmation still plays
+    others. Sweeps set it to 0. See docs/evaluation.md#the-same-episodes."""
+    baselines: _Baselines = ()
+    """Players to measure the agent against. Each is `random`, or `module:function` for a function from an
+    observation to an action, and is scored once, before training. See docs/evaluation.md#baselines."""
     metric: InfoKey | None = None
     """The key of `info` whose highest mean picks the best agent. The return then only breaks ties. See
     docs/evaluation.md#values-from-info."""

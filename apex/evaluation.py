@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium.error import DependencyNotInstalled
 
-from actors.collect_stats import CollectStats
 from actors.evaluator import GREEDY, Evaluator, EvaluatorSpec, as_result
 from actors.rollout import Rollout
-from actors.settings import EvalSettings
+from actors.settings import LARGEST_SEED, EvalSettings
 from apex.checkpoint.agents import SavedAgent, build_policies, is_agents_code, read_agent
 from apex.checkpoint.manifest import Manifest
 from apex.checkpoint.opponent_runs import OpponentRuns
@@ -21,9 +20,9 @@ from apex.checkpoint.opponents import check_fixed_players_play, seated_for_evalu
 from apex.cluster.kept_code import importable
 from apex.config.evaluation import evaluation_config
 from apex.config.layers import dotted_keys
-from apex.config.schema import LARGEST_SEED
 from apex.folder.files import replacing
 from apex.metrics.info_values import InfoValues
+from apex.task.baselines import try_baselines
 from apex.task.evaluation_envs import evaluation_envs
 from apex_plumbing.sections import ConfigError
 from apex_plumbing.seeds import derive_seed
@@ -48,10 +47,11 @@ def evaluate(
 
     Returns:
         What `apex eval --json` prints: `episodes`, `return_mean`, `return_std`, `length_mean`, `returns`,
-        the means of `info`, and for a game those of the `agents`.
+        the means of `info`, and for a game those of the `agents`. If the overrides name `eval.baselines`,
+        `baselines` has their mean returns on the same episodes.
     """
     with importable(Path(run)):
-        return as_result(SavedAgents(read_agent(run, which), overrides or {}, episodes, seed).play())
+        return SavedAgents(read_agent(run, which), overrides or {}, episodes, seed).play()
 
 
 class SavedAgents:
@@ -67,6 +67,8 @@ class SavedAgents:
         if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= seed <= LARGEST_SEED):
             raise ConfigError(f"seed: should be a whole number from 0 to {LARGEST_SEED} (got {seed!r})")
         given = dotted_keys(overrides)
+        if seed is not None and given.get("eval.seed") is not None:
+            raise ConfigError("the seed is given twice, once as eval.seed: remove one of the two")
         code = {key: value for key, value in given.items() if is_agents_code(key)}
         settings = {key: value for key, value in given.items() if key not in code}
         manifest, policies = build_policies(saved, code)
@@ -75,6 +77,9 @@ class SavedAgents:
         count = {} if episodes is None else {"eval.episodes": episodes}
         stored = manifest.settings()
         stored["eval"]["episodes"] = manifest.eval.episodes or EvalSettings().episodes
+        stored["eval"][
+            "baselines"
+        ] = ()  # They may be slow, or gone, so they play only if they are asked for.
         self._config = evaluation_config(stored, settings | count)
         if not self._config.eval.episodes:
             raise ConfigError("eval.episodes: an evaluation needs at least one")
@@ -82,18 +87,35 @@ class SavedAgents:
         check_fixed_players_play(self._config, manifest.roster, manifest.agents.get("fixed", {}))
         opponents = OpponentRuns.of(saved.folder, manifest, given_again=settings)
         self._envs, _ = seated_for_evaluation(envs, self._config, manifest.roster, policies, opponents)
+        try_baselines(self._config.eval.baselines, self._config, self._envs, manifest.roster)
+        if seed is None and "eval.seed" in given:
+            seed = self._config.eval.seed
         self._seed = _own_seed(manifest) if seed is None else derive_seed(int(seed), "eval")
+        self._is_repeat = seed is None
 
-    def play(self) -> CollectStats:
+    @property
+    def note(self) -> str | None:
+        """Says so if the run has `eval.seed`, and these are other episodes although no seed was given."""
+        shared = self._config.eval.seed
+        if not self._is_repeat or shared is None or self._seed == derive_seed(shared, "eval"):
+            return None
+        return f"these episodes confirmed the agent's score; add eval.seed={shared} to play the shared ones"
+
+    def play(self) -> dict[str, Any]:
         spec = EvaluatorSpec(self._envs, self._manifest.roster, lambda: self._policies, self._config.eval)
         with closing(Evaluator(spec)) as evaluator:
             stats = evaluator.evaluate(self._seed)
+            baselines = {
+                str(name): played.return_mean
+                for name in self._config.eval.baselines
+                if (played := evaluator.evaluate_baseline(name, self._seed))
+            }
         assert stats is not None
         info = InfoValues(self._config.info_keys, None)
         info.evaluated(stats)
         for problem in info.take_problems(is_over=True, evaluates=True):
             warnings.warn(problem, stacklevel=3)
-        return stats
+        return as_result(stats) | ({"baselines": baselines} if baselines else {})
 
     def record_video(self, out: Path) -> None:
         """Record one episode."""
@@ -138,4 +160,6 @@ def _own_seed(manifest: Manifest) -> int:
     """That of the agent's reported evaluation; or, if none is stored, the one that a run plays first."""
     if manifest.eval_seed is not None:
         return manifest.eval_seed
+    if manifest.eval.seed is not None:
+        return derive_seed(manifest.eval.seed, "eval")
     return derive_seed(manifest.seed, "eval", manifest.updates)

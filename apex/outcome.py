@@ -33,6 +33,7 @@ class Result:
         fallbacks: each faster way that it could not take, with the cause.
         steps_lost: those that never reached a shard, or were lost with one.
         findings: those that hold now. A healthy run has none.
+        baselines: the mean return of each of `eval.baselines`, by its name.
     """
 
     out: Path
@@ -49,6 +50,7 @@ class Result:
     fallbacks: tuple[str, ...] = ()
     steps_lost: int = 0
     findings: list[Finding] = field(default_factory=list)
+    baselines: dict[str, float] = field(default_factory=dict)
 
 
 class Score(NamedTuple):

@@ -8,7 +8,7 @@ from apex.config import yaml_text
 from apex.folder.report_file import Report, history, newest_report
 from apex.folder.run_folder import read_summary
 from apex.folder.run_lock import is_live
-from apex.reporting.fields import clock_time, fields, time_left
+from apex.reporting.fields import baseline_scores, clock_time, fields, time_left
 from apex.reporting.trend import Trend
 from apex_plumbing.printable import one_line, printable
 from apex_plumbing.sections import ConfigError
@@ -30,6 +30,8 @@ def status(run: Path) -> str:
         left = _time_left(run, report) if is_running else None
         lines |= fields(report, _trend(run, report), summary.get("device"), left)
         lines["last report"] = _ago(report["time"])
+    if baselines := summary.get("baselines"):
+        lines["baselines"] = baseline_scores(baselines)
     with suppress(OSError):
         lines["checkpoint"] = _ago((run / "checkpoints" / "latest" / "manifest.json").stat().st_mtime)
     rows = [*lines.items(), *(("finding", finding["text"]) for finding in summary.get("findings", []))]

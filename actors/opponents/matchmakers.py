@@ -26,6 +26,7 @@ class FixedMatchmaker:
     """Every game has the same opponents."""
 
     random_opening = 0
+    first_game = 0
 
     def __init__(self, teams: Sequence[Team], fixed: PlayerMakers) -> None:
         self.rng = np.random.default_rng()
@@ -91,7 +92,8 @@ class RotatingMatchmaker(FixedMatchmaker):
         self._games.clear()
 
     def lineup(self, env: int) -> Lineup:
-        team = self._learning_teams[(env + self._games[env]) % len(self._learning_teams)]
+        game = self.first_game + env + self._games[env]
+        team = self._learning_teams[game % len(self._learning_teams)]
         self._games[env] += 1
         return Lineup(self._against(team, self._rivals))
 

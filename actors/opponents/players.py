@@ -40,10 +40,10 @@ class FunctionPlayer:
         """The global generators that a function may use are seeded with the environments."""
 
     def actions(self, rows: Columns) -> Any:
-        moves = [self._move(select(rows, row)) for row in range(len(rows["step"]))]
+        moves = [self.move(select(rows, row)) for row in range(len(rows["step"]))]
         return self.spec.nest_action(np.stack(moves))
 
-    def _move(self, row: Columns) -> np.ndarray:
+    def move(self, row: Columns) -> np.ndarray:
         try:
             given = self._function(self.spec.nest(row))
         except Exception as error:
@@ -81,6 +81,8 @@ def _checked(spec: Spec, given: Any, mask: np.ndarray | None) -> np.ndarray:
     values = np.ravel(spec.flatten_action(given))
     is_whole = np.dtype(leaf.dtype).kind != "f"
     fits = values.dtype.kind in "biuf" and values.size == leaf.size
+    if fits and not is_whole:  # A bound of 0.7 is a little less than that in float32.
+        values = values.astype(leaf.dtype)
     if not (fits and ((low <= values) & (values <= high)).all()) or (is_whole and (values % 1).any()):
         raise ValueError(f"an action is {leaf.in_words(with_bounds=True)}")
     if leaf.kind == "discrete" and mask is not None:

@@ -1,9 +1,11 @@
 """What a checkpoint's manifest.json holds."""
 
+from statistics import fmean
 from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
+from actors.collect_stats import CollectStats
 from actors.settings import EvalSettings
 from apex.config import yaml_text
 from apex.metrics.saved_counters import SavedCounters
@@ -53,11 +55,34 @@ class SavedCallbacks(_Part):
     env_calls: list[SavedCall] = []
 
 
+class SavedPlay(_Part):
+    """Each episode's return, and the means of `info`. `episodes` is the digest that names those episodes."""
+
+    episodes: str
+    returns: Annotated[list[float], Field(min_length=1)]
+    info: dict[str, float]
+
+    @classmethod
+    def of(cls, stats: CollectStats, episodes: str) -> Self:
+        return cls(episodes=episodes, returns=stats.returns.tolist(), info=stats.info_means)
+
+    @property
+    def mean_return(self) -> float:
+        return fmean(self.returns)
+
+
 class SavedEvaluations(_Part):
-    """Of the last finished evaluation: the updates that its weights had, and the seed of its episodes."""
+    """Of the last finished evaluation: the updates that its weights had, and the seed of its episodes.
+
+    Attributes:
+        shared: how those weights did on the episodes of `eval.seed`, even if a confirmation was reported.
+        best_shared: the best agent's `Score` on those.
+    """
 
     updates: int = 0
     seed: Annotated[int, Field(ge=0)] | None = None
+    shared: SavedPlay | None = None
+    best_shared: tuple[float, float | None] | None = None
 
 
 class SavedOpponent(_Part):
@@ -87,6 +112,7 @@ class Training(_Part):
     counters: SavedCounters
     processes: dict[str, int]
     evaluations: SavedEvaluations
+    baselines: dict[str, SavedPlay] = {}
     callbacks: SavedCallbacks
     pool: SavedPool
     replay: SavedReplay | None

@@ -8,8 +8,9 @@ from typing import Any
 
 from apex.checkpoint.best import BestAgent, read_best
 from apex.checkpoint.folder import Saved
-from apex.checkpoint.manifest import SavedOpponent, SavedReplay, Training
+from apex.checkpoint.manifest import SavedOpponent, SavedPlay, SavedReplay, Training
 from apex.checkpoint.migration import migrate_source
+from apex.checkpoint.terms import episodes_digest
 from apex.config import yaml_text
 from apex.config.decide import decide
 from apex.config.layers import flatten
@@ -34,6 +35,7 @@ class Resumption:
     Attributes:
         states: the learner's, by policy.
         past_weights: those of each past version, by its number.
+        baselines: the scores that were made on the episodes which the baselines would play now.
         best_problem, replay_problem: why the best score, or replay, does not come back.
         is_same_task: whether earlier returns compare with those to come.
     """
@@ -42,6 +44,7 @@ class Resumption:
     training: Training
     states: dict[str, TrainingState]
     past_weights: dict[int, dict[str, Weights]]
+    baselines: dict[str, SavedPlay]
     best: BestAgent | None
     best_problem: str | None
     replay_problem: str | None
@@ -96,6 +99,7 @@ def read_resumption(
     agents = saved.by_policy("agent")
     states = saved.by_policy("learner")
     best, best_problem = read_best(saved.folder.with_name("best"), config, opponents)
+    episodes = episodes_digest(config, opponents)
     return Resumption(
         saved=saved,
         training=training,
@@ -106,6 +110,7 @@ def read_resumption(
         past_weights={
             version.number: _past_weights(saved, version.number) for version in training.pool.versions
         },
+        baselines={name: play for name, play in training.baselines.items() if play.episodes == episodes},
         best=best,
         best_problem=best_problem,
         replay_problem=_replay_problem(training, manifest.env_variables, before, config),

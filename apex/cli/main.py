@@ -173,6 +173,7 @@ def config(
     from apex.config import yaml_text
     from apex.config.sources import blaming_lines
     from apex.configure import configure
+    from apex.task.baselines import try_baselines
     from apex.task.checks import check_episodes, check_task
     from apex.task.look import Look
 
@@ -182,6 +183,7 @@ def config(
         with blaming_lines(source, overrides):
             decided, task = check_task(decided, look)
             task = with_opponents(decided, task)
+            try_baselines(decided.eval.baselines, decided, task.eval_envs, task.roster)
             read_warm_start(decided, task)
             check_episodes(decided, task)
     sys.stdout.write(yaml_text.dump(decided.to_dict()))
@@ -217,12 +219,10 @@ def evaluate(
 ) -> None:
     """Play a trained agent greedily, and print its returns."""
     from actors.envs.reading.info_values import OUTCOME_KEYS
-    from actors.evaluator import as_result
-    from actors.settings import MOST_EPISODES
+    from actors.settings import LARGEST_SEED, MOST_EPISODES
     from apex.checkpoint.agents import read_agent
     from apex.cluster.kept_code import importable
     from apex.config.layers import parse_assignments
-    from apex.config.schema import LARGEST_SEED
     from apex.evaluation import SavedAgents
 
     _refuse_over(MOST_EPISODES, "--episodes", episodes)
@@ -231,7 +231,9 @@ def evaluate(
         agents = SavedAgents(read_agent(run, which), parse_assignments(words or ()), episodes, seed)
         if video is not None:
             agents.record_video(video)
-        result = as_result(agents.play())
+        result = agents.play()
+        if agents.note:
+            print(agents.note)
     if as_json:
         print(json.dumps(result))
         return
@@ -244,6 +246,8 @@ def evaluate(
         print(", ".join(f"{key} {info.pop(key):.1%}" for key in OUTCOME_KEYS))
     for key, mean in info.items():
         print(f"info[{key!r}] {mean:.5g}")
+    for name, mean in result.get("baselines", {}).items():
+        print(f"baseline {one_line(name)}: return {mean:.5g}")
 
 
 @app.command()
@@ -262,9 +266,9 @@ def record(
     which: Which = "best",
 ) -> None:
     """Play a trained agent greedily, and write its episodes as a Minari dataset."""
+    from actors.settings import LARGEST_SEED
     from apex.cluster.kept_code import importable
     from apex.config.layers import parse_assignments
-    from apex.config.schema import LARGEST_SEED
     from apex.record import record
 
     _refuse_over(_MOST_RECORDED, "--episodes", episodes)

@@ -12,7 +12,7 @@ from apex_plumbing.sections import ConfigError
 _KEYS = (
     *("env", "eval.env", "eval.episodes", "eval.max_steps", "metrics.info"),
     *("eval.opponent", "eval.random_opening", "agents.fixed", "agents.teams"),
-    *("eval.threads", "actors.threads"),
+    *("eval.seed", "eval.baselines", "eval.threads", "actors.threads"),
 )
 
 
@@ -24,8 +24,9 @@ def evaluation_config(data: Mapping[str, Any], overrides: Mapping[str, Any]) -> 
         if not any(is_within(key, allowed) for allowed in _KEYS):
             raise ConfigError(
                 f"{key} has no effect on an evaluation, which takes eval.episodes, eval.max_steps, "
-                "eval.env.id, eval.env.kwargs, eval.env.wrappers, metrics.info, eval.threads, and in a "
-                "game eval.opponent, eval.random_opening, agents.fixed and agents.teams"
+                "eval.seed, eval.baselines, eval.env.id, eval.env.kwargs, eval.env.wrappers, metrics.info, "
+                "eval.threads, and in a game eval.opponent, eval.random_opening, agents.fixed and "
+                "agents.teams"
             )
     stored = flatten(data)
     config = as_config(merged(stored, later))

@@ -23,7 +23,8 @@ SECTIONS: dict[str, type[Section]] = {
 OPEN_KEYS = ("views", "env.kwargs", "eval.env.kwargs", "agents.policies", "agents.fixed")
 # YAML reads a key whose entries are all commented out as null. That stands for these.
 _EMPTY: dict[str, Any] = {key: {} for key in OPEN_KEYS}
-_EMPTY |= {key: [] for key in ("env.wrappers", "connectors", "callbacks", "metrics.info", "agents.teams")}
+_LISTS = ("env.wrappers", "connectors", "callbacks", "metrics.info", "agents.teams", "eval.baselines")
+_EMPTY |= {key: [] for key in _LISTS}
 
 
 def parse_assignments(assignments: Iterable[str]) -> Layer:

@@ -1,5 +1,6 @@
 """Whether stored settings and present ones describe the same thing."""
 
+import hashlib
 import re
 from typing import Any
 
@@ -11,6 +12,21 @@ _CHECKSUM = re.compile(r"(<Python object: \S+) [0-9a-f]{8}>")
 def are_same(stored: Any, now: Any) -> bool:
     """For plain config data. A secret may have changed, and may be given in another way."""
     return _are_same(without_secrets(stored), without_secrets(now))
+
+
+def fingerprint(settings: Any) -> str:
+    """A short text that is equal for the same plain config data, whatever its secrets are."""
+    return hashlib.sha256(_as_text(without_secrets(settings)).encode()).hexdigest()[:16]
+
+
+def _as_text(data: Any) -> str:
+    if isinstance(data, dict):
+        return _as_text(_entries(data))
+    if isinstance(data, set):
+        return _as_text(sorted(data, key=repr))
+    if isinstance(data, list | tuple):
+        return f"[{', '.join(map(_as_text, data))}]"
+    return repr(data)
 
 
 def _are_same(stored: Any, now: Any) -> bool:

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PrivateAttr, SerializeAsAny, field_validator
 
-from actors.settings import ActorSettings, AgentSettings, EnvSettings, EvalSettings, InfoKey
+from actors.settings import LARGEST_SEED, ActorSettings, AgentSettings, EnvSettings, EvalSettings, InfoKey
 from apex.datasets.settings import DataSettings
 from apex.flows.flow import Flow
 from apex.flows.offline import OfflineFlow
@@ -17,8 +17,6 @@ from apex_plumbing.sections import NEVER, Section, between, positive, whole
 from learner.registry import find_algorithm
 from learner.settings import AlgoSettings, LearnerSettings, Switch, ValueSettings
 from replay_service.settings import ReplaySettings
-
-LARGEST_SEED = 2**128  # As much entropy as numpy's SeedSequence draws.
 
 _EVAL_STOPS = ("eval_return", "eval_metric")
 
@@ -171,6 +169,11 @@ class Config(Section):
     def eval_threads(self) -> int:
         return self.eval.threads or self.actors.threads
 
+    @property
+    def baseline_seed(self) -> int:
+        """Without `eval.seed` no two evaluations play the same episodes, so baselines get their own."""
+        return self.seed if self.eval.seed is None else self.eval.seed
+
     def unused(self) -> dict[str, str]:
         """The keys that cannot apply, each with the key that rules it out."""
         unused = self.algo.unused(self.replay.prioritized) | self.flow.unused()
@@ -199,7 +202,7 @@ class Config(Section):
             unused["stop.eval_metric"] = "eval.metric"
         if self.eval.episodes == 0:
             keys = ["every_steps", "max_steps", "metric", "confirm", "opponent", "random_opening"]
-            keys += ["threads", "env.id", "env.kwargs", "env.wrappers"]
+            keys += ["seed", "baselines", "threads", "env.id", "env.kwargs", "env.wrappers"]
             unused |= dict.fromkeys([*stops, *(f"eval.{key}" for key in keys)], "eval.episodes")
         return unused
 

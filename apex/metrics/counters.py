@@ -45,6 +45,7 @@ class Counters:
 
     Attributes:
         best: the score of the best agent.
+        baselines: the mean return of each of `eval.baselines` that has been scored.
         rates: how much some counters grew per second, over the last few seconds.
         waiting_for: what holds the run up, if that is neither the workers nor the learner.
     """
@@ -74,6 +75,7 @@ class Counters:
         self.cancelling = CancellingReturns(config, roster)
         self.findings = Findings(config, roster)
         self.best: Score | None = None
+        self.baselines: dict[str, float] = {}
 
     @property
     def env_steps(self) -> int:

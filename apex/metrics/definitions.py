@@ -29,6 +29,7 @@ _RUN = {
     "findings": "One for each `kind` of [finding](not-learning.md) that holds now, and zero for the others.",
     "eval_return": "Mean return of the last greedy evaluation.",
     "eval_return_std": "Standard deviation of that evaluation's returns.",
+    "eval_shared_return": "Its mean return on the episodes of `eval.seed`, before any confirmation.",
     "eval_agent_return": "Each `agent`'s own mean return in that evaluation.",
     "eval_info_NAME": "Mean of `info[NAME]` at the end of that evaluation's episodes.",
     "eval_env_steps": "Environment steps taken when that evaluation began.",

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from apex.config.schema import Config
 from apex.outcome import Finding, Result
-from apex.reporting.fields import clock_time, fields, time_left
+from apex.reporting.fields import baseline_scores, clock_time, fields, time_left
 from apex.reporting.panel import LivePanel, Panel
 from apex.reporting.screen import Screen
 from apex.reporting.trend import Trend
@@ -90,6 +90,8 @@ class Display:
         best = "" if result.eval_return is None else f"; best evaluation {result.eval_return:,.5g}"
         if (metric := self._values.get("eval_best_metric")) is not None:
             best += f", by {one_line(self._config.eval.metric)} {metric:,.5g}"
+        if result.baselines:
+            best += f"; baselines: {one_line(baseline_scores(result.baselines))}"
         work = f"{result.env_steps:,} steps and {result.updates:,} updates in {result.seconds:.1f} s"
         how = f", {self._execution}" if self._execution and result.updates else ""
         if result.findings:

@@ -10,7 +10,7 @@ _SHARES = (*SUCCESS_KEYS, *OUTCOME_KEYS)
 _INFO = re.compile(r"(episode|eval)_info_([^/]+)")
 _TAKEN_LABELS = {
     *("return", "eval", "length", "loss", "time left", "device", "time", "steps", "steps/s", "updates"),
-    *("updates/s", "workers", "run", "status", "checkpoint", "bottleneck", "restarts", "rating"),
+    *("updates/s", "workers", "run", "status", "checkpoint", "bottleneck", "restarts", "rating", "baselines"),
 }
 _ONLINE_LABELS = ("return", "length", "steps", "steps/s", "workers")
 
@@ -54,6 +54,10 @@ def fields(
         found = {name: text for name, text in found.items() if name not in _ONLINE_LABELS}
         found["restarts"] = shown("restarts")
     return found
+
+
+def baseline_scores(baselines: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {number(score)}" for name, score in baselines.items())
 
 
 def is_offline(values: Mapping[str, float]) -> bool:

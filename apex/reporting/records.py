@@ -100,6 +100,7 @@ class Records:
         result = Result(
             self.out, status, reason, counters.env_steps, counters.updates, *seconds, counters.best_return
         )
+        result = replace(result, baselines=dict(counters.baselines))
         lost = counters.shards.by_policy(["replay_steps_lost_total"]).total()
         execution = asdict(counters.execution) if counters.execution else {}
         return replace(result, steps_lost=lost, findings=counters.findings.standing, **execution)

@@ -12,11 +12,13 @@ from apex.checkpoint.manifest import Manifest, SavedCallbacks, SavedPool, Traini
 from apex.checkpoint.opponent_runs import OpponentRuns
 from apex.checkpoint.replay_transfer import Written
 from apex.checkpoint.resumption import Resumption
+from apex.checkpoint.terms import eval_variables
 from apex.config import yaml_text
 from apex.folder.checkpoint_paths import MANIFEST
 from apex.metrics.counters import Counters
 from apex.outcome import RunError
 from apex.reporting.records import Records
+from apex.run.baselines import Baselines
 from apex.run.callbacks import Callbacks
 from apex.run.evaluations import Evaluated, Evaluations
 from apex.run.past_versions import PastVersions
@@ -39,6 +41,7 @@ class Parts:
     fleet: Fleet
     snapshots: Snapshots
     evaluations: Evaluations
+    baselines: Baselines
     callbacks: Callbacks
     past: PastVersions
     replay: ReplaySaver
@@ -114,6 +117,7 @@ class Checkpoints:
         self._saved_snapshot = Snapshot(resumption.states, manifest.env_steps, manifest.updates)
         parts.snapshots.restore(self._saved_snapshot)
         parts.evaluations.restore(training.evaluations, resumption.best)
+        parts.baselines.restore(resumption.baselines)
         parts.callbacks.restore(training.callbacks)
         parts.past.restore(training.pool, resumption.past_weights)
         self._due = clock.now() + self._interval
@@ -172,6 +176,7 @@ class Checkpoints:
             counters=counters.state(),
             processes=parts.fleet.state(),
             evaluations=parts.evaluations.state(),
+            baselines=parts.baselines.state(),
             callbacks=parts.callbacks.state(),
             pool=self._write_pool(draft),
             replay=replay,
@@ -229,7 +234,7 @@ class Checkpoints:
             eval=config.eval.model_copy(update={"env": EvalEnvSettings()}),
             eval_env=yaml_text.dump(config.eval.env.model_dump()),
             env_variables=variables_digest(config.env.model_dump()),
-            eval_variables=variables_digest(config.eval.env.laid_over(config.env).model_dump()),
+            eval_variables=eval_variables(config),
             info=config.metrics.info,
             agents=config.agents.model_dump(mode="json", include={"fixed", "teams"}),
             opponents=self._opponents.used,

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from actors.collect_stats import CollectStats
 from apex.checkpoint.best import BestAgent
-from apex.checkpoint.manifest import SavedEvaluations
+from apex.checkpoint.manifest import SavedEvaluations, SavedPlay
 from apex.config.schema import Config
 from apex.metrics.counters import Counters
 from apex.outcome import Score
@@ -18,35 +18,42 @@ from apex_plumbing.seeds import derive_seed
 
 
 class _Play(NamedTuple):
-    """One set of episodes, played by the weights of `snapshot`."""
+    """One set of episodes, played by the weights of `snapshot`. One that confirms has the `first` result."""
 
     evaluator: Process
     snapshot: Snapshot
     seed: int
-    is_confirming: bool = False
+    first: CollectStats | None = None
 
 
 class Unfinished(NamedTuple):
-    """The evaluator needs another call: to play on, or if `is_played`, to confirm a high score."""
+    """The evaluator needs another call: to play on, or to confirm the high result that it has `played`."""
 
     play: _Play
-    is_played: bool
+    played: CollectStats | None
 
 
 class Evaluated(NamedTuple):
-    """An evaluation's result. If it `is_best`, it counts only once its agent is on disk."""
+    """An evaluation's result. If it `is_best`, it counts only once its agent is on disk.
+
+    `first` is the result before any confirmation.
+    """
 
     snapshot: Snapshot
     seed: int
     stats: CollectStats
     score: Score
     is_best: bool
+    first: CollectStats
 
 
 class Evaluations:
     """Each has a report of its own, so the next one waits for that.
 
     A result that needs confirming is dropped, and a second play of the same weights takes its place.
+
+    Args:
+        episodes: the digest of the episodes of `eval.seed`.
 
     Attributes:
         busy: from an evaluation's start until it is counted or given up.
@@ -55,9 +62,16 @@ class Evaluations:
     """
 
     def __init__(
-        self, config: Config, deadlines: Deadlines, fleet: Fleet, counters: Counters, snapshots: Snapshots
+        self,
+        config: Config,
+        episodes: str,
+        deadlines: Deadlines,
+        fleet: Fleet,
+        counters: Counters,
+        snapshots: Snapshots,
     ) -> None:
         self._config = config
+        self._episodes = episodes
         self._deadlines = deadlines
         self._fleet = fleet
         self._counters = counters
@@ -95,11 +109,11 @@ class Evaluations:
             self._fleet.calls.run(self._start(evaluators[0]))
 
     def go_on(self, unfinished: Unfinished) -> None:
-        play, is_played = unfinished
+        play, played = unfinished
         core = play.evaluator.core
-        if is_played:
+        if played is not None:
             seed = derive_seed(self._config.seed, "confirm", play.snapshot.updates)
-            confirming = play._replace(seed=seed, is_confirming=True)
+            confirming = play._replace(seed=seed, first=played)
             self._watch(confirming, core.call("evaluate", seed, None, self._deadlines.part))
         else:
             self._watch(play, core.call("go_on", self._deadlines.part))
@@ -113,7 +127,14 @@ class Evaluations:
             self._counters.best = result.score
         self._counters.evaluated(result.stats, snapshot.env_steps, snapshot.updates)
         self._due = self._after(getattr(snapshot, self._config.budget_key))
-        self._last = SavedEvaluations(updates=snapshot.updates, seed=result.seed)
+        shared = best_shared = None
+        if self._config.eval.seed is not None:
+            self._counters.set("eval_shared_return", result.first.return_mean)
+            shared = SavedPlay.of(result.first, self._episodes)
+            best_shared = self._score(result.first) if result.is_best else self._last.best_shared
+        self._last = SavedEvaluations(
+            updates=snapshot.updates, seed=result.seed, shared=shared, best_shared=best_shared
+        )
         self.stop_reason = self.stop_reason or self._stop_met_by(result.score)
         self.unreported = result.stats
         self.busy = False
@@ -123,7 +144,10 @@ class Evaluations:
         if snapshot is None or evaluator.state != "ready":
             self.give_up()
             return
-        seed = derive_seed(self._config.seed, "eval", snapshot.updates)
+        if self._config.eval.seed is None:
+            seed = derive_seed(self._config.seed, "eval", snapshot.updates)
+        else:
+            seed = derive_seed(self._config.eval.seed, "eval")
         call = evaluator.core.call("evaluate", seed, snapshot.weights, self._deadlines.part)
         self._watch(_Play(evaluator, snapshot, seed), call)
 
@@ -133,21 +157,27 @@ class Evaluations:
                 self.give_up()
                 return None
             if stats is None:
-                return Unfinished(play, is_played=False)
-            score = Score(stats.return_mean, stats.info_means.get(self._config.eval.metric or ""))
+                return Unfinished(play, played=None)
+            score = self._score(stats)
             if self._needs_confirming(play, score):
-                return Unfinished(play, is_played=True)
+                return Unfinished(play, played=stats)
             is_best = self._counters.best is None or score.is_as_good_as(self._counters.best)
-            return Evaluated(play.snapshot, play.seed, stats, score, is_best)
+            return Evaluated(play.snapshot, play.seed, stats, score, is_best, play.first or stats)
 
         self._fleet.calls.watch(play.evaluator, call, answered, self._deadlines.evaluation)
 
+    def _score(self, stats: CollectStats) -> Score:
+        return Score(stats.return_mean, stats.info_means.get(self._config.eval.metric or ""))
+
     def _needs_confirming(self, play: _Play, score: Score) -> bool:
         """Whether the score would count for being high. With no rival, any score becomes the best."""
-        if play.is_confirming or not self._config.eval.confirm:
+        if play.first is not None or not self._config.eval.confirm:
             return False
-        best = self._counters.best
-        return self._stop_met_by(score) is not None or (best is not None and score.is_as_good_as(best))
+        rivals = [self._counters.best] if self._counters.best else []
+        if rivals and self._last.best_shared:
+            # The shared episodes may be harder than most, and would then never match a confirmed score.
+            rivals.append(Score(*self._last.best_shared))
+        return self._stop_met_by(score) is not None or any(map(score.is_as_good_as, rivals))
 
     def _stop_met_by(self, score: Score) -> str | None:
         stop = self._config.stop

@@ -10,11 +10,13 @@ from actors.env_calls import EnvCallError
 from actors.evaluator import as_result
 from apex.checkpoint.opponent_runs import OpponentRuns
 from apex.checkpoint.resumption import Resumption
+from apex.checkpoint.terms import episodes_digest
 from apex.checkpoint.warm_start import WarmStart
 from apex.folder.run_folder import take_request
 from apex.metrics.counters import Counters
 from apex.plan.plan import Plan
 from apex.reporting.records import Records
+from apex.run.baselines import Baselines, Scored
 from apex.run.callbacks import Callbacks
 from apex.run.checkpoints import Checkpoints, Committed, Parts
 from apex.run.collection import Collected, Collection
@@ -70,7 +72,9 @@ class Loop:
 
         self._fleet = fleet = Fleet(config, plan.cores, deadlines, plan.placement.cluster, runtime)
         self._snapshots = snapshots = Snapshots(fleet, counters)
-        self._evaluations = Evaluations(config, deadlines, fleet, counters, snapshots)
+        episodes = episodes_digest(config, opponents.used)
+        self._evaluations = Evaluations(config, episodes, deadlines, fleet, counters, snapshots)
+        self._baselines = Baselines(config, episodes, deadlines, fleet, counters)
         self._callbacks = Callbacks(config, plan.roster, deadlines, runtime)
         self._past = PastVersions(config.agents, runtime, counters)
         latest = records.out / "checkpoints" / "latest"
@@ -78,7 +82,15 @@ class Loop:
             config.checkpoint.replay, latest, plan.live_tables, fleet, counters, records.display
         )
         parts = Parts(
-            records, counters, fleet, snapshots, self._evaluations, self._callbacks, self._past, self._replay
+            records,
+            counters,
+            fleet,
+            snapshots,
+            self._evaluations,
+            self._baselines,
+            self._callbacks,
+            self._past,
+            self._replay,
         )
         self._checkpoints = Checkpoints(parts, plan.roster, opponents)
         if isinstance(origin, Resumption):
@@ -165,6 +177,8 @@ class Loop:
             case (Evaluated() as result) | Committed(best=Evaluated() as result):
                 self._evaluations.count(result)
                 self._watchdog.progressed("evaluator")
+            case Scored() as baseline:
+                self._records.display.say(baseline.description)
             case Resumed(replay) if isinstance(self._origin, Resumption):
                 for line in resume_summary(self._origin, replay, self._counters.shards, self._plan.config):
                     self._records.display.say(line)
@@ -236,9 +250,19 @@ class Loop:
             self._wait(lambda: self._fleet.has_ready("learner"))
             self._checkpoints.save(with_replay=False)
             self._wait_for_checkpoints()
+        self._score_baselines()
         self._phase = None
         self._sizing.start()
         self._next_report = 0.0
+
+    def _score_baselines(self) -> None:
+        """They are saved at once, so that not even a kill has them scored twice."""
+        if not self._baselines.unscored:
+            return
+        while self._baselines.unscored:
+            self._baselines.request()
+            self._turn()
+        self._handle(self._checkpoints.save_alone())
 
     def _can_start(self) -> bool:
         are_shards_ready = self._fleet.ready("shard") == self._fleet.all("shard") and not self._loading.busy
@@ -383,6 +407,7 @@ class Loop:
             self._collection.open_requests
             or self._training.open_requests
             or self._loading.busy
+            or self._baselines.busy
             or self._replay.is_refilling
             or (self._phase and (self._checkpoints.busy or self._evaluations.busy or self._polls.busy))
             or (self._evaluations.unreported and self._report_by is not None)

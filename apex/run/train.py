@@ -34,6 +34,7 @@ from apex.runtime.inline import inline_runtime
 from apex.runtime.interface import Runtime
 from apex.runtime.ray_runtime import ray_runtime
 from apex.runtime.signals import deferred_signals
+from apex.task.baselines import try_baselines
 from apex.task.checks import check_task
 from apex.task.look import Look
 from apex_plumbing import clock
@@ -141,6 +142,9 @@ def _run(
             origin = read_resumption(saved, config, task, opponents.used)
             for which in "latest", "best":  # Before anything is written, since the disk may be full.
                 remove_leftovers(folder / "checkpoints" / which)
+        scored = origin.baselines if isinstance(origin, Resumption) else {}
+        unscored = [name for name in config.eval.baselines if name not in scored]
+        try_baselines(unscored, config, task.eval_envs, task.roster)
         check = closing.enter_context(deferred_signals())
         if address is not None:
             from apex.cluster.connection import connected

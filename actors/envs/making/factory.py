@@ -123,6 +123,7 @@ class EnvFactory:
         resets_at_once: bool = False,
         seed: int = 0,
         may_lag: float | None = None,
+        apart: bool = False,
         **extra: Any,
     ) -> Stepper:
         """`count` environments: the native vector environment, if there is one and it can serve.
@@ -133,6 +134,8 @@ class EnvFactory:
             seed: seeds the global generators, which a constructor may draw from.
             may_lag: the seconds that a step may take in a thread while the other environments go on.
                 Without it, they keep in lockstep. With it, the process must hold no other stepper.
+            apart: each environment has a generator of its own, if they can be built singly. The parts of
+                a native vector environment may share one.
             extra: more arguments for each environment.
         """
         count = 1 if self.one_per_process else count
@@ -143,7 +146,10 @@ class EnvFactory:
         builds = [partial(self._build, count, roster, resets_at_once, matchmaker, threading, extra, False)]
         if self._has_vector_form and not (extra or resets_at_once or threading.count > 1):
             native = partial(self._build, count, roster, resets_at_once, matchmaker, threading, extra, True)
-            builds = [native] if self._steps_itself else [native, *builds]
+            if self._steps_itself:
+                builds = [native]
+            elif not apart:
+                builds = [native, *builds]
         return ContainedStepper(builds, seed, self.one_per_process, runs_on=not threading.in_lockstep)
 
     def diagnose(self) -> str | None:

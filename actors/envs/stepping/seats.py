@@ -34,9 +34,11 @@ class Matchmaker(Protocol):
 
     Attributes:
         random_opening: the first steps of each game, in which everyone moves at random.
+        first_game: how many games count as played before a seeded reset. Seats rotate on from there.
     """
 
     random_opening: int
+    first_game: int
     rng: np.random.Generator
 
     def reset(self, seed: int) -> None: ...
