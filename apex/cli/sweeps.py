@@ -32,6 +32,18 @@ class _Sweep(TyperCommand):
         return super().parse_args(ctx, words)
 
 
+class _Plot(TyperCommand):
+    """Lets one `--metric` take several names in a row. A folder ends them."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        words: list[str] = []
+        for word in args:
+            if words[-2:-1] == ["--metric"] and not (word.startswith("-") or Path(word).is_dir()):
+                words.append("--metric")
+            words.append(word)
+        return super().parse_args(ctx, words)
+
+
 @app.command(cls=_Sweep)
 def sweep(
     over: Annotated[
@@ -56,21 +68,28 @@ def compare(
     runs: Runs,
     as_json: Annotated[bool, typer.Option("--json", help="Print the table as JSON.")] = False,
 ) -> None:
-    """Tabulate the last evaluations of runs, as the mean over seeds with its 95% interval."""
-    from apex.sweeps.compare import compare, table
+    """Tabulate the last evaluations of runs, as means over seeds and differences on shared episodes."""
+    from apex.sweeps.compare import compare, print_table
 
     rows = compare(runs)
-    print(json.dumps([row.to_dict() for row in rows], default=str) if as_json else table(rows))
+    if as_json:
+        print(json.dumps([row.to_dict() for row in rows], default=str))
+    else:
+        print_table(rows)
 
 
-@app.command()
+@app.command(cls=_Plot)
 def plot(
     runs: Runs,
     out: Annotated[Path, typer.Option(metavar="FILE.png", help="The picture to write.", show_default=False)],
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME ...", help="Figures of metrics.jsonl to draw, in place of the returns."),
+    ] = None,
 ) -> None:
     """Draw learning curves. Runs that differ only in their seed make one curve, with a band."""
     from apex.plots.plot import plot
 
     out = out if out.suffix else Path(f"{out}.png")
-    plot(runs, out)
+    plot(runs, out, metric or ())
     print(f"wrote {one_line(out)}")

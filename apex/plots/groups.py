@@ -87,7 +87,9 @@ def _settings_of(run: Path) -> dict[str, Any]:
 
         stored = migrate_sections(stored, run)
     settings = dotted(concealed(stored))  # An earlier release may have written a secret there.
-    settings.pop("checkpoint.replay", None)  # It has no say in a result.
+    for key in "checkpoint.replay", "eval.baselines":  # They have no say in a result.
+        settings.pop(key, None)
+    settings.setdefault("eval.seed", None)  # An earlier release's config lacks it.
     return settings | _opponents_of(run)
 
 

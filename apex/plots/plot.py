@@ -1,9 +1,12 @@
 """Draws the learning curves of runs. The seeds of one config make one curve, with a band."""
 
+import math
 import textwrap
-import warnings
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import cycle
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -15,52 +18,66 @@ from matplotlib.ticker import EngFormatter
 
 from apex.folder.files import replacing
 from apex.folder.report_file import Report, history, newest_report
-from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO
+from apex.folder.run_folder import read_summary
 from apex.plots.bootstrap import mean_and_interval
 from apex.plots.groups import Group, find_runs, group_runs, label
+from apex.plots.rows import check_reported, named_rows, usual_rows
 from apex.reporting.fields import is_offline
 from apex_plumbing.printable import printable
 from apex_plumbing.sections import ConfigError
 
-MOST_INFO_ROWS = 16
 _POINTS = 200  # The most points in a curve over several seeds.
 _LABEL_WIDTH = 40
 _MARKERS = "os^Dv"  # These tell curves apart once the ten colours are used up.
+_MOST_MARKERS = 10  # On a curve whose points are not evaluations.
 _BAND_ALPHA = 0.18
+_BASELINE_DASHES = ((1, 2), (8, 3), (6, 2, 1, 2), (6, 2, 1, 2, 1, 2), (14, 3, 4, 3))
 
 Curve = tuple[list[float], list[float]]
 
 
-def plot(runs: Sequence[Path], out: Path) -> None:
-    """Draw evaluations bold and training episodes faint, against steps and against time.
+def plot(runs: Sequence[Path], out: Path, metrics: Sequence[str] = ()) -> None:
+    """Draw a row of two panels for each of the `metrics`, one against steps and one against time.
 
-    The first row has the return, and each further one a value from `info`.
+    Without them, the first row has the return, and each further one a value from `info`. There,
+    evaluations are bold and training episodes faint.
     """
     found = find_runs(runs)
     groups = group_runs(found)
-    rows = {"return": "mean return"} | {f"info_{name}": name for name in _info_names(found)}
+    rows = named_rows(metrics) if metrics else usual_rows(found)
+    keys = ["updates", "eval_updates", "eval_env_steps", "eval_return", "eval_shared_return"]
+    keys += [key for row in rows for key in (row.bold, row.faint) if key]
+    histories = {run: history(run, keys) for run in found}
+    check_reported(metrics, histories)
     figure = Figure(figsize=(11, 1.6 + 2.6 * len(rows)), layout="constrained")
     panels = figure.subplots(len(rows), 2, sharex="col", sharey="row", squeeze=False)
     by_updates = all(is_offline(newest_report(run) or {}) for run in found)
     steps = "updates" if by_updates else "env_steps"
-    keys = ["updates", "eval_updates", "eval_env_steps"]
-    keys += [f"{side}_{row}" for side in ("episode", "eval") for row in rows]
     handles: list[Artist] = []
     for index, group in enumerate(groups):
-        colour = f"C{index % 10}"
+        colour = _colour(index)
         marker = _MARKERS[index // 10 % len(_MARKERS)]
-        training = [history(run, keys) for run in group.runs]
+        training = [histories[run] for run in group.runs]
         evaluations = list(map(_evaluations, training))
+        if not metrics:
+            evaluations = [list(map(_on_shared_episodes, reports)) for reports in evaluations]
         for row, (by_steps, by_time) in zip(rows, panels, strict=True):
             for axes, x, eval_x in (
                 (by_steps, steps, f"eval_{steps}"),
                 (by_time, "train_seconds", "train_seconds"),
             ):
-                _draw_training(axes, _curves(training, x, f"episode_{row}"), colour)
-                _draw_evaluations(axes, _curves(evaluations, eval_x, f"eval_{row}"), colour, marker)
+                if row.faint:
+                    _draw_faint(axes, _curves(training, x, row.faint), colour)
+                if row.bold.startswith("eval_"):
+                    _draw_bold(axes, _curves(evaluations, eval_x, row.bold), colour, marker)
+                else:
+                    _draw_bold(axes, _curves(training, x, row.bold), colour, marker, _MOST_MARKERS)
         handles.append(Line2D([], [], color=colour, marker=marker, markersize=3))
-    for name, (by_steps, _) in zip(rows.values(), panels, strict=True):
-        by_steps.set_ylabel(name, parse_math=False)
+    for row, (by_steps, _) in zip(rows, panels, strict=True):
+        by_steps.set_ylabel(printable(row.label), parse_math=False)
+    meanings = {} if metrics else _kinds_of_curve()
+    of_returns = [axes for row, pair in zip(rows, panels, strict=True) if row.is_return for axes in pair]
+    meanings |= _draw_baselines(of_returns, groups)
     by_steps, by_time = panels[-1]
     by_steps.set(xlabel="updates" if by_updates else "environment steps")
     by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -68,7 +85,7 @@ def plot(runs: Sequence[Path], out: Path) -> None:
     for axes in panels.flat:
         axes.grid(alpha=0.3)
         axes.set_xlim(left=0)
-    _add_legend(figure, groups, handles)
+    _add_legend(figure, groups, handles, meanings)
     try:
         with replacing(out) as partial:
             figure.savefig(partial, dpi=120, bbox_inches="tight")  # A long legend makes the picture taller.
@@ -76,17 +93,8 @@ def plot(runs: Sequence[Path], out: Path) -> None:
         raise ConfigError(f"cannot write {out}: {error}") from None
 
 
-def _info_names(runs: Sequence[Path]) -> list[str]:
-    names = {
-        key.removeprefix(prefix)
-        for run in runs
-        for key in newest_report(run) or {}
-        for prefix in (EPISODE_INFO, EVAL_INFO)
-        if key.startswith(prefix)
-    }
-    if len(names) > MOST_INFO_ROWS:
-        warnings.warn(f"only {MOST_INFO_ROWS} of the {len(names)} values from info are drawn", stacklevel=2)
-    return sorted(names)[:MOST_INFO_ROWS]
+def _colour(group: int) -> str:
+    return f"C{group % 10}"
 
 
 def _evaluations(reports: list[Report]) -> list[Report]:
@@ -97,6 +105,11 @@ def _evaluations(reports: list[Report]) -> list[Report]:
         if "eval_return" in report
     }
     return sorted(firsts.values(), key=lambda report: report["train_seconds"])
+
+
+def _on_shared_episodes(report: Report) -> Report:
+    """Under `eval.seed`, leave a confirmation out: baselines and other runs have not played its episodes."""
+    return report | {"eval_return": report.get("eval_shared_return", report["eval_return"])}
 
 
 def _curves(runs: Sequence[list[Report]], x: str, y: str) -> list[Curve]:
@@ -123,17 +136,19 @@ def _aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
     return points, np.array([np.interp(points, x, y) for x, y in curves])
 
 
-def _draw_training(axes: Axes, curves: Sequence[Curve], colour: str) -> None:
+def _draw_faint(axes: Axes, curves: Sequence[Curve], colour: str) -> None:
     if curves:
         points, values = _aligned(curves)
         axes.plot(points.tolist(), values.mean(axis=0), color=colour, alpha=0.35, linestyle="--")
 
 
-def _draw_evaluations(axes: Axes, curves: Sequence[Curve], colour: str, marker: str) -> None:
+def _draw_bold(
+    axes: Axes, curves: Sequence[Curve], colour: str, marker: str, most_markers: float = math.inf
+) -> None:
     if not curves:
         return
     points, values = _aligned(curves)
-    every = max(len(points) // max(len(x) for x, _ in curves), 1)
+    every = max(int(len(points) // min(max(len(x) for x, _ in curves), most_markers)), 1)
     axes.plot(
         points.tolist(), values.mean(axis=0), color=colour, marker=marker, markersize=3, markevery=every
     )
@@ -145,14 +160,47 @@ def _draw_evaluations(axes: Axes, curves: Sequence[Curve], colour: str, marker: 
             axes.vlines(points, low, high, color=colour, alpha=2 * _BAND_ALPHA, linewidth=6)
 
 
-def _add_legend(figure: Figure, groups: Sequence[Group], handles: list[Artist]) -> None:
-    meanings: dict[str, Artist] = {
+def _draw_baselines(panels: Sequence[Axes], groups: Sequence[Group]) -> dict[str, Artist]:
+    """Return the legend's entries. A line is black, unless groups differ in it and each gets its own."""
+    if not panels:
+        return {}
+    by_group = [_baselines(group) for group in groups]
+    names = dict.fromkeys(name for scores in by_group for name in scores)
+    entries: dict[str, Artist] = {}
+    for name, dashes in zip(names, cycle(_BASELINE_DASHES)):
+        lines = [(_colour(index), scores[name]) for index, scores in enumerate(by_group) if name in scores]
+        if all(math.isclose(score, lines[0][1]) for _, score in lines):
+            lines = [("black", lines[0][1])]
+        for axes in panels:
+            for colour, score in lines:
+                axes.axhline(score, color=colour, dashes=dashes, linewidth=1.2)
+        entries[f"baseline {name}"] = Line2D([], [], color="black", dashes=dashes, linewidth=1.2)
+    return entries
+
+
+def _baselines(group: Group) -> dict[str, float]:
+    """Each baseline's mean over the runs that have scored it."""
+    scores: dict[str, list[float]] = {}
+    for run in group.runs:
+        with suppress(ConfigError):  # The curves need no summary, and a loss of power can take it.
+            for name, score in read_summary(run).get("baselines", {}).items():
+                scores.setdefault(name, []).append(score)
+    return {name: fmean(values) for name, values in scores.items()}
+
+
+def _kinds_of_curve() -> dict[str, Artist]:
+    return {
         "greedy evaluation": Line2D([], [], color="grey", marker="o", markersize=3),
         "training episodes": Line2D([], [], color="grey", alpha=0.5, linestyle="--"),
     }
+
+
+def _add_legend(
+    figure: Figure, groups: Sequence[Group], handles: list[Artist], meanings: dict[str, Artist]
+) -> None:
     if any(len(group.runs) > 1 for group in groups):
         meanings["95% interval of the mean"] = Patch(color="grey", alpha=2 * _BAND_ALPHA, linewidth=0)
-    labels = [*map(printable, _labels(groups)), *meanings]
+    labels = [printable(text) for text in (*_labels(groups), *meanings)]
     legend = figure.legend([*handles, *meanings.values()], labels, loc="outside right upper")
     for text in legend.get_texts():
         text.set_parse_math(False)

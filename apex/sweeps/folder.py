@@ -76,6 +76,14 @@ def under_earlier_names(out: Path, configs: Mapping[str, Config]) -> dict[str, C
     return named
 
 
+def has_unshared_runs(out: Path) -> bool:
+    """Whether a run has begun whose evaluations play episodes of their own, for want of `eval.seed`."""
+    return any(
+        settings.get("eval.episodes") and settings["eval.seed"] is None and (out / name).is_dir()
+        for name, settings in _recorded(out).items()
+    )
+
+
 def check_folder(out: Path, configs: Mapping[str, Config], swept: Collection[str]) -> None:
     """Refuse a folder that is not a sweep's, or whose runs of these names have other settings."""
     before = {name: without_secrets(settings) for name, settings in _recorded(out).items() if name in configs}
@@ -154,6 +162,11 @@ def _as_json(settings: dict[str, Any]) -> dict[str, Any]:
     return dict(json.loads(json.dumps(kept, default=repr)))
 
 
+def _with_newer_keys(settings: dict[str, Any]) -> dict[str, Any]:
+    """An earlier release's record lacks these keys, and its runs went without them."""
+    return {"eval.seed": None, "eval.baselines": []} | settings if settings.get("eval.episodes") else settings
+
+
 def _recorded(out: Path) -> dict[str, dict[str, Any]]:
     path = out / _RECORD
     if not path.exists():
@@ -164,7 +177,7 @@ def _recorded(out: Path) -> dict[str, dict[str, Any]]:
         record = json.loads(path.read_bytes())
         version = int(record["format"])
         runs = {
-            name: concealed(_as_json(migrate_settings(dict(settings))))
+            name: concealed(_as_json(migrate_settings(_with_newer_keys(dict(settings)))))
             for name, settings in record["runs"].items()
         }
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -19,6 +19,7 @@ from apex_plumbing.secret_arguments import HIDDEN, concealed, secrets_in
 from apex_plumbing.sections import ConfigError
 
 MOST_RUNS = 1000
+_EVAL_SEED = 0
 _LONGEST_NAME = 120
 _BY_VARIABLES = '. Secrets are never stored, so they tell no runs apart: list them as "${env:NAME}"'
 
@@ -60,6 +61,13 @@ def combinations(
         names[text] = name
         configs[name] = config
     return configs
+
+
+def with_shared_episodes(config: Config) -> Config:
+    """Give a run that evaluates the sweep's `eval.seed`, unless its preset or file has one."""
+    if config.eval.seed is not None or not config.eval.episodes:
+        return config
+    return config.model_copy(update={"eval": config.eval.model_copy(update={"seed": _EVAL_SEED})})
 
 
 @contextmanager

@@ -12,6 +12,7 @@ from apex.checkpoint.opponents import with_opponents
 from apex.checkpoint.warm_start import read_warm_start
 from apex.cluster import kept_code
 from apex.cluster.capacity import read_capacity
+from apex.config.layers import flatten
 from apex.config.schema import Config
 from apex.config.sources import Source
 from apex.configure import configure
@@ -23,13 +24,21 @@ from apex.plan.plan import make_plan
 from apex.plots.groups import dotted
 from apex.runtime.private_ray import private_ray
 from apex.runtime.signals import deferred_signals
-from apex.sweeps.compare import compare, table
-from apex.sweeps.folder import SweepFolder, check_folder, last_written, opened, under_earlier_names
-from apex.sweeps.grid import blaming_run, combinations
+from apex.sweeps.compare import compare, print_table
+from apex.sweeps.folder import (
+    SweepFolder,
+    check_folder,
+    has_unshared_runs,
+    last_written,
+    opened,
+    under_earlier_names,
+)
+from apex.sweeps.grid import blaming_run, combinations, with_shared_episodes
 from apex.sweeps.job import Ending, Job, attempt
 from apex.sweeps.pool import Pool
 from apex.sweeps.progress import Progress
 from apex.sweeps.shares import private_cpus, shares
+from apex.task.baselines import try_baselines
 from apex.task.checks import check_task
 from apex.task.look import Look
 from apex_plumbing.sections import ConfigError
@@ -54,7 +63,11 @@ def sweep(
         raise ConfigError("--local runs without Ray, so it takes no --address")
     with redirect_stdout(sys.stderr), ExitStack() as closing:  # An environment's prints are not the table.
         look = closing.enter_context(Look())
-        configs = under_earlier_names(out, combinations(source, overrides, axes, look))
+        configs = combinations(source, overrides, axes, look)
+        is_chosen = (flatten(overrides) | dict(axes)).get("eval.seed", "auto") != "auto"
+        if not (is_chosen or has_unshared_runs(out)):  # New runs must compare with those that have begun.
+            configs = {name: with_shared_episodes(config) for name, config in configs.items()}
+        configs = under_earlier_names(out, configs)
         if not local:
             _check_ports(configs)
         check_folder(out, configs, axes)
@@ -117,6 +130,7 @@ def _job(name: str, config: Config, look: Look, local: bool, cluster: Capacity |
     workers = 0 if local or count == "auto" or count == 1 else count
     fitted, task = check_task(config, look)
     task = with_opponents(fitted, task)
+    try_baselines(fitted.eval.baselines, fitted, task.eval_envs, task.roster)
     read_warm_start(fitted, task)
     plan = make_plan(fitted, task, local=not workers, cluster=cluster)
     return Job(
@@ -164,7 +178,7 @@ def _conclude(out: Path, configs: Mapping[str, Config], progress: Progress) -> N
     failures = progress.failures
     finished = [out / name for name in configs if name not in failures]
     if scored := [run for run in finished if "eval_return" in (newest_report(run) or {})]:
-        print(table(compare(scored)), flush=True)
+        print_table(compare(scored))
     if failures:
         causes = "".join(f"\n  {name}: {cause}" for name, cause in failures.items())
         raise RunError(

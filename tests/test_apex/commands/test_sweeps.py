@@ -17,7 +17,7 @@ import apex
 from apex.cli.main import app
 from apex.config import yaml_text
 from apex.plan.machine import Capacity
-from apex.plots.bootstrap import mean_and_interval
+from apex.plots.bootstrap import mean_and_interval, paired_difference
 from apex.sweeps import transfer
 from apex.sweeps.grid import combinations
 from apex.sweeps.job import Job
@@ -34,6 +34,15 @@ GIB = 2**30
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def figures(monkeypatch):
+    """Those that have been saved."""
+    saved = []
+    save = Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda *args, **how: (saved.append(args[0]), save(*args, **how)))
+    return saved
 
 
 def command(line):
@@ -239,6 +248,46 @@ def test_the_interval_is_the_percentile_bootstraps():
     assert mean_and_interval(values) == mean_and_interval(values)
 
 
+def test_a_paired_difference_is_free_of_what_an_episode_gives_to_all():
+    weather = np.array([[0.0, 100, 500, 900]])
+    assert paired_difference(weather + 2, weather) == (2, 2, 2)
+    # As above, whether the one lead of 4 is in an episode or in a seed.
+    lead = np.array([[0.0, 0, 0, 4]])
+    assert paired_difference(weather + lead, weather) == (1, 0, 3)
+    assert paired_difference(weather, weather + lead.T) == (-1, -3, 0)
+
+
+def test_a_sweep_gives_its_runs_the_same_episodes_and_compare_pairs_them():
+    rule = "eval.baselines=[toy_judging:never]"
+    grid = "--over seed=[0,1] algo.lr=[0.001,0.01] --out s --local"
+    done = command(f"sweep toy_judging:Weather {SHORT} {rule} {grid}")
+    heading, first, second = done.stdout.splitlines()
+    assert heading.split()[-4:] == ["vs", "best", "vs", "toy_judging:never"]
+    assert (first.count("("), second.count("("), "on the same episodes" in done.stderr) == (1, 2, True)
+    assert {apex.load_config(path).eval.seed for path in Path("s").glob("*/config.yaml")} == {0}
+    best, other = compared("s")
+    assert other["versus"]["best"]["mean"] == pytest.approx(other["mean"] - best["mean"])
+    # The actions are worth 3 at most, and the weather up to 300.
+    assert -3 <= other["versus"]["best"]["low"] <= other["versus"]["best"]["high"] <= 3
+
+
+def test_a_sweep_of_a_release_goes_on_without_shared_episodes():
+    line = f"sweep toys:Counting {SHORT} --out s --local --over"
+    command(f"{line} seed=[0] eval.seed=null")
+    record = json.loads(Path("s/sweep.json").read_text())
+    config = yaml_text.read_file(Path("s/seed=0/config.yaml"))
+    assert config["eval"]["seed"] is None
+    for key in "seed", "baselines":
+        del record["runs"]["seed=0"][f"eval.{key}"], config["eval"][key]
+    Path("s/sweep.json").write_text(json.dumps(record))
+    Path("s/seed=0/config.yaml").write_text(yaml_text.dump(config))
+    assert (
+        "started with eval.seed=null, and not eval.seed=3" in command(f"{line} seed=[0] eval.seed=3").stderr
+    )
+    assert "1 of them still to train" in command(f"{line} seed=[0,1] eval.confirm=[true]").stderr
+    assert [row["seeds"] for row in compared("s")] == [2]
+
+
 def test_compare_groups_by_all_but_the_seed_and_takes_last_evaluations():
     for seed, last in enumerate([0, 0, 0, 4]):
         written(f"a{seed}", seed, [99, last], algo={"name": "dqn", "lr": 1, "n_step": 3})
@@ -253,13 +302,10 @@ def test_compare_groups_by_all_but_the_seed_and_takes_last_evaluations():
     assert "none from one seed" in command("compare made/b").stdout
 
 
-def test_plot_draws_a_band_for_seeds_and_a_row_for_each_info_name(monkeypatch):
+def test_plot_draws_a_band_for_seeds_and_a_row_for_each_info_name(figures):
     written("a0", 0, [0, 2], env={"id": "$a$"})
     written("a1", 1, [2, 4, 8], env={"id": "$a$"})
     written("b", 0, [5, 5], info={"eval_info_cost": 3, "episode_info_$^$": 1}, env={"id": "b"})
-    figures = []
-    save = Figure.savefig
-    monkeypatch.setattr(Figure, "savefig", lambda *args, **how: (figures.append(args[0]), save(*args, **how)))
     assert command("plot made --out curves.png").exit_code == 0
     [figure] = figures
     returns, odd, cost = figure.axes[::2]
@@ -270,6 +316,34 @@ def test_plot_draws_a_band_for_seeds_and_a_row_for_each_info_name(monkeypatch):
     assert set(map(tuple, band.get_paths()[0].vertices)) == corners
     assert [line.get_ydata().tolist() for line in cost.lines] == [[3, 3]]
     assert figure.legends[0].get_texts()[0].get_text() == "env.id=$a$ (2 seeds)"
+
+
+def test_plot_draws_the_named_figures_and_a_line_for_each_baseline(figures):
+    for name, rule in ("a", 6), ("b", 7):
+        written(name, 0, [1, 2], info={"learner_loss": rule / 2, "eval_shared_return": 4}, env={"id": name})
+        scores = {"format": 2, "status": "finished", "baselines": {"random": 0, "my:rule": rule}}
+        Path("made", name, "summary.json").write_text(json.dumps(scores))
+    assert command("plot --metric learner_loss eval_return made --out curves.png").exit_code == 0
+    loss, returns = figures[0].axes[::2]
+    assert (loss.get_ylabel(), returns.get_ylabel()) == ("learner_loss", "eval_return")
+    assert [list(line.get_ydata()) for line in loss.lines] == [[3, 3], [3.5, 3.5]]
+    assert [list(line.get_ydata()) for line in returns.lines] == [[1, 2], [1, 2], [0, 0], [6, 6], [7, 7]]
+    assert [line.get_color() for line in returns.lines[2:]] == ["black", "C0", "C1"]
+    assert figures[0].legends[0].get_texts()[-1].get_text() == "baseline my:rule"
+
+    command("plot made/a --out curves.png")
+    assert [list(line.get_ydata()) for line in figures[1].axes[0].lines] == [[4, 4], [0, 0], [6, 6]]
+
+
+@pytest.mark.parametrize(("name", "advice"), [
+    ("loss", "Did you mean learner_loss?"),
+    ("evl_return", "Did you mean eval_return"),
+    ("xyz", "keys in made/a/"),
+])  # fmt: skip
+def test_plot_refuses_an_unknown_figure_with_the_near_ones(name, advice):
+    written("a", 0, [1], info={"learner_loss": 1})
+    done = command(f"plot made --metric {name} --out curves.png")
+    assert (done.exit_code, advice in done.stderr, Path("curves.png").exists()) == (2, True, False)
 
 
 @pytest.mark.slow
