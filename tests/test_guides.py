@@ -120,6 +120,9 @@ def test_the_snippets_for_a_slow_run_show_how_the_learner_ran(in_this_process):
 
 def test_the_snippets_on_evaluation_report_info_and_a_held_out_level(in_this_process):
     printed = follow("evaluation.md", in_this_process)
+    pole = summary("runs/pole")["baselines"]
+    assert pole["rules:lean"] > pole["random"]
+    assert "baseline rules:lean: return" in printed
     assert summary("runs/corridor")["reason"] == "stop.eval_metric"
     assert "info['is_success'] 1\n" in printed
     assert printed.endswith("8.0 {'bumps': 0.0, 'is_success': 1.0}\n")
