@@ -51,8 +51,8 @@ def no_better_than_random(run: Evidence) -> str | None:
     if no_reward(run) or collapsed(run) or not (scores := _plays_like_random(run)):
         return None
     return (
-        f"after {run.report['env_steps']:,.0f} steps {scores}. Check that the observation shows all that the "
-        "agent needs, or set views.frames=4. If rewards come late, raise algo.gamma. "
+        f"after {run.report['updates']:,.0f} updates, {scores}. Check that the observation shows all that "
+        "the agent needs, or set views.frames=4. If rewards come late, raise algo.gamma. "
         "Otherwise train for longer"
     )
 
@@ -135,23 +135,32 @@ KINDS: dict[str, Callable[[Evidence], str | None]] = {
 
 def _plays_like_random(run: Evidence) -> str | None:
     """The scores, if none hints at learning, and one has the episodes to rule out a gain of one deviation."""
-    random = run.random_play
-    if not (run.has_had_time and random):
+    if not run.has_had_time:
         return None
-    evaluations = run.evaluations if run.evaluates_as_it_trains else []
-    samples: dict[str, Sample] = {}
-    if run.training and not (evaluations and cautious_gain(evaluations[-1], run.training).is_below(_CLEAR)):
-        samples["training episodes"] = run.training  # They speak for a greedy agent that keeps up with them.
+    evaluations = run.evaluations if run.random_evaluation else []
+    pairs: dict[str, tuple[Sample, Sample]] = {}  # The agent's returns, and random play's.
     if evaluations:
-        samples["the latest evaluations"] = [value for returns in evaluations for value in returns]
-    if any(_may_be_better(sample, random) for sample in [*samples.values(), *evaluations[-1:]]):
+        if _may_be_better(evaluations[-1], run.random_evaluation):
+            return None
+        pooled = [value for returns in evaluations for value in returns]
+        pairs["the latest evaluations"] = pooled, run.random_evaluation
+    if run.training and run.random_play and not _does_worse_greedily(run):
+        pairs["training episodes"] = run.training, run.random_play
+    if any(_may_be_better(*pair) for pair in pairs.values()):
         return None
-    for name, sample in reversed(samples.items()):
+    for name, (sample, random) in pairs.items():
         size, error = gain(sample, random)
         if len(sample) >= ENOUGH_EPISODES and size + _HINT * error <= spread(sample, random):
-            who = "nearly random play" if random == run.returns.random else "the untrained agent"
+            who = "the untrained agent" if random is run.returns.first else "random play"
             return f"{name} return {_shown(sample)}, where {who} returns {_shown(random)}"
     return None
+
+
+def _does_worse_greedily(run: Evidence) -> bool:
+    """Then good training episodes do not speak for the agent that the user gets."""
+    if not (run.evaluations and run.evaluates_as_it_trains):
+        return False
+    return cautious_gain(run.evaluations[-1], run.training).is_below(_CLEAR)
 
 
 def _may_be_better(sample: Sample, random: Sample) -> bool:
@@ -165,7 +174,7 @@ def _may_be_better(sample: Sample, random: Sample) -> bool:
 def _fall(run: Evidence) -> str | None:
     """The scores, if evaluations rose clearly, and have clearly fallen more than half of the way back."""
     top = run.returns.top_evaluation
-    start = (run.evaluates_as_it_trains and run.random_play) or run.returns.first_evaluation
+    start = run.random_evaluation or run.returns.first_evaluation
     # Under `eval.metric`, the user may gladly give up return for it.
     if run.config.eval.metric or min(len(top), len(start)) < _LEAST_EVALUATED or not run.has_had_time:
         return None

@@ -48,9 +48,17 @@ class Evidence:
 
     @property
     def random_play(self) -> Sample:
-        """The best stand-in that there is for random play's returns. It is empty if there is none."""
+        """The best stand-in for random play's returns in training. It is empty if there is none."""
         samples = () if self.returns.has_changed else (self.returns.random, self.returns.first)
         return next((sample for sample in samples if len(sample) >= ENOUGH_EPISODES), [])
+
+    @property
+    def random_evaluation(self) -> Sample:
+        """The same for an evaluation's episodes. Training usually has more of them than a baseline has."""
+        baseline = (
+            self.returns.random_baseline if len(self.returns.random_baseline) >= ENOUGH_EPISODES else []
+        )
+        return max(baseline, self.random_play if self.evaluates_as_it_trains else [], key=len)
 
     @property
     def training(self) -> Sample:

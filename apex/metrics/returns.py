@@ -31,6 +31,7 @@ class Returns(BaseModel):
         has_changed: a callback has called the training environments, as a curriculum does.
         evaluations: of each of the latest evaluations.
         top_evaluation: of the one with the highest mean.
+        random_baseline: of `random` in `eval.baselines`.
     """
 
     model_config = ConfigDict(ser_json_inf_nan="constants")
@@ -45,6 +46,7 @@ class Returns(BaseModel):
     evaluations: list[list[float]] = []
     first_evaluation: list[float] = []
     top_evaluation: list[float] = []
+    random_baseline: list[float] = []
 
 
 class ReturnSampler:
@@ -98,6 +100,9 @@ class ReturnSampler:
             kept.evaluations = [*kept.evaluations, returns][-_EVALUATIONS:]
             kept.first_evaluation = kept.first_evaluation or returns
             kept.top_evaluation = max(returns, kept.top_evaluation or returns, key=mean)
+
+    def scored_random(self, returns: list[float]) -> None:
+        self._returns.random_baseline = returns[:_KEPT]
 
     def _note_agents(self, by_agent: np.ndarray, means: np.ndarray) -> None:
         """`by_agent` is [episodes, agents], with NaN for an agent that took no part."""

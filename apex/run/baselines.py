@@ -85,4 +85,6 @@ class Baselines:
 
     def _keep(self, plays: Mapping[str, SavedPlay]) -> None:
         self._plays |= plays
+        if "random" in plays:
+            self._counters.findings.sampler.scored_random(plays["random"].returns)
         self._counters.baselines = {name: play.mean_return for name, play in self.state().items()}
