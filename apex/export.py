@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from actors.agent import Agent
 from apex.folder.files import publish
 from apex_plumbing.sections import ConfigError
-from learner.networks.preprocessing import WIDEST_BOUND
+from learner.networks.vector_scale import WIDEST_BOUND
 from learner.policy import Policy
 from replay_service.data.spec import Columns, Leaf
 from replay_service.data.views import BUILT_IN

@@ -231,7 +231,7 @@ class Learner:
         if of_policies:  # An item's priority is the largest of its agents'.
             work.priorities.append(torch.cat(of_policies, dim=2).amax(dim=2))
         if self._feed.is_fresh:  # Only now, or the batch would be judged by other inputs than were acted on.
-            staged.observe()
+            staged.observe_inputs()
 
     def _fetch(self, progress: Progress) -> bool:
         """Swap the finished blocks for the next ones, if there are any."""
@@ -260,8 +260,9 @@ class Learner:
     def _staged(self, block: Block) -> Staged:
         policies = {policy: trainer.policy for policy, trainer in self.trainers.items()}
         staged = Staged(block, policies, self._transfer, self._synchronized)
+        staged.observe_rewards()
         if not self._feed.is_fresh:
-            staged.observe()
+            staged.observe_inputs()
         staged.encode_if_small()
         return staged
 

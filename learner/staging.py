@@ -11,10 +11,11 @@ from torch import Tensor
 from learner.batch import Batch, Features, Joint, mapped
 from learner.devices.transfer import Transfer
 from learner.feeds.block import Block
-from learner.policy import Policy, ValuePolicy
+from learner.policy import Policy
 from learner.sharing.split import ALONE, Split
 from replay_service.data import codec
 from replay_service.data.frames import inputs_of
+from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.spec import group
 from replay_service.data.window import NEXT, NOTE, NOW
 
@@ -50,14 +51,18 @@ class Staged:
         self._columns = self._moved
         self._is_encoded = False
 
-    def observe(self) -> None:
-        """Fold the observations and the rewards into the statistics that normalise."""
+    def observe_inputs(self) -> None:
+        """Fold the observations into the statistics that normalise."""
         for name, columns in self._moved.items():
             policy = self._policies[name]
             weight = _row_weights(columns)
             policy.preprocess.observe(_flat_inputs(policy, columns, NOW, weight.ndim), weight.flatten())
-            if isinstance(policy, ValuePolicy):
-                policy.reward_scale.observe(columns["reward"], columns["n_step"], columns["weight"])
+
+    def observe_rewards(self) -> None:
+        for name, columns in self._moved.items():
+            if (scale := self._policies[name].reward_scale) is not None:
+                seen = self.block.rewards.get(name, SeenRewards())
+                scale.observe(columns["reward"], columns["n_step"], columns["weight"], seen)
 
     def encode_if_small(self) -> None:
         floats = sum(

@@ -102,6 +102,8 @@ class Trainer:
         if self._group.size > 1:
             means = self._over_learners(means)
         self.refuse_non_finite(means)
+        if means and self.policy.reward_scale is not None:
+            means["wild_rewards"] = self.policy.reward_scale.level.wild
         return means | ({"lr": self._step_sizes.lr} if self._step_sizes else {})
 
     def weights(self) -> Weights:

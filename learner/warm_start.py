@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from apex_plumbing.process_lock import process_lock
 from learner.algorithm import Algorithm
 from learner.optimizer import Target
-from learner.policy import ValuePolicy
 from learner.settings import AlgoSettings
 from learner.state import State, copy_into, tensors_of
 from learner.trainer import TrainingState
@@ -45,7 +44,8 @@ def start_from(
             saved = {key: torch.tensor(values) for key, values in group(others, f"{name}/").items()}
             (taken if copy_into(tensors_of(part), saved) else fresh).append(name)
     policy.load(Weights(0, agent))  # This comes last, since another part may share its layers.
-    if isinstance(policy, ValuePolicy):
+    policy.preprocess.inherit()
+    if policy.reward_scale is not None:
         policy.reward_scale.inherit()
     for name, original in originals.items():
         modules[name].load_state_dict(original.state_dict())

@@ -35,8 +35,9 @@ class ReplaySettings(Section):
     alpha: Alpha = 0.6
     """Steps are drawn in proportion to their priority to this power. With `algo.priority=td`, SAC's default
     is 0.6."""
-    beta: Fraction = 0.4
-    """The exponent of the importance weights, which make up for drawing by priority. SAC takes it only with
+    beta: Fraction = 1.0
+    """The exponent of the importance weights, which make up for drawing by priority. Below 1 they do so
+    only in part, and surprising outcomes count for more than their chance. SAC takes it only with
     `algo.priority=td`. It takes a schedule too. See docs/changing.md#schedules."""
     sampling: Literal["independent", "synchronized"] = "independent"
     """In a game, `synchronized` draws all agents at the same step, and `independent` each agent by itself.

@@ -143,7 +143,8 @@ def _check_weights(policy: Policy, arrays: Columns, manifest: Manifest) -> None:
         needed = json.dumps(manifest.algo.get("center_images"))
         raise ConfigError(f"its network is not this run's, which would need algo.center_images={needed}")
     for name in ours | theirs:
-        if ours.get(name) != theirs.get(name):
+        is_optional = name.startswith("reward_scale.") and name not in theirs  # Format 1 has less of it.
+        if ours.get(name) != theirs.get(name) and not is_optional:
             raise ConfigError(
                 f"its network, of algo.name={manifest.algo.get('name')}, is not this run's: "
                 f"{name} is {theirs.get(name, 'missing')} there, and {ours.get(name, 'missing')} here"

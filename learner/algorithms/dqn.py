@@ -7,7 +7,6 @@ import numpy as np
 import torch
 from pydantic import Field, ValidationInfo, field_validator
 from torch import Tensor
-from torch.nn.functional import huber_loss
 
 from apex_plumbing.sections import Fraction, between, whole
 from learner.algorithm import Algorithm, per_sample
@@ -83,7 +82,7 @@ class QPolicy(ValuePolicy):
     def first_priorities(self, batch: Columns) -> np.ndarray:
         (q, _) = noted_values(batch, NOW)
         (_, next_value) = noted_values(batch, NEXT)
-        reward = self.reward_scale.scaled_in_worker(batch["reward"])
+        reward = self.reward_scale.scaled_in_worker(batch["reward"], batch["n_step"])
         return np.asarray(np.abs(reward + batch["discount"] * next_value - pick(q, batch["action"])))
 
 
@@ -138,7 +137,7 @@ class DQN(QLearning):
 
         q = q.detach()
         priority = (target - q).abs() if batch.prioritized else None
-        return priority, {"loss": loss.detach(), "q_mean": q.mean() * self.policy.reward_scale.unit}
+        return priority, {"loss": loss.detach(), "q_mean": self.policy.reward_scale.unscaled(q.mean())}
 
     def td_target(self, batch: Batch) -> Tensor:
         """[B]: what the values of the actions taken should be. It runs without gradients."""
@@ -149,5 +148,8 @@ class DQN(QLearning):
         return torch.addcmul(batch.reward, batch.discount, next_value)
 
     def loss(self, batch: Batch, q: Tensor, target: Tensor) -> Tensor:
-        """[B]: each sample's loss, from the value `q` of its action. `update` weighs and averages them."""
-        return huber_loss(q, target, reduction="none")
+        """[B]: each sample's loss, from the value `q` of its action. `update` weighs and averages them.
+
+        It is the squared error, whose minimum is the mean. Huber's loss would make light of rare outcomes.
+        """
+        return 0.5 * (target - q).square()

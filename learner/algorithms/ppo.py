@@ -20,6 +20,7 @@ from learner.batch import Batch, Features
 from learner.compiling.loops import for_each
 from learner.networks.distributions import Categorical, Gaussian
 from learner.networks.encoder import Torso
+from learner.networks.reward_scale import RewardScale
 from learner.optimizer import Adam
 from learner.policy import Policy
 from learner.settings import AlgoSettings, Layers, OnPolicy, Positive, SplitUnit, Steps, Width
@@ -28,6 +29,7 @@ from replay_service.data.spec import Spec
 from replay_service.data.window import Window
 
 _LARGEST_LOG = 20.0  # Of a ratio, which a narrow Gaussian could otherwise make infinite.
+_TINY = 1e-30  # Keeps zero from dividing zero. A larger one would hide rewards in small units.
 _SCALE_BATCHES = 20  # The critic's units follow the targets of about this many batches.
 
 
@@ -90,9 +92,11 @@ class StochasticPolicy(Policy):
 
     actions = "any"
     stored_notes = ("log_prob",)
+    reward_scale: RewardScale
 
     def __init__(self, spec: Spec, settings: PPOSettings) -> None:
         super().__init__(spec, settings)
+        self.reward_scale = RewardScale(settings.window())
         self.torso = Torso(self.preprocess.shapes, settings)
         self.lstm = nn.LSTMCell(self.torso.size, settings.lstm) if settings.lstm else None
         self.state_size = 2 * (settings.lstm or 0)
@@ -204,20 +208,21 @@ class PPO(Algorithm):
         value, next_value = (offset + variance.sqrt() * normalized for normalized in values)
 
         ratio = self.ratio(log_prob, batch)
-        td_error = batch.reward + batch.discount * next_value - value
+        level = self.policy.reward_scale.level  # The critic has a unit of its own.
+        td_error = level.centred(batch.reward, batch.n_step) + batch.discount * next_value - value
         carried = batch.discount * batch.continues
         error, advantage, rho = vtrace(
             td_error, carried, ratio, settings.gae_lambda, settings.rho_clip, settings.c_clip
         )
         if settings.normalize_advantages:  # Before rho: under mu, a shift of rho * advantage is a bias.
             advantage = advantage - (rho * advantage).sum() / (rho.sum() + 1e-8)
-            advantage = advantage / ((rho * advantage).square().mean().sqrt() + 1e-8)
+            advantage = advantage / ((rho * advantage).square().mean().sqrt() + _TINY)
         target = value + error
         metrics = {
             # The margin keeps rounding from counting as a cap when the policies are equal.
             "capped_share": (ratio > 1.001 * min(settings.rho_clip, settings.c_clip)).float().mean(),
-            "explained_variance": 1 - error.var(correction=0) / (target.var(correction=0) + 1e-8),
-            "value_mean": value.mean(),
+            "explained_variance": 1 - error.var(correction=0) / (target.var(correction=0) + _TINY),
+            "value_mean": value.mean() + level.offset,
         }
         bound = self.bound(advantage, ratio)
         return Targets(log_prob, rho * advantage, bound, self._standardized(target, error)), metrics
@@ -299,5 +304,5 @@ class PPO(Algorithm):
         """The offset takes the mean error at once. A network would bend to follow it, most at large inputs,
         and normalised advantages would turn that bend into a reward."""
         count, offset, variance = self.scale
-        variance.lerp_(target.var(correction=0) + 1e-8, 1 / count.add_(1).clamp_(max=_SCALE_BATCHES))
+        variance.lerp_(target.var(correction=0) + _TINY, 1 / count.add_(1).clamp_(max=_SCALE_BATCHES))
         return (target - offset.add_(error.mean())) / variance.sqrt()

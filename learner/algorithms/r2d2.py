@@ -112,7 +112,7 @@ class RecurrentQPolicy(ValuePolicy):
         q, value = (values[:, self.settings.burn_in :] for values in noted_values(batch, NOW))
         length = self.settings.length
         next_value = np.take_along_axis(value, np.arange(length) + batch["n_step"], axis=1)
-        reward = self.reward_scale.scaled_in_worker(batch["reward"])
+        reward = self.reward_scale.scaled_in_worker(batch["reward"], batch["n_step"])
         target = self.settings.td_target(*map(torch.from_numpy, (reward, batch["discount"], next_value)))
         td_error = target - torch.from_numpy(pick(q[:, :length], batch["action"]))
         priorities: np.ndarray = self.settings.priority(
@@ -159,7 +159,7 @@ class R2D2(QLearning):
         self.optimizer.minimize(loss)
 
         q = q.detach()
-        value = (unsquash(q) if settings.rescale_values else q) * self.policy.reward_scale.unit
+        value = self.policy.reward_scale.unscaled(unsquash(q) if settings.rescale_values else q)
         priority = settings.priority(target - q, valid) if batch.prioritized else None
         return priority, {"loss": loss.detach(), "q_mean": (value * valid).sum() / steps}
 

@@ -189,7 +189,7 @@ class SAC(Algorithm):
         return priority, {
             "loss": critic_loss.detach(),
             "actor_loss": actor_loss.detach(),
-            "q_mean": q.detach().mean() * unit,
+            "q_mean": self.policy.reward_scale.unscaled(q.detach().mean()),
             "entropy": entropy,
             "sampled_entropy": -next_log_density[critic_rows].mean(),
             "temperature": temperature * unit,

@@ -133,7 +133,7 @@ class XQC(Algorithm):
         return td_error.abs().amax(dim=0) / self.reward_factor if batch.prioritized else None, {
             "loss": critic_loss,
             "actor_loss": actor_loss,
-            "q_mean": q.mean() * unit,
+            "q_mean": self.policy.reward_scale.unscaled(q.mean() / self.reward_factor),
             "entropy": entropy,
             "temperature": temperature * unit,
         }

@@ -9,6 +9,7 @@ import numpy as np
 from apex_plumbing.links import Links
 from learner.feeds.block import Allocate, Block, Source
 from learner.feeds.feed import Feed
+from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.spec import Columns, select
 from replay_service.messages import Feedback, Sample
 
@@ -41,6 +42,7 @@ class QueueFeed(Feed):
         self._batch = spec.batch
         self._max_lag = spec.max_lag
         self._pools: dict[str, list[Columns]] = {policy: [] for policy in spec.policies}
+        self._rewards: dict[str, dict[int, SeenRewards]] = {policy: {} for policy in spec.policies}
         self._asked: list[int] = []
         self._dropped = Counter[str]()
 
@@ -53,7 +55,8 @@ class QueueFeed(Feed):
         self._request()
         full = [policy for policy in self._pools if self.queued[policy] >= self._batch]
         weight = np.ones((1, self._batch), np.float32)
-        return [Block({policy: self._oldest(policy)}, weight) for policy in full]
+        rewards = {policy: SeenRewards.together(self._rewards[policy].values()) for policy in full}
+        return [Block({policy: self._oldest(policy)}, weight, rewards=rewards) for policy in full]
 
     def take_dropped(self) -> Counter[str]:
         return Counter({policy: self._dropped.pop(policy, 0) for policy in self._pools})
@@ -84,6 +87,9 @@ class QueueFeed(Feed):
         replies: dict[int, list[Sample]] = self._links.receive(self._asked)
         for table, (policy, pool) in enumerate(self._pools.items()):
             pool += [samples[table].stacked(policy) for samples in replies.values() if samples[table].batches]
+            self._rewards[policy] |= {
+                shard: samples[table].rewards[policy] for shard, samples in replies.items()
+            }
             for place, part in enumerate(pool):
                 if (stale := part["version"] < versions[policy] - self._max_lag).any():
                     pool[place] = select(part, ~stale)

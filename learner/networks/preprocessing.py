@@ -11,14 +11,12 @@ from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.background import Background
 from learner.networks.encoder import is_large
+from learner.networks.vector_scale import WIDEST_BOUND, VectorScale
 from learner.settings import OBS_SCALINGS, AlgoSettings
 from replay_service.data.spec import ACTION_MASK, Leaf
 from replay_service.data.views import Views
 
-WIDEST_BOUND = 1e9  # Wider bounds, such as float32's largest value, mean "unbounded".
 _WIDEST_ONE_HOT = 2**17
-_CLIP = 10.0  # Standard deviations.
-_ROUNDING = 1e-13  # What float64 leaves of a constant's deviation, as a share of it.
 
 
 class Preprocessing(nn.Module):
@@ -35,7 +33,7 @@ class Preprocessing(nn.Module):
         for name, leaf in views.inputs.items():
             rows = views.stacked.get(name, 1)
             if name == ACTION_MASK:
-                coders.append(_Vector(leaf, rows, scale=False, normalize=False))
+                coders.append(VectorScale(leaf, rows, scale=False, normalize=False))
             elif leaf.kind == "discrete":
                 if (width := rows * sum(leaf.choices())) > _WIDEST_ONE_HOT:
                     wide = f"{name} would be {width:,} one-hot inputs, and the limit is {_WIDEST_ONE_HOT:,}"
@@ -44,7 +42,7 @@ class Preprocessing(nn.Module):
             elif leaf.is_image:
                 coders.append(_Image(leaf, rows, settings))
             else:
-                coders.append(_Vector(leaf, rows, scale is not None, normalize))
+                coders.append(VectorScale(leaf, rows, scale is not None, normalize))
         if settings.normalize_obs is True and not any(map(_normalizes, coders)):
             raise ConfigError("algo.normalize_obs has no effect: no input is a vector or an unbounded image")
         if settings.center_images is True and not any(map(_centers, coders)):
@@ -68,13 +66,19 @@ class Preprocessing(nn.Module):
             elif isinstance(coder, _Image):
                 coder.observe_bounded(inputs[name], weight)
 
+    def inherit(self) -> None:
+        """Start again on another task."""
+        for part in self.modules():
+            if isinstance(part, VectorScale) and part.normalize:
+                part.inherit()
+
     def normalizes(self, name: str) -> bool:
         """Whether running statistics scale this input, and not its bounds."""
         return name in self._named and _normalizes(self._named[name])
 
 
-def _normalizes(coder: nn.Module) -> TypeGuard["_Vector | _Image"]:
-    return isinstance(coder, _Vector | _Image) and coder.normalize
+def _normalizes(coder: nn.Module) -> TypeGuard["VectorScale | _Image"]:
+    return isinstance(coder, VectorScale | _Image) and coder.normalize
 
 
 def _centers(coder: nn.Module) -> bool:
@@ -132,7 +136,7 @@ class _Image(nn.Module):
         self.normalize = normalize and width >= WIDEST_BOUND
         if self.normalize:
             pixel = Leaf(kind="box", shape=(channels,), dtype=leaf.dtype)
-            self.channels = _Vector(pixel, self._shape[0], scale=False, normalize=True)
+            self.channels = VectorScale(pixel, self._shape[0], scale=False, normalize=True)
         self.background: Background | None = None
         planes = self._planes(torch.empty(self._shape)).shape[1:]
         if width < WIDEST_BOUND and settings.centers(is_large(planes)):
@@ -168,55 +172,3 @@ class _Image(nn.Module):
     def _planes(self, x: Tensor) -> Tensor:
         x = x.reshape(-1, *self._shape)
         return (x.permute(0, 1, 4, 2, 3) if self._channels_last else x).flatten(1, 2)
-
-
-class _Vector(nn.Module):
-    """Bounded elements go to [-1, 1]. Normalising replaces that, once there are statistics."""
-
-    centre: Tensor
-    spread: Tensor
-    first_spread: Tensor
-    moments: Tensor  # Weighted count, mean and variance of each element.
-
-    def __init__(self, leaf: Leaf, rows: int, scale: bool, normalize: bool) -> None:
-        super().__init__()
-        self.normalize = normalize
-        self._size = rows * math.prod(leaf.shape)
-        low, high = (np.tile(bound, rows) for bound in leaf.bounds())
-        bounded = (low < high) & (high < low + WIDEST_BOUND) & scale
-        low = np.where(bounded, low, -1)
-        high = np.where(bounded, high, 1)
-        self._shifts = normalize or bool(((low != -1) | (high != 1)).any())
-        # Far from zero, float32 would lose what wider values differ by.
-        exact = torch.float32 if np.can_cast(leaf.dtype, np.float32) or not self._shifts else torch.float64
-        self.register_buffer("centre", torch.tensor((low + high) / 2, dtype=exact), persistent=normalize)
-        self.register_buffer("spread", torch.tensor((high - low) / 2, dtype=exact), persistent=normalize)
-        if normalize:
-            self.register_buffer("first_spread", self.spread.clone(), persistent=False)
-            self.register_buffer("moments", torch.zeros(3, self._size, dtype=torch.float64))
-
-    def forward(self, x: Tensor) -> Tensor:
-        # A worker calls this at every step, and a call that changes nothing costs as much as any other.
-        if x.shape[1:] != (self._size,):
-            x = x.reshape(-1, self._size)
-        if self._shifts:
-            centre = self.centre
-            x = ((x if x.dtype is centre.dtype else x.to(centre.dtype)) - centre).div_(self.spread)
-        if self.normalize:
-            x = x.clamp_(-_CLIP, _CLIP)
-        return x if x.dtype is torch.float32 else x.float()
-
-    def observe(self, x: Tensor, weight: Tensor) -> None:
-        x = x.reshape(-1, self._size).double()
-        weight = weight.double()[:, None]
-        count, mean, variance = self.moments
-        total = (count + weight.sum()).clamp_min(1e-12)  # A block may hold no step of this policy.
-        new_mean = mean + (weight * (x - mean)).sum(0) / total
-        squares = count * (variance + (mean - new_mean) ** 2) + (weight * (x - new_mean) ** 2).sum(0)
-        self.moments.copy_(torch.stack([total, new_mean, squares / total]))
-        self.centre.copy_(new_mean)
-        # An element that has never varied keeps its first units. A spread near zero would send every
-        # value that it takes later to the clip.
-        deviation = (squares / total).sqrt()
-        varies = deviation > _ROUNDING * new_mean.abs()
-        self.spread.copy_(torch.where(varies, (squares / total + 1e-12).sqrt(), self.first_spread))

@@ -74,6 +74,12 @@ def packed(rows: Mapping[str, np.ndarray], anchors: Columns, behind: int) -> Pie
     return Piece({name: take(column, places) for name, column in rows.items()}, anchors | {"anchor": anchor})
 
 
+def step_rows(anchors: Columns) -> np.ndarray:
+    """The row on which each of the anchors' steps starts. Its reward comes with the next row."""
+    steps = anchors["steps"]
+    return np.repeat(anchors["anchor"] - (np.cumsum(steps) - steps), steps) + np.arange(steps.sum())
+
+
 def covered(first: np.ndarray, last: np.ndarray, count: int) -> np.ndarray:
     """Which of `count` rows lie in any of the ranges first[i] to last[i], inclusive."""
     depth = np.bincount(first, minlength=count + 1) - np.bincount(last + 1, minlength=count + 1)

@@ -6,7 +6,7 @@ import numba
 import numpy as np
 
 from replay_service.data.origin import Origin
-from replay_service.data.rows import BUFFER_EPISODE, BUFFER_STEP, POLICY_EPISODE, POLICY_STEP
+from replay_service.data.rows import BUFFER_EPISODE, BUFFER_STEP, POLICY_EPISODE, POLICY_STEP, step_rows
 from replay_service.data.spec import Columns
 from replay_service.stats.series import Series, Stats, add_to, agent_labels, by_agent
 
@@ -38,7 +38,7 @@ class Ledger:
     ) -> None:
         """Add the steps of `anchors` to `totals`, which is `added` or `evicted`."""
         steps = anchors["steps"]
-        at = np.repeat(anchors["anchor"] - (np.cumsum(steps) - steps), steps) + np.arange(steps.sum())
+        at = step_rows(anchors)
         counted_as, step, agent = (read(name, at) for name in ("counted_as", "step", "agent"))
         is_first = (step == 0) & Origin.LIVE.is_in(counted_as)
         kind = counted_as + _FIRST * is_first + _UNSEEN * np.repeat(anchors["draws"] == 0, steps)

@@ -6,7 +6,8 @@ import numpy as np
 
 from replay_service.data import codec
 from replay_service.data.layout import Layout
-from replay_service.data.rows import Piece, packed
+from replay_service.data.rows import Piece, packed, step_rows
+from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.spec import Columns, take
 from replay_service.stats.ledger import Ledger
 from replay_service.storage.images import CompressedImages
@@ -21,6 +22,7 @@ class Store:
     def __init__(self, policy: str, layout: Layout, capacity: int, image_share: float) -> None:
         self.layout = layout
         self.ledger = Ledger(policy, layout.agents)
+        self.rewards = SeenRewards()
         self._rows = Ring(int(capacity * layout.rows_per_step) + layout.seam)
         self._anchors = Ring(-(-capacity // layout.window.stride))
         compressed = layout.views.spec.images if layout.compressed else {}
@@ -45,6 +47,7 @@ class Store:
         self.images.count(rows)
         self.ledger.note_rewards(rows["reward"])
         self.ledger.count(self.ledger.added, self._rows.take, anchors)
+        self.rewards = SeenRewards.together([self.rewards, self._rewards_of(piece)])
 
     def steps(self, keys: np.ndarray) -> np.ndarray:
         return self._anchors.take("steps", self._entries(keys)).reshape(len(keys), -1).sum(axis=1)
@@ -88,6 +91,13 @@ class Store:
             name: self._anchors.take(name, entries) for name in self._anchors.columns if name != "back"
         }
         return packed(self._rows.columns, anchors, self.layout.behind)
+
+    def _rewards_of(self, piece: Piece) -> SeenRewards:
+        after = step_rows(piece.anchors) + 1
+        reward, terminated, length = (piece.rows[name][after] for name in ("reward", "terminated", "step"))
+        if clip := self.layout.window.reward_clip:
+            reward = reward.clip(-clip, clip)
+        return SeenRewards.of_steps(reward, terminated, length)
 
     def _entries(self, keys: np.ndarray) -> np.ndarray:
         slots = self.layout.slots

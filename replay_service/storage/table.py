@@ -74,8 +74,9 @@ class Table:
         start = time.perf_counter()
         live = self.keys
         totals = tuple(selector.total(live) for selector in self._selectors)
+        rewards = {policy: store.rewards for policy, store in self.stores.items()}
         if not live or not any(counts):
-            return Sample({}, np.zeros(0, np.int64), None, (0,) * len(counts), totals)
+            return Sample({}, np.zeros(0, np.int64), None, (0,) * len(counts), totals, rewards=rewards)
         drawn = [
             selector.draw(count, live, self._rng)
             for selector, count in zip(self._selectors, counts, strict=True)
@@ -90,7 +91,9 @@ class Table:
             counts = (len(keys),)
             self._drop(keys, self._sizes(keys))
         self._seconds["sample"] += time.perf_counter() - start
-        return Sample(batches, keys, masses if self._trees else None, counts, totals, frames=frames)
+        return Sample(
+            batches, keys, masses if self._trees else None, counts, totals, frames=frames, rewards=rewards
+        )
 
     def update(self, keys: np.ndarray, priorities: np.ndarray, *, ours: bool = True) -> None:
         """Set priorities. Updates of evicted keys, or of keys not `ours`, are dropped and counted."""

@@ -1,0 +1,96 @@
+"""Takes a constant off the rewards, and caps a wild one. See docs/algorithms.md#rewards."""
+
+import math
+import os
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from replay_service.data.seen_rewards import SeenRewards
+from replay_service.data.window import Window
+
+WILD = float(os.environ.get("WILD", 30))  # A reward counts for at most this many times the `size`.
+
+
+class RewardLevel(nn.Module):
+    """The centre is set once, so that the values do not drift under the network that learns them.
+
+    Where an episode can end early, a constant is part of the task: it rewards lasting, or hurrying. So from
+    the first such end, the centre is zero.
+
+    Attributes:
+        centre: what is taken off each step's reward.
+        size: how far from the centre a few rewards have been. While that is zero, none is capped.
+        offset: what the centre takes off a value, on average.
+        awaits_centre: 1 until the rewards have varied, or an episode has ended early.
+        spans: by a return's number of steps, the sum of their discounts.
+        wild: the number of rewards that are capped now.
+    """
+
+    centre: Tensor
+    size: Tensor
+    offset: Tensor
+    awaits_centre: Tensor
+    spans: Tensor
+
+    def __init__(self, window: Window, is_on: bool = True) -> None:
+        super().__init__()
+        for name in "centre", "size", "offset":
+            self.register_buffer(name, torch.zeros(()), persistent=is_on)
+        self.register_buffer("awaits_centre", torch.ones(()), persistent=is_on)
+        self.register_buffer("spans", torch.tensor(_spans(window.gamma, window.n_step)).float(), False)
+        self.wild = 0
+        self._gamma = window.gamma
+        self._seen: SeenRewards | None = None
+
+    def inherit(self) -> None:
+        """Start again on another task."""
+        self.awaits_centre.fill_(1)
+
+    def observe(self, seen: SeenRewards, reward: Tensor, n_step: Tensor, weight: Tensor) -> bool:
+        """Take in what replay has `seen`, and a block from it. Each `reward` is a sum over `n_step` steps.
+
+        Return whether that was news. Only then is the device read, which soon becomes rare.
+        """
+        if seen == self._seen or seen.usual_range is None:
+            return False
+        self._seen = seen
+        low, high = seen.usual_range
+        centre, size, awaits_centre = torch.stack([self.centre, self.size, self.awaits_centre]).tolist()
+        if seen.ends_early:
+            centre, awaits_centre = 0.0, 0
+        elif awaits_centre and low < high and weight.any():
+            has_fitting_centre = size > 0 and low <= centre <= high  # Values have been learnt around it.
+            if not has_fitting_centre:
+                of_steps = (reward / self.spans[n_step].clamp_min(1)).clamp(low, high)
+                centre = float((weight * of_steps).sum() / weight.sum())
+            size, awaits_centre = 0.0, 0
+        size = max(size, abs(low - centre), abs(high - centre))
+        self.centre.fill_(centre)
+        self.size.fill_(size)
+        self.offset.fill_(centre * self._horizon(seen))
+        self.awaits_centre.fill_(awaits_centre)
+        self.wild = sum(0 < WILD * size < abs(extreme - centre) for extreme in seen.lowest + seen.highest)
+        return True
+
+    def centred(self, reward: Tensor, n_step: Tensor, wild: float = WILD) -> Tensor:
+        """Each sum of `n_step` rewards, less their centre. One of them may be `wild` times the size."""
+        span = self.spans[n_step]
+        reward = reward - self.centre * span
+        limit = self.size * (span + (wild - 1))
+        return torch.where(self.size > 0, reward.clamp(-limit, limit), reward)
+
+    def _horizon(self, seen: SeenRewards) -> float:
+        """The discounted steps that a value covers, on average."""
+        if seen.first_end == math.inf and self._gamma < 1:
+            return 1 / (1 - self._gamma)
+        length = seen.longest
+        if self._gamma == 1:
+            return (length + 1) / 2
+        mean_discount = self._gamma * (1 - self._gamma**length) / (1 - self._gamma) / length
+        return (1 - mean_discount) / (1 - self._gamma)
+
+
+def _spans(gamma: float, n_step: int) -> np.ndarray:
+    return np.concatenate([[0], np.cumsum(float(gamma) ** np.arange(n_step))])
