@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from apex_plumbing.sections import between, or_auto
 from learner.algorithm import Algorithm, per_sample
-from learner.algorithms.imitation import cloning_loss
+from learner.algorithms.imitation import Cloning
 from learner.batch import Batch, Features, mapped
 from learner.networks.encoder import Torso
 from learner.networks.twin_critics import TwinCritics
@@ -133,6 +133,7 @@ class SAC(Algorithm):
         self.actor_optimizer = Adam(
             [*policy.parameters(), self.log_temperature], settings.lr, settings.max_grad_norm
         )
+        self.cloning = Cloning(policy.preprocess.shapes, policy.action_size, settings) if settings.imitation else None
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
@@ -175,8 +176,8 @@ class SAC(Algorithm):
         weight = batch.weight if mode in ("td", "corrected") else torch.ones_like(log_density)
         weight = weight / average(weight.mean())
         losses = per_sample(self.actor_loss(drawn, action, log_density, temperature), weight, "actor_loss")
-        if self.settings.imitation:
-            distance = cloning_loss(drawn, self.policy.mode(drawn.obs), q)
+        if self.cloning:
+            distance = self.cloning.loss(drawn, self.policy.mode(drawn.obs), q)
             losses = losses + self.settings.imitation * distance
         actor_loss = (weight * losses).mean()
         entropy = -(weight * log_density.detach()).mean()

@@ -1,16 +1,18 @@
-"""Defaults that pay over a long run would leave a small one too little learning."""
+"""Defaults that pay over a long run would leave a small one too little learning, so they set in gradually."""
 
 from collections.abc import Mapping
 from typing import Any
 
-_FEW_STEPS = 10_000
+_LONG_RUN = 20_000  # Steps.
 
 
-def has_few_steps(given: Mapping[str, Any], key: str) -> bool:
+def share_of_long_run(given: Mapping[str, Any], key: str) -> float:
+    """From 0 for no steps under `key`, to 1 for a long run, or one without that limit."""
     steps = given.get(key)
-    return isinstance(steps, int) and steps < _FEW_STEPS
+    return min(steps / _LONG_RUN, 1) if isinstance(steps, int) else 1
 
 
 def falling_lr(first: float, given: Mapping[str, Any]) -> Any:
-    """A learning rate that falls to zero over all but small runs."""
-    return first if has_few_steps(given, "stop.env_steps") else {0: first, "100%": 0}
+    """A learning rate that falls to zero over a long run, and at that pace over a shorter one."""
+    last = first * (1 - share_of_long_run(given, "stop.env_steps"))
+    return {0: first, "100%": float(f"{last:.3g}")}

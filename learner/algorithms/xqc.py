@@ -10,9 +10,9 @@ from torch import Tensor
 
 from apex_plumbing.sections import between, or_auto, whole
 from learner.algorithm import Algorithm, BySpaces
-from learner.algorithms.imitation import cloning_loss
+from learner.algorithms.imitation import Cloning
 from learner.algorithms.sac import GaussianPolicy
-from learner.algorithms.small_runs import falling_lr, has_few_steps
+from learner.algorithms.small_runs import falling_lr, share_of_long_run
 from learner.batch import Batch, mapped
 from learner.networks.categorical_critics import CategoricalCritics
 from learner.networks.reward_scale import LARGEST_REWARD
@@ -104,17 +104,18 @@ class XQC(Algorithm):
         self.actor_optimizer = Adam(
             [*policy.parameters(), self.log_temperature], settings.lr, settings.max_grad_norm
         )
+        self.cloning = Cloning(policy.preprocess.shapes, size, settings) if settings.imitation else None
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        is_small_run = has_few_steps(given, "stop.env_steps") or has_few_steps(given, "replay.capacity")
+        share = min(share_of_long_run(given, key) for key in ("stop.env_steps", "replay.capacity"))
         usual = cls.Settings.model_fields
         return {
             "algo.n_step": _by_body(small=usual["n_step"].default, large=1),
             "algo.lr": _by_body(small=usual["lr"].default, large=falling_lr(2e-3, given)),
             "replay.prioritized": False,
             "replay.samples_per_insert": 64,
-            "replay.warmup": 1000 if is_small_run else 5000,
+            "replay.warmup": max(round(share * 5000), 1000),
             "actors.envs": 8,
         }
 
@@ -177,8 +178,8 @@ class XQC(Algorithm):
         action, log_density = self.policy.sample(batch.obs, noise)
         q = self._mean(self.critics(batch.obs, action, running=True).softmax(dim=2)).amin(dim=0)
         losses = temperature * log_density - q
-        if self.settings.imitation:
-            distance = cloning_loss(batch, self.policy.mode(batch.obs), q)
+        if self.cloning:
+            distance = self.cloning.loss(batch, self.policy.mode(batch.obs), q)
             losses = losses + self.settings.imitation * distance
         weight = batch.weight / average(batch.weight.mean())
         loss = (weight * losses).mean()

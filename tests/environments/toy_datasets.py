@@ -56,3 +56,20 @@ def guarded(**secrets):
 def logged_in(env, login):
     assert login["password"].startswith("from-")
     return env
+
+
+def played_at_random(folder, env, episodes):
+    env.action_space.seed(0)
+    recorded = []
+    for seed in range(episodes):
+        seen, steps, over = [env.reset(seed=seed)[0]], [], False
+        while not over:
+            action = env.action_space.sample()
+            obs, reward, terminated, truncated, _ = env.step(action)
+            seen.append(obs)
+            steps.append((action, reward, terminated, truncated))
+            over = terminated or truncated
+        names = "actions", "rewards", "terminations", "truncations"
+        recorded.append(dict(zip(names, map(np.array, zip(*steps, strict=True)), strict=True)))
+        recorded[-1]["observations"] = np.array(seen)
+    return write(folder, recorded, env.observation_space, env.action_space)
