@@ -123,7 +123,7 @@ class XQC(Algorithm):
         batch = self.policy.reward_scale.scaled(batch)
         temperature = self.log_temperature.detach().exp()
         noise = pairs_of_normals(batch.action, self.rng)
-        critic_loss, q, td_error = self._train_critics(batch, temperature, noise[0])
+        critic_loss, q, td_error, outside = self._train_critics(batch, temperature, noise[0])
         # Half of the batch at each update costs what the papers' actor does at every second one.
         rows = self._one_of_each_pair(batch)
         half = mapped(batch, lambda values: values[rows])
@@ -135,6 +135,7 @@ class XQC(Algorithm):
             "loss": critic_loss,
             "actor_loss": actor_loss,
             "q_mean": self.policy.reward_scale.unscaled(q.mean() / self.reward_factor),
+            "share_outside_bins": outside,
             "entropy": entropy,
             "temperature": temperature * unit,
         }
@@ -149,8 +150,8 @@ class XQC(Algorithm):
 
     def _train_critics(
         self, batch: Batch, temperature: Tensor, noise: Tensor
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        """The loss, and each critic's values and TD errors, [2, B]."""
+    ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The loss; each critic's values and TD errors, [2, B]; the share of the targets beyond the bins."""
         size = len(batch.reward)
         with torch.no_grad():
             next_action, next_log_density = self.policy.sample(batch.next_obs, noise)
@@ -162,12 +163,13 @@ class XQC(Algorithm):
             soft_values = self.values - temperature * next_log_density[:, None]
             returns = (self.reward_factor * batch.reward)[:, None] + batch.discount[:, None] * soft_values
             target = project(returns, lower)
+            outside = (lower * (returns.abs() > _LARGEST_VALUE)).sum(dim=1).mean()
         log_chances = self.critics(obs, action, rows=slice(size)).log_softmax(dim=2)
         loss = (batch.weight * self._critic_losses(log_chances, target)).mean(dim=1).sum()
         self.critic_optimizer.minimize(loss)
         self.critics.normalize_weights()
         q = self._mean(log_chances.detach().exp())
-        return loss.detach(), q, self._mean(target) - q
+        return loss.detach(), q, self._mean(target) - q, outside
 
     def _critic_losses(self, log_chances: Tensor, target: Tensor) -> Tensor:
         """The cross-entropy of each critic and row, [2, B]."""

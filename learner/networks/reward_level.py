@@ -1,7 +1,6 @@
 """Takes a constant off the rewards, and caps a wild one. See docs/algorithms.md#rewards."""
 
 import math
-import os
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.window import Window
 
-WILD = float(os.environ.get("WILD", 30))  # A reward counts for at most this many times the `size`.
+WILD = 30.0  # A reward counts for at most this many times the `size`.
 
 
 class RewardLevel(nn.Module):

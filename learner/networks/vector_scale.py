@@ -69,12 +69,10 @@ class VectorScale(nn.Module):
         own_mean = (weight * x).sum(0) / added.clamp_min(1e-12)  # A block may hold no step of this policy.
         own_variance = (weight * (x - own_mean).square()).sum(0) / added.clamp_min(1e-12)
 
-        squared_shift = (own_mean - mean).square()
-        too_wide = (own_variance > 0) & (own_variance * _INHERITED_WITHIN**2 < variance)
-        too_narrow = own_variance + squared_shift >= _CLIP**2 * variance
-        keeps_inherited = (count == 0) & (variance > 0) & (added > 0) & ~(too_wide | too_narrow)
-        count = torch.where(keeps_inherited, _INHERITED_COUNT, count)
+        is_inherited = (count == 0) & (variance > 0) & (added > 0)
+        count = torch.where(is_inherited & self._fits(own_mean, own_variance), _INHERITED_COUNT, count)
 
+        squared_shift = (own_mean - mean).square()
         share = added / (count + added).clamp_min(1e-12)
         mean = mean.lerp(own_mean, share)
         variance = variance.lerp(own_variance, share) + share * (1 - share) * squared_shift
@@ -82,11 +80,19 @@ class VectorScale(nn.Module):
         self.centre.copy_(mean)
         # An element that has never varied keeps its first units. A spread near zero would send every
         # value that it takes later to the clip.
-        deviation = variance.sqrt()
-        spread = deviation.to(self.spread.dtype)
-        self.spread.copy_(
-            torch.where((deviation > _ROUNDING * mean.abs()) & (spread > 0), spread, self.first_spread)
-        )
+        spread = variance.sqrt().to(self.spread.dtype)
+        self.spread.copy_(torch.where(_varies(mean, variance) & (spread > 0), spread, self.first_spread))
+
+    def _fits(self, own_mean: Tensor, own_variance: Tensor) -> Tensor:
+        """Whether each element's statistics suit a block with this mean and variance.
+
+        One element may hardly move in a first block, as a clock does. So only all together count as shrunk.
+        """
+        _, mean, variance = self.moments
+        factor = _INHERITED_WITHIN**2
+        varies = _varies(own_mean, own_variance)
+        has_shrunk = varies.any() & (~varies | (own_variance * factor < variance)).all()
+        return (own_variance + (own_mean - mean).square() < factor * variance) & ~has_shrunk
 
     def _is_usual(self, x: Tensor, weight: Tensor) -> Tensor:
         """[N, size]: whether a reading is near the bulk of this block, or near that of the earlier ones.
@@ -101,3 +107,7 @@ class VectorScale(nn.Module):
         low, high = ordered.index_select(0, torch.stack([tenth, is_present.sum() - 1 - tenth]).clamp_min(0))
         deviation = torch.maximum((high - low) / 2, (variance * (count > 0)).sqrt())
         return ((x - (low + high) / 2).abs() <= _WILD * deviation) | (low == high)
+
+
+def _varies(mean: Tensor, variance: Tensor) -> Tensor:
+    return variance.sqrt() > _ROUNDING * mean.abs()
