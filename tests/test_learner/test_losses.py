@@ -35,7 +35,7 @@ def fill(module, *values):
 def batch(obs, next_obs, action, reward, discount, weight, prioritized=True):
     obs, next_obs = ({"obs": tensor(values, dtype=torch.float32)[:, None]} for values in (obs, next_obs))
     reward, discount, weight = (tensor(values, dtype=torch.float32) for values in (reward, discount, weight))
-    ones, third = torch.ones(len(reward)), len(reward) // 3
+    ones, third = torch.ones(len(reward), dtype=torch.int64), len(reward) // 3
     thirds = (third, len(reward) - 2 * third, third)
     return Batch(obs, next_obs, tensor(action), reward, discount, ones, weight, prioritized, parts=thirds)
 
@@ -44,8 +44,8 @@ def batch(obs, next_obs, action, reward, discount, weight, prioritized=True):
     ("double", "errors", "loss"),
     # Online Q = (x, 2x) and target Q = (5x, 3x), so at x = 2 the online choice is worth 6, and the best 10.
     [
-        (True, [1 + 0.5 * 6 - 1, 0.5], (2.5 + 0.5 * 0.125) / 2),
-        (False, [1 + 0.5 * 10 - 1, 0.5], (4.5 + 0.5 * 0.125) / 2),
+        (True, [1 + 0.5 * 6 - 1, 0.5], (4.5 + 0.5 * 0.125) / 2),
+        (False, [1 + 0.5 * 10 - 1, 0.5], (12.5 + 0.5 * 0.125) / 2),
     ],
 )
 def test_dqn(double, errors, loss):

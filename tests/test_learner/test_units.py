@@ -12,16 +12,18 @@ from torch import tensor
 import apex
 from actors.envs.reading.spaces import describe
 from learner.algorithms.dqn import DQN
-from learner.algorithms.imitation import cloning_loss, conservative_loss
+from learner.algorithms.imitation import cloning_loss, conservative_loss, strength
 from learner.algorithms.mdqn import MDQN
 from learner.networks.reward_scale import RewardScale
+from replay_service.data.seen_rewards import SeenRewards
+from replay_service.data.window import Window
 from test_learner.test_losses import STEPS, batch, fill, make, steady_sac
 
 
 def observed(*blocks):
-    scale = RewardScale(True)
+    scale = RewardScale(Window(0.5, 2))
     for reward, n_step, weight in blocks:
-        scale.observe(tensor(reward), tensor(n_step), tensor(weight))
+        scale.observe(tensor(reward), tensor(n_step), tensor(weight), SeenRewards())
     return scale
 
 
@@ -42,23 +44,23 @@ def test_the_unit_of_reward(blocks, unit):
 def test_a_warm_start_keeps_the_unit_unless_it_is_far_too_large(reward, unit):
     scale = observed(([50.0], [1], [1]))
     scale.inherit()
-    assert scale.scaled_in_worker(np.array([5.0])).tolist() == [0.1]
-    scale.observe(tensor([reward]), tensor([1]), tensor([1]))
+    assert scale.scaled_in_worker(np.array([5.0]), 1).tolist() == [0.1]
+    scale.observe(tensor([reward]), tensor([1]), tensor([1]), SeenRewards())
     assert float(scale.unit) == unit
 
 
 def test_a_worker_allows_for_a_reward_that_the_learner_has_not_seen():
     scale = observed(([2.0], [1], [1]))
-    assert scale.scaled_in_worker(np.array([1.0, 4.0])).tolist() == [0.5, 2]
-    assert scale.scaled_in_worker(np.array([1.0, -40.0])).tolist() == [0.25, -10]
-    assert RewardScale(True).scaled_in_worker(np.zeros(2)).tolist() == [0, 0]
+    assert scale.scaled_in_worker(np.array([1.0, 4.0]), 1).tolist() == [0.5, 2]
+    assert scale.scaled_in_worker(np.array([1.0, -40.0]), 1).tolist() == [0.25, -10]
+    assert RewardScale(Window(0.5, 2)).scaled_in_worker(np.zeros(2), 1).tolist() == [0, 0]
 
 
 @pytest.mark.parametrize(("is_on", "error", "q_mean"), [(True, 8 / 4 - 1, 4), (False, 8 - 1, 1)])
 def test_dqn_learns_in_the_unit_and_reports_values_in_the_environments(is_on, error, q_mean):
     dqn = make(DQN, dueling=False, scale_rewards=is_on)
     fill(dqn.online, [1, 2], [0, 0])
-    dqn.policy.reward_scale.observe(tensor([4.0]), tensor([1]), tensor([1]))
+    dqn.policy.reward_scale.observe(tensor([4.0]), tensor([1]), tensor([1]), SeenRewards())
     priority, metrics = dqn.update(batch([1], [2], [0], reward=[8], discount=[0], weight=[1]))
     assert (priority.item(), metrics["q_mean"]) == (error, q_mean)
 
@@ -66,7 +68,7 @@ def test_dqn_learns_in_the_unit_and_reports_values_in_the_environments(is_on, er
 def test_a_fixed_temperature_is_in_the_environments_unit():
     """Rewards and temperature, both four times as large, give the same errors in a unit of 4."""
     plain, larger = steady_sac(priority="td"), steady_sac(priority="td", temperature=2)
-    larger.policy.reward_scale.observe(tensor([4.0]), tensor([1]), tensor([1]))
+    larger.policy.reward_scale.observe(tensor([4.0]), tensor([1]), tensor([1]), SeenRewards())
     steps = batch(**STEPS, weight=[1, 1, 1])
     priority, metrics = larger.update(replace(steps, reward=4 * steps.reward))
     assert priority.tolist() == pytest.approx(plain.update(steps)[0].tolist())
@@ -164,6 +166,10 @@ def test_the_distance_from_a_recorded_action_counts_in_the_units_of_the_values(q
     steps = batch([0, 0], [0, 0], [[1.0, 0.0]] * 2, [0, 0], [0, 0], [1, 1])
     steps = replace(steps, recorded=tensor([True, False]))
     assert cloning_loss(steps, torch.zeros(2, 2), tensor(q)).tolist() == pytest.approx([0.5 * 1.6 * scale, 0])
+
+
+def test_the_pull_fades_as_the_recorded_actions_come_to_vary_like_uniform_ones():
+    assert strength(tensor([0, 1 / 6, 1 / 3, 1])).tolist() == pytest.approx([1, 0.75, 0, 0])
 
 
 @pytest.mark.parametrize(("settings", "count", "chances"), [
