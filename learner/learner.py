@@ -260,7 +260,8 @@ class Learner:
     def _staged(self, block: Block) -> Staged:
         policies = {policy: trainer.policy for policy, trainer in self.trainers.items()}
         staged = Staged(block, policies, self._transfer, self._synchronized)
-        staged.observe_rewards()
+        for policy in block.columns:
+            self.trainers[policy].observe_rewards(policy, staged)
         if not self._feed.is_fresh:
             staged.observe_inputs()
         staged.encode_if_small()

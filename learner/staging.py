@@ -15,7 +15,6 @@ from learner.policy import Policy
 from learner.sharing.split import ALONE, Split
 from replay_service.data import codec
 from replay_service.data.frames import inputs_of
-from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.spec import group
 from replay_service.data.window import NEXT, NOTE, NOW
 
@@ -58,11 +57,10 @@ class Staged:
             weight = _row_weights(columns)
             policy.preprocess.observe(_flat_inputs(policy, columns, NOW, weight.ndim), weight.flatten())
 
-    def observe_rewards(self) -> None:
-        for name, columns in self._moved.items():
-            if (scale := self._policies[name].reward_scale) is not None:
-                seen = self.block.rewards.get(name, SeenRewards())
-                scale.observe(columns["reward"], columns["n_step"], columns["weight"], seen)
+    def rewards(self, policy: str) -> tuple[Tensor, Tensor, Tensor]:
+        """A policy's rewards, the steps that each spans, and their weights."""
+        columns = self._moved[policy]
+        return columns["reward"], columns["n_step"], columns["weight"]
 
     def encode_if_small(self) -> None:
         floats = sum(

@@ -20,6 +20,7 @@ from learner.sharing.group import Group
 from learner.sharing.split import Split, under
 from learner.staging import Staged
 from learner.state import State
+from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.spec import Columns, Spec
 from replay_service.messages import Weights
 
@@ -70,10 +71,19 @@ class Trainer:
         if isinstance(lr, Schedule):
             self._step_sizes = StepSizes(lr, self._state.parts(), settings.name)
         self._metrics: defaultdict[str, list[Tensor]] = defaultdict(list)
+        self._seen_rewards: SeenRewards | None = None
 
     def schedule(self, env_steps: int) -> None:
         if self._step_sizes:
             self._step_sizes.advance(env_steps)
+
+    def observe_rewards(self, name: str, staged: Staged) -> None:
+        if self.policy.reward_scale is not None:
+            seen = staged.block.rewards.get(name)
+            self.policy.reward_scale.observe(
+                *staged.rewards(name), seen if seen != self._seen_rewards else None
+            )
+            self._seen_rewards = seen
 
     def train(self, name: str, staged: Staged, start: int, stop: int) -> Tensor | None:
         """Update on batches `start` to `stop`. If they are prioritized, return [updates, items * slots]."""
@@ -103,7 +113,7 @@ class Trainer:
             means = self._over_learners(means)
         self.refuse_non_finite(means)
         if means and self.policy.reward_scale is not None:
-            means["wild_rewards"] = self.policy.reward_scale.level.wild
+            means["wild_rewards"] = float(self.policy.reward_scale.level.wild)
         return means | ({"lr": self._step_sizes.lr} if self._step_sizes else {})
 
     def weights(self) -> Weights:

@@ -110,13 +110,13 @@ def values_outside_bins(run: Evidence) -> str | None:
 
 
 def wild_rewards(run: Evidence) -> str | None:
-    text = _capped(run, "rewards")
-    return text and f"{text} If they are faults, mend the environment, or set algo.reward_clip"
-
-
-def wild_observations(run: Evidence) -> str | None:
-    text = _capped(run, "observations")
-    return text and f"{text} If they are faults, mend the sensor, or clip them in one of env.wrappers"
+    if not (count := math.ceil(sum(figures(run.report, "learner_wild_rewards")))):
+        return None
+    return (
+        f"a reward has lain far beyond all others {'once' if count == 1 else f'{count} times'}. It is capped "
+        "until its like has come a few times, and then counts in full. If it is a fault, mend the "
+        "environment, or set algo.reward_clip"
+    )
 
 
 KINDS: dict[str, Callable[[Evidence], str | None]] = {
@@ -128,7 +128,6 @@ KINDS: dict[str, Callable[[Evidence], str | None]] = {
         values_diverge,
         values_outside_bins,
         wild_rewards,
-        wild_observations,
     )
 }
 
@@ -186,15 +185,6 @@ def _fall(run: Evidence) -> str | None:
         return None
     return (
         f"the return rose from {mean(start):.4g} to {_shown(top)}, and fell to {_shown(run.evaluations[-1])}"
-    )
-
-
-def _capped(run: Evidence, what: str) -> str | None:
-    if not (count := math.ceil(sum(figures(run.report, f"learner_wild_{what}")))):
-        return None
-    return (
-        f"{what} lay far beyond all others {'once' if count == 1 else f'{count:,} times'}. Such values are "
-        "capped until their like has come a few times."
     )
 
 

@@ -133,7 +133,9 @@ class SAC(Algorithm):
         self.actor_optimizer = Adam(
             [*policy.parameters(), self.log_temperature], settings.lr, settings.max_grad_norm
         )
-        self.cloning = Cloning(policy.preprocess.shapes, policy.action_size, settings) if settings.imitation else None
+        self.cloning = (
+            Cloning(policy.preprocess.shapes, policy.action_size, settings) if settings.imitation else None
+        )
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:

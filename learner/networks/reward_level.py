@@ -32,29 +32,27 @@ class RewardLevel(nn.Module):
     offset: Tensor
     awaits_centre: Tensor
     spans: Tensor
+    wild: Tensor
 
     def __init__(self, window: Window, is_on: bool = True) -> None:
         super().__init__()
         for name in "centre", "size", "offset":
             self.register_buffer(name, torch.zeros(()), persistent=is_on)
         self.register_buffer("awaits_centre", torch.ones(()), persistent=is_on)
-        self.register_buffer("spans", torch.tensor(_spans(window.gamma, window.n_step)).float(), False)
-        self.wild = 0
+        self.register_buffer(
+            "spans", torch.tensor(_spans(window.gamma, window.n_step)).float(), persistent=False
+        )
+        self.register_buffer("wild", torch.zeros(()), persistent=False)
         self._gamma = window.gamma
-        self._seen: SeenRewards | None = None
 
     def inherit(self) -> None:
         """Start again on another task."""
         self.awaits_centre.fill_(1)
 
-    def observe(self, seen: SeenRewards, reward: Tensor, n_step: Tensor, weight: Tensor) -> bool:
-        """Take in what replay has `seen`, and a block from it. Each `reward` is a sum over `n_step` steps.
-
-        Return whether that was news. Only then is the device read, which soon becomes rare.
-        """
-        if seen == self._seen or seen.usual_range is None:
-            return False
-        self._seen = seen
+    def observe(self, seen: SeenRewards, reward: Tensor, n_step: Tensor, weight: Tensor) -> None:
+        """Take in what replay has `seen`, and a block from it. Each `reward` is a sum over `n_step` steps."""
+        if seen.usual_range is None:
+            return
         low, high = seen.usual_range
         centre, size, awaits_centre = torch.stack([self.centre, self.size, self.awaits_centre]).tolist()
         if seen.ends_early:
@@ -70,8 +68,7 @@ class RewardLevel(nn.Module):
         self.size.fill_(size)
         self.offset.fill_(centre * self._horizon(seen))
         self.awaits_centre.fill_(awaits_centre)
-        self.wild = sum(0 < WILD * size < abs(extreme - centre) for extreme in seen.lowest + seen.highest)
-        return True
+        self.wild.fill_(sum(0 < WILD * size < abs(value - centre) for value in seen.lowest + seen.highest))
 
     def centred(self, reward: Tensor, n_step: Tensor, wild: float = WILD) -> Tensor:
         """Each sum of `n_step` rewards, less their centre. One of them may be `wild` times the size."""

@@ -47,12 +47,19 @@ class RewardScale(nn.Module):
         self.moments.zero_()
         self.level.inherit()
 
-    def observe(self, reward: Tensor, n_step: Tensor, weight: Tensor, seen: SeenRewards) -> None:
-        """Each reward is the sum over `n_step` steps. A sequence's steps share one weight."""
+    def observe(
+        self, reward: Tensor, n_step: Tensor, weight: Tensor, news: SeenRewards | None = None
+    ) -> None:
+        """Each reward is the sum over `n_step` steps. A sequence's steps share one weight.
+
+        Args:
+            news: what replay has seen, if that has changed. Only then is the device read.
+        """
         if not self.is_on:
             return
         weight = weight.double().reshape(*weight.shape, *[1] * (reward.ndim - weight.ndim)) * (n_step > 0)
-        if self.level.observe(seen, reward, n_step, weight):
+        if news is not None:
+            self.level.observe(news, reward, n_step, weight)
             self._forget_if_too_large()
         reward = self.level.centred(reward, n_step, wild=1).double() * (weight > 0)
         count, mean_square, unit = self.moments

@@ -5,12 +5,13 @@ import numpy as np
 from gymnasium import spaces
 
 _LENGTH = 10
+_RANDOM_DISTANCE = (1 + 0.8**2 / 3) / 2
 
 
 class Echo(gym.Env):
     """Shows a number in [-1, 1] at each of ten steps. Name its sign, or answer 0.8 times it.
 
-    Whatever the description, `info["score"]` is the episode's mean of 0 for random play and 1 for perfect play.
+    However it is described, an episode's `info["score"]` is about 0 for random play, and 1 at best.
     """
 
     observation_space = spaces.Box(-np.inf, np.inf, (1,), np.float32)
@@ -36,7 +37,7 @@ class Echo(gym.Env):
     def step(self, action):
         if self.continuous:
             paid = -abs(float(action[0]) - 0.8 * self.number)
-            self.score += (1 + paid / 0.607) / _LENGTH
+            self.score += (1 + paid / _RANDOM_DISTANCE) / _LENGTH
         else:
             paid = float(action == (self.number > 0))
             self.score += (2 * paid - 1) / _LENGTH
@@ -63,4 +64,4 @@ class Lottery(gym.Env):
 
     def step(self, action):
         reward = self.prize * (self.np_random.random() < self.chance) if action else self.sure
-        return np.zeros(1, np.float32), float(reward), True, False, {"gambles": int(action)}
+        return np.zeros(1, np.float32), float(reward), True, False, {}

@@ -15,7 +15,6 @@ from learner.algorithms.dqn import DQN
 from learner.algorithms.imitation import cloning_loss, conservative_loss, strength
 from learner.algorithms.mdqn import MDQN
 from learner.networks.reward_scale import RewardScale
-from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.window import Window
 from test_learner.test_losses import STEPS, batch, fill, make, steady_sac
 
@@ -23,7 +22,7 @@ from test_learner.test_losses import STEPS, batch, fill, make, steady_sac
 def observed(*blocks):
     scale = RewardScale(Window(0.5, 2))
     for reward, n_step, weight in blocks:
-        scale.observe(tensor(reward), tensor(n_step), tensor(weight), SeenRewards())
+        scale.observe(tensor(reward), tensor(n_step), tensor(weight))
     return scale
 
 
@@ -45,7 +44,7 @@ def test_a_warm_start_keeps_the_unit_unless_it_is_far_too_large(reward, unit):
     scale = observed(([50.0], [1], [1]))
     scale.inherit()
     assert scale.scaled_in_worker(np.array([5.0]), 1).tolist() == [0.1]
-    scale.observe(tensor([reward]), tensor([1]), tensor([1]), SeenRewards())
+    scale.observe(tensor([reward]), tensor([1]), tensor([1]))
     assert float(scale.unit) == unit
 
 
@@ -60,7 +59,7 @@ def test_a_worker_allows_for_a_reward_that_the_learner_has_not_seen():
 def test_dqn_learns_in_the_unit_and_reports_values_in_the_environments(is_on, error, q_mean):
     dqn = make(DQN, dueling=False, scale_rewards=is_on)
     fill(dqn.online, [1, 2], [0, 0])
-    dqn.policy.reward_scale.observe(tensor([4.0]), tensor([1]), tensor([1]), SeenRewards())
+    dqn.policy.reward_scale.observe(tensor([4.0]), tensor([1]), tensor([1]))
     priority, metrics = dqn.update(batch([1], [2], [0], reward=[8], discount=[0], weight=[1]))
     assert (priority.item(), metrics["q_mean"]) == (error, q_mean)
 
@@ -68,7 +67,7 @@ def test_dqn_learns_in_the_unit_and_reports_values_in_the_environments(is_on, er
 def test_a_fixed_temperature_is_in_the_environments_unit():
     """Rewards and temperature, both four times as large, give the same errors in a unit of 4."""
     plain, larger = steady_sac(priority="td"), steady_sac(priority="td", temperature=2)
-    larger.policy.reward_scale.observe(tensor([4.0]), tensor([1]), tensor([1]), SeenRewards())
+    larger.policy.reward_scale.observe(tensor([4.0]), tensor([1]), tensor([1]))
     steps = batch(**STEPS, weight=[1, 1, 1])
     priority, metrics = larger.update(replace(steps, reward=4 * steps.reward))
     assert priority.tolist() == pytest.approx(plain.update(steps)[0].tolist())

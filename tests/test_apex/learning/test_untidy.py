@@ -20,7 +20,7 @@ SMALL = {"algo.hidden": [32, 32], "learner.batch_size": 64}
 ALGORITHMS = {
     "mdqn": SMALL | {"stop.env_steps": 3000, "replay.samples_per_insert": 16},
     "ppo": {"stop.env_steps": 16_000},
-    "dqn": SMALL | {"stop.env_steps": 4000},
+    "dqn": SMALL | {"stop.env_steps": 4000, "learner.compile": True},
     "r2d2": {"stop.env_steps": 8000, "algo.length": 4, "algo.n_step": 1, "algo.gamma": 0.9},
     "xqc": SMALL | {"stop.env_steps": 2000, "algo.gamma": 0.9},
     "sac": SMALL | {"stop.env_steps": 2500, "algo.gamma": 0.9},

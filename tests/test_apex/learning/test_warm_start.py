@@ -36,9 +36,13 @@ def arrays(run, which, name):
 
 
 def assert_takes_over(new, source, which):
-    """All of the agent. Its unit of reward becomes the inherited one, and is measured anew."""
+    """All of the agent. Its unit of reward becomes the inherited one, and its statistics are measured anew."""
     agent = arrays(source, which, "agent")
     anew = {"reward_scale.moments": np.zeros(3), "reward_scale.inherited": agent["reward_scale.unit"]}
+    anew["reward_scale.level.awaits_centre"] = 1
+    for name in agent:
+        if name.startswith("preprocess") and name.endswith("moments"):
+            anew[name] = agent[name] * [[0], [1], [1]]
     np.testing.assert_equal(arrays(new, "latest", "agent"), agent | anew)
 
 
