@@ -30,7 +30,6 @@ class Policy(nn.Module):
         epsilon: the chance of a random action under `agent.act(obs, explore=True)`.
         lasting_noise_steps: above 1, `decide` gets a `LastingNoise` in place of its generator.
         stored_notes: the notes of `decide` that travel with each step, into `Batch.notes`.
-        reward_scale: how a built-in algorithm counts rewards. The learner keeps it up to date.
     """
 
     actions: ClassVar[str]
@@ -51,7 +50,6 @@ class Policy(nn.Module):
         self.views = Views(spec)
         self.decode = ActionDecoder(spec)
         self.preprocess = Preprocessing(self.views, settings)
-        self.reward_scale: RewardScale | None = None
 
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None
@@ -97,11 +95,14 @@ class Policy(nn.Module):
 class ValuePolicy(Policy):
     """The policy of an algorithm that counts rewards in a unit of its own."""
 
-    reward_scale: RewardScale
-
     def __init__(self, spec: Spec, settings: ValueSettings) -> None:
         super().__init__(spec, settings)
         self.reward_scale = RewardScale(settings.window(), settings.scale_rewards)
+
+
+def reward_scale_of(policy: Policy) -> RewardScale | None:
+    """The built-in policies have one, which the learner keeps up to date."""
+    return next((part for part in policy.children() if isinstance(part, RewardScale)), None)
 
 
 def acting_policies(policy: type[Policy], roster: Roster, settings: AlgoSettings) -> dict[str, Policy]:

@@ -224,7 +224,7 @@ class ValueSettings(AlgoSettings):
     takes_hindsight = True
 
     scale_rewards: bool = True
-    """Learns the same from rewards in any unit. Replay and all reported returns keep the environment's. See
-    docs/algorithms.md#the-unit-of-reward."""
+    """Learns the same from rewards in any unit and at any level, and caps a wild one. Replay and all reported
+    returns keep the environment's. See docs/algorithms.md#rewards."""
     imitation: Annotated[float, between(0, 1e6)] = 0.0
     """The weight of a pull towards the actions in `data.path`. Offline, its default is 1."""

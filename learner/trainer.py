@@ -14,6 +14,7 @@ from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.compiling.compilers import Compiler
 from learner.compiling.updater import Results, Updater
+from learner.policy import reward_scale_of
 from learner.schedule import StepSizes
 from learner.settings import AlgoSettings, LearnerSettings
 from learner.sharing.group import Group
@@ -71,6 +72,7 @@ class Trainer:
         if isinstance(lr, Schedule):
             self._step_sizes = StepSizes(lr, self._state.parts(), settings.name)
         self._metrics: defaultdict[str, list[Tensor]] = defaultdict(list)
+        self._reward_scale = reward_scale_of(self.policy)
         self._seen_rewards: SeenRewards | None = None
 
     def schedule(self, env_steps: int) -> None:
@@ -78,11 +80,9 @@ class Trainer:
             self._step_sizes.advance(env_steps)
 
     def observe_rewards(self, name: str, staged: Staged) -> None:
-        if self.policy.reward_scale is not None:
+        if self._reward_scale:
             seen = staged.block.rewards.get(name)
-            self.policy.reward_scale.observe(
-                *staged.rewards(name), seen if seen != self._seen_rewards else None
-            )
+            self._reward_scale.observe(*staged.rewards(name), seen if seen != self._seen_rewards else None)
             self._seen_rewards = seen
 
     def train(self, name: str, staged: Staged, start: int, stop: int) -> Tensor | None:
@@ -112,8 +112,8 @@ class Trainer:
         if self._group.size > 1:
             means = self._over_learners(means)
         self.refuse_non_finite(means)
-        if means and self.policy.reward_scale is not None:
-            means["wild_rewards"] = float(self.policy.reward_scale.level.wild)
+        if means and self._reward_scale:
+            means["wild_rewards"] = float(self._reward_scale.level.wild)
         return means | ({"lr": self._step_sizes.lr} if self._step_sizes else {})
 
     def weights(self) -> Weights:

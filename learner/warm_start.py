@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from apex_plumbing.process_lock import process_lock
 from learner.algorithm import Algorithm
 from learner.optimizer import Target
+from learner.policy import reward_scale_of
 from learner.settings import AlgoSettings
 from learner.state import State, copy_into, tensors_of
 from learner.trainer import TrainingState
@@ -45,8 +46,8 @@ def start_from(
             (taken if copy_into(tensors_of(part), saved) else fresh).append(name)
     policy.load(Weights(0, agent))  # This comes last, since another part may share its layers.
     policy.preprocess.inherit()
-    if policy.reward_scale is not None:
-        policy.reward_scale.inherit()
+    if reward_scale := reward_scale_of(policy):
+        reward_scale.inherit()
     for name, original in originals.items():
         modules[name].load_state_dict(original.state_dict())
     for part in parts.values():

@@ -99,7 +99,7 @@ _SHARD = {
     "replay_steps_lost_total": "Live steps lost on their way, or with a shard, which count as evicted too.",
     "replay_steps_crowded_out_total": "With `replay.compress`: steps evicted early, for lack of memory.",
     "replay_capacity_steps": "The steps that a shard can hold, over all policies.",
-    "replay_largest_reward": "The size of the largest reward that the shard has taken in, up or down.",
+    "replay_largest_reward": "The size of the largest reward in the shard so far, after `algo.reward_clip`.",
     "replay_bytes": "Memory that the stored steps take.",
     "replay_add_seconds_total": "Time spent adding.",
     "replay_sample_seconds_total": "Time spent drawing.",

@@ -141,7 +141,8 @@ def _plays_like_random(run: Evidence) -> str | None:
     if evaluations:
         if _may_be_better(evaluations[-1], run.random_evaluation):
             return None
-        pooled = [value for returns in evaluations for value in returns]
+        distinct = evaluations if run.config.eval.seed is None else [evaluations[-1]]  # Or episodes repeat.
+        pooled = [value for returns in distinct for value in returns]
         pairs["the latest evaluations"] = pooled, run.random_evaluation
     if run.training and run.random_play and not _does_worse_greedily(run):
         pairs["training episodes"] = run.training, run.random_play

@@ -92,7 +92,6 @@ class StochasticPolicy(Policy):
 
     actions = "any"
     stored_notes = ("log_prob",)
-    reward_scale: RewardScale
 
     def __init__(self, spec: Spec, settings: PPOSettings) -> None:
         super().__init__(spec, settings)

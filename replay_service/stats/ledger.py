@@ -28,10 +28,6 @@ class Ledger:
         self._labels = agent_labels(agents)
         self.added, self.evicted = np.zeros((2, len(self._labels), _KINDS), np.int64)
         self._sampled = np.zeros(len(self._labels), np.int64)
-        self._largest_reward = 0.0
-
-    def note_rewards(self, rewards: np.ndarray) -> None:
-        self._largest_reward = float(np.abs(rewards).max(initial=self._largest_reward))
 
     def count(
         self, totals: np.ndarray, read: Callable[[str, np.ndarray], np.ndarray], anchors: Columns
@@ -57,7 +53,6 @@ class Ledger:
         def of_agents(name: str, values: np.ndarray) -> None:
             stats.update(by_agent(name, self._policy, self._labels, values, bool(self.added[-1].any())))
 
-        stats[Series("replay_largest_reward", self._policy)] = self._largest_reward
         stored = self.added - self.evicted
         for state, totals in ("added_total", self.added), ("evicted_total", self.evicted), ("stored", stored):
             for name, bits in _AGENT.items():

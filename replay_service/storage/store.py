@@ -45,7 +45,6 @@ class Store:
         rows = self.layout.as_stored(piece.rows)
         self._rows.append(rows)
         self.images.count(rows)
-        self.ledger.note_rewards(rows["reward"])
         self.ledger.count(self.ledger.added, self._rows.take, anchors)
         self.rewards = SeenRewards.together([self.rewards, self._rewards_of(piece)])
 

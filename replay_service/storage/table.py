@@ -123,6 +123,7 @@ class Table:
                 f"{name}_seconds_total": spent / len(self.stores) for name, spent in self._seconds.items()
             }
             found["bytes"] = store.live_bytes
+            found["largest_reward"] = max(map(abs, store.rewards.lowest + store.rewards.highest), default=0)
             found["steps_crowded_out_total"] = self._crowded_out / len(self.stores)
             if self._trees:
                 found["priority_updates_total"] = self._updates

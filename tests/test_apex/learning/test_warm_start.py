@@ -36,7 +36,7 @@ def arrays(run, which, name):
 
 
 def assert_takes_over(new, source, which):
-    """All of the agent. Its unit of reward becomes the inherited one, and its statistics are measured anew."""
+    """All of the agent. Its unit of reward becomes the inherited one, and statistics start anew."""
     agent = arrays(source, which, "agent")
     anew = {"reward_scale.moments": np.zeros(3), "reward_scale.inherited": agent["reward_scale.unit"]}
     anew["reward_scale.level.awaits_centre"] = 1
