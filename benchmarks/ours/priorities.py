@@ -24,6 +24,8 @@ def study(seed, mode, preset, settings, ratio, scaling=()):
     settings |= {"learner.batch_size": int(128 * size), "learner.prefetch": 16}
     settings |= {"replay.samples_per_insert": ratio * size}
     settings |= {"replay.prioritized": False} if mode == "uniform" else {"algo.priority": mode}
+    if mode == "td":
+        settings["replay.beta"] = 0.4  # As in the paper on prioritized replay.
     to_come = list(scaling)
     requests = []
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as beside:
