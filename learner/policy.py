@@ -11,6 +11,7 @@ from apex_plumbing.process_lock import process_lock
 from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.actions import ActionDecoder
+from learner.networks.older_weights import completed
 from learner.networks.preprocessing import Preprocessing
 from learner.networks.reward_scale import RewardScale
 from learner.settings import AlgoSettings, ValueSettings
@@ -89,7 +90,8 @@ class Policy(nn.Module):
 
     def load(self, weights: Weights) -> None:
         # Arrays from the object store are shared and read-only; torch.tensor copies them.
-        self.load_state_dict({name: torch.tensor(array) for name, array in weights.arrays.items()})
+        saved = {name: torch.tensor(array) for name, array in weights.arrays.items()}
+        self.load_state_dict(completed(self, saved))
 
 
 class ValuePolicy(Policy):

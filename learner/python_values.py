@@ -32,7 +32,9 @@ DEEPEST = 30  # Levels of containers and objects.
 def attributes_of(value: Any) -> dict[str, Any] | None:
     """The attributes of a plain object. None for all else, such as a logger, a file or the settings."""
     kind = type(value)
-    is_library = str(kind.__module__).partition(".")[0] in LIBRARIES and kind is not SimpleNamespace
+    module = str(kind.__module__)
+    is_plain = kind is SimpleNamespace or module.startswith("learner.algorithms.")
+    is_library = module.partition(".")[0] in LIBRARIES and not is_plain
     if is_library or isinstance(value, type | Enum | BaseModel | torch.nn.Module | dict | list | tuple):
         return None
     slots = [name for owner in kind.__mro__ for name in vars(owner).get("__slots__", ())]

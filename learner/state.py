@@ -12,6 +12,7 @@ from torch.optim.lr_scheduler import LRScheduler
 from apex_plumbing.sections import ConfigError
 from learner import python_values
 from learner.algorithm import Algorithm
+from learner.networks.older_weights import completed
 from learner.optimizer import Adam, Target, set_lr
 from learner.python_values import ABSENT, UNSAVED, attributes_of
 from replay_service.data.spec import Columns, group
@@ -162,7 +163,7 @@ def _load(name: str, part: Any, arrays: Mapping[str, np.ndarray]) -> None:
     elif isinstance(part, torch.Generator):
         if part.device.type in saved:  # Another kind of device starts a stream of its own.
             part.set_state(saved[part.device.type])
-    elif not copy_into(tensors_of(part), {"value": saved[_TRAINED]} if is_trained else saved):
+    elif not copy_into(part, {"value": saved[_TRAINED]} if is_trained else saved):
         raise ConfigError(f"the checkpoint's {name} does not fit the algorithm's; has its code changed?")
 
 
@@ -210,8 +211,11 @@ def tensors_of(part: Any) -> Mapping[str, Tensor]:
     return part.state_dict()
 
 
-def copy_into(tensors: Mapping[str, Tensor], saved: Mapping[str, Tensor]) -> bool:
+def copy_into(part: Any, saved: Mapping[str, Tensor]) -> bool:
     """Copy the saved values if they fit by name and shape, and return whether they did."""
+    tensors = tensors_of(part)
+    if isinstance(network := part.network if isinstance(part, Target) else part, nn.Module):
+        saved = completed(network, saved)
     if {key: values.shape for key, values in saved.items()} != {key: t.shape for key, t in tensors.items()}:
         return False
     with torch.no_grad():

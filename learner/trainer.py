@@ -95,7 +95,8 @@ class Trainer:
                 results.append(self._with_gaps(name, staged, filled[start], start))
                 start += 1
             else:
-                end = start + 1 if self._state.has_late_parts else stop
+                may_make_parts = self._state.has_late_parts and not self.updater.is_compiled
+                end = start + 1 if may_make_parts else stop
                 results += self.updater.run(partial(self._update, name, staged, None), block, start, end)
                 self.version += end - start
                 start = end

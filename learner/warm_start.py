@@ -11,7 +11,7 @@ from learner.algorithm import Algorithm
 from learner.optimizer import Target
 from learner.policy import reward_scale_of
 from learner.settings import AlgoSettings
-from learner.state import State, copy_into, tensors_of
+from learner.state import State, copy_into
 from learner.trainer import TrainingState
 from replay_service.data.spec import Columns, Spec, group
 from replay_service.messages import Weights
@@ -43,7 +43,7 @@ def start_from(
     for name, part in parts.items():
         if isinstance(part, nn.Module | Tensor) and name not in originals and id(part) not in of_policy:
             saved = {key: torch.tensor(values) for key, values in group(others, f"{name}/").items()}
-            (taken if copy_into(tensors_of(part), saved) else fresh).append(name)
+            (taken if copy_into(part, saved) else fresh).append(name)
     policy.load(Weights(0, agent))  # This comes last, since another part may share its layers.
     policy.preprocess.inherit()
     if reward_scale := reward_scale_of(policy):

@@ -67,6 +67,12 @@ def replay_of(run):
     return {name: np.concatenate(parts).astype(float) for name, parts in columns.items()}
 
 
+def with_newer_buffers(agent, run):
+    """Format 1 has no level of rewards, no tail for readings, and under PPO no unit."""
+    now = saved_arrays(run)
+    return {key: now[key] for key in now if "reward_scale." in key or key.endswith(".longest_tail")} | agent
+
+
 def test_a_stored_agent_gives_the_same_actions(name, run):
     np.testing.assert_allclose(np.ravel(store.actions(run)), np.ravel(EXPECTED[name]["actions"]), atol=1e-5)
 
@@ -75,7 +81,10 @@ def test_a_stored_run_comes_back_whole(run):
     before = saved_arrays(run), saved_arrays(run, "learner")
     replay, report = replay_of(run), reports(run)[-1]
     result = apex.resume(run, local=True, quiet=True)  # Its stop is met, so it only loads and saves.
-    assert (saved_arrays(run), saved_arrays(run, "learner")) == before
+    assert (saved_arrays(run), saved_arrays(run, "learner")) == (
+        with_newer_buffers(before[0], run),
+        before[1],
+    )
     assert (result.env_steps, result.updates) == (store.STEPS, report["updates"])
     assert result.eval_return == report["eval_best_return"]
     assert bool(replay) == (run.name not in ("ppo", "hybrid", "multi-discrete"))
@@ -125,7 +134,7 @@ def test_a_first_resume_that_is_killed_between_two_files_leaves_a_run_that_opens
     assert summary(run)["format"] == {"summarize": 1, "report": 2}[killed_in]
     assert apex.load_config(run / "config.yaml") == config
     apex.resume(run, local=True, quiet=True)
-    assert saved_arrays(run) == arrays
+    assert saved_arrays(run) == with_newer_buffers(arrays, run)
 
 
 @pytest.mark.parametrize("name", FIRST_RUNS)

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from apex.checkpoint.folder import Saved
 from apex.checkpoint.manifest import Manifest
 from apex.config.schema import Config
@@ -13,6 +15,7 @@ from apex.plan.memory import networks_that_fit
 from apex.plan.task import Task
 from apex_plumbing.sections import ConfigError
 from apex_plumbing.seeds import derive_seed
+from learner.networks.older_weights import completed
 from learner.policy import Policy
 from learner.registry import find_algorithm
 from learner.trainer import TrainingState
@@ -138,13 +141,13 @@ def _check_settings(config: Config, manifest: Manifest) -> set[str]:
 
 def _check_weights(policy: Policy, arrays: Columns, manifest: Manifest) -> None:
     ours = {name: tuple(tensor.shape) for name, tensor in policy.state_dict().items()}
-    theirs = {name: values.shape for name, values in arrays.items()}
+    saved = completed(policy, {name: torch.tensor(values) for name, values in arrays.items()})
+    theirs = {name: tuple(values.shape) for name, values in saved.items()}
     if any(".background." in name for name in ours.keys() ^ theirs.keys()):
         needed = json.dumps(manifest.algo.get("center_images"))
         raise ConfigError(f"its network is not this run's, which would need algo.center_images={needed}")
     for name in ours | theirs:
-        is_optional = name.startswith("reward_scale.") and name not in theirs  # Format 1 has less of it.
-        if ours.get(name) != theirs.get(name) and not is_optional:
+        if ours.get(name) != theirs.get(name):
             raise ConfigError(
                 f"its network, of algo.name={manifest.algo.get('name')}, is not this run's: "
                 f"{name} is {theirs.get(name, 'missing')} there, and {ours.get(name, 'missing')} here"

@@ -11,6 +11,7 @@ algo:
 replay:
   capacity: 100_000
   warmup: 5000
+  beta: 0.4
   samples_per_insert: 4
 eval:
   episodes: 16

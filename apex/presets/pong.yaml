@@ -15,6 +15,7 @@ replay:
   capacity: 200_000
   compress: true
   warmup: 20_000
+  beta: 0.4
   samples_per_insert: 8
 learner:
   batch_size: 128

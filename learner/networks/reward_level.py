@@ -23,6 +23,7 @@ class RewardLevel(nn.Module):
         size: how far from the centre a few rewards have been. While that is zero, none is capped.
         offset: what the centre takes off a value, on average.
         awaits_centre: 1 until the rewards have varied, or an episode has ended early.
+        has_values: 1 once values are being learnt around the centre, in this run or in `init.run`.
         spans: by a return's number of steps, the sum of their discounts.
         wild: the number of rewards that are capped now.
     """
@@ -31,12 +32,13 @@ class RewardLevel(nn.Module):
     size: Tensor
     offset: Tensor
     awaits_centre: Tensor
+    has_values: Tensor
     spans: Tensor
     wild: Tensor
 
     def __init__(self, window: Window, is_on: bool = True) -> None:
         super().__init__()
-        for name in "centre", "size", "offset":
+        for name in "centre", "size", "offset", "has_values":
             self.register_buffer(name, torch.zeros(()), persistent=is_on)
         self.register_buffer("awaits_centre", torch.ones(()), persistent=is_on)
         self.register_buffer(
@@ -48,34 +50,40 @@ class RewardLevel(nn.Module):
     def inherit(self) -> None:
         """Start again on another task."""
         self.awaits_centre.fill_(1)
+        self.size.zero_()
 
     def observe(self, seen: SeenRewards, reward: Tensor, n_step: Tensor, weight: Tensor) -> None:
         """Take in what replay has `seen`, and a block from it. Each `reward` is a sum over `n_step` steps."""
         if seen.usual_range is None:
             return
         low, high = seen.usual_range
-        centre, size, awaits_centre = torch.stack([self.centre, self.size, self.awaits_centre]).tolist()
         if seen.ends_early:
-            centre, awaits_centre = 0.0, 0
-        elif awaits_centre and low < high and weight.any():
-            has_fitting_centre = size > 0 and low <= centre <= high  # Values have been learnt around it.
-            if not has_fitting_centre:
-                of_steps = (reward / self.spans[n_step].clamp_min(1)).clamp(low, high)
-                centre = float((weight * of_steps).sum() / weight.sum())
-            size, awaits_centre = 0.0, 0
-        size = max(size, abs(low - centre), abs(high - centre))
-        self.centre.fill_(centre)
+            self._settle(0.0)
+        elif self.awaits_centre and low < high and weight.any():
+            of_steps = (reward / self.spans[n_step].clamp_min(1)).clamp(low, high)
+            mean = float((weight * of_steps).sum() / weight.sum())
+            # A new centre would put every value that has been learnt off, so a near one stays.
+            is_near = self.has_values and abs(float(self.centre) - mean) <= high - low
+            self._settle(float(self.centre) if is_near else mean)
+        centre = float(self.centre)
+        size = max(float(self.size), abs(low - centre), abs(high - centre))
         self.size.fill_(size)
         self.offset.fill_(centre * self._horizon(seen))
-        self.awaits_centre.fill_(awaits_centre)
+        self.has_values.fill_(1)
         self.wild.fill_(sum(0 < WILD * size < abs(value - centre) for value in seen.lowest + seen.highest))
 
     def centred(self, reward: Tensor, n_step: Tensor, wild: float = WILD) -> Tensor:
         """Each sum of `n_step` rewards, less their centre. One of them may be `wild` times the size."""
-        span = self.spans[n_step]
+        span = self.spans[n_step.long()]
         reward = reward - self.centre * span
         limit = self.size * (span + (wild - 1))
         return torch.where(self.size > 0, reward.clamp(-limit, limit), reward)
+
+    def _settle(self, centre: float) -> None:
+        if centre != float(self.centre):
+            self.centre.fill_(centre)
+            self.size.zero_()
+        self.awaits_centre.zero_()
 
     def _horizon(self, seen: SeenRewards) -> float:
         """The discounted steps that a value covers, on average."""

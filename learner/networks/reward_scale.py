@@ -1,7 +1,6 @@
 """The unit in which an algorithm counts rewards, so that their scale does not change what it learns."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import torch
@@ -20,8 +19,10 @@ _WINDOW = 20_000  # Samples that the mean square is taken over.
 class RewardScale(nn.Module):
     """The unit is the largest root mean square of a step's reward so far, or a tenth of the largest reward.
 
-    Both are of the rewards as the `level` leaves them, and a wild one has no say. The unit does not fall, so
-    it soon stands still. It is part of the policy because workers need it for first priorities.
+    Both are of the rewards as the `level` leaves them, and a wild one has no say. The unit falls only if it
+    was set by a reward that turns out to be wild or off centre, so it soon stands still.
+
+    It is part of the policy because workers need it for first priorities.
 
     Attributes:
         unit: 1 if it is off, and until a reward has been other than zero.
@@ -38,8 +39,6 @@ class RewardScale(nn.Module):
         self.register_buffer("unit", torch.ones(()), persistent=is_on)
         self.register_buffer("moments", torch.zeros(3, dtype=torch.float64), persistent=is_on)
         self.register_buffer("inherited", torch.zeros((), dtype=torch.float64), persistent=is_on)
-        if is_on:
-            self.register_load_state_dict_pre_hook(_fill_in_format_1)
 
     def inherit(self) -> None:
         """Start again on another task, whose rewards may be far smaller."""
@@ -95,10 +94,3 @@ class RewardScale(nn.Module):
         """A unit that the usual rewards cannot give came from a wild or uncentred one, before they varied."""
         largest = self.level.size * (self.level.spans[-1] / LARGEST_REWARD).clamp_min(1)
         self.moments.mul_((largest == 0) | (self.moments[2] <= 2 * largest))
-
-
-def _fill_in_format_1(scale: RewardScale, weights: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    """Its checkpoints have no level, and under PPO no unit. Their values are of uncentred rewards."""
-    if prefix + "level.centre" not in weights:
-        for name, values in scale.state_dict().items():
-            weights.setdefault(prefix + name, torch.full_like(values, name == "unit"))

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 from replay_service.data.spec import Leaf
 
 WIDEST_BOUND = 1e9  # Wider bounds, such as float32's largest value, mean "unbounded".
-_CLIP = 10.0  # Standard deviations.
+_CLIP = 10.0  # Standard deviations. Beyond them, an input grows only by the logarithm of the excess.
+_LONGEST_TAIL = 10.0  # The most that this logarithm adds.
 _ROUNDING = 1e-13  # What float64 leaves of a constant's deviation, as a share of it.
 _WILD = 20.0  # A reading is wild if it lies this many usual deviations out.
 _SORTED_ROWS = 128  # The usual deviation of a block is taken from so many of its rows.
@@ -20,12 +21,13 @@ _INHERITED_COUNT = 1e6  # They then count for so many rows.
 class VectorScale(nn.Module):
     """Bounded elements go to [-1, 1]. Normalising replaces that, once there are statistics.
 
-    Wild readings are left out of the statistics, and reach the network clipped.
+    Wild readings are left out of the statistics, and reach the network squashed.
     """
 
     centre: Tensor
     spread: Tensor
     first_spread: Tensor
+    longest_tail: Tensor
     moments: Tensor  # Weighted count, mean and variance of each element.
 
     def __init__(self, leaf: Leaf, rows: int, scale: bool, normalize: bool) -> None:
@@ -44,6 +46,7 @@ class VectorScale(nn.Module):
         if normalize:
             self.register_buffer("first_spread", self.spread.clone(), persistent=False)
             self.register_buffer("moments", torch.zeros(3, self._size, dtype=torch.float64))
+            self.register_buffer("longest_tail", torch.tensor(_LONGEST_TAIL))
 
     def forward(self, x: Tensor) -> Tensor:
         # A worker calls this at every step, and a call that changes nothing costs as much as any other.
@@ -53,7 +56,11 @@ class VectorScale(nn.Module):
             centre = self.centre
             x = ((x if x.dtype is centre.dtype else x.to(centre.dtype)) - centre).div_(self.spread)
         if self.normalize:
-            x = x.clamp_(-_CLIP, _CLIP)
+            clipped = x.clamp(-_CLIP, _CLIP)
+            excess = x - clipped
+            x = torch.addcmul(
+                clipped, excess.sign(), excess.abs().log1p().clamp_max(self.longest_tail.to(x.dtype))
+            )
         return x if x.dtype is torch.float32 else x.float()
 
     def inherit(self) -> None:
@@ -65,6 +72,9 @@ class VectorScale(nn.Module):
         x = x.reshape(-1, self._size).double()
         count, mean, variance = self.moments
         weight = weight.double()[:, None] * self._is_usual(x, weight)
+        # A block may by chance be full of wild readings. This bounds how far one moves the statistics.
+        reach = torch.where((count > 0) & _varies(mean, variance), _WILD * variance.sqrt(), math.inf)
+        x = x.clamp(mean - reach, mean + reach)
         added = weight.sum(0)
         own_mean = (weight * x).sum(0) / added.clamp_min(1e-12)  # A block may hold no step of this policy.
         own_variance = (weight * (x - own_mean).square()).sum(0) / added.clamp_min(1e-12)

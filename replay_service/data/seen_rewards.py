@@ -16,12 +16,14 @@ class SeenRewards(NamedTuple):
         lowest, highest: the `FEW` most extreme rewards on each side, the most extreme first.
         first_end: the length of the shortest episode that terminated.
         longest: the most steps that any episode has had, finished or not.
+        best_ending: the highest reward of a step that terminated its episode.
     """
 
     lowest: tuple[float, ...] = ()
     highest: tuple[float, ...] = ()
     first_end: float = math.inf
     longest: int = 0
+    best_ending: float = -math.inf
 
     @classmethod
     def of_steps(cls, reward: np.ndarray, terminated: np.ndarray, length: np.ndarray) -> "SeenRewards":
@@ -32,24 +34,30 @@ class SeenRewards(NamedTuple):
             highest=tuple(ordered[::-1][:FEW].tolist()),
             first_end=int(length[terminated].min()) if terminated.any() else math.inf,
             longest=int(length.max(initial=0)),
+            best_ending=float(reward[terminated].max(initial=-math.inf)),
         )
 
     @classmethod
     def together(cls, parts: Iterable["SeenRewards"]) -> "SeenRewards":
-        lowest, highest, first_ends, longest = zip(cls(), *parts, strict=True)
+        lowest, highest, first_ends, longest, endings = zip(cls(), *parts, strict=True)
         return cls(
             lowest=tuple(sorted(reward for part in lowest for reward in part)[:FEW]),
             highest=tuple(sorted((reward for part in highest for reward in part), reverse=True)[:FEW]),
             first_end=min(first_ends),
             longest=max(longest),
+            best_ending=max(endings),
         )
 
     @property
     def usual_range(self) -> tuple[float, float] | None:
-        """The range of the rewards whose like has come a few times. None after too few steps."""
+        """The range of the rewards whose like has come a few times. None after too few steps.
+
+        A gain that ends an episode early is taken for a goal, and is believed at once. If it were capped, it
+        might not be worth the way there, and so never come again.
+        """
         if len(self.lowest) < FEW or self.lowest[-1] > self.highest[-1]:
             return None
-        return self.lowest[-1], self.highest[-1]
+        return self.lowest[-1], max(self.highest[-1], self.best_ending if self.ends_early else -math.inf)
 
     @property
     def ends_early(self) -> bool:

@@ -93,6 +93,12 @@ class Store:
 
     def _rewards_of(self, piece: Piece) -> SeenRewards:
         after = step_rows(piece.anchors) + 1
+        if len(self.layout.agents) > 1:  # A reward that a team shares has come only once.
+            keys = np.stack(
+                [piece.rows[name][after] for name in ("tick", "episode", "reward", "terminated")], dtype=float
+            )
+            order = np.lexsort(keys)
+            after = after[order[np.diff(keys[:, order], prepend=np.nan).any(axis=0)]]
         reward, terminated, length = (piece.rows[name][after] for name in ("reward", "terminated", "step"))
         if clip := self.layout.window.reward_clip:
             reward = reward.clip(-clip, clip)

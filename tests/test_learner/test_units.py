@@ -15,6 +15,7 @@ from learner.algorithms.dqn import DQN
 from learner.algorithms.imitation import cloning_loss, conservative_loss, strength
 from learner.algorithms.mdqn import MDQN
 from learner.networks.reward_scale import RewardScale
+from learner.state import State
 from replay_service.data.window import Window
 from test_learner.test_losses import STEPS, batch, fill, make, steady_sac
 
@@ -194,3 +195,26 @@ class OwnImitation(apex.Algorithm):
 def test_an_algorithms_own_key_called_imitation_needs_no_dataset():
     settings = {"env.id": "CartPole-v1", "algo.name": f"{__name__}:OwnImitation", "algo.imitation": 0.5}
     assert apex.load_config(None, settings).to_dict()["algo"]["imitation"] == 0.5
+
+
+def test_the_predictor_of_recorded_actions_is_saved_and_a_resume_may_add_or_drop_it():
+    steps = replace(batch(**STEPS, weight=[1, 1, 1]), recorded=tensor([True] * 3))
+    first, second, without = (steady_sac(imitation=weight) for weight in (1, 1, 0))
+    first.update(steps)
+    State(second).restore(saved := State(first).capture())
+    assert second.cloning.error == first.cloning.error > 0
+    assert second.cloning.optimizer.state_dict()["step"] == 1
+    State(without).restore(saved)
+    State(second).restore(State(steady_sac()).capture())
+    assert without.cloning is None and second.cloning is not None
+
+
+def test_a_copy_of_the_policy_is_restored_from_format_1():
+    sac = steady_sac()
+    sac.slow = apex.Target(sac.policy)
+    saved = {key: values + 0 for key, values in State(sac).capture().items() if ".level." not in key}
+    State(sac).restore(saved)
+    assert (
+        sac.slow.network.reward_scale.level.awaits_centre,
+        sac.policy.reward_scale.level.awaits_centre,
+    ) == (0, 1)

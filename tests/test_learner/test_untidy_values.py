@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import tensor
 
+from learner.networks.older_weights import completed
 from learner.networks.reward_scale import RewardScale
 from learner.networks.vector_scale import VectorScale
 from replay_service.data.seen_rewards import SeenRewards
@@ -88,17 +89,38 @@ def test_a_wild_reward_before_the_first_real_ones_is_forgotten_with_them():
     assert float(observe(scale, [0.0] * 995 + [-1e5] + [1.0] * 4, ends=[3]).unit) == pytest.approx(0.1)
 
 
+def test_a_gain_that_ends_an_episode_early_counts_in_full_at_once():
+    scale = after([100.0] + [-0.1, 0.0] * 50, ends=[3])
+    assert (scaled(scale, 100), scale.level.wild) == (10, 0)
+    assert after([-100.0] + [-0.1, 0.0] * 50, ends=[3]).level.wild == 1
+
+
+@pytest.mark.parametrize("ends", [(), [3]])
+def test_a_warm_start_drops_a_unit_that_is_far_too_large(ends):
+    scale = after([-1000.0, 1000.0] * 50, ends)
+    scale.inherit()
+    assert observe(scale, [-1.0, 1.0] * 50, ends).unit == 1
+
+
+@pytest.mark.parametrize(("rewards", "centre"), [([100.0, 102.0], 100), ([0.0, 2.0], 1)])
+def test_a_warm_start_keeps_a_centre_that_is_near(rewards, centre):
+    scale = after(USUAL)
+    scale.inherit()
+    assert observe(scale, rewards * 50).level.centre == centre
+
+
 def test_shards_together_see_what_one_would():
     rewards = np.random.default_rng(0).standard_cauchy(30).tolist()
     parts = [seen_in(rewards[:2]), seen_in(rewards[2:20], ends=[7]), SeenRewards(), seen_in(rewards[20:])]
     assert SeenRewards.together(parts) == seen_in(rewards, ends=[7])
 
 
-def test_weights_without_a_level_go_on_uncentred():
-    old = {name: values for name, values in after(USUAL, [3]).state_dict().items() if "level" not in name}
+@pytest.mark.parametrize("rewards", [USUAL, [-0.1, 0.0] * 50])
+def test_weights_of_format_1_go_on_uncentred_and_in_their_unit(rewards):
+    old = {name: values for name, values in after([200.0] * 9).state_dict().items() if "level" not in name}
     scale = RewardScale(Window(0.5, 2))
-    scale.load_state_dict(old)
-    assert (observe(scale, USUAL).level.centre, scale.unit) == (0, old["unit"])
+    scale.load_state_dict(completed(scale, old))
+    assert (observe(scale, rewards).level.centre, scale.unit) == (0, 200)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -135,7 +157,28 @@ def test_any_scale_shift_and_rare_wild_readings_give_the_same_inputs(seed):
     changed = factor * (np.where(is_wild, rng.choice([-1e3, 1e6]), rows) + rng.uniform(-1e6, 1e6, 3))
     inputs = trained_on(changed)(tensor(changed)).numpy()
     assert inputs[~is_wild] == pytest.approx(trained_on(rows)(tensor(rows)).numpy()[~is_wild], abs=0.1)
-    assert (abs(inputs[is_wild]) == 10).all()
+    assert ((abs(inputs[is_wild]) > 10) & (abs(inputs[is_wild]) <= 20)).all()
+
+
+def test_rare_large_readings_stay_apart_but_not_for_weights_of_format_1():
+    scale = trained_on(np.array([[-1.0], [1.0]] * 100))
+    far = tensor([[-11.0], [100], [500], [1e300]], dtype=torch.float64)
+    assert scale(far).ravel().tolist() == pytest.approx(
+        [-10 - math.log(2), 10 + math.log(91), 10 + math.log(491), 20]
+    )
+    scale.load_state_dict(
+        completed(scale, {name: getattr(scale, name) for name in ("centre", "spread", "moments")})
+    )
+    assert scale(far).ravel().tolist() == [-10, 10, 10, 10]
+
+
+@pytest.mark.parametrize("share", [0.05, 0.5])
+def test_one_block_with_wild_readings_leaves_a_flag_its_scale(share):
+    rows = (np.arange(20_000) % 20 == 0).astype(float)[:, None]
+    block = tensor(np.where(np.arange(128)[:, None] < 128 * share, -9999.0, 0))
+    scale = trained_on(rows)
+    scale.observe(block, torch.ones(128))
+    assert 1 < float(scale.spread) / math.sqrt(0.05 * 0.95) < 2
 
 
 def test_a_rare_flag_is_no_wild_reading():
@@ -145,8 +188,10 @@ def test_a_rare_flag_is_no_wild_reading():
 
 def test_readings_that_were_wild_count_once_they_are_common():
     rows = np.random.default_rng(0).normal(size=(2000, 1))
-    scale = trained_on(1000 * rows, trained_on(rows))
-    assert float(scale.spread) == pytest.approx(1000 / math.sqrt(2), rel=0.05)
+    scale = trained_on(rows)
+    for _ in range(20):
+        trained_on(1000 * rows, scale)
+    assert float(scale.spread) == pytest.approx(1000, rel=0.1)
 
 
 @pytest.mark.parametrize(("factors", "spreads"), [

@@ -39,7 +39,7 @@ def assert_takes_over(new, source, which):
     """All of the agent. Its unit of reward becomes the inherited one, and statistics start anew."""
     agent = arrays(source, which, "agent")
     anew = {"reward_scale.moments": np.zeros(3), "reward_scale.inherited": agent["reward_scale.unit"]}
-    anew["reward_scale.level.awaits_centre"] = 1
+    anew |= {"reward_scale.level.awaits_centre": 1, "reward_scale.level.size": 0}
     for name in agent:
         if name.startswith("preprocess") and name.endswith("moments"):
             anew[name] = agent[name] * [[0], [1], [1]]
