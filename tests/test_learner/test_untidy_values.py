@@ -111,7 +111,7 @@ def test_a_warm_start_keeps_a_centre_that_is_near(rewards, centre):
 
 def test_shards_together_see_what_one_would():
     rewards = np.random.default_rng(0).standard_cauchy(30).tolist()
-    parts = [seen_in(rewards[:2]), seen_in(rewards[2:20], ends=[7]), SeenRewards(), seen_in(rewards[20:])]
+    parts = [seen_in(rewards[:2], ends=[7]), seen_in(rewards[2:20]), SeenRewards(), seen_in(rewards[20:])]
     assert SeenRewards.together(parts) == seen_in(rewards, ends=[7])
 
 
