@@ -98,7 +98,7 @@ def test_a_bad_file_is_refused_with_its_cause(saved, content, message):
     ("replay.prioritized=false replay.alpha=0.5", "replay.alpha has no effect with replay.prioritized=false"),
     ("metrics.host=localhost", "metrics.host has no effect with metrics.port=null"),
     ("eval.episodes=0 stop.eval_return=5", "stop.eval_return has no effect with eval.episodes=0"),
-    ("env.id=Pendulum-v1 algo.name=sac algo.priority=lap replay.beta=1", "with algo.priority=lap"),
+    ("env.id=Pendulum-v1 algo.name=sac algo.priority=lap replay.beta=0.5", "with algo.priority=lap"),
     ("env.id=Pendulum-v1 algo.name=sac algo.priority=td replay.prioritized=no", "priority has no effect"),
     ("env.wrappers=[gymnasium.wrappers]", "is not a wrapper"),
     ("connectors=[toys:stacked_text]", "connectors: toys:stacked_text failed"),

@@ -88,8 +88,9 @@ def test_what_only_sac_takes_leads_to_its_name(words):
 
 @pytest.mark.parametrize(("words", "warmup"), [
     ("", 5000),
-    ("stop.env_steps=10000 replay.capacity=auto", 5000),
-    ("stop.env_steps=9999", 1000),
+    ("stop.env_steps=20000 replay.capacity=auto", 5000),
+    ("stop.env_steps=10000", 2500),
+    ("stop.env_steps=9996", 2499),
     ("replay.capacity='2e3'", 1000),
     ("stop.env_steps=3000 replay.warmup=2000", 2000),
 ])  # fmt: skip
@@ -102,7 +103,7 @@ def test_xqc_warms_up_briefly_in_a_short_run_or_a_small_replay(words, warmup):
     ("env.id=BipedalWalker-v3", (3, 1e-3)),  # Four dimensions.
     ("env.id=Walker2d-v5", (1, FALLING)),  # Six.
     ("env.id=Walker2d-v5 algo.lr=0.01", (1, 0.01)),
-    ("env.id=Walker2d-v5 stop.env_steps=9999", (1, 2e-3)),
+    ("env.id=Walker2d-v5 stop.env_steps=5000", (1, Schedule({0: 2e-3, "100%": 1.5e-3}))),
     ("env.id=Walker2d-v5 stop.seconds=60", (1, 2e-3)),
     ("env.id=Walker2d-v5 algo.n_step=5", (5, FALLING)),
 ])  # fmt: skip
@@ -120,8 +121,8 @@ def test_a_stored_xqc_config_opens_without_its_environment(given):
 
 @pytest.mark.parametrize(("words", "lr"), [
     ("", FALLING),
-    ("stop.env_steps=10000", FALLING),
-    ("stop.env_steps=9999", 2e-3),
+    ("stop.env_steps=20000", FALLING),
+    ("stop.env_steps=5000", Schedule({0: 2e-3, "100%": 1.5e-3})),
     ("stop.seconds=9", 2e-3),
     ("algo.lr=0.01", 0.01),
 ])  # fmt: skip

@@ -101,7 +101,8 @@ def test_a_users_encoder_is_the_one_that_sees(train):
 @pytest.mark.parametrize("priority", [None, "td", "lap", "corrected", "la3p"])
 def test_sac_finds_a_goal_in_an_uneven_box_with_a_flat_side(train, priority):
     settings = AIM | ({"algo.priority": priority} if priority else {"replay.prioritized": False})
-    settings["algo.initial_temperature"] = 0.016  # AIM's, over this task's unit of reward.
+    settings["algo.initial_temperature"] = 0.028  # AIM's, over this task's unit of reward.
+    settings["algo.hidden"] = [32, 32]  # One layer fits the peak so slowly that some seeds miss it.
     result = train("Aim", 1500, settings, low=[-1, 100, 3], high=[1, 500, 3], goal=[-0.5, 420, 3])
     assert result.eval_return > -0.1
     last = reports(result.out)[-1]

@@ -114,7 +114,9 @@ def test_a_subclass_starts_from_a_released_run_with_every_target_equal_to_the_ag
         apex.train(old / "config.yaml", settings | {"algo.scale_rewards": True}, out=tmp_path, local=True)
     new = apex.train(old / "config.yaml", settings, out=tmp_path, local=True, quiet=True).out
     agent = arrays(old, "best", "agent")
-    np.testing.assert_equal(arrays(new, "latest", "agent"), agent)
+    anew = {"preprocess.coders.0.longest_tail": 0}
+    anew["preprocess.coders.0.moments"] = agent["preprocess.coders.0.moments"] * [[0], [1], [1]]
+    np.testing.assert_equal(arrays(new, "latest", "agent"), agent | anew)
     for target in "target/", "trailing/":
         np.testing.assert_equal(group(arrays(new, "latest", "learner"), target), group(agent, "network."))
 

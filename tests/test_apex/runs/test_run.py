@@ -53,7 +53,7 @@ def test_the_same_seed_gives_the_same_weights_whatever_is_reported(train, algo):
         "algo.normalize_obs": False,
         "algo.double": False, "algo.dueling": False, "algo.target_every": 1,
         "algo.epsilon": 1, "algo.epsilon_spread": 0, "actors.count": 2, "actors.envs": 3,
-        "replay.alpha": 1, "replay.beta": 1, "learner.prefetch": 1,
+        "replay.alpha": 1, "replay.beta": 0.4, "learner.prefetch": 1,
     }.items()),
     ("dqn", "algo.normalize_obs", "raw"),
     ("dqn", "algo.lr", {0: 1e-3, "100%": 0}),
