@@ -237,6 +237,7 @@ def test_only_the_learning_seat_is_stored_and_each_version_reaches_a_worker_once
 
     monkeypatch.setattr(Worker, "collect", watched)
     settings = {"algo.name": "dqn", "agents.past": 1, "replay.sampling": "synchronized"}
+    settings["replay.warmup"] = 380  # The first version is then still weak, and can be beaten.
     result = play("Duel", 1600, QUICK | PAST | settings)
     assert sent == list(range(1, len(sent) + 1))
     assert len(sent) > 3
