@@ -13,7 +13,9 @@ _CLIP = 10.0  # Standard deviations. Beyond them, an input grows only by the log
 _LONGEST_TAIL = 10.0  # The most that this logarithm adds.
 _ROUNDING = 1e-13  # What float64 leaves of a constant's deviation, as a share of it.
 _WILD = 20.0  # A reading is wild if it lies this many usual deviations out.
-_SORTED_ROWS = 128  # The usual deviation of a block is taken from so many of its rows.
+_READ_ROWS = 512  # A larger block is represented by so many of its rows.
+_SORTED_ROWS = 128  # Its bulk is found from so many of those.
+_PRIME = 2_654_435_761  # Its multiples scatter over a block, where even strides might meet only one agent.
 _INHERITED_WITHIN = 30.0  # An earlier run's statistics are kept if their spread is right within this factor.
 _INHERITED_COUNT = 1e6  # They then count for so many rows.
 
@@ -57,10 +59,9 @@ class VectorScale(nn.Module):
             x = ((x if x.dtype is centre.dtype else x.to(centre.dtype)) - centre).div_(self.spread)
         if self.normalize:
             clipped = x.clamp(-_CLIP, _CLIP)
-            excess = x - clipped
-            x = torch.addcmul(
-                clipped, excess.sign(), excess.abs().log1p().clamp_max(self.longest_tail.to(x.dtype))
-            )
+            excess = x.sub_(clipped)
+            tail = excess.abs().log1p_().clamp_max_(self.longest_tail.to(x.dtype))
+            x = clipped.addcmul_(tail, excess.sign_())
         return x if x.dtype is torch.float32 else x.float()
 
     def inherit(self) -> None:
@@ -69,7 +70,9 @@ class VectorScale(nn.Module):
 
     def observe(self, x: Tensor, weight: Tensor) -> None:
         """Fold in N rows, with their weights [N]."""
-        x = x.reshape(-1, self._size).double()
+        rows = torch.arange(min(len(weight), _READ_ROWS), device=weight.device) * _PRIME % len(weight)
+        x = x.reshape(-1, self._size).index_select(0, rows).double()
+        weight = weight.index_select(0, rows) * (len(weight) / len(rows))
         count, mean, variance = self.moments
         weight = weight.double()[:, None] * self._is_usual(x, weight)
         # A block may by chance be full of wild readings. This bounds how far one moves the statistics.
@@ -110,9 +113,8 @@ class VectorScale(nn.Module):
         The bulk is the middle 80%. If an element is constant there, as a rare flag is, no reading is wild.
         """
         count, _, variance = self.moments
-        some = slice(None, None, math.ceil(len(x) / _SORTED_ROWS))
-        is_present = weight[some] > 0
-        ordered = x[some].masked_fill(~is_present[:, None], math.inf).sort(dim=0).values
+        is_present = weight[:_SORTED_ROWS] > 0
+        ordered = x[:_SORTED_ROWS].masked_fill(~is_present[:, None], math.inf).sort(dim=0).values
         tenth = is_present.sum() // 10
         low, high = ordered.index_select(0, torch.stack([tenth, is_present.sum() - 1 - tenth]).clamp_min(0))
         deviation = torch.maximum((high - low) / 2, (variance * (count > 0)).sqrt())
