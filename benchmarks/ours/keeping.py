@@ -60,7 +60,7 @@ def share(seed, preset, seconds, settings=()):
     # Each stage of a save or of a snapshot is one step of its sequence of calls.
     stopwatch.watch(Calls, "run", lambda _, sequence, *reply: KINDS.get(sequence.gi_code.co_filename))
     stopwatch.watch(Learner, "training_state", lambda _: "snapshots")  # Evaluations ask for these too.
-    for name in "save_if_due", "save_alone", "_commit", "_write_replay":
+    for name in "save_if_due", "save_alone", "_commit", "_save_with_replay":
         stopwatch.watch(Checkpoints, name, lambda *_: "saves")
     stopwatch.watch(Collection, "close", stopwatch.end)
 
@@ -77,7 +77,7 @@ def share(seed, preset, seconds, settings=()):
         **{f"{kind}, s": spent[kind] for kind in ("snapshots", "saves", "last save")},
         "snapshots": stopwatch.calls["training_state"],
         "saves": stopwatch.calls["_commit"],
-        "saves with replay": stopwatch.calls["_write_replay"],
+        "saves with replay": stopwatch.calls["_save_with_replay"],
         "checkpoints on disk, MB": size / 1e6,
         "steps": result.env_steps,
         "updates": result.updates,
