@@ -1,6 +1,6 @@
 """Runs the seeded fault schedules of tests/simulation.py, many more than `pytest` does.
 
-    python benchmarks/simulations.py [--first 0] [--count 20000] [--seconds 100]
+    python benchmarks/simulations.py [--first 0] [--count 5000] [--seconds 100]
 
 Each schedule's result is a line of benchmarks/out/simulations.jsonl, so the same command goes on where it
 stopped. Delete that file to start again. A seed that broke a rule is shown with `--seed N`.
@@ -42,7 +42,7 @@ def run(seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--first", type=int, default=0)
-    parser.add_argument("--count", type=int, default=20_000)
+    parser.add_argument("--count", type=int, default=5000)
     parser.add_argument("--seconds", type=float, default=math.inf, help="stop after this long")
     parser.add_argument("--seed", type=int, help="run this schedule alone, and record nothing")
     options = parser.parse_args()

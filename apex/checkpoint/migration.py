@@ -3,6 +3,7 @@
 Every reader of a manifest, a config file or a sweep's record comes here. Settings are known as old by their
 keys, and today's are left as they are. So a resume may be killed while it writes the run's files anew.
 
+Weights need their network to be completed, which `learner/networks/older_weights.py` does.
 Two gaps cannot be filled in, and their readers put up with them: `apex/config/sameness.py` with a function
 that was noted without its checksum, and `learner/state.py` with parts of an algorithm that were not saved.
 """
@@ -63,6 +64,12 @@ def migrate_settings(layer: Layer, run: Path | None = None) -> Layer:
     if run and _trained_on_a_cpu(run):  # There the key had no say in whether updates are compiled.
         layer = without(layer, ["learner.cuda_graph"])
     return with_retired_replaced(layer)
+
+
+def migrate_sweep_record(settings: Layer) -> Layer:
+    """A sweep compares its runs key by key, so the keys that they went without are spelt out."""
+    lacking: Layer = {"eval.seed": None, "eval.baselines": []} if settings.get("eval.episodes") else {}
+    return migrate_settings(lacking | settings)
 
 
 def migrate_sections(nested: dict[str, Any], run: Path | None = None) -> dict[str, Any]:

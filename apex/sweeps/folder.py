@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from apex.checkpoint.migration import migrate_settings
+from apex.checkpoint.migration import migrate_sweep_record
 from apex.config.schema import Config
 from apex.folder import run_lock
 from apex.folder.checkpoint_paths import MANIFEST
@@ -162,11 +162,6 @@ def _as_json(settings: dict[str, Any]) -> dict[str, Any]:
     return dict(json.loads(json.dumps(kept, default=repr)))
 
 
-def _with_newer_keys(settings: dict[str, Any]) -> dict[str, Any]:
-    """An earlier release's record lacks these keys, and its runs went without them."""
-    return {"eval.seed": None, "eval.baselines": []} | settings if settings.get("eval.episodes") else settings
-
-
 def _recorded(out: Path) -> dict[str, dict[str, Any]]:
     path = out / _RECORD
     if not path.exists():
@@ -177,7 +172,7 @@ def _recorded(out: Path) -> dict[str, dict[str, Any]]:
         record = json.loads(path.read_bytes())
         version = int(record["format"])
         runs = {
-            name: concealed(_as_json(migrate_settings(_with_newer_keys(dict(settings)))))
+            name: concealed(_as_json(migrate_sweep_record(dict(settings))))
             for name, settings in record["runs"].items()
         }
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from building import chunk, layout
+from actors.recording.recorder import Recorder
+from building import chunk, layout, row
+from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.window import Window
 from replay_service.messages import Feedback
 from replay_service.storage.shard import Shard, ShardSpec, TableSpec
@@ -154,3 +156,29 @@ def test_a_queue_gives_each_step_once_oldest_first():
     drawn = [real.sample((4,)).batches["default"]["now:obs"].ravel().tolist() for _ in range(2)]
     assert drawn == [[0, 1, 2, 100], [101, 102]]
     assert (real.sample((4,)).batches, counts(real)["steps_stored"]) == ({}, 0)
+
+
+def test_each_reward_is_seen_once_though_pieces_overlap_and_steps_are_evicted():
+    cut, chunks = layout(Window(0.5, 3, reward_clip=50), piece=2), []
+    recorder = Recorder({"default": cut}, chunks.append, 1)
+    for step, reward in enumerate([0, 1, 2, 3, 99, 4, 5, 6, 7, 8]):
+        recorder.add({"default": row(step, step, reward=reward, end="terminated" if step == 9 else None)})
+        recorder.cut(flush=False)
+    small = Table({"default": cut}, 2, ("uniform",), np.random.default_rng(0))
+    for each in chunks:
+        small.add(each)
+    assert len(chunks) > 1
+    assert small.sample((1,)).rewards["default"] == SeenRewards((1, 2, 3, 4), (50, 8, 7, 6), 9, 9, 8)
+
+
+def test_a_reward_that_a_team_shares_is_seen_once():
+    team, chunks = replace(layout(), agents=("a", "b", "c")), []
+    recorder = Recorder({"default": team}, chunks.append, 10**6)
+    for step, rewards in enumerate([(0, 0, 0), (9, 9, 9), (1, 2, 2)]):
+        for agent, reward in enumerate(rewards):
+            own = row(step, step, reward=reward, end="truncated" if step == 2 else None)
+            recorder.add({"default": own | {"lane": np.int32([agent]), "agent": np.int16([agent])}})
+    recorder.cut(flush=True)
+    shared = Table({"default": team}, 9, ("uniform",), np.random.default_rng(0))
+    shared.add(chunks[0])
+    assert shared.sample((1,)).rewards["default"].highest == (9, 2, 1)
