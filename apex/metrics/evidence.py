@@ -7,7 +7,7 @@ from typing import TypeVar
 from actors.settings import EvalEnvSettings
 from apex.config.schema import Config
 from apex.metrics.comparing import Sample
-from apex.metrics.returns import Returns
+from apex.metrics.saved_findings import Returns
 from replay_service.data.roster import Roster
 
 Report = Mapping[str, float]

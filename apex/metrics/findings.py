@@ -2,25 +2,14 @@
 
 from collections import deque
 
-from pydantic import BaseModel, ConfigDict
-
 from apex.config.schema import Config
 from apex.metrics.diagnoses import KINDS
 from apex.metrics.evidence import IN_A_ROW, Evidence, Report
-from apex.metrics.returns import Returns, ReturnSampler
+from apex.metrics.returns import ReturnSampler
+from apex.metrics.saved_findings import SavedFindings
 from apex.outcome import Finding
 from replay_service.data.roster import Roster
 from replay_service.stats.series import Series, Stats
-
-
-class SavedFindings(BaseModel):
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="constants")
-
-    texts: dict[str, str] = {}
-    said: tuple[str, ...] = ()
-    said_to_be_over: tuple[str, ...] = ()
-    largest_reward: float = 0.0
-    returns: Returns | None = None
 
 
 class Findings:

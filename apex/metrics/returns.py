@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Hashable
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict
 
 from actors.collect_stats import CollectStats
 from actors.worker import CollectRequest
 from apex.config.schema import Config
 from apex.metrics.comparing import mean
+from apex.metrics.saved_findings import Returns
 from replay_service.data.roster import Roster
 
 _KEPT = 500  # Episodes in one sample.
@@ -17,36 +17,6 @@ _EVALUATIONS = 5
 _NEARLY_RANDOM = 0.85  # A chance of a random action.
 _GAMES = 100  # The agents' returns are compared over this many games, and no fewer than a fifth of them.
 _TOGETHER = 0.5  # A correlation.
-
-
-class Returns(BaseModel):
-    """Samples of episodes' returns, oldest first. A checkpoint holds them as they are.
-
-    Attributes:
-        first: of training episodes that began before the first update.
-        random: of the latest training episodes in which nearly every action was random.
-        later: of the latest other training episodes. There have been `later_count` in all.
-        extremes: the lowest and the highest return that any agent has had in training.
-        is_one_side: the agents win and lose together, so their mean return says how well they play.
-        has_changed: a callback has called the training environments, as a curriculum does.
-        evaluations: of each of the latest evaluations.
-        top_evaluation: of the one with the highest mean.
-        random_baseline: of `random` in `eval.baselines`.
-    """
-
-    model_config = ConfigDict(ser_json_inf_nan="constants")
-
-    first: list[float] = []
-    random: list[float] = []
-    later: list[float] = []
-    later_count: int = 0
-    extremes: tuple[float, float] | None = None
-    is_one_side: bool = True
-    has_changed: bool = False
-    evaluations: list[list[float]] = []
-    first_evaluation: list[float] = []
-    top_evaluation: list[float] = []
-    random_baseline: list[float] = []
 
 
 class ReturnSampler:

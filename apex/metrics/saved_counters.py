@@ -2,7 +2,7 @@
 
 from pydantic import BaseModel, ConfigDict
 
-from apex.metrics.findings import SavedFindings
+from apex.metrics.saved_findings import SavedFindings
 from replay_service.stats.series import Series
 
 
