@@ -114,6 +114,7 @@ def test_the_snippets_for_changing_a_run_follow_schedules_start_warm_and_change_
     assert summary("runs/modest")["updates"] > 0
 
 
+@pytest.mark.slow
 def test_the_snippets_for_a_slow_run_show_how_the_learner_ran(in_this_process):
     assert re.search(r"^compiled (True|False)$", follow("slow.md", in_this_process), re.M)
 

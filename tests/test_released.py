@@ -92,6 +92,7 @@ def test_a_stored_run_comes_back_whole(run):
         np.testing.assert_allclose(replay_of(run)[name], values, rtol=1e-9, err_msg=name)
 
 
+@pytest.mark.slow
 def test_a_stored_run_trains_on_and_is_shown(name, run):
     before = saved_arrays(run)
     result = apex.resume(run, {"stop.env_steps": store.STEPS + store.MORE_STEPS}, local=True, quiet=True)

@@ -45,9 +45,10 @@ def test_the_onnx_file_acts_as_the_agent_with_its_memory_as_inputs_and_outputs(t
         obs, reward, *_ = envs.step(action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "action", "outputs"), [
     ("sac", "mixed", ["action.gear", "action.pedals.0", "action.pedals.1"]),
-    pytest.param("dqn", "numbered", ["action.0", "action.1.0.0"], marks=pytest.mark.slow),
+    ("dqn", "numbered", ["action.0", "action.1.0.0"]),
 ])  # fmt: skip
 def test_a_nested_action_has_an_output_for_each_leaf(tmp_path, algo, action, outputs):
     apex.train(None, tiny(algo, "Strict", action=action), out=tmp_path, local=True, quiet=True)

@@ -113,6 +113,7 @@ def test_relabelled_steps_fill_replay_and_earn_no_updates_through_a_resume(train
     assert (last["replay_live_steps_added"], last["replay_relabelled_steps_added"]) == (800, 3200)
 
 
+@pytest.mark.slow
 def test_hindsight_learns_to_flip_bits_that_chance_seldom_gets_right(tmp_path):
     settings = {"env.kwargs.bits": 10, "algo.hidden": [128], "stop.env_steps": 8000, "eval.every_steps": 1000}
     learnt = apex.train("bitflip", settings, out=tmp_path / "on", local=True, quiet=True)

@@ -210,6 +210,7 @@ def test_a_warm_start_leaves_out_the_policies_whose_seats_are_now_fixed(play):
         play("Cues", 16, {"init.run": one.out}, sizes={"b": 3})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_every_algorithm_plays_past_versions_and_another_runs_agent(play, algo):
     settings = {"algo.name": algo, "eval.episodes": 4, "views.last_actions": 1} | ALGORITHMS[algo]

@@ -60,6 +60,7 @@ def test_actions_are_legal_and_of_the_declared_shape_and_dtype(tmp_path, algo, a
     assert_trains_and_acts_legally(tiny(algo, "Strict", action=action), tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "obs", "action"), [
     *((algo, obs, simplest_action(algo)) for algo in ALGORITHMS for obs in ("tuple", "nested", "camera")),
     ("dqn", "offset", "nested choices"),

@@ -365,6 +365,7 @@ apex.resume("run0", {"stop.env_steps": 300, "eval.episodes": 0}, local=True)
 """
 
 
+@pytest.mark.slow
 def test_a_sigkill_in_mid_write_leaves_the_previous_checkpoint_and_no_stale_lock(train, tmp_path):
     first = train("Counting", 100, WITH_REPLAY)
     run, whole = first.out, files(first.out / "checkpoints/latest")

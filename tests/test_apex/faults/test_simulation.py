@@ -27,6 +27,7 @@ def stories(folder, seeds):
         yield simulate(seed, folder / str(seed))
 
 
+@pytest.mark.slow
 def test_no_schedule_breaks_a_rule_and_together_they_have_every_fault_and_ending(tmp_path):
     seen = sum(stories(tmp_path, range(SCHEDULES)), Counter())
     faults = {*KINDS, "pause", "lasting", "silent", "signal", "all", "kill", "full"}

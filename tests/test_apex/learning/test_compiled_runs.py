@@ -34,9 +34,8 @@ def _is_learnt(name):
     return "preprocess" not in name and "reward_scale" not in name
 
 
-@pytest.mark.parametrize(
-    "case", [pytest.param(case, marks=[pytest.mark.slow] * (case in ("mdqn", "xqc"))) for case in CASES]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES)
 def test_compiled_and_eager_runs_agree_on_weights_and_priorities_through_a_resume(train, monkeypatch, case):
     monkeypatch.syspath_prepend(ROOT / "examples")
     written, update = [], Table.update
@@ -64,6 +63,7 @@ def test_compiled_and_eager_runs_agree_on_weights_and_priorities_through_a_resum
     assert size(priorities - eager_priorities) <= 0.01 * size(eager_priorities)
 
 
+@pytest.mark.slow
 def test_a_compiled_run_repeats_to_the_bit(train):
     first, second = (train("Aim", 200, AIM | {"learner.compile": True}) for _ in range(2))
     assert first.compiled

@@ -40,6 +40,7 @@ def top_rates(monkeypatch):
     return rates
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "reward"), [("dqn", 1.0), ("dqn", -1e-6), ("r2d2", 1.0)])
 def test_the_search_ends_for_good_with_the_first_reward(train, top_rates, algo, reward):
     settings = ONE_ENVIRONMENT | {"env.id": PaidOnce, "algo.name": algo}

@@ -98,6 +98,7 @@ def test_a_users_encoder_is_the_one_that_sees(train):
     assert train("Bit", 800, QUICK | {"algo.encoder": "toys:Blind", "eval.episodes": 64}).eval_return < 0.7
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("priority", [None, "td", "lap", "corrected", "la3p"])
 def test_sac_finds_a_goal_in_an_uneven_box_with_a_flat_side(train, priority):
     settings = AIM | ({"algo.priority": priority} if priority else {"replay.prioritized": False})

@@ -121,6 +121,7 @@ def test_memory_and_cost_level_off_under_very_many_short_episodes(algo, monkeypa
     assert measure() == pytest.approx(early, rel=0.1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algo", ["dqn", "sac", "r2d2"])
 @pytest.mark.parametrize("ratio", [0.25, 8, None])
 def test_the_ratio_holds_with_a_batch_larger_than_the_warm_up(tmp_path, algo, ratio):

@@ -46,6 +46,7 @@ def test_the_same_seed_gives_the_same_weights_whatever_is_reported(train, algo):
     assert torch.equal(torch.get_rng_state(), before)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("algo", "key", "value"), [
     *(("dqn", key, value) for key, value in {
         "algo.gamma": 0.5, "algo.lr": 0.01, "algo.n_step": 1, "algo.hidden": [8, 8],
