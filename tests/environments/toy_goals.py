@@ -17,8 +17,8 @@ class Walk(gym.Env):
     observation_space = spaces.Dict(observation=PLACE, achieved_goal=PLACE, desired_goal=PLACE)
     action_space = spaces.Discrete(3)
 
-    def __init__(self, path=(0, 1, 2, 1, 3), crashes=False):
-        self.path = path
+    def __init__(self, path=(0, 1, 2, 1, 3), crashes=False, length=None):
+        self.path = path[:length]
         self.crashes = crashes
         self.info = {}
 
