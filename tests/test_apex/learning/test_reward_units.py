@@ -33,6 +33,7 @@ def test_ppo_names_a_bit_at_any_scale(train, factor):
 @pytest.mark.parametrize(("algo", "steps"), [("sac", 1500), ("xqc", 6000)])
 def test_a_goal_in_a_box_is_found_alike_at_any_scale(train, algo, steps):
     settings = AIM | {"algo.name": algo, "algo.gamma": 0.5, "algo.initial_temperature": 0.01}
+    settings["algo.hidden"] = [32, 32]  # One layer fits the peak so slowly that some seeds miss it.
     returns = [
         train("Aim", steps, settings, low=[-1, 0], high=[1, 4], goal=[-0.5, 3], scale=factor).eval_return
         / factor
