@@ -22,7 +22,7 @@ ALGORITHMS = {
     "ppo": {"stop.env_steps": 16_000},
     "dqn": SMALL | {"stop.env_steps": 4000, "learner.compile": True},
     "r2d2": {"stop.env_steps": 8000, "algo.length": 4, "algo.n_step": 1, "algo.gamma": 0.9},
-    "xqc": SMALL | {"stop.env_steps": 3500, "algo.gamma": 0.9},
+    "xqc": {"stop.env_steps": 3500, "algo.gamma": 0.9},
     "sac": SMALL | {"stop.env_steps": 2500, "algo.gamma": 0.9},
 }
 QUICK = ("mdqn", "ppo")
