@@ -102,6 +102,10 @@ class Checkpoints:
         with self._draft("latest") as draft:
             return self._commit(draft, None)
 
+    def warn_if_behind(self) -> None:
+        """Say so if the checkpoint on disk lacks the learner's last updates."""
+        self._warn_if_old(self._saved_snapshot)
+
     def cancel(self) -> None:
         for sequence in list(self._under_way):
             sequence.close()
@@ -151,9 +155,11 @@ class Checkpoints:
                 return self._commit(draft, None)
 
     def _take_snapshot(self) -> CallSequence[None]:
+        yield from self._parts.snapshots.take()
+        self._warn_if_old(self._snapshot_to_save())
+
+    def _warn_if_old(self, snapshot: Snapshot | None) -> None:
         parts = self._parts
-        yield from parts.snapshots.take()
-        snapshot = self._snapshot_to_save()
         if snapshot and snapshot.updates < parts.counters.updates:
             cause = "has diverged" if parts.fleet.has_diverged else "gave no answer"
             parts.records.display.warn_once(

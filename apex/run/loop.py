@@ -146,8 +146,12 @@ class Loop:
         self._wait(lambda: not self._checkpoints.busy, _ANSWER_SECONDS)
         if self._checkpoints.busy:
             self._handle(self._checkpoints.save_alone())
-        self._checkpoints.save_replay()
-        self._wait_for_checkpoints()
+        try:
+            self._checkpoints.save_replay()
+            self._wait_for_checkpoints()
+        except Exception:  # The wait for the learner ends here too, so what is on disk stays.
+            self._checkpoints.warn_if_behind()
+            raise
 
     def close(self) -> None:
         self._loading.cancel()

@@ -63,6 +63,10 @@ def test_no_schedule_breaks_a_rule_while_scores_are_confirmed(tmp_path, monkeypa
     assert seen.keys() >= {"fatal", "signal", "finished", "failed", "interrupted", "killed"}
 
 
+def test_a_last_save_without_the_learner_says_so_though_the_disk_then_fills(tmp_path):
+    assert all(story["full"] for story in stories(tmp_path, [4195, 4347]))
+
+
 def test_a_seed_repeats(tmp_path):
     assert list(stories(tmp_path / "first", range(8))) == list(stories(tmp_path / "second", range(8)))
 
