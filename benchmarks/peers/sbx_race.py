@@ -13,7 +13,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecNormalize, sync_envs_normalization
 
 from harness import age
-from peers.sb3 import Until
+from peers.sb3 import DQN_SETTINGS, Until
 
 STEPS = 10_000_000  # Never reached.
 # Each one's number of environments, whether it normalises them, and its arguments.
@@ -22,12 +22,7 @@ SETTINGS = {
         1,
         False,
         {
-            "learning_rate": 6.3e-4,
-            "batch_size": 128,
-            "buffer_size": 50_000,
-            "learning_starts": 0,
-            "target_update_interval": 250,
-            "train_freq": 4,
+            **DQN_SETTINGS["LunarLander-v3"],
             "gradient_steps": 4,
             "exploration_fraction": 12_000 / STEPS,
             "exploration_final_eps": 0.1,
