@@ -1,7 +1,7 @@
 """What the learner needs from an algorithm."""
 
-from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -9,13 +9,6 @@ from torch import Tensor
 from learner.batch import Batch
 from learner.policy import Policy
 from learner.settings import AlgoSettings
-from replay_service.data.spec import Spec
-
-
-class BySpaces(NamedTuple):
-    """A default that depends on the learning agents' spaces. They are looked at only if the key is `auto`."""
-
-    choose: Callable[[list[Spec]], Any]
 
 
 class Algorithm:

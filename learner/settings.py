@@ -125,11 +125,9 @@ class AlgoSettings(Section):
     """The discount factor."""
     lr: LearningRate = 1e-3
     """The learning rate: Adam's step size. It takes a schedule too, such as `{0: 1e-3, 100%: 0}`: see
-    docs/changing.md#schedules. By default it falls under MDQN, and under XQC it depends on the actions: see
-    docs/algorithms.md."""
+    docs/changing.md#schedules. By default it falls under MDQN and XQC: see docs/algorithms.md#mdqn."""
     n_step: NStep = 3
-    """The number of rewards that are summed before a value estimate stands in for the rest. XQC's default
-    depends on the actions: see docs/algorithms.md#xqc."""
+    """The number of rewards that are summed before a value estimate stands in for the rest."""
     reward_clip: Positive | None = None
     """In training, each reward counts for at most this much, up or down. Reported returns are not clipped."""
     hidden: Layers = (128, 128)

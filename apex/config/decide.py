@@ -21,7 +21,6 @@ from apex.datasets.places import from_anywhere
 from apex.folder.checkpoint_paths import MANIFEST, find
 from apex_plumbing.schedule import Schedule
 from apex_plumbing.sections import ConfigError
-from learner.algorithm import BySpaces
 from learner.registry import ANY_ACTIONS, default_algorithms, find_algorithm
 from replay_service.data.spec import Spec
 
@@ -51,9 +50,7 @@ def decide(loaded: Loaded, task: TaskFacts) -> Config:
         loaded = with_algorithm(loaded, defaults["algo.name"])
     if loaded.is_stored:
         loaded = _without_online_defaults(loaded)
-    for key, value in _algorithm_defaults(loaded).items():
-        if key not in loaded.asked:
-            defaults[key] = value.choose(task.specs(with_env)) if isinstance(value, BySpaces) else value
+    defaults |= {key: value for key, value in _algorithm_defaults(loaded).items() if key not in loaded.asked}
     if with_env.is_offline:
         defaults |= _offline_defaults(with_env, loaded)
 

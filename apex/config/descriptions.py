@@ -17,7 +17,6 @@ from apex.config.layers import OPEN_KEYS, SECTIONS
 from apex.config.other_names import our_name
 from apex.config.schema import Config
 from apex_plumbing.sections import ConfigError, Section
-from learner.algorithm import BySpaces
 from learner.registry import BUILT_IN, find_algorithm
 
 _WIDTH = 100
@@ -165,8 +164,6 @@ def _default(field: FieldInfo) -> str:
 
 def _code(value: Any) -> str:
     """As one would write it in a config."""
-    if isinstance(value, BySpaces):
-        return "`auto`"
     value = to_jsonable_python(value, serialize_unknown=True)
     if isinstance(value, float):
         return f"`{value:.12g}`"

@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 from torch import Tensor
 
 from apex_plumbing.sections import between, or_auto, whole
-from learner.algorithm import Algorithm, BySpaces
+from learner.algorithm import Algorithm
 from learner.algorithms.imitation import Cloning
 from learner.algorithms.sac import GaussianPolicy
 from learner.algorithms.small_runs import falling_lr, share_of_long_run
@@ -17,17 +17,15 @@ from learner.batch import Batch, mapped
 from learner.networks.categorical_critics import CategoricalCritics
 from learner.networks.reward_scale import LARGEST_REWARD
 from learner.optimizer import Adam, Target
-from learner.settings import Positive, SplitUnit, Switch, ValueSettings
+from learner.settings import LearningRate, Positive, SplitUnit, Switch, ValueSettings
 from learner.sharing.split import average, pairs_of_normals, present_split
 from replay_service.data.spec import Spec
+from replay_service.settings import NStep
 
 _LARGEST_VALUE = 5.0  # The bins lie evenly from minus this to this.
 _STEADY_VALUE = 2.5  # That of one unit of reward at every step.
 _LONGEST_HORIZON = 1000  # Steps. It stands in for 1 / (1 - gamma) as gamma nears 1.
-# Noise that lasts carries a vehicle to a far goal. A body with many joints is thrown over by it.
-_VEHICLE_DIMENSIONS = 3
-_VEHICLE_NOISE_STEPS = 64
-_SMALL_BODY_DIMENSIONS = 4  # Larger ones learn better from one-step returns, and smaller ones far worse.
+_LONGEST_NOISE = 64  # Steps, for an action of one dimension.
 
 
 class XQCSettings(ValueSettings):
@@ -36,8 +34,10 @@ class XQCSettings(ValueSettings):
     fixed = (*ValueSettings.fixed, "bins", "initial_temperature")
     first_values = {"initial_temperature": "log_temperature"}
 
+    lr: LearningRate = 2e-3
+    n_step: NStep = 2
     center_images: Switch = "auto"
-    tau: Annotated[float, Field(gt=0, le=1)] = 0.01
+    tau: Annotated[float, Field(gt=0, le=1)] = 0.03
     """How far the target networks move towards the critics in each update."""
     initial_temperature: Positive = 0.01
     """Where the weight of the entropy bonus starts. It is learnt."""
@@ -51,7 +51,7 @@ class XQCSettings(ValueSettings):
         "auto"
     )
     """The slowest part of the exploration noise lasts about this many steps. 1 draws it anew at each step.
-    `auto` is 64 for actions of up to three dimensions, and 1 for more."""
+    `auto` is 64 over the cube of the number of action dimensions."""
 
     @field_validator("scale_rewards")
     @classmethod
@@ -72,10 +72,9 @@ class XQCSettings(ValueSettings):
 class XQCPolicy(GaussianPolicy):
     def __init__(self, spec: Spec, settings: XQCSettings) -> None:
         super().__init__(spec, settings)
-        if settings.noise_steps != "auto":
-            self.lasting_noise_steps = settings.noise_steps
-        elif self.action_size <= _VEHICLE_DIMENSIONS:
-            self.lasting_noise_steps = _VEHICLE_NOISE_STEPS
+        # Noise that lasts carries a vehicle to a far goal. The more joints a body has, the sooner it falls.
+        usual = max(round(_LONGEST_NOISE / self.action_size**3), 1)
+        self.lasting_noise_steps = usual if settings.noise_steps == "auto" else settings.noise_steps
 
 
 class XQC(Algorithm):
@@ -109,10 +108,8 @@ class XQC(Algorithm):
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         share = min(share_of_long_run(given, key) for key in ("stop.env_steps", "replay.capacity"))
-        usual = cls.Settings.model_fields
         return {
-            "algo.n_step": _by_body(small=usual["n_step"].default, large=1),
-            "algo.lr": _by_body(small=usual["lr"].default, large=falling_lr(2e-3, given)),
+            "algo.lr": falling_lr(cls.Settings.model_fields["lr"].default, given),
             "replay.prioritized": False,
             "replay.samples_per_insert": 64,
             "replay.warmup": max(round(share * 5000), 1000),
@@ -191,12 +188,6 @@ class XQC(Algorithm):
 
     def _mean(self, chances: Tensor) -> Tensor:
         return (chances * self.values).sum(dim=-1)
-
-
-def _by_body(small: Any, large: Any) -> BySpaces:
-    return BySpaces(
-        lambda specs: small if all(spec.action.size <= _SMALL_BODY_DIMENSIONS for spec in specs) else large
-    )
 
 
 def project(returns: Tensor, chances: Tensor) -> Tensor:

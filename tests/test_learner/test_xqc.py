@@ -115,9 +115,15 @@ def test_lasting_noise_stays_with_its_lane_when_lanes_take_turns():
     assert (draws[1] * draws[2]).mean() == pytest.approx(0, abs=0.03)
 
 
+@pytest.mark.parametrize(("dimensions", "steps"), [(1, 64), (2, 8), (3, 2), (4, 1), (17, 1)])
+def test_the_more_dimensions_an_action_has_the_shorter_its_noise_lasts(dimensions, steps):
+    spec = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(-1, 1, (dimensions,)))
+    assert make(XQC, spec).policy.lasting_noise_steps == steps
+
+
 @pytest.mark.parametrize(
     ("dimensions", "noise_steps", "lasts"),
-    [(1, "auto", True), (3, "auto", True), (4, "auto", False), (1, 1, False), (4, 64, True)],
+    [(1, "auto", True), (4, "auto", False), (1, 1, False), (4, 64, True)],
 )
 def test_an_exploring_agents_actions_last_if_they_are_few_or_it_is_asked(dimensions, noise_steps, lasts):
     spec = describe(spaces.Box(-np.inf, np.inf, (1,)), spaces.Box(-1, 1, (dimensions,)))

@@ -100,14 +100,14 @@ def test_xqc_warms_up_briefly_in_a_short_run_or_a_small_replay(words, warmup):
 
 @pytest.mark.parametrize("name", ["auto", "xqc"])
 @pytest.mark.parametrize(("words", "expected"), [
-    ("env.id=BipedalWalker-v3", (3, 1e-3)),  # Four dimensions.
-    ("env.id=Walker2d-v5", (1, FALLING)),  # Six.
-    ("env.id=Walker2d-v5 algo.lr=0.01", (1, 0.01)),
-    ("env.id=Walker2d-v5 stop.env_steps=5000", (1, Schedule({0: 2e-3, "100%": 1.5e-3}))),
-    ("env.id=Walker2d-v5 stop.seconds=60", (1, 2e-3)),
-    ("env.id=Walker2d-v5 algo.n_step=5", (5, FALLING)),
+    (BOX, (2, FALLING)),  # One dimension.
+    ("env.id=Walker2d-v5", (2, FALLING)),  # Six.
+    (f"{BOX} algo.lr=0.01", (2, 0.01)),
+    (f"{BOX} stop.env_steps=5000", (2, Schedule({0: 2e-3, "100%": 1.5e-3}))),
+    (f"{BOX} stop.seconds=60", (2, 2e-3)),
+    (f"{BOX} algo.n_step=5", (5, FALLING)),
 ])  # fmt: skip
-def test_xqc_takes_one_step_returns_for_a_large_body(name, words, expected):
+def test_xqc_has_one_set_of_defaults_for_any_body(name, words, expected):
     algo = load(f"algo.name={name}", words).algo
     assert (algo.n_step, algo.lr) == expected
 
@@ -116,7 +116,7 @@ def test_xqc_takes_one_step_returns_for_a_large_body(name, words, expected):
 def test_a_stored_xqc_config_opens_without_its_environment(given):
     stored = apex.load_config(None, {"env.id": "Walker2d-v5"} | given).to_dict()
     stored["env"]["id"] = "NotInstalled-v0"
-    assert stored_config(stored).algo.n_step == 1
+    assert stored_config(stored).algo.n_step == 2
 
 
 @pytest.mark.parametrize(("words", "lr"), [

@@ -37,7 +37,8 @@ def assert_saved_as_said(run, said):
     manifest, result = Saved(run / "checkpoints" / "latest").manifest, summary(run)
     assert "saved in" in said, said
     assert (manifest.env_steps, manifest.updates) == (result["env_steps"], result["updates"])
-    assert f"state of update {manifest.versions['default']:,}\n" in said or "no answer" not in said
+    saved = manifest.versions["default"]
+    assert saved == result["updates"] or f"state of update {saved:,}\n" in said, said
     return manifest
 
 
