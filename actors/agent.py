@@ -10,7 +10,19 @@ import numpy as np
 from actors.lasting_noise import LastingNoise
 from apex_plumbing.objects import import_named
 from apex_plumbing.sections import ConfigError
-from replay_service.data.spec import ACTION_MASK, Columns, as_array, is_forbidden, not_finite, select
+from replay_service.data.costs import is_greedy
+from replay_service.data.entities import padded_mask
+from replay_service.data.leaf import as_array
+from replay_service.data.spec import (
+    ACTION_MASK,
+    Columns,
+    Spec,
+    choices_in,
+    is_forbidden,
+    not_finite,
+    select,
+    strides,
+)
 from replay_service.data.views import Views
 from replay_service.messages import Weights
 
@@ -22,6 +34,7 @@ class ActingPolicy(Protocol):
     state_size: int  # Floats of recurrent state per environment, zero at an episode's start.
     epsilon: float  # The chance of a random action under `explore=True`.
     lasting_noise_steps: int  # How long its Gaussian noise lasts.
+    explores_by_part: bool  # Each element of a discrete action is random by itself.
 
     def act(
         self, inputs: Columns, state: np.ndarray, rng: np.random.Generator | None
@@ -65,12 +78,15 @@ def exploration(policy: ActingPolicy, explore: bool | float) -> tuple[bool, floa
     return True, float(explore)
 
 
-def _mask_rows(mask: Any, count: int, size: int) -> np.ndarray:
+def _mask_rows(mask: Any, count: int, spec: Spec) -> np.ndarray:
+    size = spec.leaves[ACTION_MASK].size
     if mask is None:  # Training never taught it that a forbidden action is bad.
         raise ValueError(
             "this agent learnt with its environment's action mask, and without one it may prefer illegal "
             f"actions: pass mask= to act(). A mask of {size} ones allows every action"
         )
+    if spec.picks:
+        mask = [padded_mask(one, size) for one in (mask if len(mask) and np.ndim(mask[0]) else [mask])]
     parts = mask if isinstance(mask, list | tuple) and np.ndim(mask[0]) else [mask]
     flat = np.concatenate([as_array(part).ravel() for part in parts])
     if flat.size != count * size:
@@ -87,11 +103,12 @@ class Agent:
     _step: np.ndarray
     _state: np.ndarray
     _history: Columns
+    _has_greedy_episodes = False
 
     def __init__(self, policy: ActingPolicy, seed: int | Sequence[int] | None = None) -> None:
         self.policy = policy
-        self.spec = policy.views.spec
-        self._views = policy.views
+        self._views = policy.views.for_acting()
+        self.spec = self._views.spec
         self._connectors = [(path, import_named(path, "connectors")) for path in self.spec.connectors]
         self._rng = np.random.default_rng(seed)
         steps = policy.lasting_noise_steps
@@ -101,7 +118,7 @@ class Agent:
         self._warned = False
         observed = self.spec.observed.items()
         self._discrete_bounds = {name: leaf.bounds() for name, leaf in observed if leaf.kind == "discrete"}
-        is_masked = ACTION_MASK in self.spec.leaves and self.spec.action.kind == "discrete"
+        is_masked = ACTION_MASK in self._views.inputs and self.spec.action.kind == "discrete"
         self._guards_mask = is_masked and self.spec.guards_mask
         self._allocate(0)
 
@@ -135,7 +152,7 @@ class Agent:
             rows = {name: values[None] for name, values in rows.items()}
         count = len(next(iter(rows.values())))
         if self.spec.mask:
-            rows[ACTION_MASK] = _mask_rows(mask, count, self.spec.mask.size)
+            rows[ACTION_MASK] = _mask_rows(mask, count, self.spec)
         if self._reads_rewards:
             rows["reward"] = self._reward(reward, count)
         if bad := not_finite(rows):
@@ -160,8 +177,10 @@ class Agent:
             notes = Columns()
         else:
             action, self._state, notes = self.policy.act(inputs, state, self._noise if explore else None)
-            if explore and np.count_nonzero(random := self._rng.random(count) < epsilon):
-                np.copyto(action.T, self.policy.random_action(inputs, self._rng).T, where=random)
+            if explore:
+                self._explore(action, inputs, epsilon)
+            if explore and self._has_greedy_episodes and (greedy := is_greedy(rows["episode"])).any():
+                action[greedy], _, _ = self.policy.act(select(inputs, greedy), state[greedy], None)
             if self._guards_mask:
                 self._make_legal(action, inputs, explore)
         if "action" in self._history:
@@ -231,6 +250,17 @@ class Agent:
                     f"{high[element]:.0f}: mend the observation, or widen the observation_space"
                 )
 
+    def _explore(self, action: np.ndarray, inputs: Columns, epsilon: float | np.ndarray) -> None:
+        """Put a random choice in place of each of the policy's, with the chance `epsilon`."""
+        if not self.policy.explores_by_part:
+            if np.count_nonzero(is_random := self._rng.random(len(action)) < epsilon):
+                np.copyto(action.T, self.policy.random_action(inputs, self._rng).T, where=is_random)
+            return
+        factors = self.spec.factors
+        is_random = self._rng.random((len(action), len(factors))) < np.reshape(epsilon, (-1, 1))
+        random = choices_in(self.policy.random_action(inputs, self._rng), factors)
+        action[:] = np.where(is_random, random, choices_in(action, factors)) @ strides(factors)
+
     def _make_legal(self, action: np.ndarray, inputs: Columns, explore: bool) -> None:
         if (forbidden := is_forbidden(inputs[ACTION_MASK], self.spec.factors, action)).any():
             warnings.warn(
@@ -245,7 +275,7 @@ class Agent:
         for name in self._history:
             if name != "action":
                 self._remember(name, rows[name])
-        if self._remembers:
+        if self._remembers or self.spec.picks:
             return self._views.evaluate(self._past, self._step)
         return {
             name: rows[name].copy() for name in self._history
@@ -293,3 +323,9 @@ class Agent:
             )
         # No reward comes with an episode's first observation, whatever the caller has left over.
         return np.where(started, 0.0 if reward is None else np.ravel(reward), 0.0)
+
+
+class AgentUnderLimits(Agent):
+    """A worker's agent in a run with `constraints`. It does not explore in the episodes that are greedy."""
+
+    _has_greedy_episodes = True

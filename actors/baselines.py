@@ -16,12 +16,12 @@ from actors.rollout import Rollout
 from apex_plumbing.objects import import_named
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
-from replay_service.data.spec import Columns, select
+from replay_service.data.spec import Columns, Spec, select
 
 
 def baseline_rollout(name: str, stepper: Stepper, roster: Roster) -> Rollout:
     """A baseline gets no views, and its actions pass no connectors."""
-    specs = roster.with_inputs({}, ()).specs
+    specs = roster.with_inputs({}, ()).with_specs(Spec.for_acting).specs
     policies = {policy: FunctionPolicy(None, spec) for policy, spec in specs.items()}
     return Rollout(stepper, policies, make_agent=partial(_BaselineAgent, name, _function(name)))
 

@@ -22,6 +22,7 @@ class CollectStats:
         info: by key, the value in each episode's last `info`; NaN where it had none. `is_success` and
             `success` are always looked for. A key that no episode had is left out.
         not_numbers: by key, a value that was no finite number, as text.
+        costs: by key of a run's `constraints`, each episode's sum; NaN where no step had the key.
     """
 
     n_steps: int
@@ -34,6 +35,7 @@ class CollectStats:
     seconds: float
     info: dict[str, np.ndarray] = field(default_factory=dict)
     not_numbers: dict[str, str] = field(default_factory=dict)
+    costs: dict[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def n_episodes(self) -> int:
@@ -57,6 +59,11 @@ class CollectStats:
     def info_means(self) -> dict[str, float]:
         """Each key's mean over the episodes that had it."""
         return {key: float(np.nanmean(values)) for key, values in self.info.items()}
+
+    @property
+    def cost_means(self) -> dict[str, float]:
+        """An episode that never had a key has cost nothing."""
+        return {key: float(np.nan_to_num(sums).mean()) for key, sums in self.costs.items() if len(sums)}
 
     @property
     def length_mean(self) -> float:

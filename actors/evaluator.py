@@ -11,6 +11,7 @@ from actors.envs.making.factory import EnvFactory
 from actors.rollout import Rollout
 from actors.settings import EvalSettings
 from replay_service.data.roster import Roster
+from replay_service.data.spec import Spec
 from replay_service.messages import Weights
 
 GREEDY = (False, 0.0)
@@ -30,10 +31,10 @@ class Evaluator:
     def __init__(self, spec: EvaluatorSpec) -> None:
         self._policies = spec.policies()
         self._settings = spec.settings
-        self._roster = spec.roster
+        self._roster = spec.roster.with_specs(Spec.for_acting)
         self._seeds_each_episode = spec.settings.seed is not None
         count = min(spec.settings.episodes, MOST_ENVS)
-        self._stepper = spec.envs.stepper(count, spec.roster, apart=self._seeds_each_episode)
+        self._stepper = spec.envs.stepper(count, self._roster, apart=self._seeds_each_episode)
         self._rollout = Rollout(self._stepper, self._policies)
         self._playing = self._rollout
 
@@ -87,4 +88,5 @@ def as_result(stats: CollectStats) -> dict[str, Any]:
         "returns": stats.returns.tolist(),
         "info": stats.info_means,
     }
+    result |= {"costs": stats.cost_means} if stats.costs else {}
     return result | {"agents": stats.agent_return_means} if len(stats.agent_returns) > 1 else result

@@ -16,6 +16,7 @@ class FunctionPolicy:
     state_size = 0
     epsilon = 0.0
     lasting_noise_steps = 1
+    explores_by_part = False
 
     def __init__(self, function: Callable[[Any], Any] | None, spec: Spec) -> None:
         self.views = Views(spec)

@@ -13,7 +13,8 @@ from actors.envs.reading.info_values import joined_values
 from actors.envs.stepping.stepper import Arrival, Stepper
 from actors.hindsight.relabeller import Relabeller
 from actors.recording.recorder import Recorder, Rows
-from replay_service.data.spec import Columns, select
+from replay_service.data.costs import COST
+from replay_service.data.spec import Columns, group, select
 from replay_service.data.window import NOTE
 
 # By policy: whether it explores, and its chance of a random action, which may differ by environment.
@@ -334,6 +335,7 @@ class Rollout:
         }
         by_agent = np.concatenate([np.zeros((0, len(names))), *(end["agent_returns"] for end in finished)])
         info, not_numbers = joined_values(finished)
+        keys = group(finished[0], COST) if finished else {}
         agent_steps = self._agent_steps
         self._agent_steps = 0
         return CollectStats(
@@ -343,6 +345,7 @@ class Rollout:
             seconds=time.perf_counter() - start,
             info=info,
             not_numbers=not_numbers,
+            costs={key: np.concatenate([end[COST + key] for end in finished]) for key in keys},
             **episodes,
         )
 

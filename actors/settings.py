@@ -11,6 +11,7 @@ from apex_plumbing.sections import NEVER, SIZE_OR_AUTO, Fraction, Section, whole
 
 MOST_WORKERS = 10_000
 MOST_EPISODES = 100_000
+USUAL_ENTITIES = 64
 LARGEST_SEED = 2**128  # As much entropy as numpy's SeedSequence draws.
 
 InfoKey = Annotated[str, Field(min_length=1, max_length=200)]
@@ -53,6 +54,15 @@ class EnvSettings(Section):
     leave_out: tuple[str, ...] = ()
     """Parts of a Dict or Tuple observation that the agent does not get, such as `[mission]`. A part inside
     another is `outer/inner`."""
+    privileged: tuple[str, ...] = ()
+    """Parts of the observation that only critics see, named as in `env.leave_out`. The trained agent does not
+    ask for them. See docs/privileged.md."""
+    max_entities: Annotated[int, whole(4096)] = USUAL_ENTITIES
+    """The most entities that a Sequence in the observation may hold. Training takes time in proportion to it.
+    See docs/sets.md."""
+    picks: str | None = None
+    """The Sequence whose entities a Discrete action chooses among; `obs` if it is the whole observation. See
+    docs/sets.md#picking-an-entity."""
     action_masks: bool = True
     """Obey a mask from a Gymnasium environment's `action_masks()` or `info["action_mask"]`, and replace any
     action that a mask forbids. See docs/environments.md#action-masks."""
@@ -136,6 +146,9 @@ class AgentSettings(Section):
     policies: dict[str, Annotated[str, Field(min_length=1)]] = {}
     """Which policy each agent of a game follows, as `pattern: policy name`. By default, agents with equal
     spaces share one policy. See docs/multi-agent.md#policies."""
+    cooperative: bool = False
+    """The agents that learn share one aim: the mean of their rewards. They train with a mixer or a central
+    critic, and each still acts on its own observation. See docs/teams.md."""
     fixed: dict[str, _Opponent] = {}
     """Seats that do not learn, as `pattern: opponent`. An opponent is `random`, a run or checkpoint, or
     `module:function`. See docs/opponents.md#fixed-seats."""

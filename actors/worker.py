@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from actors.agent import TrainedPolicy
+from actors.agent import Agent, AgentUnderLimits, TrainedPolicy
 from actors.collect_stats import CollectStats
 from actors.env_calls import EnvCall, EnvCallError
 from actors.envs.making.factory import EnvFactory
@@ -141,6 +141,7 @@ class Worker:
             notes=True,
             ahead=spec.prioritized,
             relabeller=self._relabeller,
+            make_agent=AgentUnderLimits if spec.roster.costs else Agent,
         )
         self._rounds = Rounds(spec.round_steps, self._has_room)
         self._started = False

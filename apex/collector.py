@@ -1,12 +1,14 @@
 """The workers' collection loop, for a plain script."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from actors.agent import ActingPolicy, Agent, exploration
 from actors.collect_stats import CollectStats
 from actors.envs.making.factory import stepper_for
+from actors.envs.reading.spaces import LeafRules
+from actors.envs.stepping.stepper import Reading
 from actors.function_policy import FunctionPolicy
 from actors.rollout import Rollout
 from apex.replay_buffer import ReplayBuffer
@@ -31,10 +33,12 @@ class Collector:
     def __init__(
         self, envs: Any, agent: Player | Mapping[str, Player] = None, buffer: ReplayBuffer | None = None
     ) -> None:
+        reading = Reading(leaves=_leaf_rules(agent.values() if isinstance(agent, Mapping) else [agent]))
         if isinstance(agent, Agent) and agent.spec.mask:  # Read masks as the agent's run did.
-            stepper = stepper_for(envs, Roster(specs={DEFAULT_POLICY: agent.spec}))
+            stepper = stepper_for(envs, Roster(specs={DEFAULT_POLICY: agent.spec}), reading)
         else:
-            stepper = stepper_for(envs, {name: name for name in agent} if isinstance(agent, Mapping) else {})
+            patterns = {name: name for name in agent} if isinstance(agent, Mapping) else {}
+            stepper = stepper_for(envs, patterns, reading)
         roster = stepper.roster
         players = agent if isinstance(agent, Mapping) else dict.fromkeys(roster.specs, agent)
         self._policies: dict[str, ActingPolicy] = {}
@@ -43,7 +47,7 @@ class Collector:
             if name not in players:
                 raise ValueError(f"no key of {list(players)} matches the agents {roster.agents[name]}")
             if isinstance(player := players[name], Agent):
-                _check_fit(player.spec, found)
+                _check_fit(player.spec, found.for_acting())
                 self._policies[name] = player.policy
                 stored[name] = Spec(observation=found.observation, action=player.spec.policy_action)
             elif player is None or callable(player):
@@ -107,6 +111,12 @@ class Collector:
         if max_steps is not None:
             raise ValueError("max_steps applies to n_episode; with n_step, give the environment a time limit")
         return self._rollout.steps(count, how)
+
+
+def _leaf_rules(players: Iterable[Player]) -> LeafRules:
+    """Read sets and privileged parts as the run of the first trained agent did."""
+    specs = [player.policy.views.spec for player in players if isinstance(player, Agent)]
+    return LeafRules.behind(specs[0]) if specs else LeafRules()
 
 
 def _check_fit(agent: Spec, env: Spec) -> None:

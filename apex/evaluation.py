@@ -26,6 +26,7 @@ from apex.task.baselines import try_baselines
 from apex.task.evaluation_envs import evaluation_envs
 from apex_plumbing.sections import ConfigError
 from apex_plumbing.seeds import derive_seed
+from replay_service.data.spec import Spec
 
 _VIDEO_FORMATS = (".mp4", ".gif")
 
@@ -47,7 +48,7 @@ def evaluate(
 
     Returns:
         What `apex eval --json` prints: `episodes`, `return_mean`, `return_std`, `length_mean`, `returns`,
-        the means of `info`, and for a game those of the `agents`. If the overrides name `eval.baselines`,
+        the means of `info` and of any `costs`, and for a game those of the `agents`. If the overrides name `eval.baselines`,
         `baselines` has their mean returns on the same episodes.
     """
     with importable(Path(run)):
@@ -134,7 +135,9 @@ class SavedAgents:
 
     def _film(self, out: Path, writer: Callable[..., Any]) -> None:
         try:
-            stepper = self._envs.stepper(1, self._manifest.roster, render_mode="rgb_array")
+            stepper = self._envs.stepper(
+                1, self._manifest.roster.with_specs(Spec.for_acting), render_mode="rgb_array"
+            )
         except TypeError as error:
             raise ConfigError(f"--video: the environment takes no render_mode='rgb_array': {error}") from None
         with closing(stepper):

@@ -17,7 +17,9 @@ from apex.folder.files import publish
 from apex_plumbing.sections import ConfigError
 from learner.networks.vector_scale import WIDEST_BOUND
 from learner.policy import Policy
-from replay_service.data.spec import Columns, Leaf
+from replay_service.data.entities import places
+from replay_service.data.leaf import Leaf
+from replay_service.data.spec import ACTION_MASK, Columns
 from replay_service.data.views import BUILT_IN
 
 _CHECKED_STEPS = 20
@@ -31,7 +33,7 @@ class _OneStep(nn.Module):
     def __init__(self, policy: Policy) -> None:
         super().__init__()
         self.policy = policy
-        views = policy.views
+        self.views = views = policy.views.for_acting()
         self.given = {name.replace("/", "."): leaf for name, leaf in views.spec.leaves.items()}
         if "last_rewards" in views.inputs:
             self.given["reward"] = views.sources["reward"]
@@ -43,7 +45,7 @@ class _OneStep(nn.Module):
             self.memory["state"] = np.zeros((1, policy.state_size), np.float32)
 
     def forward(self, *values: Tensor) -> tuple[Tensor, ...]:
-        views = self.policy.views
+        views = self.views
         found = dict(zip([*self.given, *self.memory], values, strict=True))
 
         def push(name: str, newest: Tensor) -> Tensor:
@@ -54,6 +56,10 @@ class _OneStep(nn.Module):
         for name in views.inputs:
             if name == "last_actions":
                 inputs[name] = found[_history(name)]
+            elif name == ACTION_MASK:
+                inputs[name] = views.spec.legal(
+                    {leaf: found[leaf.replace("/", ".")] for leaf in views.spec.leaves}
+                )
             else:
                 newest = found["reward" if name == "last_rewards" else name.replace("/", ".")]
                 inputs[name] = push(name, newest) if name in views.stacked else newest
@@ -159,13 +165,18 @@ def _first_memory(step: _OneStep) -> Columns:
 
 
 def _random_inputs(step: _OneStep, rng: np.random.Generator) -> Columns:
-    def values(leaf: Leaf) -> np.ndarray:
-        low, high = leaf.bounds()
-        bounded = high - low < WIDEST_BOUND
-        spread = rng.uniform(
-            np.where(bounded, low, -2), np.where(bounded, high, 2), (_CHECKED_ENVS, leaf.size)
-        )
-        spread = spread if np.dtype(leaf.dtype).kind == "f" else spread.round()
-        return np.asarray(spread.clip(low, high), leaf.dtype).reshape(_CHECKED_ENVS, *leaf.shape)
+    return {name: _random_values(leaf, _CHECKED_ENVS, rng) for name, leaf in step.given.items()}
 
-    return {name: values(leaf) for name, leaf in step.given.items()}
+
+def _random_values(leaf: Leaf, count: int, rng: np.random.Generator) -> np.ndarray:
+    if leaf.kind == "set":
+        most = leaf.shape[0]
+        rows = np.ones((count, *leaf.shape), leaf.dtype)
+        for part, at in places(leaf):
+            rows[..., at] = _random_values(part, count * most, rng).reshape(count, most, -1)
+        return rows * (np.arange(most) <= rng.integers(most, size=(count, 1)))[..., None]
+    low, high = leaf.bounds()
+    bounded = high - low < WIDEST_BOUND
+    spread = rng.uniform(np.where(bounded, low, -2), np.where(bounded, high, 2), (count, leaf.size))
+    spread = spread if np.dtype(leaf.dtype).kind == "f" else spread.round()
+    return np.asarray(spread.clip(low, high), leaf.dtype).reshape(count, *leaf.shape)

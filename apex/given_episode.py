@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from replay_service.data.leaf import Leaf
 from replay_service.data.rows import COUNTED_AS_ALL, blank_rows
-from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, not_finite
+from replay_service.data.spec import ACTION_MASK, Columns, Spec, not_finite
 from replay_service.data.views import Views
 
 

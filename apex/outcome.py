@@ -1,6 +1,7 @@
 """How a run can end."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple, TypedDict
@@ -54,17 +55,28 @@ class Result:
 
 
 class Score(NamedTuple):
-    """An evaluation's means. `metric` is that of `eval.metric`, if there is one and some episode had it."""
+    """An evaluation's means. `metric` is that of `eval.metric`, if there is one and some episode had it.
+
+    `excess` is that of `excess_over`.
+    """
 
     mean_return: float
     metric: float | None = None
+    excess: float = 0.0
 
     def is_as_good_as(self, other: "Score") -> bool:
-        """The metric decides, and then the return. A score that has the metric beats one that lacks it."""
+        """The limits decide, then the metric, and then the return. Having the metric beats lacking it."""
+        if self.excess != other.excess:
+            return self.excess < other.excess
         ours, theirs = (-math.inf if metric is None else metric for metric in (self.metric, other.metric))
         if not math.isclose(ours, theirs, rel_tol=0, abs_tol=_TIE):
             return ours > theirs
         return self.mean_return >= other.mean_return - _TIE
+
+
+def excess_over(limits: Mapping[str, float], costs: Mapping[str, float]) -> float:
+    """How far the costs lie above their limits, each as a share of its limit; zero if within them all."""
+    return sum(max(costs[key] - limit, 0) / (abs(limit) or 1) for key, limit in limits.items())
 
 
 class RunError(RuntimeError):

@@ -37,6 +37,8 @@ def record(
     manifest, policies = load(run, which)
     if manifest.roster.is_game:
         raise ConfigError(f"{run} plays a game, and a dataset holds the episodes of one agent")
+    if any(leaf.kind == "set" for leaf in manifest.roster.specs[DEFAULT_POLICY].observation):
+        raise ConfigError(f"{run} observes a Sequence, which a Minari dataset cannot hold")
     config = _config(manifest, overrides)
     envs, _ = evaluation_envs(config, manifest.roster, policies)
     first_seed = derive_seed(manifest.seed if seed is None else seed, "record")
@@ -88,7 +90,7 @@ class _Player:
             yield episode
 
     def _episode(self, seed: int) -> Episode:
-        spec = self._agent.spec
+        spec = self._stepper.roster.specs[DEFAULT_POLICY]  # With any privileged parts.
         self._agent.reset()
         actions = []
         with self._stepper.in_use():

@@ -9,9 +9,10 @@ from learner.learner import Learner, LearnerSpec
 from learner.registry import find_algorithm
 from learner.settings import LearnerSettings
 from replay_service.data.layout import Layout
+from replay_service.data.leaf import Leaf
 from replay_service.data.roster import Roster
 from replay_service.data.rows import Piece, blank_rows
-from replay_service.data.spec import Leaf, Spec
+from replay_service.data.spec import Spec
 from replay_service.data.views import Views
 from replay_service.messages import Chunk
 from replay_service.storage.shard import Shard, ShardSpec, TableSpec

@@ -1,6 +1,6 @@
 """What an algorithm trains on."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -18,7 +18,7 @@ class Batch:
             the burn-in, the trained steps, and the lookahead.
         next_obs: the inputs where `reward` bootstraps. Empty for sequences.
         action: [B] indices, or [B, size] in [-1, 1].
-        reward: [B], the discounted sum of `n_step` rewards.
+        reward: [B], the discounted sum of `n_step` rewards. Under `constraints`, costs are taken off it.
         discount: [B], the factor on the next value: gamma ** n_step, or zero after a true end.
         n_step: [B], the steps that each reward spans; zero on padding.
         weight: one importance weight a sample, at most 1; all ones under uniform replay.
@@ -58,12 +58,14 @@ class Joint:
             at a step has `weight` and `n_step` zero there.
         policy: the name of the policy being updated.
         item, agent: [B], where each sample of its batch lies in `batches[policy]`.
+        team: under `agents.cooperative`, every policy's algorithm, by its name. Otherwise it is empty.
     """
 
     batches: dict[str, Batch]
     policy: str
     item: Tensor
     agent: Tensor
+    team: Mapping[str, Any] = field(default_factory=dict)
 
 
 def mapped(batch: Batch, change: Callable[..., Tensor]) -> Batch:

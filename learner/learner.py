@@ -23,6 +23,7 @@ from learner.settings import AlgoSettings, LearnerSettings
 from learner.sharing.group import ConnectedGroup, Group, Membership
 from learner.staging import Staged
 from learner.trainer import Trainer, TrainingState
+from replay_service.data.costs import Overrun
 from replay_service.data.roster import Roster
 from replay_service.messages import Feedback, Weights
 from replay_service.stats.batch_stats import MEASURED, measure, measure_priorities
@@ -39,6 +40,7 @@ class LearnerSpec:
     Attributes:
         algo, settings: the config's `algo` and `learner` sections.
         synchronized: whether an item holds all the agents of one step.
+        cooperative: whether they share one aim.
         deadline: the seconds that a shard may take to answer.
         seed: the run's.
     """
@@ -49,6 +51,7 @@ class LearnerSpec:
     roster: Roster
     feed: FeedSpec
     synchronized: bool = False
+    cooperative: bool = False
     threads: int = 1
     budget: RunBudget = field(default_factory=RunBudget)
     deadline: float = 60.0
@@ -62,7 +65,7 @@ class Progress:
     Attributes:
         updates: each of them updates every policy that has a batch.
         steps: those trained on, padding and burn-in aside.
-        dropped: the steps that were too old to train on.
+        dropped: the steps that were too old to train on, or were of greedy episodes.
         queued: those that wait for a full batch.
         metrics: by policy, the algorithm's means over these updates.
         stats: what the batches add to replay's counters.
@@ -139,6 +142,8 @@ class Learner:
             self._seed_globally(seed + membership.rank)  # So that dropout differs between the shares.
         self._agents = spec.roster.agents
         self._synchronized = spec.synchronized
+        algorithms = {policy: trainer.algorithm for policy, trainer in self.trainers.items()}
+        self._team = algorithms if spec.cooperative else {}
         self._links = Links(shards, spec.deadline)
         self._feed = spec.feed.make(self._links, seed, self._transfer.allocate)
         self._had_gaps = False
@@ -146,7 +151,9 @@ class Learner:
         self._made = self._batches = 0  # Of the updates that those blocks hold.
         self._returning: deque[list[tuple[Block, Callable[[], np.ndarray]]]] = deque()  # Priorities.
 
-    def train(self, updates: int, env_steps: int) -> tuple[Progress, dict[str, Weights]]:
+    def train(
+        self, updates: int, env_steps: int, overrun: Overrun | None = None
+    ) -> tuple[Progress, dict[str, Weights]]:
         """Make fewer than `updates` only if replay has no more to give. The run has taken `env_steps`."""
         start = time.perf_counter()
         progress = Progress()
@@ -155,6 +162,8 @@ class Learner:
         self._feed.schedule(env_steps)
         for trainer in self.trainers.values():
             trainer.schedule(env_steps)
+            if overrun:
+                trainer.follow(overrun)
             trainer.updater.budget = left
         with self.tuned(), self._generator.in_use():
             while progress.updates < updates and (self._made < self._batches or self._fetch(progress)):
@@ -259,9 +268,9 @@ class Learner:
 
     def _staged(self, block: Block) -> Staged:
         policies = {policy: trainer.policy for policy, trainer in self.trainers.items()}
-        staged = Staged(block, policies, self._transfer, self._synchronized)
+        staged = Staged(block, policies, self._transfer, self._synchronized, self._team)
         for policy in block.columns:
-            self.trainers[policy].observe_rewards(policy, staged)
+            self.trainers[policy].prepare_rewards(policy, staged)
         if not self._feed.is_fresh:
             staged.observe_inputs()
         staged.encode_if_small()

@@ -30,6 +30,7 @@ class Policy(nn.Module):
         state_size: floats of recurrent state. It starts at zero, and is carried and stored for you.
         epsilon: the chance of a random action under `agent.act(obs, explore=True)`.
         lasting_noise_steps: above 1, `decide` gets a `LastingNoise` in place of its generator.
+        explores_by_part: each element of a discrete action is random by itself, with the chance epsilon.
         stored_notes: the notes of `decide` that travel with each step, into `Batch.notes`.
     """
 
@@ -37,6 +38,7 @@ class Policy(nn.Module):
     state_size = 0
     epsilon = 0.0
     lasting_noise_steps = 1
+    explores_by_part = False
     stored_notes: tuple[str, ...] = ()
 
     def __init__(self, spec: Spec, settings: AlgoSettings) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from apex_plumbing.objects import import_named, named
 from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
-from learner.networks.q_values import action_count
+from learner.networks.q_values import MAX_ACTIONS
 from replay_service.data.spec import Spec
 
 BUILT_IN = {
@@ -49,8 +49,5 @@ def default_algorithms(spec: Spec) -> Defaults:
     """The built-in algorithms that suit these spaces."""
     if spec.action.kind == "box":
         return _BOX_ACTIONS
-    try:
-        action_count(spec)
-    except ConfigError:
-        return ANY_ACTIONS
-    return _DISCRETE_ACTIONS
+    needs_a_critic = any(leaf.privileged for leaf in spec.observation)
+    return ANY_ACTIONS if needs_a_critic or sum(spec.factors) > MAX_ACTIONS else _DISCRETE_ACTIONS

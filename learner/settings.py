@@ -10,6 +10,7 @@ from apex_plumbing.objects import ImportPath
 from apex_plumbing.schedule import Schedule, read_schedule, write_schedule
 from apex_plumbing.sections import Fraction, Section, between, or_auto, positive, whole
 from learner.exploration import Exploration
+from replay_service.data.spec import Spec
 from replay_service.data.window import Window
 from replay_service.settings import NStep
 
@@ -117,6 +118,10 @@ class AlgoSettings(Section):
     first_values: ClassVar[dict[str, str]] = {}
     # Whether `replay.hindsight=auto` relabels goals for this algorithm.
     takes_hindsight: ClassVar[bool] = False
+    # Whether it has a critic that is built from `preprocess.critic_shapes`, and so sees privileged inputs.
+    has_critic: ClassVar[bool] = False
+    # Whether it trains a team's values together, from `batch.joint`.
+    has_mixer: ClassVar[bool] = False
 
     name: ImportPath = "auto"
     """The algorithm: `dqn`, `mdqn`, `sac`, `xqc`, `r2d2`, `ppo`, or your own as `module:Class`. `auto` is
@@ -166,6 +171,10 @@ class AlgoSettings(Section):
         if self.center_images == "auto":
             return is_large and self.encoder is None and OBS_SCALINGS[self.normalize_obs][1] is not None
         return self.center_images
+
+    def chooses_by_part(self, spec: Spec) -> bool:
+        """Whether nothing in the policy grows with the combinations of a discrete action's parts."""
+        return False
 
     def window(self) -> Window:
         """What one sample holds."""

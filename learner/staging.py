@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from learner.feeds.block import Block
 from learner.policy import Policy
 from learner.sharing.split import ALONE, Split
 from replay_service.data import codec
+from replay_service.data.costs import COST
 from replay_service.data.frames import inputs_of
 from replay_service.data.spec import group
 from replay_service.data.window import NEXT, NOTE, NOW
@@ -34,18 +36,27 @@ def slot_weights(block: Block, policy: str) -> np.ndarray:
 class Staged:
     """A block on the device. It moves there in its stored dtypes, and is stacked and encoded there.
 
+    Args:
+        team: becomes `Joint.team`.
+
     Attributes:
         weights: by policy, its `slot_weights`.
     """
 
     def __init__(
-        self, block: Block, policies: Mapping[str, Policy], transfer: Transfer, synchronized: bool
+        self,
+        block: Block,
+        policies: Mapping[str, Policy],
+        transfer: Transfer,
+        synchronized: bool,
+        team: Mapping[str, Any] = {},
     ) -> None:
         self.block = block
         self.weights = {name: slot_weights(block, name) for name in block.columns}
         self._policies = policies
         self._transfer = transfer
         self._synchronized = synchronized
+        self._team = team
         self._moved = {name: self._move(name) for name in block.columns}
         self._columns = self._moved
         self._is_encoded = False
@@ -62,11 +73,18 @@ class Staged:
         columns = self._moved[policy]
         return columns["reward"], columns["n_step"], columns["weight"]
 
+    def take_costs(self, policy: str, keys: Sequence[str]) -> list[Tensor]:
+        """Remove a policy's costs from the block. Each is summed as the rewards are."""
+        return [self._moved[policy].pop(COST + key) for key in keys]
+
+    def replace_rewards(self, policy: str, reward: Tensor) -> None:
+        self._moved[policy]["reward"] = reward
+
     def encode_if_small(self) -> None:
         floats = sum(
             _row_weights(columns).numel() * math.prod(shape)
             for name, columns in self._moved.items()
-            for shape in self._policies[name].preprocess.shapes.values()
+            for shape in self._policies[name].preprocess.critic_shapes.values()
         )
         if floats <= _ENCODED_AT_ONCE:
             self._columns = {name: self._encoded(name, columns) for name, columns in self._moved.items()}
@@ -109,13 +127,13 @@ class Staged:
             places = self._transfer.to_device(np.flatnonzero(filled))
             parts = tuple(int(part.sum()) for part in np.split(filled, np.cumsum(own.parts)[:-1]))
             own = replace(mapped(own, lambda values: values[places]), parts=parts)
-        return replace(own, joint=Joint(everyone, policy, places // slots, places % slots))
+        return replace(own, joint=Joint(everyone, policy, places // slots, places % slots, self._team))
 
     def _move(self, policy: str) -> Features:
         columns = self.block.columns[policy] | {"weight": self.weights[policy]}
         inputs = [prefix + name for prefix in (NOW, NEXT) for name in self._policies[policy].views.inputs]
-        notes = [name for name in columns if name.startswith(NOW + NOTE)]
-        wanted = [name for name in (*_TENSORS, *inputs, *notes) if name in columns]
+        others = [name for name in columns if name.startswith((NOW + NOTE, COST))]
+        wanted = [name for name in (*_TENSORS, *inputs, *others) if name in columns]
         moved = {name: self._transfer.to_device(columns[name]) for name in wanted}
         for name in self.block.frames.get(policy, {}):
             frames = self._move_frames(policy, name)

@@ -14,6 +14,7 @@ from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.compiling.compilers import Compiler
 from learner.compiling.updater import Results, Updater
+from learner.networks.cost_penalty import CostPenalty
 from learner.policy import reward_scale_of
 from learner.schedule import StepSizes
 from learner.settings import AlgoSettings, LearnerSettings
@@ -21,13 +22,16 @@ from learner.sharing.group import Group
 from learner.sharing.split import Split, under
 from learner.staging import Staged
 from learner.state import State
+from replay_service.data.costs import Overrun
 from replay_service.data.seen_rewards import SeenRewards
-from replay_service.data.spec import Columns, Spec
+from replay_service.data.spec import Columns, Spec, group
 from replay_service.messages import Weights
 
 # Among an update's results.
 _PRIORITY = "priority"
 _METRIC = "metric "
+
+_PENALTY = "cost penalty/"  # Before its arrays in a `TrainingState`. No attribute can have this name.
 
 _DRIFT_CHECKS = 20  # After so many calls, several learners are trusted to stay alike.
 _COMPARED = 64  # Values of each parameter.
@@ -74,16 +78,28 @@ class Trainer:
         self._metrics: defaultdict[str, list[Tensor]] = defaultdict(list)
         self._reward_scale = reward_scale_of(self.policy)
         self._seen_rewards: SeenRewards | None = None
+        self._penalty = CostPenalty(spec.costs, settings.window()).to(device) if spec.costs else None
 
     def schedule(self, env_steps: int) -> None:
         if self._step_sizes:
             self._step_sizes.advance(env_steps)
 
-    def observe_rewards(self, name: str, staged: Staged) -> None:
+    def follow(self, overrun: Overrun) -> None:
+        assert self._penalty is not None
+        self._penalty.follow(overrun)
+
+    def prepare_rewards(self, name: str, staged: Staged) -> None:
+        """Measure a new block's rewards, and take its costs off them."""
+        seen = staged.block.rewards.get(name)
+        news = seen if seen != self._seen_rewards else None
+        self._seen_rewards = seen
+        reward, n_step, weight = staged.rewards(name)
         if self._reward_scale:
-            seen = staged.block.rewards.get(name)
-            self._reward_scale.observe(*staged.rewards(name), seen if seen != self._seen_rewards else None)
-            self._seen_rewards = seen
+            self._reward_scale.observe(reward, n_step, weight, news)
+        if self._penalty:
+            costs = staged.take_costs(name, self._penalty.keys)
+            self._penalty.observe(reward, costs, n_step, weight, news)
+            staged.replace_rewards(name, self._penalty.penalised(reward, costs, n_step))
 
     def train(self, name: str, staged: Staged, start: int, stop: int) -> Tensor | None:
         """Update on batches `start` to `stop`. If they are prioritized, return [updates, items * slots]."""
@@ -115,6 +131,8 @@ class Trainer:
         self.refuse_non_finite(means)
         if means and self._reward_scale:
             means["wild_rewards"] = float(self._reward_scale.level.wild)
+        if means and self._penalty:
+            means |= self._penalty.metrics()
         return means | ({"lr": self._step_sizes.lr} if self._step_sizes else {})
 
     def weights(self) -> Weights:
@@ -124,13 +142,17 @@ class Trainer:
 
     def training_state(self) -> TrainingState:
         state = self._state.capture()
+        for key, tensor in self._penalty.state_dict().items() if self._penalty else ():
+            state[_PENALTY + key] = tensor.to("cpu", copy=True).numpy()
         # An algorithm may keep an infinity, such as the first value of a minimum.
         self.refuse_non_finite({name: part for name, part in state.items() if np.isnan(part).any()})
         return TrainingState(self.weights(), state)
 
     def restore(self, saved: TrainingState) -> None:
         self.policy.load(saved.weights)
-        self._state.restore(saved.state)
+        self._state.restore({key: part for key, part in saved.state.items() if not key.startswith(_PENALTY)})
+        if self._penalty and (arrays := group(saved.state, _PENALTY)):  # A warm start has none.
+            self._penalty.load_state_dict({key: torch.tensor(part) for key, part in arrays.items()})
         self.version = saved.weights.version
 
     def refuse_non_finite(self, values: Mapping[str, float | np.ndarray]) -> None:

@@ -9,7 +9,7 @@ from actors.agent import ActingPolicy, Agent
 from actors.envs.reading.spaces import random_action
 from actors.envs.stepping.seats import Opponent
 from apex_plumbing.sections import ConfigError
-from replay_service.data.spec import ACTION_MASK, Columns, Spec, is_forbidden, select
+from replay_service.data.spec import Columns, Spec, is_forbidden, select
 
 
 class Player(Opponent, Protocol):
@@ -49,7 +49,7 @@ class FunctionPlayer:
         except Exception as error:
             raise ConfigError(f"{self._name} failed: {error!r}") from error
         try:
-            return _checked(self.spec, given, row.get(ACTION_MASK))
+            return _checked(self.spec, given, self.spec.legal(row))
         except (LookupError, TypeError, ValueError) as error:
             raise ConfigError(f"{self._name} made the illegal move {given!r:.80}: {error}") from None
 

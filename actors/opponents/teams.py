@@ -31,7 +31,9 @@ def with_fixed_seats(roster: Roster, fixed: Mapping[str, str]) -> Roster:
         agents=learning,
         patterns=roster.patterns,
         turn_based=roster.turn_based,
-        fixed={agent: spec for agent, spec in roster.seats.items() if matches[agent] is not None},
+        fixed={
+            agent: spec.for_acting() for agent, spec in roster.seats.items() if matches[agent] is not None
+        },
     )
 
 

@@ -41,8 +41,10 @@ def read_best(
     has_same_variables = eval_variables(config) == best.eval_variables
     if not (has_same_rules and has_same_variables and best.eval.metric == config.eval.metric):
         return None, "it was for another env, opponent, eval.metric or eval.max_steps"
+    if best.constraints != config.constraints:
+        return None, "it was under other limits"
     # A luckier way of measuring would beat it with a worse agent, and a sounder one not with a better.
     is_measured_alike = all(getattr(best.eval, key) == getattr(config.eval, key) for key in _MEASURING)
     if config.eval.episodes and not is_measured_alike:
         return None, "it was for another eval.episodes, eval.seed or eval.confirm"
-    return BestAgent(Score(best.eval_return, best.eval_metric), best.updates), None
+    return BestAgent(Score(best.eval_return, best.eval_metric, best.eval_excess), best.updates), None

@@ -82,7 +82,7 @@ class SavedEvaluations(_Part):
     updates: int = 0
     seed: Annotated[int, Field(ge=0)] | None = None
     shared: SavedPlay | None = None
-    best_shared: tuple[float, float | None] | None = None
+    best_shared: tuple[float, float | None, float] | None = None
 
 
 class SavedOpponent(_Part):
@@ -137,13 +137,15 @@ class Manifest(_Part):
     env_variables: str | None = None
     eval_variables: str | None = None
     info: tuple[str, ...] = ()
-    agents: dict[str, Any] = {}  # That section's `fixed` and `teams`.
+    agents: dict[str, Any] = {}  # That section's `cooperative`, `fixed` and `teams`.
+    constraints: dict[str, float] = {}
     seed: int
     env_steps: int
     updates: int
     versions: dict[str, int]
     eval_return: float | None = None
     eval_metric: float | None = None
+    eval_excess: float = 0.0
     eval_seed: Annotated[int, Field(ge=0)] | None = None
     training: Training | None = None
     opponents: dict[str, SavedOpponent] = {}
@@ -165,6 +167,7 @@ class Manifest(_Part):
             "env": env,
             "eval": self.eval.model_dump() | {"env": eval_env},
             "agents": self.agents,
+            "constraints": self.constraints,
             "metrics": {"info": self.info},
         }
 

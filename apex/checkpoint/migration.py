@@ -61,6 +61,8 @@ def migrate_settings(layer: Layer, run: Path | None = None) -> Layer:
     """`run` is the folder of the run that has these settings, if that is known."""
     if _is_of_first_release(layer):
         layer = _added_since(layer) | layer | _limits_passed(layer)
+    if {f"algo.{key}" for key in (*_DQN_KEYS, "search_epsilon", "encoder")} <= layer.keys():
+        layer = {"algo.by_part": False} | layer  # Before that key, a network had an output for each action.
     if run and _trained_on_a_cpu(run):  # There the key had no say in whether updates are compiled.
         layer = without(layer, ["learner.cuda_graph"])
     return with_retired_replaced(layer)

@@ -27,6 +27,16 @@ from apex_plumbing.sections import ConfigError
 from learner.trainer import TrainingState
 from replay_service.messages import Weights
 
+_FIXED = (
+    "views",
+    "init.run",
+    "agents.policies",
+    "agents.cooperative",
+    "env.privileged",
+    "env.max_entities",
+    "env.picks",
+)
+
 
 @dataclass(frozen=True)
 class Resumption:
@@ -123,7 +133,11 @@ def _refuse_changes(before: Config, config: Config, task: Task, saved: Saved) ->
     manifest = saved.manifest
     now = config.model_dump()
     then = before.model_dump()
-    for key in ("views", "agents.policies", "init.run", *(f"algo.{name}" for name in config.algo.fixed)):
+    if config.cost_keys != before.cost_keys:
+        raise ConfigError(
+            f"constraints may get other limits in a resume, but its keys stay {before.cost_keys}"
+        )
+    for key in (*_FIXED, *(f"algo.{name}" for name in config.algo.fixed)):
         section, _, name = key.partition(".")
         if (now[section].get(name) != then[section].get(name)) if name else now[section] != then[section]:
             raise ConfigError(f"{key} cannot change in a resume: what the run has learnt depends on it")

@@ -20,7 +20,8 @@ from learner.policy import Policy
 from learner.registry import find_algorithm
 from learner.trainer import TrainingState
 from learner.warm_start import Started, start_from
-from replay_service.data.spec import Columns, Leaf, Spec
+from replay_service.data.leaf import Leaf
+from replay_service.data.spec import Columns, Spec
 
 
 @dataclass(frozen=True)
@@ -128,8 +129,8 @@ def _check_settings(config: Config, manifest: Manifest) -> set[str]:
     algo = config.algo
     ours = algo.model_dump(mode="json")
     theirs = ours | manifest.algo
-    # Whether two values of `center_images` give one network depends on the inputs. The weights show it.
-    compared = [key for key in algo.fixed if key not in ("name", "center_images")]
+    # Whether two values of the last two give one network depends on the spaces. The weights show it.
+    compared = [key for key in algo.fixed if key not in ("name", "center_images", "by_part")]
     changed = [key for key in compared if theirs[key] != ours[key]]
     if refused := [key for key in changed if key not in algo.first_values]:
         needed = " ".join(f"algo.{key}={json.dumps(theirs[key], separators=(',', ':'))}" for key in refused)
@@ -146,6 +147,9 @@ def _check_weights(policy: Policy, arrays: Columns, manifest: Manifest) -> None:
     if any(".background." in name for name in ours.keys() ^ theirs.keys()):
         needed = json.dumps(manifest.algo.get("center_images"))
         raise ConfigError(f"its network is not this run's, which would need algo.center_images={needed}")
+    by_part = manifest.algo.get("by_part")
+    if ours != theirs and by_part not in (None, getattr(policy.settings, "by_part", by_part)):
+        raise ConfigError(f"its network is not this run's, which may need algo.by_part={json.dumps(by_part)}")
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):
             raise ConfigError(

@@ -246,6 +246,8 @@ def evaluate(
         print(", ".join(f"{key} {info.pop(key):.1%}" for key in OUTCOME_KEYS))
     for key, mean in info.items():
         print(f"info[{key!r}] {mean:.5g}")
+    for key, mean in result.get("costs", {}).items():
+        print(f"cost {key!r} {mean:.5g}")
     for name, mean in result.get("baselines", {}).items():
         print(f"baseline {one_line(name)}: return {mean:.5g}")
 

@@ -85,9 +85,7 @@ def _algorithm(config: Config, specs: list[Spec]) -> str:
         return suited.usual
     if config.init.run is not None:
         earlier = _algorithm_of(config.init.run)
-        if earlier == ANY_ACTIONS.usual and any(spec.joint_mask for spec in specs):
-            return earlier  # It has read the mask by element, and no other algorithm can.
-        return suited.usual if earlier == suited.usual else suited.classic
+        return earlier if earlier in (suited.usual, ANY_ACTIONS.usual) else suited.classic
     # The offline defaults were tuned on the classic algorithms.
     return suited.classic if config.is_offline else suited.usual
 

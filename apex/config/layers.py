@@ -20,11 +20,11 @@ SECTIONS: dict[str, type[Section]] = {
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 } | {"eval.env": EvalEnvSettings}
 # Mappings with the user's own keys: set whole, or one key at a time.
-OPEN_KEYS = ("views", "env.kwargs", "eval.env.kwargs", "agents.policies", "agents.fixed")
+OPEN_KEYS = ("views", "constraints", "env.kwargs", "eval.env.kwargs", "agents.policies", "agents.fixed")
 # YAML reads a key whose entries are all commented out as null. That stands for these.
 _EMPTY: dict[str, Any] = {key: {} for key in OPEN_KEYS}
 _LISTS = ("env.wrappers", "connectors", "callbacks", "metrics.info", "agents.teams", "eval.baselines")
-_EMPTY |= {key: [] for key in _LISTS}
+_EMPTY |= {key: [] for key in (*_LISTS, "env.leave_out", "env.privileged")}
 
 
 def parse_assignments(assignments: Iterable[str]) -> Layer:

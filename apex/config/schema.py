@@ -21,6 +21,7 @@ from replay_service.settings import ReplaySettings
 _EVAL_STOPS = ("eval_return", "eval_metric")
 
 _Seconds = Annotated[float, positive(NEVER)]
+_Limits = Annotated[dict[InfoKey, Annotated[float, between(-1e30, 1e30)]], Field(max_length=16)]
 
 
 class StopSettings(Section):
@@ -33,7 +34,7 @@ class StopSettings(Section):
     seconds: _Seconds | None = None
     """Stops this many seconds after the first step."""
     eval_return: Annotated[float, between(-NEVER, NEVER)] | None = None
-    """Stops once an evaluation's mean return reaches this."""
+    """Stops once an evaluation's mean return reaches this, within any `constraints`."""
     eval_metric: Annotated[float, between(-NEVER, NEVER)] | None = None
     """Stops once an evaluation's mean of `eval.metric` reaches this."""
 
@@ -103,6 +104,9 @@ class Config(Section):
     docs/views.md#connectors."""
     callbacks: tuple[ImportPath, ...] = ()
     """Functions that are called after each report, each as `module:function`. See docs/callbacks.md."""
+    constraints: _Limits = {}
+    """Limits, as `key: limit`. The key of `info` holds each step's cost, and the limit is on the mean of an
+    episode's sum. See docs/limits.md."""
     agents: AgentSettings = AgentSettings()
     actors: ActorSettings = ActorSettings()
     replay: ReplaySettings = ReplaySettings()
@@ -164,6 +168,11 @@ class Config(Section):
     def info_keys(self) -> tuple[str, ...]:
         """The keys of `info` that the user has named."""
         return tuple(dict.fromkeys(filter(None, [*self.metrics.info, self.eval.metric])))
+
+    @property
+    def cost_keys(self) -> tuple[str, ...]:
+        """The keys of `constraints`, in an order that does not depend on how they were written."""
+        return tuple(sorted(self.constraints))
 
     @property
     def eval_threads(self) -> int:

@@ -12,13 +12,14 @@ from gymnasium.envs.registration import EnvSpec
 
 from actors.envs.making.factory import EnvFactory
 from actors.envs.reading.masks import MASK, mask_leaf
-from actors.envs.reading.spaces import describe, without
+from actors.envs.reading.spaces import LeafRules, describe, without
 from actors.settings import EnvSettings
 from apex.datasets.env_spec import as_settings
 from apex.datasets.known_envs import UnknownEnv
 from apex.datasets.places import METADATA, data_folder
 from apex_plumbing.sections import ConfigError
-from replay_service.data.spec import ACTION_MASK, Leaf, Spec, as_array
+from replay_service.data.leaf import Leaf, as_array
+from replay_service.data.spec import ACTION_MASK, Spec
 
 # Its keys are Minari's: `observations`, `actions`, `rewards`, `terminations`, `truncations` and `infos`.
 Episode = dict[str, Any]
@@ -68,7 +69,9 @@ class Dataset:
     def spec(self, env: EnvSettings) -> Spec:
         """The dataset's spaces, as a run with these settings sees them."""
         with self.blamed("has spaces that cannot be used"):
-            spec = describe(without(self._observation_space, env.leave_out), self._action_space)
+            spec = describe(
+                without(self._observation_space, env.leave_out), self._action_space, LeafRules.of(env)
+            )
         if not env.action_masks or spec.action.kind != "discrete" or ACTION_MASK in spec.leaves:
             return spec
         masks = (next(self.read(range(1), with_masks=True))["infos"] or {}).get(MASK)

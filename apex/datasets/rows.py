@@ -6,8 +6,9 @@ from actors.envs.reading.masks import MASK
 from actors.envs.stepping.stepper import first_episode
 from apex.datasets.dataset import Episode, field_name
 from apex.given_episode import as_rows
+from replay_service.data.leaf import Leaf
 from replay_service.data.origin import Origin
-from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, is_forbidden, not_finite, strides
+from replay_service.data.spec import ACTION_MASK, Columns, Spec, is_forbidden, not_finite, strides
 from replay_service.data.views import Views
 
 _RECORDED = 2**22 + 1  # A dataset's episodes get their ids as if a collector of this number had made them.

@@ -142,6 +142,11 @@ class Flow:
         """Whether an environment must start its next episode within the step that ends one."""
         return False
 
+    @property
+    def response_steps(self) -> float:
+        """About how many steps are collected before the policy has followed a change in the rewards."""
+        raise NotImplementedError
+
     def steps_trained(self, collected: float) -> float:
         """How many steps are trained on, in a run that collects so many."""
         raise NotImplementedError

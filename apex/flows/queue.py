@@ -15,6 +15,8 @@ from replay_service.data.roster import Roster
 from replay_service.data.window import Rule
 from replay_service.settings import ReplaySettings
 
+_RESPONSE_BATCHES = 4
+
 
 @dataclass(frozen=True)
 class QueueFlow(Flow):
@@ -73,6 +75,10 @@ class QueueFlow(Flow):
     def resets_at_once(self) -> bool:
         """With no lag allowed, a step left over from a request would be too old for the next batch."""
         return self.max_lag == 0
+
+    @property
+    def response_steps(self) -> float:
+        return _RESPONSE_BATCHES * self.learner.batch_size
 
     def steps_trained(self, collected: float) -> float:
         return collected

@@ -16,6 +16,8 @@ from replay_service.data.roster import Roster
 from replay_service.data.window import Rule
 
 _TOLERANCE = 0.03  # How far collection may lead, as a share of the steps since the warm-up.
+_RESPONSE_UPDATES = 1000  # Values take about so many to follow a change.
+_USUAL_RATIO = 32
 
 
 class ReplayFlow(Flow):
@@ -59,6 +61,10 @@ class ReplayFlow(Flow):
     @property
     def ratio(self) -> float | None:
         return self.replay.samples_per_insert
+
+    @property
+    def response_steps(self) -> float:
+        return _RESPONSE_UPDATES * self.learner.batch_size / (self.ratio or _USUAL_RATIO)
 
     def steps_trained(self, collected: float) -> float:
         return max(collected - self.replay.warmup, 1) * (self.ratio or math.inf)

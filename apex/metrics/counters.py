@@ -9,10 +9,11 @@ from actors.collect_stats import CollectStats
 from actors.worker import CollectResult
 from apex.config.schema import Config
 from apex.metrics.cancelling import CancellingReturns
-from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO, series_name
+from apex.metrics.definitions import EPISODE_INFO, EVAL_COST, EVAL_INFO, series_name
 from apex.metrics.findings import Findings
 from apex.metrics.info_values import InfoValues
 from apex.metrics.levels import RecentStats, flatten
+from apex.metrics.limits import Limits
 from apex.metrics.saved_counters import SavedCounters
 from apex.metrics.shard_totals import ShardTotals, with_whole_counts
 from apex.metrics.step_account import StepAccount
@@ -55,6 +56,7 @@ class Counters:
     ) -> None:
         self._flow = config.flow
         self._roster = roster
+        self._envs = config.actors.envs
         self._capacities = capacities
         self._started = started
         self._first_step: float | None = None
@@ -72,6 +74,7 @@ class Counters:
         self._readings: deque[np.ndarray] = deque(maxlen=1000)
         self.rates = dict.fromkeys(_RATES, 0.0)
         self.info = InfoValues(config.info_keys, config.eval.metric)
+        self.limits = Limits(config)
         self.cancelling = CancellingReturns(config, roster)
         self.findings = Findings(config, roster)
         self.best: Score | None = None
@@ -138,6 +141,8 @@ class Counters:
                 self._stats[series] = value
         self.count("checkpoints_total")  # The saved count does not include the checkpoint that holds it.
         self.best = best
+        if self._stats[Series("learner_updates_total")]:
+            self.limits.resumed()
 
     def restore_shards(self, counters: SavedCounters) -> None:
         """Call this once the shards have reported what came back of the checkpoint's replay."""
@@ -164,6 +169,7 @@ class Counters:
         self._returns += stats.returns[-_EPISODES:].tolist()
         self._lengths += stats.lengths[-_EPISODES:].tolist()
         self.info.trained_on(stats)
+        self.limits.trained_on(stats, self._envs * max(self.total("actors_alive"), 1))
         self.cancelling.trained_on(stats)
         self.set("actors_policy_lag", self.updates - version)
         for (policy, name), mean in result.notes.items():
@@ -191,6 +197,8 @@ class Counters:
         self._stats = {key: value for key, value in self._stats.items() if not key.name.startswith(EVAL_INFO)}
         for key, mean in stats.info_means.items():
             self.set(series_name(EVAL_INFO, key), mean)
+        for key, mean in stats.cost_means.items():
+            self.set(series_name(EVAL_COST, key), mean)
         self.set("eval_return", stats.return_mean)
         self.set("eval_return_std", stats.return_std)
         self.set("eval_env_steps", env_steps)
@@ -210,6 +218,10 @@ class Counters:
             self.set("episode_length", float(np.mean(self._lengths)))
         for key, mean in self.info.means().items():
             self.set(series_name(EPISODE_INFO, key), mean)
+        for name, value in (gauges := self.limits.gauges()).items():
+            self.set(name, value)
+        if self.best and gauges:
+            self.set("eval_best_excess", self.best.excess)
         if self.best:
             self.set("eval_best_return", self.best.mean_return)
         if self.best and self.best.metric is not None:

@@ -12,6 +12,10 @@ from replay_service.stats.series import BUCKETS
 
 EPISODE_INFO = "episode_info_"
 EVAL_INFO = "eval_info_"
+LIMIT = "limit_"
+COST_MEAN = "cost_"
+EVAL_COST = "eval_cost_"
+MULTIPLIER = "learner_multiplier_"
 
 # A name that ends in _total is a counter, one in BUCKETS a histogram, and the others are gauges.
 _RUN = {
@@ -23,6 +27,8 @@ _RUN = {
     "episode_return": "Mean return of the last 100 training episodes, exploration included.",
     "episode_length": "Mean length of the last 100 training episodes.",
     "episode_info_NAME": "Mean of `info[NAME]` at the end of the last 100 training episodes that had it.",
+    "limit_NAME": "The limit that `constraints` sets on the cost NAME.",
+    "cost_NAME": "Mean sum of that cost in the latest greedy training episodes.",
     "train_seconds": "Time spent since the first environment step; offline, since the first update.",
     "restarts_total": "Processes replaced, by `role`.",
     "checkpoints_total": "Checkpoints written from which the run can resume.",
@@ -32,10 +38,12 @@ _RUN = {
     "eval_shared_return": "Its mean return on the episodes of `eval.seed`, before any confirmation.",
     "eval_agent_return": "Each `agent`'s own mean return in that evaluation.",
     "eval_info_NAME": "Mean of `info[NAME]` at the end of that evaluation's episodes.",
+    "eval_cost_NAME": "Mean sum of the cost NAME in that evaluation's episodes.",
     "eval_env_steps": "Environment steps taken when that evaluation began.",
     "eval_updates": "Updates made when that evaluation began.",
     "eval_best_return": "The best agent's mean return: without `eval.metric`, the highest so far.",
     "eval_best_metric": "The best agent's mean of `eval.metric`.",
+    "eval_best_excess": "How far the best agent is over its limits, as shares of them; zero if within all.",
     "pool_versions": "The past versions that are kept, under `agents.past`.",
     "pool_rating": "The learner's Elo rating, from its training games against them. The first has 0.",
     "actors_alive": "Workers that are running.",
@@ -58,6 +66,7 @@ _RUN = {
 _ALGORITHM = {
     "learner_loss": "The loss; for SAC and XQC, that of the critics.",
     "learner_lr": "The step size, under a schedule.",
+    "learner_multiplier_NAME": "The reward that is taken off now for each unit of the cost NAME.",
     "learner_q_mean": "Mean value of the sampled actions.",
     "learner_wild_rewards": "The rewards that are capped now, since they lie far beyond all others.",
     "learner_share_outside_bins": "XQC: the share of the targets' mass that lies beyond the critics' bins.",
@@ -71,7 +80,7 @@ _ALGORITHM = {
     "learner_capped_share": "PPO: the share of steps whose ratio `algo.rho_clip` or `algo.c_clip` capped.",
     "learner_explained_variance": "PPO: the share of the value targets' variance that the critic foresaw.",
     "learner_value_mean": "PPO: mean value of the batch's states.",
-    "learner_steps_dropped_total": "PPO: steps dropped because they were older than `algo.max_lag`.",
+    "learner_steps_dropped_total": "PPO: steps older than `algo.max_lag`, or of greedy episodes.",
 }
 _STATES = {"added_total": "added", "evicted_total": "evicted", "stored": "stored"}
 _STOCK = {
@@ -207,7 +216,7 @@ def family_of(name: str) -> tuple[str, str]:
 
 
 def description_of(family: str) -> str:
-    for prefix in EPISODE_INFO, EVAL_INFO:
+    for prefix in EPISODE_INFO, EVAL_INFO, LIMIT, COST_MEAN, EVAL_COST, MULTIPLIER:
         if family.startswith(prefix):
             return DEFINITIONS[prefix + "NAME"]
     return DEFINITIONS.get(family, "Reported by the algorithm.")

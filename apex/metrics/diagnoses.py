@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable
 
 from apex.metrics.comparing import Sample, cautious_gain, gain, gain_in_rank, is_same, mean, spread
+from apex.metrics.definitions import COST_MEAN, series_name
 from apex.metrics.evidence import ENOUGH_EPISODES, Evidence, Report, figures
 
 # In standard errors. A hint of learning is enough to stay silent, and a complaint needs to be clear.
@@ -15,6 +16,7 @@ _CLEAR = 3
 _LEAST_EVALUATED = 5  # Fewer episodes say too little of their own spread.
 _VALUE_MARGIN = 5  # Bonuses, shifted rewards and imitation all take sound values somewhat past their bound.
 _MOST_OUTSIDE_BINS = 0.1
+_LIMIT_MARGIN = 0.25  # A cost that is held at its limit strays above it by less than this share.
 _LEAST_DISCRETE_ENTROPY = 0.05  # One of two actions then has a chance of 99%.
 _LEAST_BOX_ENTROPY = -3.0  # For each dimension: that of a Gaussian with a deviation of 0.012.
 # An algorithm is told of the first of these keys that it has.
@@ -119,6 +121,23 @@ def wild_rewards(run: Evidence) -> str | None:
     )
 
 
+def limit_not_met(run: Evidence) -> str | None:
+    """A cost stays over its limit, and no evaluation has been within all of them."""
+    if not run.has_had_time or run.report.get("eval_best_excess") == 0:
+        return None
+    for key, limit in run.config.constraints.items():
+        name = series_name(COST_MEAN, key)
+        costs = [report[name] for report in run.reports if name in report]
+        # Evaluations that all failed are proof enough. Without them, the cost must be clearly over.
+        margin = 0 if "eval_best_excess" in run.report else _LIMIT_MARGIN * abs(limit)
+        if run.lasts(bool, [cost > limit + margin for cost in costs]):
+            return (
+                f"{key} sums to {costs[-1]:.4g} in a greedy episode, and its limit is {limit:.4g}. "
+                f"Check that some way of acting meets it, raise constraints.{key}, or train for longer"
+            )
+    return None
+
+
 KINDS: dict[str, Callable[[Evidence], str | None]] = {
     kind.__name__: kind
     for kind in (
@@ -128,13 +147,14 @@ KINDS: dict[str, Callable[[Evidence], str | None]] = {
         values_diverge,
         values_outside_bins,
         wild_rewards,
+        limit_not_met,
     )
 }
 
 
 def _plays_like_random(run: Evidence) -> str | None:
     """The scores, if none hints at learning, and one has the episodes to rule out a gain of one deviation."""
-    if not run.has_had_time:
+    if not run.has_had_time or run.config.constraints:  # Keeping to a limit may cost any amount of return.
         return None
     evaluations = run.evaluations if run.random_evaluation else []
     pairs: dict[str, tuple[Sample, Sample]] = {}  # The agent's returns, and random play's.
@@ -175,8 +195,9 @@ def _fall(run: Evidence) -> str | None:
     """The scores, if evaluations rose clearly, and have clearly fallen more than half of the way back."""
     top = run.returns.top_evaluation
     start = run.random_evaluation or run.returns.first_evaluation
-    # Under `eval.metric`, the user may gladly give up return for it.
-    if run.config.eval.metric or min(len(top), len(start)) < _LEAST_EVALUATED or not run.has_had_time:
+    # The user may gladly give up return for `eval.metric`, or for a limit.
+    has_other_aims = run.config.eval.metric or run.config.constraints
+    if has_other_aims or min(len(top), len(start)) < _LEAST_EVALUATED or not run.has_had_time:
         return None
 
     def has_fallen(returns: Sample) -> bool:

@@ -119,6 +119,7 @@ def make_plan(
         roster=roster,
         feed=config.flow.feed(sizes.tables, learner_sizes.block_batches(config, sizes.tables)),
         synchronized=config.replay.sampling == "synchronized",
+        cooperative=config.agents.cooperative,
         threads=learner_sizes.threads(config, task.policies, sizes.workers, local, cluster),
         budget=learner_sizes.budget(config, roster),
         deadline=deadlines.link,

@@ -4,7 +4,7 @@ import math
 import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 from statistics import fmean
 
@@ -46,7 +46,7 @@ def plot(runs: Sequence[Path], out: Path, metrics: Sequence[str] = ()) -> None:
     groups = group_runs(found)
     rows = named_rows(metrics) if metrics else usual_rows(found)
     keys = ["updates", "eval_updates", "eval_env_steps", "eval_return", "eval_shared_return"]
-    keys += [key for row in rows for key in (row.bold, row.faint) if key]
+    keys += [key for row in rows for key in (row.bold, row.faint, row.limit) if key]
     histories = {run: history(run, keys) for run in found}
     check_reported(metrics, histories)
     figure = Figure(figsize=(11, 1.6 + 2.6 * len(rows)), layout="constrained")
@@ -78,6 +78,12 @@ def plot(runs: Sequence[Path], out: Path, metrics: Sequence[str] = ()) -> None:
     meanings = {} if metrics else _kinds_of_curve()
     of_returns = [axes for row, pair in zip(rows, panels, strict=True) if row.is_return for axes in pair]
     meanings |= _draw_baselines(of_returns, groups)
+    for row, pair in zip(rows, panels, strict=True):
+        limits = {
+            reports[-1][row.limit] for reports in histories.values() if reports and row.limit in reports[-1]
+        }
+        for axes, limit in product(pair, limits):
+            meanings["limit"] = axes.axhline(limit, color="black", linewidth=1.2)
     by_steps, by_time = panels[-1]
     by_steps.set(xlabel="updates" if by_updates else "environment steps")
     by_steps.xaxis.set_major_formatter(EngFormatter(sep=""))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from apex.folder.report_file import Report, newest_report
-from apex.metrics.definitions import EPISODE_INFO, EVAL_INFO
+from apex.metrics.definitions import COST_MEAN, EPISODE_INFO, EVAL_COST, EVAL_INFO, LIMIT, MULTIPLIER
 from apex_plumbing.sections import ConfigError
 
 MOST_ROWS = 16  # Of values from `info`, or of named figures.
@@ -26,9 +26,15 @@ class Row(NamedTuple):
     def is_return(self) -> bool:
         return self.bold in _RETURNS
 
+    @property
+    def limit(self) -> str | None:
+        """The key of the limit, if the row shows a cost."""
+        prefixes = [prefix for prefix in (EVAL_COST, COST_MEAN) if self.bold.startswith(prefix)]
+        return LIMIT + self.bold.removeprefix(prefixes[0]) if prefixes else None
+
 
 def usual_rows(runs: Sequence[Path]) -> list[Row]:
-    """The return, and each value from `info`."""
+    """The return, each cost with its multiplier, and each value from `info`."""
     names = {
         key.removeprefix(prefix)
         for key in _reported(runs)
@@ -38,7 +44,10 @@ def usual_rows(runs: Sequence[Path]) -> list[Row]:
     if len(names) > MOST_ROWS:
         warnings.warn(f"only {MOST_ROWS} of the {len(names)} values from info are drawn", stacklevel=2)
     info = [Row(name, EVAL_INFO + name, EPISODE_INFO + name) for name in sorted(names)[:MOST_ROWS]]
-    return [Row("mean return", "eval_return", "episode_return"), *info]
+    costs = []
+    for name in sorted(key.removeprefix(LIMIT) for key in _reported(runs) if key.startswith(LIMIT)):
+        costs += [Row(name, EVAL_COST + name, COST_MEAN + name), Row("its multiplier", MULTIPLIER + name)]
+    return [Row("mean return", "eval_return", "episode_return"), *costs, *info]
 
 
 def named_rows(metrics: Sequence[str]) -> list[Row]:

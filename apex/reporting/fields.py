@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 
 from actors.envs.reading.info_values import OUTCOME_KEYS, SUCCESS_KEYS
+from apex.metrics.definitions import COST_MEAN, EVAL_COST, LIMIT, MULTIPLIER
 from apex.reporting.trend import Trend
 
 _SHARES = (*SUCCESS_KEYS, *OUTCOME_KEYS)
@@ -34,7 +35,9 @@ def fields(
         found["best agent"] = f"{score('eval_best_metric')} (return {score('eval_best_return')})"
     elif "eval_best_return" in values:
         found["eval"] += f" (best {score('eval_best_return')})"
-    found |= _info(values)
+    if values.get("eval_best_excess"):
+        found["eval"] += ", never within limits"
+    found |= _info(values) | _costs(values)
     if "pool_rating" in values:
         found["rating"] = f"{shown('pool_rating')} (pool of {shown('pool_versions')})"
     found["length"] = score("episode_length")
@@ -84,6 +87,17 @@ def clock_time(seconds: float) -> str:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def _costs(values: Mapping[str, float]) -> dict[str, str]:
+    found = {}
+    for name in sorted(key.removeprefix(LIMIT) for key in values if key.startswith(LIMIT)):
+        cost, evaluated, limit, multiplier = (
+            number(values[prefix + name]) if prefix + name in values else "-"
+            for prefix in (COST_MEAN, EVAL_COST, LIMIT, MULTIPLIER)
+        )
+        found[f"limit {name}"] = f"{cost} of {limit} (eval {evaluated}), multiplier {multiplier}"
+    return found
 
 
 def _info(values: Mapping[str, float]) -> dict[str, str]:

@@ -90,6 +90,7 @@ class Records:
 
     def conclude(self) -> None:
         """Make the last findings ahead of the last report, so that the last checkpoint has them."""
+        self._counters.limits.refuse_missing_keys()
         stats = self._counters.stats()
         self._review(stats, self._counters.values(stats), is_last=True)
 

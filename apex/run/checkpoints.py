@@ -220,7 +220,7 @@ class Checkpoints:
             if self._parts.counters.best is None and (self._folder / "best" / MANIFEST).exists():
                 aside = move_aside(self._folder / "best")
                 self._parts.records.display.say(f"the earlier best agent is kept in {aside}")
-        score = {"eval_return": best.score.mean_return, "eval_metric": best.score.metric}
+        score = dict(zip(("eval_return", "eval_metric", "eval_excess"), best.score, strict=True))
         try:
             with self._draft("best") as draft:
                 _write_snapshot(draft, best.snapshot)
@@ -242,7 +242,8 @@ class Checkpoints:
             env_variables=variables_digest(config.env.model_dump()),
             eval_variables=eval_variables(config),
             info=config.metrics.info,
-            agents=config.agents.model_dump(mode="json", include={"fixed", "teams"}),
+            agents=config.agents.model_dump(mode="json", include={"cooperative", "fixed", "teams"}),
+            constraints=config.constraints,
             opponents=self._opponents.used,
             seed=config.seed,
             env_steps=snapshot.env_steps,

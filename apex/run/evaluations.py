@@ -9,7 +9,7 @@ from apex.checkpoint.best import BestAgent
 from apex.checkpoint.manifest import SavedEvaluations, SavedPlay
 from apex.config.schema import Config
 from apex.metrics.counters import Counters
-from apex.outcome import Score
+from apex.outcome import Score, excess_over
 from apex.plan.deadlines import Deadlines
 from apex.run.snapshots import Snapshot, Snapshots
 from apex.runtime.calls import CallSequence, Process
@@ -167,7 +167,8 @@ class Evaluations:
         self._fleet.calls.watch(play.evaluator, call, answered, self._deadlines.evaluation)
 
     def _score(self, stats: CollectStats) -> Score:
-        return Score(stats.return_mean, stats.info_means.get(self._config.eval.metric or ""))
+        metric = stats.info_means.get(self._config.eval.metric or "")
+        return Score(stats.return_mean, metric, excess_over(self._config.constraints, stats.cost_means))
 
     def _needs_confirming(self, play: _Play, score: Score) -> bool:
         """Whether the score would count for being high. With no rival, any score becomes the best."""
@@ -181,6 +182,8 @@ class Evaluations:
 
     def _stop_met_by(self, score: Score) -> str | None:
         stop = self._config.stop
+        if score.excess:
+            return None
         if stop.eval_return is not None and score.mean_return >= stop.eval_return:
             return "stop.eval_return"
         if stop.eval_metric is not None and score.metric is not None and score.metric >= stop.eval_metric:

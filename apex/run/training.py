@@ -98,8 +98,9 @@ class Training:
         steps = self._counters.schedule_steps
         if isinstance(self._beta, Schedule):
             self._counters.set("replay_beta", self._beta.at(steps))
+        overrun = self._counters.limits.overrun(steps)
         asked = clock.awake()
-        call, weights = leader.core.call_and_keep("train", updates, steps)
+        call, weights = leader.core.call_and_keep("train", updates, steps, overrun)
 
         def answered(progress: Progress | None) -> Trained | None:
             self.open_requests -= 1
@@ -122,7 +123,8 @@ class Training:
         seconds = self._deadlines.training(is_first=not self._has_trained, may_compile=self._may_compile)
         self._fleet.calls.watch(leader, call, answered, seconds)
         for follower in followers:
-            self._fleet.calls.watch(follower, follower.core.call("train", updates, steps), _ignore, seconds)
+            call = follower.core.call("train", updates, steps, overrun)
+            self._fleet.calls.watch(follower, call, _ignore, seconds)
 
     def _most_stored(self) -> Counter[str]:
         """By policy, what the shards last said they hold, and what they have taken since."""

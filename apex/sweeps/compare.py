@@ -11,7 +11,7 @@ import numpy as np
 
 from apex.folder.report_file import Report, newest_report
 from apex.folder.run_folder import read_summary
-from apex.metrics.definitions import EVAL_INFO
+from apex.metrics.definitions import EVAL_COST, EVAL_INFO
 from apex.plots.bootstrap import Estimate, mean_and_interval, paired_difference
 from apex.plots.groups import find_runs, group_runs, label
 from apex.sweeps.shared_episodes import Plays, SharedReturns, read_plays, shared_returns
@@ -109,9 +109,9 @@ def _row(settings: dict[str, Any], reports: dict[Path, Report]) -> Row:
 
 def _info(report: Report, plays: Plays | None) -> dict[str, float]:
     """A report may have the values of a confirmation, and those of the shared episodes come first."""
-    if plays:
-        return plays.info
-    return {key.removeprefix(EVAL_INFO): mean for key, mean in report.items() if key.startswith(EVAL_INFO)}
+    costs = {key.removeprefix("eval_"): mean for key, mean in report.items() if key.startswith(EVAL_COST)}
+    info = {key.removeprefix(EVAL_INFO): mean for key, mean in report.items() if key.startswith(EVAL_INFO)}
+    return costs | (plays.info if plays else info)
 
 
 def _versus(row: Row, ranked: Sequence[Row]) -> dict[str, dict[str, float]]:

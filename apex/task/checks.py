@@ -25,6 +25,7 @@ from apex.task.hindsight import hindsight_share
 from apex.task.look import Look
 from apex.task.mask_reading import with_mask_readings
 from apex.task.opponents import check_pool_fits, learning_roster
+from apex.task.problem_keys import with_problem_keys
 from apex.trial import SLOW, Pace, Trial, try_a_second, try_a_step, try_masks
 from apex_plumbing.objects import import_named
 from apex_plumbing.sections import ConfigError
@@ -139,7 +140,7 @@ def _stepped(
 
 
 def _with_inputs(config: Config, roster: Roster, learnt: Roster | None) -> Roster:
-    roster = with_mask_readings(config, roster, learnt)
+    roster = with_problem_keys(config, with_mask_readings(config, roster, learnt))
     return roster.with_inputs(config.views, config.connectors, config.env.action_masks)
 
 

@@ -6,6 +6,7 @@ from actors.agent import ActingPolicy
 from actors.envs.making.factory import EnvFactory
 from actors.settings import EvalEnvSettings
 from apex.config.schema import Config
+from apex.task.look import env_factory
 from apex.task.mask_reading import without_new_masks
 from apex.task.opponents import learning_roster
 from apex.trial import Pace, trial, try_a_step
@@ -22,7 +23,7 @@ def evaluation_envs(
     _check_given(config.eval.env)
     settings = config.eval.env.laid_over(config.env)
     try:
-        envs = EnvFactory(settings, config.info_keys, config.eval_threads)
+        envs = env_factory(config, settings, config.eval_threads)
         with trial(envs, roster.patterns, config.faults) as (stepper, pace):
             found = learning_roster(config, stepper.roster)
             found = without_new_masks(found, roster) if settings == config.env else found
@@ -73,6 +74,7 @@ def difference_in_spaces(learnt: Spec, found: Spec) -> str | None:
 
 
 def _forms(spec: Spec) -> dict[str, str]:
-    """Held-out levels or data may have other bounds on their observations, but nothing else."""
-    forms = {name: leaf.in_words(leaf.kind == "discrete") for name, leaf in spec.leaves.items()}
+    """Held-out levels or data may have other bounds on their observations, and no privileged parts."""
+    leaves = spec.for_acting().leaves
+    forms = {name: leaf.in_words(leaf.kind == "discrete") for name, leaf in leaves.items()}
     return forms | {"the action": spec.action.in_words(with_bounds=True)}

@@ -14,6 +14,10 @@ from apex.trial import Trial, blaming, built
 from replay_service.data.spec import Spec
 
 
+def env_factory(config: Config, env: EnvSettings, threads: int) -> EnvFactory:
+    return EnvFactory(env, config.info_keys, threads, config.cost_keys, config.agents.cooperative)
+
+
 class Look:
     """A first look at a run's task: one instance of its environment, and its dataset.
 
@@ -56,10 +60,17 @@ class Look:
         self, config: Config, env: EnvSettings, threads: int
     ) -> Iterator[tuple[EnvFactory, Trial]]:
         """One instance, and its factory. What goes wrong in the block is blamed on the environment."""
-        settings = (env, threads, config.info_keys, config.agents.policies)
+        settings = (
+            env,
+            threads,
+            config.info_keys,
+            config.cost_keys,
+            config.agents.cooperative,
+            config.agents.policies,
+        )
         if self._open is None or self._open[0] != settings:
             self.close()
-            envs = EnvFactory(env, config.info_keys, threads)
+            envs = env_factory(config, env, threads)
             with blaming(envs, config.faults):
                 trial = self._closing.enter_context(built(envs, config.agents.policies, config.faults))
             self._open = settings, envs, trial

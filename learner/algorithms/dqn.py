@@ -11,14 +11,15 @@ from torch import Tensor
 from apex_plumbing.sections import Fraction, between, whole
 from learner.algorithm import Algorithm, per_sample
 from learner.algorithms.imitation import conservative_loss
+from learner.algorithms.mixer import team_defaults, team_error
 from learner.batch import Batch, Features
 from learner.exploration import Exploration
-from learner.networks.q_values import QNetwork, action_count, greedy, noted_values, pick
+from learner.networks.q_values import QNetwork, parts_of
 from learner.optimizer import Adam, Target
 from learner.policy import ValuePolicy
-from learner.settings import ValueSettings
-from replay_service.data.spec import Columns, Spec
-from replay_service.data.window import NEXT, NOW
+from learner.settings import Switch, ValueSettings
+from replay_service.data.spec import Columns, Spec, group
+from replay_service.data.window import NEXT, NOTE, NOW
 
 UpdateCount = Annotated[int, whole(10**12)]
 
@@ -29,12 +30,16 @@ _SEARCH_EPSILON = 0.9
 class DQNSettings(ValueSettings):
     """The `algo` section of DQN."""
 
-    fixed = (*ValueSettings.fixed, "dueling")
+    fixed = (*ValueSettings.fixed, "dueling", "by_part")
+    has_mixer = True
 
     double: bool = True
     """Double Q-learning: the online network picks the next action, and the target network values it."""
     dueling: bool = True
     """Learns the state's value and the actions' advantages in separate outputs."""
+    by_part: Switch = False
+    """Learns a value for each choice of each part of an action, and not for each combination. `auto` does so
+    above 64 combinations, or with a mask for each part. See docs/many-parts.md."""
     target_every: UpdateCount = 32
     """The number of updates between copies to the target network."""
     epsilon: Fraction = _EPSILON
@@ -56,6 +61,9 @@ class DQNSettings(ValueSettings):
             return value
         return _SEARCH_EPSILON if info.data.get("epsilon") == _EPSILON else None
 
+    def chooses_by_part(self, spec: Spec) -> bool:
+        return len(parts_of(spec, self.by_part).sizes) > 1
+
     def explorer(self) -> Exploration:
         return Exploration(self._ladder, self.epsilon, self.search_epsilon)
 
@@ -63,27 +71,41 @@ class DQNSettings(ValueSettings):
         return np.asarray(self.epsilon ** (1 + self.epsilon_spread * np.linspace(0, 1, count)))
 
 
-class QPolicy(ValuePolicy):
-    """Takes the best legal action of `network`, which maps inputs to [N, actions]."""
+class GreedyPolicy(ValuePolicy):
+    """Takes the best legal action by the values of a `network`, which a subclass makes."""
 
     actions = "discrete"
     epsilon = 0.05
 
     def __init__(self, spec: Spec, settings: DQNSettings) -> None:
         super().__init__(spec, settings)
-        self.network = QNetwork(self.preprocess.shapes, action_count(spec), settings, settings.dueling)
+        self.parts = parts_of(spec, settings.by_part)
+        self.explores_by_part = len(self.parts.sizes) > 1
+
+    def noted_values(self, batch: Columns, prefix: str) -> tuple[Tensor, Tensor]:
+        """All values that a worker noted at some rows, and that of each row's best legal action."""
+        rows = {name: torch.from_numpy(values) for name, values in group(batch, prefix).items()}
+        q = rows[NOTE + "q"]
+        return q, self.parts.value(q, self.parts.best(q, rows))
+
+
+class QPolicy(GreedyPolicy):
+    def __init__(self, spec: Spec, settings: DQNSettings) -> None:
+        super().__init__(spec, settings)
+        inputs = self.preprocess
+        self.network = QNetwork(inputs.shapes, self.parts, inputs.picks, settings, settings.dueling)
 
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor, Features]:
         q = self.network(obs)
-        return greedy(q, obs), state, {"q": q}
+        return self.parts.best(q, obs), state, {"q": q}
 
     def first_priorities(self, batch: Columns) -> np.ndarray:
-        (q, _) = noted_values(batch, NOW)
-        (_, next_value) = noted_values(batch, NEXT)
+        q = self.parts.value(torch.from_numpy(batch[NOW + NOTE + "q"]), torch.from_numpy(batch["action"]))
+        _, next_value = self.noted_values(batch, NEXT)
         reward = self.reward_scale.scaled_in_worker(batch["reward"], batch["n_step"])
-        return np.asarray(np.abs(reward + batch["discount"] * next_value - pick(q, batch["action"])))
+        return np.asarray(np.abs(reward + batch["discount"] * next_value.numpy() - q.numpy()))
 
 
 class QLearning(Algorithm):
@@ -101,7 +123,7 @@ class QLearning(Algorithm):
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         knows_of_rewards = given.get("init.run") or given.get("data.path")
-        return {"algo.search_epsilon": None} if knows_of_rewards else {}
+        return team_defaults(given) | ({"algo.search_epsilon": None} if knows_of_rewards else {})
 
     def after_update(self) -> None:
         self.updates += 1
@@ -116,7 +138,8 @@ class DQN(QLearning):
     in the unit of `policy.reward_scale`.
 
     Attributes:
-        online: the network that is trained, from `batch.obs` to values [B, actions].
+        online: the network that is trained, from `batch.obs` to values [B, actions]. Under `algo.by_part`
+            they are those of each part's choices, which `policy.parts` reads.
         target: its trailing copy is `target.network`.
     """
 
@@ -128,10 +151,14 @@ class DQN(QLearning):
         with torch.no_grad():
             target = per_sample(self.td_target(batch), batch.reward, "td_target")
         all_q = self.online(batch.obs)
-        q = all_q.gather(1, batch.action.unsqueeze(1)).squeeze(1)
+        q = self.policy.parts.value(all_q, batch.action)
+        if batch.joint and batch.joint.team:
+            target = q.detach() + team_error(batch, target - batch.reward - q.detach())
         losses = per_sample(self.loss(batch, q, target), q, "loss")
         if self.settings.imitation:
-            losses = losses + self.settings.imitation * conservative_loss(batch, all_q, q, batch.obs)
+            losses = losses + self.settings.imitation * conservative_loss(
+                batch, self.policy.parts, all_q, q, batch.obs
+            )
         loss = (batch.weight * losses).mean()
         self.optimizer.minimize(loss)
 
@@ -141,10 +168,11 @@ class DQN(QLearning):
 
     def td_target(self, batch: Batch) -> Tensor:
         """[B]: what the values of the actions taken should be. It runs without gradients."""
+        parts = self.policy.parts
         with torch.inference_mode():
             next_q = self.target.network(batch.next_obs)
             chooser = self.online(batch.next_obs) if self.settings.double else next_q
-            next_value = next_q.gather(1, greedy(chooser, batch.next_obs).unsqueeze(1)).squeeze(1)
+            next_value = parts.value(next_q, parts.best(chooser, batch.next_obs))
         return torch.addcmul(batch.reward, batch.discount, next_value)
 
     def loss(self, batch: Batch, q: Tensor, target: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from learner.batch import Batch, Features
 from learner.networks.encoder import Shapes, Torso
+from learner.networks.parts import Parts
 from learner.optimizer import Adam
 from learner.settings import AlgoSettings
 from learner.sharing.split import average
@@ -17,14 +18,14 @@ _ERROR_STEP = 0.02  # The predictor's error is that of about the last fifty batc
 _UNIFORM_VARIANCE = 1 / 3  # Of an action drawn evenly from [-1, 1].
 
 
-def conservative_loss(batch: Batch, all_q: Tensor, q: Tensor, obs: Features) -> Tensor:
+def conservative_loss(batch: Batch, parts: Parts, all_q: Tensor, q: Tensor, obs: Features) -> Tensor:
     """CQL (Kumar et al., 2020): raises the recorded action's value `q` over all the legal ones."""
     if batch.recorded is None:
         return torch.zeros_like(q)
     if ACTION_MASK in obs:
         all_q = torch.where(obs[ACTION_MASK] > 0, all_q, q.detach()[..., None] - 1e4)
     recorded = batch.recorded.reshape(len(q), *[-1] * (q.ndim - 1))
-    return recorded * (all_q.logsumexp(dim=-1) - q)
+    return recorded * (parts.table(all_q, -torch.inf).logsumexp(dim=-1).mean(dim=-1) - q)
 
 
 def cloning_loss(batch: Batch, action: Tensor, q: Tensor) -> Tensor:

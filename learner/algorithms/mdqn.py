@@ -4,14 +4,13 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from apex_plumbing.sections import Fraction, between
 from learner.algorithms.dqn import DQN, DQNSettings, UpdateCount
+from learner.algorithms.mixer import team_defaults
 from learner.algorithms.small_runs import falling_lr
 from learner.batch import Batch
-from learner.networks.q_values import greedy
 from learner.settings import LearningRate, Switch
 
 _LARGEST_PENALTY = 1.0  # In units of reward.
@@ -53,10 +52,14 @@ class MDQN(DQN):
         # Below a smaller epsilon, so wide a spread would leave almost no environment exploring.
         if given.get("algo.epsilon", usual["epsilon"].default) != usual["epsilon"].default:
             defaults["algo.epsilon_spread"] = DQNSettings.model_fields["epsilon_spread"].default
-        return defaults
+        # A subclass that reads the network's outputs itself expects one for each action.
+        if cls.td_target is MDQN.td_target and cls.update is MDQN.update:
+            defaults["algo.by_part"] = "auto"
+        return defaults | team_defaults(given)
 
     def td_target(self, batch: Batch) -> Tensor:
         q = self.target.network(batch.obs)
-        taken, best = q.gather(1, torch.stack([batch.action, greedy(q, batch.obs)], dim=1)).unbind(1)
+        parts = self.policy.parts
+        taken, best = parts.value(q, batch.action), parts.value(q, parts.best(q, batch.obs))
         penalty = (best - taken).clamp(0, _LARGEST_PENALTY)
         return super().td_target(batch) - self.settings.munchausen * penalty

@@ -37,6 +37,7 @@ class PPOSettings(AlgoSettings):
     """The `algo` section of PPO."""
 
     fixed = (*AlgoSettings.fixed, "lstm", "initial_std")
+    has_critic = True
 
     hidden: Layers = (64, 64)
     layer_norm: bool = False
@@ -104,7 +105,7 @@ class StochasticPolicy(Policy):
         if spec.action.kind == "box":
             self.head = Gaussian(size, self.action_size, settings.initial_std or 0.6)
         elif settings.initial_std is None:
-            self.head = Categorical(size, spec.factors)
+            self.head = Categorical(size, spec.factors, self.preprocess.picks)
         else:
             raise ConfigError("algo.initial_std has no effect with discrete actions: remove it")
 
@@ -147,7 +148,7 @@ class PPO(Algorithm):
 
     def __init__(self, policy: StochasticPolicy, settings: PPOSettings, rng: torch.Generator) -> None:
         super().__init__(policy, settings, rng)
-        self.critic = Torso(policy.preprocess.shapes, settings)
+        self.critic = Torso(policy.preprocess.critic_shapes, settings)
         self.value_head = nn.Linear(self.critic.size + (settings.lstm or 0), 1)
         nn.init.zeros_(self.value_head.weight)
         nn.init.zeros_(self.value_head.bias)

@@ -10,13 +10,14 @@ from torch import Tensor, nn
 
 from apex_plumbing.sections import Fraction, whole
 from learner.algorithm import per_sample
-from learner.algorithms.dqn import DQNSettings, QLearning
+from learner.algorithms.dqn import DQNSettings, GreedyPolicy, QLearning
 from learner.algorithms.imitation import conservative_loss
 from learner.algorithms.value_rescaling import squash, unsquash
 from learner.batch import Batch, Features
 from learner.networks.encoder import Shapes, Torso
-from learner.networks.q_values import QHead, action_count, greedy, noted_values, pick
-from learner.policy import ValuePolicy
+from learner.networks.parts import Parts
+from learner.networks.q_values import q_head
+from learner.networks.sets import Picks
 from learner.settings import Layers, Positive, Steps, Width
 from learner.sharing.split import average
 from replay_service.data.spec import Columns, Spec
@@ -29,6 +30,7 @@ class R2D2Settings(DQNSettings):
 
     fixed = (*DQNSettings.fixed, "lstm", "rescale_values")
     takes_hindsight = False
+    has_mixer = False
 
     hidden: Layers = (64,)
     n_step: NStep = 5
@@ -73,13 +75,13 @@ class R2D2Settings(DQNSettings):
 
 
 class RecurrentQ(nn.Module):
-    def __init__(self, shapes: Shapes, actions: int, settings: R2D2Settings) -> None:
+    def __init__(self, shapes: Shapes, parts: Parts, picks: Picks | None, settings: R2D2Settings) -> None:
         super().__init__()
         self.torso = Torso(shapes, settings)
         # Left padding must hold the state still, and that state is an episode's first: zero.
         # Without biases, zero input leaves zero state at zero. `present` stands in for the bias.
         self.lstm = nn.LSTM(self.torso.size + 1, settings.lstm, bias=False, batch_first=True)
-        self.head = QHead(settings.lstm, actions, settings.dueling)
+        self.head = q_head(settings.lstm, parts, picks, settings.dueling)
 
     def forward(self, obs: Features, present: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Inputs [B, T, ...] to values [B, T, actions], and the state after them."""
@@ -88,17 +90,15 @@ class RecurrentQ(nn.Module):
         x = torch.cat([x.reshape(-1, present.shape[1], self.torso.size) * present, present], dim=2)
         hidden, cell = (part.contiguous() for part in state[None].chunk(2, dim=2))
         x, (hidden, cell) = self.lstm(x, (hidden, cell))
-        return self.head(x), torch.cat([hidden[0], cell[0]], dim=1)
+        return self.head(x, obs), torch.cat([hidden[0], cell[0]], dim=1)
 
 
-class RecurrentQPolicy(ValuePolicy):
-    actions = "discrete"
-    epsilon = 0.05
+class RecurrentQPolicy(GreedyPolicy):
     settings: R2D2Settings
 
     def __init__(self, spec: Spec, settings: R2D2Settings) -> None:
         super().__init__(spec, settings)
-        self.network = RecurrentQ(self.preprocess.shapes, action_count(spec), settings)
+        self.network = RecurrentQ(self.preprocess.shapes, self.parts, self.preprocess.picks, settings)
         self.state_size = 2 * settings.lstm
 
     def decide(
@@ -106,15 +106,15 @@ class RecurrentQPolicy(ValuePolicy):
     ) -> tuple[Tensor, Tensor, Features]:
         row = {name: values[:, None] for name, values in obs.items()}
         q, state = self.network(row, torch.ones_like(state[:, :1]), state)
-        return greedy(q[:, 0], obs), state, {"q": q[:, 0]}
+        return self.parts.best(q[:, 0], obs), state, {"q": q[:, 0]}
 
     def first_priorities(self, batch: Columns) -> np.ndarray:
-        q, value = (values[:, self.settings.burn_in :] for values in noted_values(batch, NOW))
+        q, value = (values[:, self.settings.burn_in :] for values in self.noted_values(batch, NOW))
         length = self.settings.length
-        next_value = np.take_along_axis(value, np.arange(length) + batch["n_step"], axis=1)
+        next_value = np.take_along_axis(value.numpy(), np.arange(length) + batch["n_step"], axis=1)
         reward = self.reward_scale.scaled_in_worker(batch["reward"], batch["n_step"])
         target = self.settings.td_target(*map(torch.from_numpy, (reward, batch["discount"], next_value)))
-        td_error = target - torch.from_numpy(pick(q[:, :length], batch["action"]))
+        td_error = target - self.parts.value(q[:, :length], torch.from_numpy(batch["action"]))
         priorities: np.ndarray = self.settings.priority(
             td_error, torch.from_numpy(batch["n_step"] > 0)
         ).numpy()
@@ -139,20 +139,21 @@ class R2D2(QLearning):
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         settings = self.settings
+        parts = self.policy.parts
         batch = self.policy.reward_scale.scaled(batch)
         valid = batch.n_step > 0
         obs = {name: values[:, settings.burn_in :] for name, values in batch.obs.items()}
         all_q = self._unroll(self.online, batch, obs)
         with torch.no_grad():
             target_q = self._unroll(self.target.network, batch, obs)
-            value = target_q.gather(2, greedy(all_q if settings.double else target_q, obs)[..., None])[..., 0]
+            value = parts.value(target_q, parts.best(all_q if settings.double else target_q, obs))
             next_value = value.gather(1, torch.arange(settings.length, device=value.device) + batch.n_step)
             target = settings.td_target(batch.reward, batch.discount, next_value)
-        q = all_q[:, : settings.length].gather(2, batch.action[..., None])[..., 0]
+        q = parts.value(all_q[:, : settings.length], batch.action)
         losses = per_sample(self.loss(batch, q, target), q, "loss")
         if settings.imitation:
             trained = {name: values[:, : settings.length] for name, values in obs.items()}
-            pull = conservative_loss(batch, all_q[:, : settings.length], q, trained)
+            pull = conservative_loss(batch, parts, all_q[:, : settings.length], q, trained)
             losses = losses + settings.imitation * pull
         steps = average(valid.sum(dtype=losses.dtype))
         loss = (batch.weight[:, None] * valid * losses).sum() / steps

@@ -30,6 +30,7 @@ class SACSettings(ValueSettings):
 
     fixed = (*ValueSettings.fixed, "temperature", "initial_temperature")
     first_values = {"temperature": "log_temperature", "initial_temperature": "log_temperature"}
+    has_critic = True
 
     n_step: NStep = 1
     hidden: Layers = (256, 256)
@@ -120,7 +121,7 @@ class SAC(Algorithm):
 
     def __init__(self, policy: GaussianPolicy, settings: SACSettings, rng: torch.Generator) -> None:
         super().__init__(policy, settings, rng)
-        self.critics = TwinCritics(policy.preprocess.shapes, policy.action_size, settings)
+        self.critics = TwinCritics(policy.preprocess.critic_shapes, policy.action_size, settings)
         self.target = Target(self.critics)
         self.learns_temperature = settings.temperature == "auto"
         start = settings.initial_temperature if settings.temperature == "auto" else settings.temperature

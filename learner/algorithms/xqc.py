@@ -33,6 +33,7 @@ class XQCSettings(ValueSettings):
 
     fixed = (*ValueSettings.fixed, "bins", "initial_temperature")
     first_values = {"initial_temperature": "log_temperature"}
+    has_critic = True
 
     lr: LearningRate = 2e-3
     n_step: NStep = 2
@@ -92,7 +93,7 @@ class XQC(Algorithm):
     def __init__(self, policy: XQCPolicy, settings: XQCSettings, rng: torch.Generator) -> None:
         super().__init__(policy, settings, rng)
         size = policy.action_size
-        self.critics = CategoricalCritics(policy.preprocess.shapes, size, settings.bins, settings)
+        self.critics = CategoricalCritics(policy.preprocess.critic_shapes, size, settings.bins, settings)
         self.target = Target(self.critics)
         self.values = torch.linspace(-_LARGEST_VALUE, _LARGEST_VALUE, settings.bins)
         steady_factor = _STEADY_VALUE * max(1 - settings.gamma, 1 / _LONGEST_HORIZON)

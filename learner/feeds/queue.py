@@ -9,6 +9,7 @@ import numpy as np
 from apex_plumbing.links import Links
 from learner.feeds.block import Allocate, Block, Source
 from learner.feeds.feed import Feed
+from replay_service.data.costs import COST, is_greedy
 from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.spec import Columns, select
 from replay_service.messages import Feedback, Sample
@@ -91,8 +92,11 @@ class QueueFeed(Feed):
                 shard: samples[table].rewards[policy] for shard, samples in replies.items()
             }
             for place, part in enumerate(pool):
-                if (stale := part["version"] < versions[policy] - self._max_lag).any():
-                    pool[place] = select(part, ~stale)
-                    self._dropped[policy] += int(stale.sum())
+                off_policy = part["version"] < versions[policy] - self._max_lag
+                if any(name.startswith(COST) for name in part):
+                    off_policy |= is_greedy(part["episode"])
+                if off_policy.any():
+                    pool[place] = select(part, ~off_policy)
+                    self._dropped[policy] += int(off_policy.sum())
             pool[:] = [part for part in pool if len(part["step"])]
             self.queued[policy] = sum(len(part["step"]) for part in pool)

@@ -7,16 +7,18 @@ import torch
 from torch import Tensor, nn
 
 from learner.batch import Features
-from replay_service.data.spec import ACTION_MASK, strides
+from learner.networks.parts import Parts
+from learner.networks.sets import EntityScores, Picks
+from replay_service.data.spec import ACTION_MASK
 
 _NEVER = -1e9  # A logit. It is finite, so that a mask of all zeros gives no NaN.
+_SMALL = 0.01  # Small last weights start the policy alike in all states (Andrychowicz et al., 2021).
 
 
 def _output_layer(size: int, count: int) -> nn.Linear:
-    """Small weights start the policy alike in all states (Andrychowicz et al., 2021)."""
     layer = nn.Linear(size, count)
     with torch.no_grad():
-        layer.weight.mul_(0.01)
+        layer.weight.mul_(_SMALL)
         layer.bias.zero_()
     return layer
 
@@ -24,22 +26,14 @@ def _output_layer(size: int, count: int) -> nn.Linear:
 class Categorical(nn.Module):
     """An independent choice for each of `factors`. An action is one index over all their combinations."""
 
-    places: Tensor
-    sizes: Tensor
-    strides: Tensor
-
-    def __init__(self, size: int, factors: tuple[int, ...]) -> None:
+    def __init__(self, size: int, factors: tuple[int, ...], picks: Picks | None) -> None:
         super().__init__()
-        self.linear = _output_layer(size, sum(factors))
-        self._single = len(factors) == 1
-        sizes = torch.tensor(factors)
-        choice = torch.arange(max(factors))
-        # Each factor's logits, in a row. Shorter rows are filled with one more logit, which is _NEVER.
-        places = torch.where(
-            choice < sizes[:, None], (sizes.cumsum(0) - sizes)[:, None] + choice, sum(factors)
-        )
-        for name, values in ("places", places), ("sizes", sizes), ("strides", torch.tensor(strides(factors))):
-            self.register_buffer(name, values, persistent=False)
+        self.parts = Parts(factors)
+        self.scores = EntityScores(size, picks) if picks else None
+        if self.scores is None:
+            self.linear = _output_layer(size, sum(factors))
+        else:
+            self.scores.last.weight.data.mul_(_SMALL)
 
     def choose(self, x: Tensor, obs: Features, rng: np.random.Generator | None) -> tuple[Tensor, Tensor]:
         """An action [N] and its log-probability [N]; the likeliest one without an `rng`."""
@@ -47,22 +41,20 @@ class Categorical(nn.Module):
         if rng is not None:
             noisy = log_probs + torch.from_numpy(rng.gumbel(size=log_probs.shape))
         choices = noisy.argmax(dim=2, keepdim=True)
-        return (choices[..., 0] * self.strides).sum(dim=1), log_probs.gather(2, choices).sum(dim=(1, 2))
+        return self.parts.action(choices[..., 0]), log_probs.gather(2, choices).sum(dim=(1, 2))
 
     def judge(self, x: Tensor, obs: Features, action: Tensor) -> tuple[Tensor, Tensor]:
         """The log-probability of each action [N], and the mean entropy."""
         log_probs = self._log_probs(x, obs)
-        choices = action[:, None] if self._single else action[:, None] // self.strides % self.sizes
+        choices = self.parts.choices(action)
         entropy = (log_probs.exp() * log_probs).sum() / -len(x)
         return log_probs.gather(2, choices[..., None]).sum(dim=(1, 2)), entropy
 
     def _log_probs(self, x: Tensor, obs: Features) -> Tensor:
-        logits = self.linear(x)
+        logits = self.linear(x) if self.scores is None else self.scores(x, obs)
         if ACTION_MASK in obs:
             logits = logits.masked_fill(obs[ACTION_MASK] <= 0, _NEVER)
-        if self._single:
-            return logits[:, None].log_softmax(dim=2)
-        return nn.functional.pad(logits, (0, 1), value=2 * _NEVER)[:, self.places].log_softmax(dim=2)
+        return self.parts.table(logits, 2 * _NEVER).log_softmax(dim=2)
 
 
 class Gaussian(nn.Module):

@@ -10,6 +10,7 @@ from apex_plumbing.objects import import_named
 from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.copies import apart_from
+from learner.networks.sets import SetEncoder
 from learner.settings import AlgoSettings
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -23,13 +24,15 @@ def is_large(shape: tuple[int, ...]) -> bool:
 
 
 class Encoder(nn.Module):
-    """Convolves each image, and joins the results with the vectors."""
+    """Convolves each image, pools each set, and joins the results with the vectors."""
 
     def __init__(self, shapes: Shapes) -> None:
         super().__init__()
         self._names = list(shapes)
         self._images = [name for name, shape in shapes.items() if len(shape) == 3]
         self.convolutions = nn.ModuleList(self.convolutions_for(shapes[name]) for name in self._images)
+        self._sets = [name for name, shape in shapes.items() if len(shape) == 2]
+        self.set_encoders = nn.ModuleList(SetEncoder(shapes[name][1]) for name in self._sets)
 
     def forward(self, obs: Features) -> Tensor:
         if self._images:
@@ -37,6 +40,9 @@ class Encoder(nn.Module):
             planes = [obs[name].contiguous(memory_format=torch.channels_last) for name in self._images]
             features = [net(image) for net, image in zip(self.convolutions, planes, strict=True)]
             obs = obs | dict(zip(self._images, features, strict=True))
+        if self._sets:
+            pairs = zip(self._sets, self.set_encoders, strict=True)
+            obs = obs | {name: encoder(obs[name]) for name, encoder in pairs}
         return torch.cat([obs[name] for name in self._names], dim=1) if len(obs) > 1 else obs[self._names[0]]
 
     def convolutions_for(self, shape: tuple[int, ...]) -> nn.Module:

@@ -11,9 +11,13 @@ from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.background import Background
 from learner.networks.encoder import is_large
+from learner.networks.parts import Parts
+from learner.networks.sets import Picks
 from learner.networks.vector_scale import WIDEST_BOUND, VectorScale
 from learner.settings import OBS_SCALINGS, AlgoSettings
-from replay_service.data.spec import ACTION_MASK, Leaf
+from replay_service.data.entities import places
+from replay_service.data.leaf import Leaf
+from replay_service.data.spec import ACTION_MASK
 from replay_service.data.views import Views
 
 _WIDEST_ONE_HOT = 2**17
@@ -22,27 +26,30 @@ _WIDEST_ONE_HOT = 2**17
 class Preprocessing(nn.Module):
     """Encodes each input: discrete values one-hot, images as [channels, height, width], the rest flat.
 
+    A set becomes [places, features], as `sets.py` takes it.
+
     Attributes:
-        shapes: the shape of one encoded row of each input.
+        shapes: the shape of one encoded row of each input that the policy sees.
+        critic_shapes: the same, with the privileged inputs too.
+        picks: the set whose entities the action chooses among, if there is one.
     """
 
     def __init__(self, views: Views, settings: AlgoSettings) -> None:
         super().__init__()
-        normalize, scale = OBS_SCALINGS[settings.normalize_obs]
+        spec = views.spec
         coders: list[nn.Module] = []
         for name, leaf in views.inputs.items():
             rows = views.stacked.get(name, 1)
             if name == ACTION_MASK:
                 coders.append(VectorScale(leaf, rows, scale=False, normalize=False))
-            elif leaf.kind == "discrete":
-                if (width := rows * sum(leaf.choices())) > _WIDEST_ONE_HOT:
-                    wide = f"{name} would be {width:,} one-hot inputs, and the limit is {_WIDEST_ONE_HOT:,}"
-                    raise ConfigError(f"{wide}; split it into smaller parts, or make it a Box")
-                coders.append(_OneHot(leaf, rows))
+            elif name == "last_actions" and leaf.kind == "discrete" and settings.chooses_by_part(spec):
+                coders.append(_ChoicesOfActions(spec.factors, rows))
+            elif leaf.kind == "set":
+                coders.append(_Entities(name, leaf, rows, settings))
             elif leaf.is_image:
                 coders.append(_Image(leaf, rows, settings))
             else:
-                coders.append(VectorScale(leaf, rows, scale is not None, normalize))
+                coders.append(_flat_coder(name, leaf, rows, settings))
         if settings.normalize_obs is True and not any(map(_normalizes, coders)):
             raise ConfigError("algo.normalize_obs has no effect: no input is a vector or an unbounded image")
         if settings.center_images is True and not any(map(_centers, coders)):
@@ -50,13 +57,15 @@ class Preprocessing(nn.Module):
         self.coders = nn.ModuleList(coders)
         self._named = dict(zip(views.inputs, coders, strict=True))
         blank = self({name: torch.from_numpy(values) for name, values in views.blank(1).items()})
-        self.shapes = {name: tuple(values.shape[1:]) for name, values in blank.items()}
-        if views.spec.mask:  # It limits the choice, and a trained agent can do without it.
-            del self.shapes[ACTION_MASK]
+        if spec.mask or spec.picks:  # It only limits the choice.
+            del blank[ACTION_MASK]
+        self.critic_shapes = {name: tuple(values.shape[1:]) for name, values in blank.items()}
+        self.shapes = {name: self.critic_shapes[name] for name in blank if not views.inputs[name].privileged}
+        self.picks = Picks(spec.picks, self.shapes[spec.picks][1], spec.factors[0]) if spec.picks else None
 
     def forward(self, inputs: Features) -> Features:
-        """[N, ...] in, [N, *shapes[name]] out."""
-        return {name: coder(inputs[name]) for name, coder in self._named.items()}
+        """[N, ...] in, [N, *shapes[name]] out. Acting gives no privileged input."""
+        return {name: coder(inputs[name]) for name, coder in self._named.items() if name in inputs}
 
     def observe(self, inputs: Features, weight: Tensor) -> None:
         """Fold N weighted rows into the statistics that normalise."""
@@ -77,8 +86,18 @@ class Preprocessing(nn.Module):
         return name in self._named and _normalizes(self._named[name])
 
 
-def _normalizes(coder: nn.Module) -> TypeGuard["VectorScale | _Image"]:
-    return isinstance(coder, VectorScale | _Image) and coder.normalize
+def _flat_coder(name: str, leaf: Leaf, rows: int, settings: AlgoSettings) -> nn.Module:
+    if leaf.kind == "box":
+        normalize, scale = OBS_SCALINGS[settings.normalize_obs]
+        return VectorScale(leaf, rows, scale is not None, normalize)
+    if (width := rows * sum(leaf.choices())) > _WIDEST_ONE_HOT:
+        wide = f"{name} would be {width:,} one-hot inputs, and the limit is {_WIDEST_ONE_HOT:,}"
+        raise ConfigError(f"{wide}; split it into smaller parts, or make it a Box")
+    return _OneHot(leaf, rows)
+
+
+def _normalizes(coder: nn.Module) -> TypeGuard["VectorScale | _Image | _Entities"]:
+    return isinstance(coder, VectorScale | _Image | _Entities) and coder.normalize
 
 
 def _centers(coder: nn.Module) -> bool:
@@ -109,6 +128,55 @@ class _OneHot(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return (x.long().reshape(-1, self._size).index_select(1, self.element) == self.value).float()
+
+
+class _ChoicesOfActions(nn.Module):
+    """Past actions, counted from 1, with each part's choice one-hot. Zero is no action yet."""
+
+    def __init__(self, factors: tuple[int, ...], rows: int) -> None:
+        super().__init__()
+        self.parts = Parts(factors)
+        choices = Leaf(kind="discrete", shape=(len(factors),), dtype="int64", low=(1,), high=factors)
+        self.one_hot = _OneHot(choices, rows)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.one_hot((self.parts.choices((x - 1).clamp_min(0)) + 1) * (x > 0)[..., None])
+
+
+class _Entities(nn.Module):
+    """Encodes each entity of a set alike. Those of stacked frames make one set, marked with their frames."""
+
+    frames: Tensor
+
+    def __init__(self, name: str, leaf: Leaf, rows: int, settings: AlgoSettings) -> None:
+        super().__init__()
+        self._places = [at for _, at in places(leaf)]
+        self.coders = nn.ModuleList(_flat_coder(name, part, 1, settings) for part in leaf.entity)
+        self.normalize = any(map(_normalizes, self.coders))
+        self._shape = (rows * leaf.shape[0], leaf.shape[1])
+        frames = torch.eye(rows).repeat_interleave(leaf.shape[0], dim=0)[:, :-1]  # The newest has no mark.
+        self.register_buffer("frames", frames, persistent=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.reshape(-1, self._shape[1])
+        parts = [coder(x[:, at]) for coder, at in zip(self.coders, self._places, strict=True)]
+        encoded = torch.cat([x[:, :1].float(), *parts], dim=1)
+        encoded = encoded.reshape(-1, self._shape[0], encoded.shape[1])
+        if self.frames.shape[1]:
+            encoded = torch.cat([encoded, self.frames.expand(encoded.shape[0], -1, -1)], dim=2)
+        return encoded * encoded[..., :1]
+
+    def observe(self, x: Tensor, weight: Tensor) -> None:
+        """Only some rows are read, and most places may be empty. So a set's entities take turns in them."""
+        x = x.reshape(-1, *self._shape)
+        is_there = x[..., 0] > 0
+        count = is_there.sum(dim=1)
+        turn = torch.arange(len(x), device=x.device) % count.clamp_min(1)
+        place = (is_there.cumsum(dim=1) > turn[:, None]).long().argmax(dim=1)
+        entities = x[torch.arange(len(x), device=x.device), place]
+        for coder, at in zip(self.coders, self._places, strict=True):
+            if _normalizes(coder):
+                coder.observe(entities[:, at], weight * (count > 0))
 
 
 class _Image(nn.Module):

@@ -1,30 +1,44 @@
-"""Action values, and the choice among them."""
+"""Action values."""
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.encoder import Shapes, Torso
+from learner.networks.parts import Parts
+from learner.networks.sets import EntityScores, Picks
 from learner.settings import AlgoSettings
-from replay_service.data.spec import ACTION_MASK, Columns, Spec
+from replay_service.data.spec import ACTION_MASK, Spec
 
 MAX_ACTIONS = 2**16
+FEW_COMBINATIONS = 64  # An output for each of so few costs little, and can hold any interplay of the parts.
 
 
-def action_count(spec: Spec) -> int:
-    """A Q-network has an output for each combination of a discrete action's elements."""
-    count = math.prod(spec.factors)
-    if count > MAX_ACTIONS:
+def takes_combinations(spec: Spec, most: int = MAX_ACTIONS) -> bool:
+    """Whether a network can have an output for each combination of a discrete action's elements."""
+    has_mask_by_element = ACTION_MASK in spec.leaves and len(spec.factors) > 1
+    return math.prod(spec.factors) <= most and not has_mask_by_element
+
+
+def parts_of(spec: Spec, by_part: bool | str) -> Parts:
+    """What a Q-network has outputs for, under this value of `algo.by_part`."""
+    if by_part is True and len(spec.factors) == 1:
+        raise ConfigError("algo.by_part has no effect: the action has one part, or a mask over combinations")
+    if by_part is True or (by_part == "auto" and not takes_combinations(spec, FEW_COMBINATIONS)):
+        sizes = spec.factors
+    else:
+        sizes = (math.prod(spec.factors),)
+    advice = ": set algo.by_part=true" if len(sizes) < len(spec.factors) else ": use ppo"
+    if sum(sizes) > MAX_ACTIONS:
         raise ConfigError(
-            f"the action space has {count:,} combinations; the limit is {MAX_ACTIONS:,}: use ppo"
+            f"the action space needs {sum(sizes):,} outputs; the limit is {MAX_ACTIONS:,}{advice}"
         )
-    if ACTION_MASK in spec.leaves and len(spec.factors) > 1:
-        raise ConfigError(f"{ACTION_MASK} needs one entry for each of the {count} combinations; or use ppo")
-    return count
+    if ACTION_MASK in spec.leaves and sizes != spec.factors:
+        raise ConfigError(f"{ACTION_MASK} has an entry for each choice, and not for each combination{advice}")
+    return Parts(sizes)
 
 
 class QHead(nn.Module):
@@ -40,37 +54,41 @@ class QHead(nn.Module):
             "value_less_mean", torch.tensor([[1.0]] + [[-1 / count]] * count), persistent=False
         )
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, obs: Features) -> Tensor:
         out = self.linear(x)
         return out[..., 1:] + out @ self.value_less_mean if self._dueling else out
 
 
-class QNetwork(nn.Module):
-    """Inputs to [N, actions]."""
+class PickingQHead(nn.Module):
+    """As `QHead`, with a value for each entity of a set. The mean is over those that are there."""
 
-    def __init__(self, shapes: Shapes, actions: int, settings: AlgoSettings, dueling: bool) -> None:
+    def __init__(self, size: int, picks: Picks, dueling: bool) -> None:
+        super().__init__()
+        self.scores = EntityScores(size, picks)
+        self.value = nn.Linear(size, 1) if dueling else None
+
+    def forward(self, x: Tensor, obs: Features) -> Tensor:
+        scores = self.scores(x, obs)
+        if self.value is None:
+            return scores
+        is_there = self.scores.picks.entities(obs)[..., 0]
+        total = (scores * is_there).sum(dim=-1, keepdim=True)
+        return self.value(x) + scores - total / is_there.sum(dim=-1, keepdim=True).clamp_min(1)
+
+
+def q_head(size: int, parts: Parts, picks: Picks | None, dueling: bool) -> nn.Module:
+    return PickingQHead(size, picks, dueling) if picks else QHead(size, sum(parts.sizes), dueling)
+
+
+class QNetwork(nn.Module):
+    """Inputs to the scores that `parts` reads. For an action with one part, those are its values."""
+
+    def __init__(
+        self, shapes: Shapes, parts: Parts, picks: Picks | None, settings: AlgoSettings, dueling: bool
+    ) -> None:
         super().__init__()
         self.torso = Torso(shapes, settings)
-        self.head = QHead(self.torso.size, actions, dueling)
+        self.head = q_head(self.torso.size, parts, picks, dueling)
 
     def forward(self, obs: Features) -> Tensor:
-        return self.head(self.torso(obs))
-
-
-def greedy(q: Tensor, obs: Features) -> Tensor:
-    """The best legal action. With none legal, as on some final observations, the first one."""
-    if ACTION_MASK in obs:
-        q = q.masked_fill(obs[ACTION_MASK] <= 0, -torch.inf)
-    return q.argmax(dim=-1)
-
-
-def noted_values(batch: Columns, prefix: str) -> tuple[np.ndarray, np.ndarray]:
-    """All action values that a worker noted at some rows, and the best legal one of each row."""
-    q = batch[f"{prefix}note:q"]
-    mask = batch.get(prefix + ACTION_MASK)
-    best = (q if mask is None else np.where(mask > 0, q, -np.inf)).argmax(axis=-1)
-    return q, pick(q, best)
-
-
-def pick(q: np.ndarray, index: np.ndarray) -> np.ndarray:
-    return np.take_along_axis(q, index[..., None], axis=-1)[..., 0]
+        return self.head(self.torso(obs), obs)

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from replay_service.data.spec import Leaf
+from replay_service.data.leaf import Leaf
 
 WIDEST_BOUND = 1e9  # Wider bounds, such as float32's largest value, mean "unbounded".
 _CLIP = 10.0  # Standard deviations. Beyond them, an input grows only by the logarithm of the excess.

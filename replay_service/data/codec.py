@@ -6,7 +6,7 @@ A compressed column is an array [N] of `bytes` objects. So it is indexed, cut an
 import lz4.block
 import numpy as np
 
-from replay_service.data.spec import Leaf
+from replay_service.data.leaf import Leaf
 
 # What holding one image costs beside its bytes: Python's header, and on average the allocator's.
 _HEADER_BYTES = 48

@@ -8,7 +8,8 @@ from collections.abc import Mapping
 import numpy as np
 
 from replay_service.data import codec
-from replay_service.data.spec import Columns, Leaf, take
+from replay_service.data.leaf import Leaf
+from replay_service.data.spec import Columns, take
 from replay_service.data.window import NEXT, NOW
 
 

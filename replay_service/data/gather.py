@@ -6,9 +6,11 @@ from functools import partial
 import numpy as np
 
 from replay_service.data import codec
+from replay_service.data.costs import COST
 from replay_service.data.frames import distinct_frames, stack
+from replay_service.data.leaf import Leaf
 from replay_service.data.n_step import n_step_returns
-from replay_service.data.spec import Columns, Leaf, take
+from replay_service.data.spec import Columns, take
 from replay_service.data.views import View
 from replay_service.data.window import NEXT, NOTE, NOW, Window
 
@@ -40,9 +42,8 @@ def gather(
     after = anchors["after"]
     gamma = float(window.gamma)
     clip = float(window.reward_clip or np.inf)
-    start, end, terminated, steps, reward, discount = n_step_returns(
-        rows["reward"], rows["terminated"], anchor, after, window.steps, window.n_step, gamma, clip
-    )
+    spans = (rows["terminated"], anchor, after, window.steps, window.n_step, gamma)
+    start, end, terminated, steps, reward, discount = n_step_returns(rows["reward"], *spans, clip)
     batch = {name: take(rows[name], start) for name in _PER_STEP}
     batch.update(
         reward=reward,
@@ -51,6 +52,9 @@ def gather(
         terminated=terminated,
         truncated=rows["truncated"][end],
     )
+    for name in rows:
+        if name.startswith(COST):
+            *_, batch[name], _ = n_step_returns(rows[name], *spans, np.inf)
     notes = [name for name in rows if name.startswith(NOTE)]
     values_of = partial(_past, rows, images)
     numbers_of = partial(_row_numbers, rows)

@@ -8,8 +8,9 @@ import numpy as np
 
 from replay_service.data import codec
 from replay_service.data.frames import distinct_frames, inputs_of
+from replay_service.data.leaf import Leaf
 from replay_service.data.roster import DEFAULT_AGENT
-from replay_service.data.spec import ACTION_MASK, Columns, Leaf, select
+from replay_service.data.spec import ACTION_MASK, Columns, select
 from replay_service.data.views import View, Views
 from replay_service.data.window import Window
 

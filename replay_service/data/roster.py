@@ -1,5 +1,6 @@
 """An environment's agents, and the policy that each one follows, as plain data."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 from pydantic import BaseModel, ConfigDict
@@ -41,6 +42,10 @@ class Roster(BaseModel):
         } | self.fixed
 
     @property
+    def costs(self) -> tuple[str, ...]:
+        return next(iter(self.specs.values())).costs
+
+    @property
     def is_game(self) -> bool:
         return self.names != (DEFAULT_AGENT,) or bool(self.patterns or self.fixed)
 
@@ -52,6 +57,9 @@ class Roster(BaseModel):
     def with_inputs(
         self, views: dict[str, int | str], connectors: tuple[str, ...], guards_mask: bool = False
     ) -> "Roster":
-        update = {"views": views, "connectors": connectors, "guards_mask": guards_mask}
-        specs = {policy: spec.model_copy(update=update) for policy, spec in self.specs.items()}
-        return self.model_copy(update={"specs": specs})
+        return self.with_specs(
+            lambda spec: spec.changed(views=views, connectors=connectors, guards_mask=guards_mask)
+        )
+
+    def with_specs(self, change: Callable[[Spec], Spec]) -> "Roster":
+        return self.model_copy(update={"specs": {name: change(spec) for name, spec in self.specs.items()}})

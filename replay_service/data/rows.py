@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from replay_service.data.costs import COST
 from replay_service.data.origin import Origin
 from replay_service.data.spec import Columns, take
 from replay_service.data.views import Views
@@ -56,6 +57,7 @@ class Piece(NamedTuple):
 
 def blank_rows(views: Views, count: int) -> Columns:
     found = {name: views.zeros(count, name, 1)[:, 0] for name in views.sources}
+    found |= {COST + key: np.zeros(count, np.float32) for key in views.spec.costs}
     return found | {name: np.zeros(count, dtype) for name, dtype in LABELS.items()}
 
 

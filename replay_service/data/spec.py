@@ -3,72 +3,18 @@
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
+
+from replay_service.data.entities import Padded, padded, unpadded
+from replay_service.data.leaf import Leaf, as_array, exactly_as, nested, part_at
 
 Columns = dict[str, np.ndarray]
 
 ACTION_MASK = "obs/action_mask"
 _LARGEST = float(np.finfo(np.float32).max)
-_SMALLEST_IMAGE = 5
-_SMALLEST_PLANE = 36  # A smaller plane, unless of bytes, is likelier a table.
-
-
-class Leaf(BaseModel):
-    """One array of an observation, or the action.
-
-    `low` and `high` are inclusive and flat; a single value stands for every element.
-    A `discrete` element is one of the whole numbers between its bounds.
-    """
-
-    model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
-
-    kind: Literal["box", "discrete"]
-    shape: tuple[int, ...]
-    dtype: str
-    low: tuple[float, ...] = (-math.inf,)
-    high: tuple[float, ...] = (math.inf,)
-    path: tuple[str | int, ...] = ()  # The Dict keys and Tuple places that lead here.
-    numbered: tuple[int, ...] = ()  # The depths at which a number in `path` is a Dict's key.
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * np.dtype(self.dtype).itemsize
-
-    @property
-    def is_image(self) -> bool:
-        """Bytes on three axes are a picture at any size. Other grids are flattened if they are small.
-
-        Four axes are a stack of pictures.
-        """
-        if self.kind == "discrete":
-            return False
-        if len(self.shape) == 4:
-            return sorted(self.shape[1:])[-2] >= _SMALLEST_IMAGE
-        if len(self.shape) == 3 and self.dtype == "uint8":
-            return True
-        if len(self.shape) == 2 and self.dtype != "uint8":
-            return min(self.shape) >= _SMALLEST_PLANE
-        return len(self.shape) in (2, 3) and sorted(self.shape)[-2] >= _SMALLEST_IMAGE
-
-    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
-        """The lower and upper bound of each element, each [size]."""
-        return np.resize(self.low, self.size), np.resize(self.high, self.size)
-
-    def choices(self) -> tuple[int, ...]:
-        """How many values each element of a discrete leaf can take."""
-        low, high = self.bounds()
-        return tuple(int(count) for count in high - low + 1)
-
-    def in_words(self, with_bounds: bool) -> str:
-        bounds = f" from {list(self.low)} to {list(self.high)}" if with_bounds else ""
-        return f"{self.kind} {self.dtype} of shape {self.shape}{bounds}"
 
 
 class Spec(BaseModel):
@@ -80,6 +26,9 @@ class Spec(BaseModel):
         mask: an action mask that comes beside the observation. It is a column, but no input of a network.
         joint_mask: read `mask` over the action's combinations, where a mask by element has the same length.
         guards_mask: an agent replaces a policy's action that the mask forbids.
+        picks: the column of the set whose entities the action chooses among.
+        team: by column, what a central critic sees of a cooperative game. They are all privileged.
+        costs: the keys of `constraints`.
     """
 
     model_config = ConfigDict(frozen=True)
@@ -92,11 +41,14 @@ class Spec(BaseModel):
     mask: Leaf | None = None
     joint_mask: bool = False
     guards_mask: bool = False
+    picks: str | None = None
+    team: dict[str, Leaf] = {}
+    costs: tuple[str, ...] = ()
 
     @cached_property
     def leaves(self) -> dict[str, Leaf]:
-        """The observation's leaves, and the mask that comes beside it."""
-        return self.observed | ({ACTION_MASK: self.mask} if self.mask else {})
+        """The observation's leaves, and what comes beside it: a mask, and the team's."""
+        return self.observed | ({ACTION_MASK: self.mask} if self.mask else {}) | self.team
 
     @cached_property
     def observed(self) -> dict[str, Leaf]:
@@ -137,9 +89,28 @@ class Spec(BaseModel):
 
     def with_mask(self, mask: Leaf | None, joint: bool) -> "Spec":
         """A copy with this mask beside the observation. `joint` counts only if both readings fit."""
-        fields = self.model_dump() | {"mask": mask}  # A copy would keep the cached properties.
-        is_joint = joint and mask is not None and Spec.model_validate(fields).mask_fits_both_readings
-        return Spec.model_validate(fields | {"joint_mask": is_joint})
+        is_joint = joint and mask is not None and self.changed(mask=mask).mask_fits_both_readings
+        return self.changed(mask=mask, joint_mask=is_joint)
+
+    def changed(self, **fields: Any) -> "Spec":
+        """A copy. That of `model_copy` would keep the cached properties."""
+        return Spec(**{name: getattr(self, name) for name in Spec.model_fields} | fields)
+
+    def for_acting(self) -> "Spec":
+        """Without what only critics see."""
+        seen = tuple(leaf for leaf in self.observation if not leaf.privileged)
+        return self.changed(observation=seen, team={}) if self.team or seen != self.observation else self
+
+    def legal(self, columns: Mapping[str, Any]) -> Any:
+        """The action mask of these rows, which may be arrays or tensors; None if there is no mask.
+
+        An action that picks an entity is legal only if that entity is there.
+        """
+        mask = columns.get(ACTION_MASK)
+        if self.picks is None:
+            return mask
+        is_there = columns[self.picks][..., 0] > 0
+        return is_there if mask is None else is_there & (mask > 0)
 
     def flatten(self, observation: Any, single: bool = False) -> Columns:
         """Copy a batch of observations into columns; or a `single` one, checked, as a batch of one."""
@@ -149,7 +120,7 @@ class Spec(BaseModel):
 
     def conformed(self, observation: Any) -> Any:
         """A checked copy of one observation, in the dtypes of its space."""
-        return self.nest(self._copied(observation, True))
+        return self.nest_padded(self._copied(observation, True))
 
     def write(self, observation: Any, columns: Columns, row: int) -> None:
         """Put one observation, checked, into a row of columns."""
@@ -165,13 +136,17 @@ class Spec(BaseModel):
         columns = {}
         for name, leaf in self.observed.items():
             try:
-                given = as_array(_at(observation, leaf.path))
+                if leaf.kind == "set":
+                    columns[name] = padded(part_at(observation, leaf.path), leaf, single)
+                    continue
+                given = as_array(part_at(observation, leaf.path))
                 if single and given.shape != leaf.shape:
                     raise ValueError(f"its shape is {given.shape}")
-                columns[name] = given.copy() if given.dtype == leaf.dtype else _cast(given, leaf.dtype)
+                columns[name] = given.copy() if given.dtype == leaf.dtype else exactly_as(given, leaf.dtype)
             except (LookupError, TypeError, ValueError, OverflowError) as error:
                 cause = f"there is no key {error}" if isinstance(error, KeyError) else error
-                expected = f"{leaf.dtype} numbers of shape {leaf.shape}"
+                numbers = f"{leaf.dtype} numbers of shape {leaf.shape}"
+                expected = leaf.in_words(with_bounds=False) if leaf.kind == "set" else numbers
                 raise ValueError(f"{name} should be {expected}: {cause}") from None
         return columns
 
@@ -191,63 +166,41 @@ class Spec(BaseModel):
         if not self.action_parts:
             return actions
         parts = zip(self.action_parts, self.cut_action(actions), strict=True)
-        return _nest([(leaf, part.astype(leaf.dtype)) for leaf, part in parts])
+        return nested([(leaf, part.astype(leaf.dtype)) for leaf, part in parts])
 
     def flatten_action(self, actions: Any) -> np.ndarray:
         """Undo `nest_action`."""
         if not self.action_parts:
             return np.asarray(actions)
-        return np.hstack([np.reshape(_at(actions, leaf.path), (-1, leaf.size)) for leaf in self.action_parts])
+        return np.hstack(
+            [np.reshape(part_at(actions, leaf.path), (-1, leaf.size)) for leaf in self.action_parts]
+        )
 
     def action_at(self, actions: Any, index: int) -> Any:
         """One of a batch of the environment's actions."""
         if not self.action_parts:
             return actions[index]
-        return _nest([(leaf, _at(actions, leaf.path)[index]) for leaf in self.action_parts])
+        return nested([(leaf, part_at(actions, leaf.path)[index]) for leaf in self.action_parts])
 
     def nest(self, columns: Mapping[str, np.ndarray], prefix: str = "") -> Any:
         """Undo `flatten`."""
-        return _nest([(leaf, columns[prefix + name]) for name, leaf in self.observed.items()])
+        found = [(leaf, columns[prefix + name]) for name, leaf in self.observed.items()]
+        return nested([(leaf, unpadded(part, leaf) if leaf.entity else part) for leaf, part in found])
 
-
-def as_array(value: Any) -> np.ndarray:
-    """As `np.asarray`, but it also takes a torch tensor that is on a GPU or has a gradient."""
-    return np.asarray(value.numpy(force=True) if hasattr(value, "requires_grad") else value)
-
-
-def _at(nested: Any, path: tuple[str | int, ...]) -> Any:
-    for key in path:
-        nested = nested[key]
-    return nested
-
-
-def _cast(given: np.ndarray, dtype: str) -> np.ndarray:
-    """Floats may be rounded. Whole numbers must keep their values."""
-    if np.dtype(dtype).kind == "f":
-        return given.astype(dtype)
-    with np.errstate(invalid="ignore"):
-        cast = given.astype(dtype)
-    if (changed := cast != given).any():
-        raise ValueError(f"it holds {given[changed][0]}")
-    return cast
-
-
-def _nest(leaves: list[tuple[Leaf, np.ndarray]], depth: int = 0) -> Any:
-    first, array = leaves[0]
-    if len(first.path) == depth:
-        return array
-    branches: dict[str | int, list[tuple[Leaf, np.ndarray]]] = {}
-    for leaf, array in leaves:
-        branches.setdefault(leaf.path[depth], []).append((leaf, array))
-    nested = {key: _nest(branch, depth + 1) for key, branch in branches.items()}
-    if isinstance(first.path[depth], str) or depth in first.numbered:
-        return nested
-    return tuple(nested.get(place, ()) for place in range(max(map(int, nested)) + 1))
+    def nest_padded(self, columns: Mapping[str, np.ndarray]) -> Any:
+        """As `nest`, for `flatten` alone to read. It holds the columns themselves, even those of sets."""
+        found = [(leaf, columns[name]) for name, leaf in self.observed.items()]
+        return nested([(leaf, Padded(part) if leaf.entity else part) for leaf, part in found])
 
 
 def strides(choices: tuple[int, ...]) -> list[int]:
     """What each element of a discrete action counts for in the index of its combination."""
     return [math.prod(choices[place + 1 :]) for place in range(len(choices))]
+
+
+def choices_in(index: np.ndarray, factors: tuple[int, ...]) -> np.ndarray:
+    """[N, factors]: what each of N indices chooses for each element."""
+    return index[:, None] // np.array(strides(factors)) % np.array(factors)
 
 
 def random_legal(mask: np.ndarray, factors: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:

@@ -14,7 +14,8 @@ import numpy as np
 
 from apex_plumbing.objects import import_named
 from apex_plumbing.sections import ConfigError
-from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec
+from replay_service.data.leaf import Leaf
+from replay_service.data.spec import ACTION_MASK, Columns, Spec
 
 BUILT_IN = ("frames", "last_rewards", "last_actions")
 MAX_ROWS = 1000
@@ -70,6 +71,10 @@ class Views:
             else:
                 self.views[name] = View(partial(_newest, name), (name,), 1)
                 self.inputs[name] = leaf
+        if spec.picks:
+            read = tuple(name for name in (spec.picks, ACTION_MASK) if name in spec.leaves)
+            self.views[ACTION_MASK] = View(partial(_legal, spec), read, 1)
+            self.inputs[ACTION_MASK] = Leaf(kind="box", shape=spec.factors, dtype="bool", low=(0,), high=(1,))
         for name, value in spec.views.items():
             if name == "last_rewards":
                 self._stack(name, "reward", int(value), self.sources["reward"])
@@ -84,6 +89,11 @@ class Views:
 
     def __reduce__(self) -> tuple[type["Views"], tuple[Spec]]:
         return Views, (self.spec,)  # A decorated function cannot be pickled by its name.
+
+    def for_acting(self) -> "Views":
+        """Without the inputs that only critics see."""
+        spec = self.spec.for_acting()
+        return self if spec is self.spec else Views(spec)
 
     @property
     def lookback(self) -> int:
@@ -122,6 +132,8 @@ class Views:
             raise ConfigError(f"{key}: decorate {path} with @apex.view(columns=[...], rows=N)")
         if unknown := set(own.columns) - set(self.sources):
             raise ConfigError(f"{key} reads {sorted(unknown)}; the columns are {list(self.sources)}")
+        if hidden := [column for column in own.columns if self.sources[column].privileged]:
+            raise ConfigError(f"{key} reads {hidden[0]}, which is privileged, and a view feeds the policy")
         _check_rows(key, own.rows)
         count = 3
         try:
@@ -156,6 +168,10 @@ def _check_rows(key: str, rows: object) -> None:
 
 def _newest(column: str, past: Columns) -> np.ndarray:
     return past[column][:, 0]
+
+
+def _legal(spec: Spec, past: Columns) -> np.ndarray:
+    return np.asarray(spec.legal(past)[:, 0])
 
 
 def _actions_from_one(past: Columns) -> np.ndarray:

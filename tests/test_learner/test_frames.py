@@ -16,7 +16,8 @@ from learner.feeds.block import Source, merge
 from learner.staging import Staged
 from replay_service.data import codec
 from replay_service.data.layout import Layout
-from replay_service.data.spec import Leaf, Spec
+from replay_service.data.leaf import Leaf
+from replay_service.data.spec import Spec
 from replay_service.data.views import Views
 from replay_service.data.window import Window
 from replay_service.stats.series import Series

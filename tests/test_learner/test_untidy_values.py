@@ -10,8 +10,8 @@ from torch import tensor
 from learner.networks.older_weights import completed
 from learner.networks.reward_scale import RewardScale
 from learner.networks.vector_scale import VectorScale
+from replay_service.data.leaf import Leaf
 from replay_service.data.seen_rewards import SeenRewards
-from replay_service.data.spec import Leaf
 from replay_service.data.window import Window
 
 

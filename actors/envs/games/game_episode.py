@@ -1,15 +1,19 @@
 """One episode of a game: the agents that are in it, their rows, and their returns."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from actors.envs.games.game_rows import NewRows, Row, where
 from actors.envs.games.games import AgentStep
+from actors.envs.reading.costs import added, read_costs, step_columns
 from actors.envs.reading.info_values import Values, read_values
 from actors.envs.reading.spaces import one_number
 from actors.envs.stepping.seats import Lineup, Opponent
+from actors.envs.stepping.stepper import Reading
 from replay_service.data.rows import BUFFER_EPISODE, BUFFER_STEP, POLICY_EPISODE, POLICY_STEP
 from replay_service.data.spec import Columns, Spec
 
@@ -40,6 +44,7 @@ class GameEpisode:
         tick: the steps that the environment has taken.
         returns: the return of each agent that has taken part, by its name.
         values: by agent, the numbers in its last `info`.
+        costs: by learning agent, the sums of its costs.
         acting: the policies that are to act now. With none, it is the opponents' turn, or the end.
     """
 
@@ -49,7 +54,7 @@ class GameEpisode:
         env: int,
         lineup: Lineup,
         new_life: Callable[["GameEpisode", Any], Life],
-        info_keys: Sequence[str],
+        reading: Reading,
     ) -> None:
         self.id = id
         self.env = env
@@ -58,9 +63,11 @@ class GameEpisode:
         self.lives: dict[Any, Life] = {}
         self.returns: dict[str, float] = {}
         self.values: dict[Any, Values] = {}
+        self.costs: dict[Any, np.ndarray] = {}
         self.acting: set[str] = set()
         self._new_life = new_life
-        self._info_keys = info_keys
+        self._info_keys = reading.info_keys
+        self._cost_keys = reading.cost_keys
         self._have_acted: set[str] = set()
 
     def take(self, observations: Iterable[AgentStep], rows: NewRows) -> bool:
@@ -87,7 +94,10 @@ class GameEpisode:
                 counted_as = self._count(player) if isinstance(player, str) else 0
             flags = (reward if life.step else 0.0, terminated, truncated and not terminated)
             labels = (*flags, life.step, self.tick, self.id, self.env, life.lane, life.place, counted_as)
-            row = Row(life.obs, labels, self.env, agent)
+            has_costs = self._cost_keys and isinstance(player, str)
+            row = Row(
+                life.obs | self._paid(agent, life, info) if has_costs else life.obs, labels, self.env, agent
+            )
             if isinstance(player, str):
                 (rows.final if ends else rows.acting)[player].append(row)
             elif not ends:
@@ -98,6 +108,17 @@ class GameEpisode:
         if not (opponents := self.lineup.opponents):
             return by_agent
         return {agent: value for agent, value in by_agent.items() if str(agent) not in opponents}
+
+    def mean_costs(self) -> np.ndarray:
+        """Over the learning agents, as the return is. NaN for a key that none of them has had."""
+        sums = np.array([*self.costs.values()]).reshape(len(self.costs), len(self._cost_keys))
+        return np.where(np.isnan(sums).all(axis=0), np.nan, np.nansum(sums, axis=0) / max(len(sums), 1))
+
+    def _paid(self, agent: Any, life: Life, info: Any) -> Columns:
+        """Count a step's costs, and return their columns. None comes with a life's first row."""
+        costs = read_costs(self._cost_keys, info if life.step else None)
+        self.costs[agent] = added(self.costs[agent], costs) if agent in self.costs else costs
+        return step_columns(self._cost_keys, costs[None])
 
     def _checked(self, agent_step: AgentStep, ends: bool) -> tuple[Life | None, float]:
         """Store the agent's new observation in its `Life`, and return that with its reward."""

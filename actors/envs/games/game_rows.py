@@ -26,10 +26,19 @@ _RECORD = np.dtype([(name, LABELS.get(name, np.float64)) for name in _LABELS])
 
 
 class Row(NamedTuple):
-    obs: Columns
+    obs: Columns  # With the step's costs, if there are any.
     labels: tuple[Any, ...]  # In the order of `_LABELS`.
     env: int
     agent: Any  # The game's id for the agent, which need not be text.
+
+    @property
+    def reward(self) -> float:
+        return float(self.labels[0])
+
+    def with_reward(self, reward: float) -> "Row":
+        """No reward comes with an agent's first row."""
+        is_first = self.labels[_LABELS.index("step")] == 0
+        return self if is_first else self._replace(labels=(reward, *self.labels[1:]))
 
 
 @dataclass

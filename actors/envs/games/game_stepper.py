@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -10,12 +10,14 @@ import numpy as np
 
 from actors.envs.games.game_episode import GameEpisode, Life
 from actors.envs.games.game_rows import NewRows, Row, stacked
-from actors.envs.games.games import Game
+from actors.envs.games.games import AgentStep, Game
 from actors.envs.games.policy_mapping import policy_of_newcomer
+from actors.envs.games.team_rows import share
+from actors.envs.reading.costs import episode_columns
 from actors.envs.reading.goals import Goals, NoGoals
 from actors.envs.reading.info_values import Values, as_columns, mean_values
 from actors.envs.reading.methods import method_of
-from actors.envs.reading.spaces import describe, random_action
+from actors.envs.reading.spaces import random_action
 from actors.envs.stepping.seats import Lineup, Matchmaker, Opponent
 from actors.envs.stepping.stepper import Arrival, Reading
 from actors.envs.stepping.threads import EnvThreads, Threading
@@ -49,7 +51,7 @@ class GameStepper:
         self.matchmaker = matchmaker
         self._threads = EnvThreads(Threading(threads))
         self._games = games
-        self._info_keys = reading.info_keys
+        self._reading = reading
         self._name = reading.id or str(games[0].env)
         self.roster = roster
         self.count = len(games)
@@ -106,13 +108,13 @@ class GameStepper:
 
     def _start(self, env: int, seed: int | None) -> None:
         lineup = self.matchmaker.lineup(env) if self.matchmaker else _NO_OPPONENTS
-        self._episodes[env] = GameEpisode(self.next_episode, env, lineup, self._new_life, self._info_keys)
+        self._episodes[env] = GameEpisode(self.next_episode, env, lineup, self._new_life, self._reading)
         self.next_episode += 1
         self._threads.start(env, self._reset_game, seed)
 
     def _reset_game(self, env: int, seed: int | None) -> NewRows:
-        rows = NewRows()
-        if not self._episodes[env].take(self._games[env].reset(seed), rows):
+        rows, goes_on = self._rows_of(env, self._games[env].reset(seed))
+        if not goes_on:
             raise ValueError(f"environment {env} has no agent to act after reset")
         return rows
 
@@ -121,8 +123,14 @@ class GameStepper:
         episode = self._episodes[env]
         episode.tick += 1
         is_last = episode.tick >= (max_steps or math.inf)
+        return self._rows_of(env, self._games[env].step(moves, last=is_last))
+
+    def _rows_of(self, env: int, agent_steps: Iterable[AgentStep]) -> tuple[NewRows, bool]:
         rows = NewRows()
-        return rows, episode.take(self._games[env].step(moves, last=is_last), rows)
+        goes_on = self._episodes[env].take(agent_steps, rows)
+        if self._reading.cooperative:
+            share(rows, self.roster, self._games[env])
+        return rows, goes_on
 
     def _play(self, moves: _Moves, max_steps: int | None) -> None:
         """Step the games that are in `moves`, with their opponents' moves added."""
@@ -187,7 +195,7 @@ class GameStepper:
                 "with opponents, every agent must be in the possible_agents of the game that trains, "
                 "and there is no entry"
             )
-        policy = policy_of_newcomer(self.roster, name, describe(*self._games[episode.env].spaces(agent)))
+        policy = policy_of_newcomer(self.roster, name, self._games[episode.env].spec(agent))
         return policy, len(self.roster.agents[policy])
 
     def _arrival(self, acted: np.ndarray) -> Arrival:
@@ -211,6 +219,8 @@ class GameStepper:
             "episodes": [episode.id for episode in episodes],
         }
         columns = {name: np.array(values) for name, values in found.items()}
+        if keys := self._reading.cost_keys:
+            columns |= episode_columns(keys, np.array([episode.mean_costs() for episode in episodes]))
         return columns | as_columns([self._values(episode) for episode in episodes])
 
     def _values(self, episode: GameEpisode) -> Values:

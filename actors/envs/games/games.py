@@ -1,6 +1,6 @@
 """PettingZoo's two interfaces, as one: agents' actions in, what agents see out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gymnasium import spaces
@@ -8,7 +8,8 @@ from pettingzoo import AECEnv, ParallelEnv
 from pettingzoo.utils.conversions import aec_to_parallel
 
 from actors.envs.reading.masks import MASK, mask_in
-from actors.envs.reading.spaces import without
+from actors.envs.reading.spaces import describe, without
+from actors.envs.stepping.stepper import Reading
 from replay_service.data.spec import ACTION_MASK, Columns, Spec
 
 
@@ -43,9 +44,9 @@ class Game:
 
     turn_based: bool
 
-    def __init__(self, env: Any, leave_out: Sequence[str]) -> None:
+    def __init__(self, env: Any, reading: Reading) -> None:
         self.env = env
-        self._leave_out = leave_out
+        self._reading = reading
         self._masked = False
 
     def reset(self, seed: int | None) -> Iterator[AgentStep]:
@@ -55,13 +56,13 @@ class Game:
         """If this is the `last` step, every agent that would go on is truncated."""
         raise NotImplementedError
 
-    def spaces(self, agent: Any) -> tuple[spaces.Space[Any], spaces.Space[Any]]:
+    def spec(self, agent: Any) -> Spec:
         """If any `info` held an action mask at a reset, masks join observations, as in the classic games."""
-        observation = without(self.env.observation_space(agent), self._leave_out)
+        observation = without(self.env.observation_space(agent), self._reading.leave_out)
         action = self.env.action_space(agent)
         if self._masked and isinstance(action, spaces.Discrete) and not _holds_mask(observation):
             observation = spaces.Dict({MASK: spaces.MultiBinary(int(action.n)), "observation": observation})
-        return observation, action
+        return describe(observation, action, self._reading.leaves)
 
     def _note_masks(self, infos: Mapping[Any, Any]) -> None:
         self._masked |= any(mask_in(info) is not None for info in infos.values())
@@ -120,9 +121,9 @@ class _TurnBased(Game):
             yield AgentStep(agent, obs, env.infos.get(agent), reward, env.terminations[agent], True)
 
 
-def as_game(env: Any, leave_out: Sequence[str] = ()) -> Game | None:
+def as_game(env: Any, reading: Reading) -> Game | None:
     """An AEC environment that says its agents act at once is stepped in parallel."""
     if isinstance(env, AECEnv):
         is_parallel = getattr(env, "metadata", {}).get("is_parallelizable")
-        return _Parallel(aec_to_parallel(env), leave_out) if is_parallel else _TurnBased(env, leave_out)
-    return _Parallel(env, leave_out) if isinstance(env, ParallelEnv) else None
+        return _Parallel(aec_to_parallel(env), reading) if is_parallel else _TurnBased(env, reading)
+    return _Parallel(env, reading) if isinstance(env, ParallelEnv) else None

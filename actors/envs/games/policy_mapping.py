@@ -7,18 +7,19 @@ import numpy as np
 
 from actors.envs.games.agent_names import pattern_for, stem
 from actors.envs.games.games import Game
-from actors.envs.reading.spaces import describe, random_action
+from actors.envs.reading.spaces import random_action
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.data.spec import Spec
 
 _SCOUTED_STEPS = 200
-_INPUTS = {"views", "connectors", "guards_mask"}  # The part of a `Spec` that is not the environment's.
+# The part of a `Spec` that is not of one agent's spaces.
+_INPUTS = {"views", "connectors", "guards_mask", "team", "costs"}
 
 
 def map_policies(game: Game, patterns: Mapping[str, str]) -> Roster:
     """Agents that match no pattern share a policy with those of equal spaces."""
-    specs = {str(agent): describe(*game.spaces(agent)) for agent in _scout(game)}
+    specs = {str(agent): game.spec(agent) for agent in _scout(game)}
     if not specs:
         raise ConfigError("env.id: the environment has no agent after reset")
     for pattern in patterns if hasattr(game.env, "possible_agents") else ():
@@ -57,9 +58,13 @@ def policy_of_newcomer(roster: Roster, agent: str, spec: Spec) -> str:
     pattern = pattern_for(agent, roster.patterns)
     for policy, known in roster.specs.items():
         is_allowed = pattern is None or roster.patterns[pattern] == policy
-        if is_allowed and known.model_dump(exclude=_INPUTS) == spec.model_dump(exclude=_INPUTS):
+        if is_allowed and _own_spaces(known) == _own_spaces(spec):
             return policy
     raise ValueError(f"agent {agent!r} joined, and no policy fits its spaces; list it in possible_agents")
+
+
+def _own_spaces(spec: Spec) -> dict[str, Any]:
+    return spec.for_acting().model_dump(exclude=_INPUTS)
 
 
 def _shared_stem(agents: list[str]) -> str:
@@ -79,7 +84,7 @@ def _scout(game: Game) -> list[Any]:
         actions = {}
         for agent_step in observations:
             if not (agent_step.terminated or agent_step.truncated):
-                spec = describe(*game.spaces(agent_step.agent))
+                spec = game.spec(agent_step.agent)
                 action = random_action(spec, agent_step.columns(spec), rng)
                 actions[agent_step.agent] = spec.action_at(spec.nest_action(action), 0)
         if not actions:

@@ -8,8 +8,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from actors.envs.reading.spaces import describe
-from replay_service.data.spec import as_array
+from actors.envs.reading.spaces import LeafRules, describe
+from replay_service.data.leaf import as_array
 
 OLD_API = (
     "follows the old Gym API. Under the Gymnasium API, it subclasses gymnasium.Env, reset(seed=, options=) "
@@ -21,11 +21,11 @@ _SEVERAL_REWARDS = (
 )
 
 
-def diagnose(env: gym.Env[Any, Any]) -> str | None:
+def diagnose(env: gym.Env[Any, Any], rules: LeafRules) -> str | None:
     """Reset and step the bare environment, then its wrappers. None if the fault lies elsewhere."""
     for layer in env.unwrapped, env:
         with suppress(Exception):  # The caller reports the errors that the environment itself raises.
-            if problem := _problem(layer):
+            if problem := _problem(layer, rules):
                 return problem
     return None
 
@@ -38,7 +38,7 @@ def in_words(error: BaseException) -> str:
     return f"{type(error).__name__} at `{frame.line}` in {frame.filename}, line {frame.lineno}"
 
 
-def _problem(env: gym.Env[Any, Any]) -> str | None:
+def _problem(env: gym.Env[Any, Any], rules: LeafRules) -> str | None:
     if missing := [name for name in ("observation_space", "action_space") if not hasattr(env, name)]:
         return f"sets no {' and no '.join(missing)}"
     try:
@@ -48,22 +48,22 @@ def _problem(env: gym.Env[Any, Any]) -> str | None:
     first: Any = env.reset(seed=0)
     if not (isinstance(first, tuple) and len(first) == 2 and isinstance(first[1], dict)):
         return f"returns no (obs, info) from reset, so it {OLD_API}"
-    if problem := _misfit(env, first[0], "reset"):
+    if problem := _misfit(env, rules, first[0], "reset"):
         return problem
     stepped: Any = env.step(env.action_space.sample())
     if len(stepped) != 5:
         return f"returns {len(stepped)} values from step, so it {OLD_API}"
     if _holds_several(stepped[1]):
         return f"returns several rewards from step, {stepped[1]!r:.80}, and {_SEVERAL_REWARDS}"
-    return _misfit(env, stepped[0], "step")
+    return _misfit(env, rules, stepped[0], "step")
 
 
 def _holds_several(reward: Any) -> bool:
     return isinstance(reward, Mapping) or as_array(reward).size > 1
 
 
-def _misfit(env: gym.Env[Any, Any], obs: Any, method: str) -> str | None:
-    spec = describe(env.observation_space, env.action_space)
+def _misfit(env: gym.Env[Any, Any], rules: LeafRules, obs: Any, method: str) -> str | None:
+    spec = describe(env.observation_space, env.action_space, rules)
     try:
         spec.flatten(obs, single=True)
     except ValueError as error:

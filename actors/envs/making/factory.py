@@ -15,6 +15,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from actors.envs.making.atari import is_atari, make_atari, refuse_episodes_by_life
 from actors.envs.making.diagnosis import OLD_API, diagnose
 from actors.envs.making.registry import find
+from actors.envs.reading.spaces import LeafRules
 from actors.envs.stepping.autoreset import declared_mode
 from actors.envs.stepping.contained_stepper import ContainedStepper
 from actors.envs.stepping.env_list import EnvList
@@ -45,13 +46,22 @@ class EnvFactory:
     Args:
         info_keys: what its steppers read from each episode's last `info`, beside its success.
         threads: `actors.threads`, or `eval.threads`.
+        cost_keys: those of `constraints`.
+        cooperative: `agents.cooperative`.
 
     Attributes:
         one_per_process: a process can hold only one instance, so each stepper closes the others' first.
         fixed_count: the size of a vector environment that cannot be given one, once it has been built.
     """
 
-    def __init__(self, settings: EnvSettings, info_keys: Sequence[str] = (), threads: int = 1) -> None:
+    def __init__(
+        self,
+        settings: EnvSettings,
+        info_keys: Sequence[str] = (),
+        threads: int = 1,
+        cost_keys: Sequence[str] = (),
+        cooperative: bool = False,
+    ) -> None:
         if settings.id is None:
             raise ConfigError(
                 "env.id is missing: the run learnt from a dataset alone, so name an environment"
@@ -64,7 +74,14 @@ class EnvFactory:
         self.fixed_count: int | None = None
         self._matchmaker: Callable[[], Matchmaker] | None = None
         self._reading = Reading(
-            settings.id, tuple(info_keys), settings.leave_out, settings.action_masks, settings.true_scores
+            settings.id,
+            tuple(info_keys),
+            settings.leave_out,
+            settings.action_masks,
+            settings.true_scores,
+            leaves=LeafRules.of(settings),
+            cost_keys=tuple(cost_keys),
+            cooperative=cooperative,
         )
         imports = OwnGlobals(0)
         self._source = imports.run(find, settings.id)
@@ -193,7 +210,11 @@ class EnvFactory:
             if self.is_atari:
                 kwargs = {"autoreset_mode": mode} | self._kwargs
                 return make_atari(
-                    source, count, kwargs, filmed=bool(extra), reads_info=bool(self._reading.info_keys)
+                    source,
+                    count,
+                    kwargs,
+                    filmed=bool(extra),
+                    reads_info=bool(self._reading.info_keys or self._reading.cost_keys),
                 )
             if threading.count > 1 and self._steps_itself:
                 raise ConfigError(_STEPS_ITSELF.format(self.id))
@@ -224,7 +245,7 @@ class EnvFactory:
 
     def _diagnose(self) -> str | None:
         with suppress(Exception), closing(self._single({})) as env:
-            return diagnose(env) if isinstance(env, gym.Env) else None
+            return diagnose(env, self._reading.leaves) if isinstance(env, gym.Env) else None
         return None
 
     def _single(self, extra: dict[str, Any]) -> Any:
@@ -284,13 +305,16 @@ def stepper_for(
     from actors.envs.games.game_stepper import GameStepper
     from actors.envs.games.games import as_game
     from actors.envs.games.policy_mapping import map_policies
+    from actors.envs.games.team_rows import with_team_leaves
 
     given = envs if isinstance(envs, Sequence) else [envs]
-    games = [game for env in given if (game := as_game(env, reading.leave_out)) is not None]
+    games = [game for env in given if (game := as_game(env, reading)) is not None]
     if not given or len(games) < len(given):
         raise TypeError(
             "expected a vector environment, as gymnasium.make_vec(...) gives, or PettingZoo environments, "
             f"not {envs!r:.80}"
         )
-    known = roster if isinstance(roster, Roster) else map_policies(games[0], roster)
-    return GameStepper(games, known, reading, matchmaker, threads)
+    if not isinstance(roster, Roster):
+        roster = map_policies(games[0], roster)
+        roster = with_team_leaves(roster, games[0]) if reading.cooperative else roster
+    return GameStepper(games, roster, reading, matchmaker, threads)

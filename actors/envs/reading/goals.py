@@ -10,7 +10,8 @@ from gymnasium.vector import VectorEnv
 from actors.envs.reading.info_values import SUCCESS_KEYS
 from actors.envs.reading.methods import instances, layers
 from actors.envs.reading.spaces import one_number
-from replay_service.data.spec import Columns, Spec, as_array, not_finite
+from replay_service.data.leaf import as_array
+from replay_service.data.spec import Columns, Spec, not_finite
 
 ACHIEVED = "achieved_goal"
 DESIRED = "desired_goal"

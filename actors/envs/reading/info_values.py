@@ -23,7 +23,12 @@ _SHOWN_CHARACTERS = 60
 
 def read_values(info: Any, keys: Iterable[str]) -> Values:
     """Read `keys`, and the keys of success, from one environment's `info`."""
-    found = {key: _look_up(info, key) for key in (*SUCCESS_KEYS, *keys)} if info else {}
+    return values_under((*SUCCESS_KEYS, *keys), info)
+
+
+def values_under(keys: Iterable[str], info: Any) -> Values:
+    """A key that `info` lacks is left out."""
+    found = {key: _look_up(info, key) for key in keys} if info else {}
     return {key: _as_number(value) for key, value in found.items() if value is not _ABSENT}
 
 

@@ -12,7 +12,7 @@ from gymnasium.wrappers import vector
 from actors.envs.reading.methods import instances, layers
 from actors.envs.reading.spaces import one_number
 from apex_plumbing.sections import ConfigError
-from replay_service.data.spec import as_array
+from replay_service.data.leaf import as_array
 
 _NORMALIZING = (wrappers.NormalizeObservation, vector.NormalizeObservation)
 _RESCALING = (wrappers.NormalizeReward, wrappers.ClipReward, vector.NormalizeReward, vector.ClipReward)

@@ -11,7 +11,9 @@ from gymnasium.vector import AsyncVectorEnv, VectorEnv
 from actors.envs.reading.info_values import info_of
 from actors.envs.reading.methods import find_method, instances
 from apex_plumbing.sections import ConfigError
-from replay_service.data.spec import Leaf, Spec, as_array
+from replay_service.data.entities import padded_mask
+from replay_service.data.leaf import Leaf, as_array
+from replay_service.data.spec import ACTION_MASK, Spec
 
 MASK = "action_mask"  # The key in `info`.
 MASK_METHOD = "action_masks"
@@ -73,20 +75,22 @@ def mask_reader(envs: VectorEnv[Any, Any, Any]) -> Callable[[Any], list[Any]]:
 
 def mask_leaf(spec: Spec, mask: np.ndarray) -> Leaf:
     choices = spec.action.choices()
-    if mask.size not in (sizes := {math.prod(choices), sum(choices)}):
+    size = choices[0] if spec.picks else mask.size
+    if size not in (sizes := {math.prod(choices), sum(choices)}):
         raise ConfigError(
             f"env.id: its action mask has {mask.size} entries, and its actions need "
             f"{' or '.join(map(str, sorted(sizes)))}. Mend it, or set env.action_masks=false"
         )
-    return Leaf(kind="box", shape=(mask.size,), dtype="int8", low=(0,), high=(1,))
+    return Leaf(kind="box", shape=(size,), dtype="int8", low=(0,), high=(1,))
 
 
-def mask_column(masks: Sequence[Any], leaf: Leaf) -> np.ndarray:
+def mask_column(masks: Sequence[Any], spec: Spec) -> np.ndarray:
     """Stack the masks. An environment that gave none allows every action."""
+    leaf = spec.leaves[ACTION_MASK]
     column = np.ones((len(masks), leaf.size), leaf.dtype)
     for index, given in enumerate(masks):
         if given is not None:
-            mask = flat_mask(given)
+            mask = padded_mask(given, leaf.size) if spec.picks else flat_mask(given)
             if mask.size != leaf.size:
                 raise ValueError(f"an action mask has {mask.size} entries, and the first one had {leaf.size}")
             column[index] = mask

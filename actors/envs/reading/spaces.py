@@ -4,23 +4,54 @@ import json
 import re
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from actors.settings import USUAL_ENTITIES, EnvSettings
 from apex_plumbing.sections import ConfigError
-from replay_service.data.spec import ACTION_MASK, Columns, Leaf, Spec, as_array, random_legal
+from replay_service.data.entities import set_leaf
+from replay_service.data.leaf import Leaf, as_array
+from replay_service.data.spec import ACTION_MASK, Columns, Spec, random_legal
 
 _ARRAYS = "Box, Discrete, MultiDiscrete or MultiBinary"
 
 
-def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[Any]) -> Spec:
+class LeafRules(NamedTuple):
+    """The keys of the `env` section that say what an observation's leaves are for."""
+
+    privileged: Sequence[str] = ()
+    max_entities: int = USUAL_ENTITIES
+    picks: str | None = None
+
+    @classmethod
+    def of(cls, env: EnvSettings) -> "LeafRules":
+        return cls(env.privileged, env.max_entities, env.picks)
+
+    @classmethod
+    def behind(cls, spec: Spec) -> "LeafRules":
+        """Rules that give such a spec."""
+        names = {column: column.removeprefix("obs/") for column in spec.observed}
+        privileged = [names[column] for column, leaf in spec.observed.items() if leaf.privileged]
+        sizes = [leaf.shape[0] for leaf in spec.observation if leaf.kind == "set"]
+        return cls(privileged, max(sizes, default=USUAL_ENTITIES), spec.picks and names[spec.picks])
+
+
+NO_RULES = LeafRules()
+
+
+def describe(
+    observation_space: spaces.Space[Any], action_space: spaces.Space[Any], rules: LeafRules = NO_RULES
+) -> Spec:
     """Describe one environment's spaces, or say which part cannot be stored."""
     parts = tuple(_leaves(action_space, "action", ()))
     if unusable := _unusable(observation_space):
         raise ConfigError(_advice(unusable))
-    observation = tuple(_leaves(observation_space, "obs", ()))
+    observation = tuple(
+        leaf.model_copy(update={"privileged": any(is_within(leaf, name) for name in rules.privileged)})
+        for leaf in _leaves(observation_space, "obs", (), rules.max_entities)
+    )
     is_nested = bool(parts[0].path)
     spec = Spec(
         observation=observation,
@@ -35,7 +66,12 @@ def describe(observation_space: spaces.Space[Any], action_space: spaces.Space[An
         raise ConfigError(
             f"the observation space {observation_space} needs one or more distinctly named arrays"
         )
-    return spec
+    return spec if rules.picks is None else _picking(spec, rules.picks, action_space)
+
+
+def is_within(leaf: Leaf, name: str) -> bool:
+    """Whether a leaf is the part of the observation that has this name, such as `goal/0`, or lies in it."""
+    return ("/".join(map(str, leaf.path)) + "/").startswith(name + "/")
 
 
 def without(space: spaces.Space[Any], names: Sequence[str]) -> spaces.Space[Any]:
@@ -54,8 +90,8 @@ def random_action(spec: Spec, obs: Columns, rng: np.random.Generator) -> np.ndar
     count = len(next(iter(obs.values())))
     (low, high) = leaf.bounds()
     shape = (count, leaf.size)
-    if leaf.kind == "discrete" and ACTION_MASK in obs:
-        index = random_legal(obs[ACTION_MASK], spec.factors, rng)
+    if leaf.kind == "discrete" and (mask := spec.legal(obs)) is not None:
+        index = random_legal(mask, spec.factors, rng)
         values = np.stack(np.unravel_index(index, leaf.choices()), axis=1) + low
     elif np.dtype(leaf.dtype).kind != "f":
         values = rng.integers(low.astype(np.int64), high.astype(np.int64), shape, endpoint=True)
@@ -71,6 +107,26 @@ def one_number(reward: Any) -> float:
         return float(reward if isinstance(reward, float | int) else as_array(reward).item())
     except (TypeError, ValueError):
         raise ValueError(f"a reward is one number, and the environment gave {reward!r:.80}") from None
+
+
+def _picking(spec: Spec, name: str, action_space: spaces.Space[Any]) -> Spec:
+    """The action becomes a place in the set, however many actions its space declares."""
+    sets = {
+        column.removeprefix("obs/"): column
+        for column, leaf in spec.observed.items()
+        if leaf.kind == "set" and not leaf.privileged
+    }
+    if name not in sets:
+        raise ConfigError(f"env.picks: {name!r} is none of the Sequences that the agent sees: {list(sets)}")
+    if not isinstance(action_space, spaces.Discrete):
+        raise ConfigError(f"env.picks needs a Discrete action space, and this one is {action_space}")
+    if ACTION_MASK in spec.leaves:
+        raise ConfigError(
+            "env.picks cannot go with an action_mask in the observation, or in a game's info. A Gymnasium "
+            "environment can give one in its info; or else list only the entities that may be picked"
+        )
+    last = spec.action.low[0] + spec.observed[sets[name]].shape[0] - 1
+    return spec.changed(picks=sets[name], action=spec.action.model_copy(update={"high": (last,)}))
 
 
 def _children(space: spaces.Space[Any]) -> dict[Any, spaces.Space[Any]]:
@@ -107,6 +163,7 @@ def _unusable(space: spaces.Space[Any]) -> dict[str, spaces.Space[Any]]:
         spaces.MultiBinary,
         spaces.Dict,
         spaces.Tuple,
+        spaces.Sequence,
     )
     parts = _parts(space)
     found = {name: part for name, part in parts.items() if not isinstance(part, usable)}
@@ -127,21 +184,28 @@ def _advice(unusable: dict[str, spaces.Space[Any]]) -> str:
     )
 
 
-def _leaves(space: spaces.Space[Any], root: str, path: tuple[str | int, ...]) -> list[Leaf]:
+def _leaves(
+    space: spaces.Space[Any], root: str, path: tuple[str | int, ...], entities: int = 0
+) -> list[Leaf]:
+    """A Sequence may hold so many `entities`. With none, there may be no Sequence."""
     name = "/".join([root, *map(str, path)])
     kind = type(space)
     found = list[Leaf]()
     if isinstance(space, spaces.Tuple):
         for place, part in enumerate(space.spaces):
-            found += _leaves(part, root, (*path, place))
+            found += _leaves(part, root, (*path, place), entities)
     elif isinstance(space, spaces.Dict):
         for key, part in space.spaces.items():
             if not isinstance(key, str | Integral):
                 raise ConfigError(f"{name} has the key {key!r}; a Dict's keys are text or whole numbers")
             depth = () if isinstance(key, str) else (len(path),)
-            for inner in _leaves(part, root, (*path, int(key) if depth else key)):
+            for inner in _leaves(part, root, (*path, int(key) if depth else key), entities):
                 found.append(inner.model_copy(update={"numbered": depth + inner.numbered}))
-    elif leaf := _leaf(space, path, binary="box" if root == "obs" else "discrete"):
+    elif isinstance(space, spaces.Sequence) and entities:
+        if not (entity := tuple(_leaves(space.feature_space, f"{name}[i]", ()))):
+            raise ConfigError(f"{name} is a Sequence whose entities hold no numbers")
+        found.append(set_leaf(entity, entities, bool(space.stack), path))
+    elif leaf := _leaf(space, path, binary="discrete" if root == "action" else "box"):
         found += [leaf] if leaf.size else []
     elif isinstance(space, spaces.Space):
         raise ConfigError(

@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from actors.envs.reading.costs import read_costs
 from actors.envs.reading.info_values import Values, read_values
 from actors.envs.reading.masks import copied_mask, mask_in, mask_method
 from actors.envs.reading.spaces import describe, one_number, without
@@ -26,6 +27,7 @@ class EnvList(VectorEnv[Any, Any, Any]):
             others are still busy: their rewards and flags are zero, and their observations mean nothing.
         reads_masks: fill `masks`, and `final_masks` for episodes that end.
         infos: each environment's latest `info`.
+        costs: those of each environment's latest step.
         first_obs: the observation of the latest reset, as the environment gave it.
     """
 
@@ -37,6 +39,8 @@ class EnvList(VectorEnv[Any, Any, Any]):
         self.arrived = list(range(len(envs)))
         self._info_keys = reading.info_keys
         self.infos: list[Any] = [None] * len(envs)
+        self._cost_keys = reading.cost_keys
+        self.costs = np.zeros((len(envs), len(reading.cost_keys)))
         self._final_values: dict[int, Values] = {}
         self.reads_masks = False
         self.masks: list[Any] = [None] * len(envs)
@@ -53,11 +57,11 @@ class EnvList(VectorEnv[Any, Any, Any]):
             spaces = (without(env.observation_space, reading.leave_out), env.action_space)
             if spaces != (observed, self.single_action_space):
                 raise ValueError("the instances of the environment differ in their spaces")
-        self._spec = describe(observed, self.single_action_space)
+        self._spec = describe(observed, self.single_action_space, reading.leaves)
         self._columns = {
             name: np.zeros((len(envs), *leaf.shape), leaf.dtype) for name, leaf in self._spec.leaves.items()
         }
-        self._observation = self._spec.nest(self._columns)
+        self._observation = self._spec.nest_padded(self._columns)
         self._steps = [0] * len(envs)
         self._is_over = [False] * len(envs)
 
@@ -114,6 +118,8 @@ class EnvList(VectorEnv[Any, Any, Any]):
         obs, reward, ends, is_cut, self.infos[index] = self.envs[index].step(action)
         self._steps[index] += 1
         reward = self._take(index, obs, reward)
+        if self._cost_keys:
+            self.costs[index] = read_costs(self._cost_keys, self.infos[index])
         if self.reads_masks:  # After a termination, no action is left to ask about.
             self.masks[index] = None if ends else self._mask(index)
         if not (ends or is_cut):

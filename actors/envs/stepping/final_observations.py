@@ -11,7 +11,8 @@ from gymnasium.vector import SyncVectorEnv, VectorEnv
 
 from actors.envs.reading.goals import copied_info
 from actors.envs.stepping.env_list import EnvList
-from replay_service.data.spec import Columns, Spec, as_array, select
+from replay_service.data.leaf import as_array
+from replay_service.data.spec import Columns, Spec, select
 
 _KEYS = ("final_obs", "final_observation", "terminal_observation")  # Gymnasium's, its older one, and SB3's.
 

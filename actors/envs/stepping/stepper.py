@@ -9,6 +9,7 @@ from gymnasium import Space
 from gymnasium.vector import AutoresetMode
 
 from actors.envs.reading.goals import Goals
+from actors.envs.reading.spaces import NO_RULES, LeafRules
 from actors.envs.stepping.seats import Matchmaker
 from replay_service.data.roster import Roster
 from replay_service.data.spec import Columns
@@ -37,6 +38,8 @@ class Reading(NamedTuple):
 
     Attributes:
         autoreset_mode: the mode that an earlier instance showed, if the vector environment declares none.
+        cost_keys: those of `constraints`.
+        cooperative: `agents.cooperative`.
     """
 
     id: str = ""
@@ -45,6 +48,9 @@ class Reading(NamedTuple):
     action_masks: bool = False
     true_scores: bool = False
     autoreset_mode: AutoresetMode | None = None
+    leaves: LeafRules = NO_RULES
+    cost_keys: Sequence[str] = ()
+    cooperative: bool = False
 
 
 class Stepper(Protocol):

@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import Space
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from actors.envs.reading.costs import added, episode_columns, read_costs, step_columns
 from actors.envs.reading.goals import Goals
 from actors.envs.reading.info_values import Values, as_columns, info_of, read_values
 from actors.envs.reading.known_wrappers import action_space_of, refuse_untrue_scores, tap_rewards
@@ -30,9 +31,10 @@ from actors.envs.stepping.final_observations import FinalObservations, differs
 from actors.envs.stepping.seats import Matchmaker
 from actors.envs.stepping.stepper import Arrival, Reading
 from apex_plumbing.sections import ConfigError
+from replay_service.data.leaf import Leaf, as_array
 from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.data.rows import COUNTED_AS_ALL
-from replay_service.data.spec import ACTION_MASK, Columns, Leaf, as_array, not_finite, select
+from replay_service.data.spec import ACTION_MASK, Columns, not_finite, select
 
 
 class VectorStepper:
@@ -55,13 +57,14 @@ class VectorStepper:
     ) -> None:
         self._envs = envs
         self._info_keys = reading.info_keys
+        self._cost_keys = reading.cost_keys
         self._name = reading.id or str(envs)
         self.count = envs.num_envs
         self.next_episode = 0
         self.metadata: Mapping[str, Any] = envs.metadata
         spaces = (without(envs.single_observation_space, reading.leave_out), action_space_of(envs))
         self.spaces: tuple[Space[Any], Space[Any]] | None = spaces
-        self._spec = describe(*spaces)
+        self._spec = describe(*spaces, reading.leaves)
         can_mask = self._spec.action.kind == "discrete" and ACTION_MASK not in self._spec.leaves
         known = roster.specs.get(DEFAULT_POLICY) if roster and can_mask else None
         # This stays true for as long as the environment has given no mask.
@@ -84,6 +87,7 @@ class VectorStepper:
         }
         self._next_step = np.zeros(self.count, np.int32)
         self._returns = np.zeros(self.count)
+        self._cost_sums = np.zeros((self.count, len(self._cost_keys)))
         self._episodes = np.zeros(self.count, np.int64)
         self._everyone = np.ones(self.count, bool)
         self._goals: Goals | None = None
@@ -105,6 +109,7 @@ class VectorStepper:
         for name, leaf in self._spec.leaves.items():
             if rows[name].shape[1:] != leaf.shape:
                 raise ValueError(f"{name} has shape {rows[name].shape[1:]}, and its space {leaf.shape}")
+        rows |= step_columns(self._cost_keys, np.zeros_like(self._cost_sums))
         self._start(rows, ~no)
         self._before = rows
         return Arrival({}, {DEFAULT_POLICY: rows}, np.zeros(self.count, np.int32), None)
@@ -127,6 +132,10 @@ class VectorStepper:
         self._info = info
         self._over = over
         self._returns += self._own_rewards(arrived) if self._own_rewards else rows["reward"]
+        if self._cost_keys:
+            costs = self._costs(acted > 0)
+            rows |= step_columns(self._cost_keys, costs)
+            self._cost_sums = added(self._cost_sums, costs)
         if np.count_nonzero(only_reset := arrived > acted):
             self._start(rows, only_reset)
         ended = over
@@ -143,6 +152,7 @@ class VectorStepper:
             "episodes": self._episodes[ended],
         }
         episodes |= as_columns([self._values(index) for index in episodes["envs"].tolist()])
+        episodes |= episode_columns(self._cost_keys, self._cost_sums[ended])
         final = {}
         if self.mode is AutoresetMode.NEXT_STEP:
             self._next_step[over] = 0
@@ -249,13 +259,22 @@ class VectorStepper:
     def _observed(self, observation: Any, info: dict[str, Any]) -> Columns:
         columns = self._spec.flatten(observation)
         if self._spec.mask:
-            columns[ACTION_MASK] = mask_column(self._masks(info), self._spec.mask)
+            columns[ACTION_MASK] = mask_column(self._masks(info), self._spec)
         return columns
 
     def _values(self, index: int) -> Values:
         if isinstance(self._envs, EnvList):
             return self._envs.values(index, self._over[index])
         return read_values(self._info_of(index), self._info_keys)
+
+    def _costs(self, acted: np.ndarray) -> np.ndarray:
+        if isinstance(self._envs, EnvList):
+            return np.where(acted[:, None], self._envs.costs, np.nan)
+        costs = np.full_like(self._cost_sums, np.nan)
+        for index in np.flatnonzero(acted).tolist():
+            # Without a `final_info`, the step's own `info` is all that there is.
+            costs[index] = read_costs(self._cost_keys, self._info_of(index) or info_of(self._info, index))
+        return costs
 
     def _infos(self) -> list[Any]:
         if isinstance(
@@ -273,7 +292,7 @@ class VectorStepper:
         final = select(rows, over)
         if self.mode is AutoresetMode.SAME_STEP:
             if self._spec.mask:
-                final[ACTION_MASK] = mask_column(self._final_masks(info), self._spec.mask)[over]
+                final[ACTION_MASK] = mask_column(self._final_masks(info), self._spec)[over]
             for place, env in enumerate(np.flatnonzero(over).tolist()):
                 for name, values in self._finals.of(env, info, rows, before).items():
                     final[name][place] = values[0]
@@ -294,6 +313,7 @@ class VectorStepper:
         self._episodes[first] = np.arange(count) + self.next_episode
         self.next_episode += count
         self._returns[first] = rows["reward"][first] = 0
+        self._cost_sums[first] = np.nan
 
     def _rows(
         self, observation: Any, reward: Any, terminated: Any, truncated: Any, info: dict[str, Any]
