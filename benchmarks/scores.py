@@ -60,6 +60,14 @@ def datasets():
         )
 
 
+def penalties():
+    """The fixed penalties that the suite's tasks with `constraints` are compared with."""
+    for task, prices in {"Heater": [0.1, 0.2, 0.4, 0.8, 1.6], "SpeedLimit": [0.5, 1.5, 4]}.items():
+        for price in prices:
+            row = Row("tasks.runs:with_a_fixed_penalty", 1, name=f"applied/{task}", price=price)
+            yield f"penalties/{task}, {price}", row
+
+
 def priorities():
     """The study of docs/sac.md."""
     mujoco = {"algo.hidden": [128, 128], "stop.env_steps": 100_000}
@@ -82,4 +90,4 @@ def priorities():
 
 
 if __name__ == "__main__":
-    main(__doc__, dict([*defaults(), *pixels(), *games(), *datasets(), *priorities()]))
+    main(__doc__, dict([*defaults(), *pixels(), *games(), *datasets(), *penalties(), *priorities()]))

@@ -39,7 +39,7 @@ def options_of(words):
         nargs="+",
         default=[OURS],
         help="ours; sb3, which gets only the first seed; an earlier label; or a checkout, as [NAME=]PATH.\n"
-        "The first is compared with the others",
+        "`without` is ours without a task's own keys. The first is compared with the others",
     )
     add("--label", help="names our code as it is now, with the overrides, for later use in --sides")
     add("--jobs", type=int, default=1, choices=[1, 2], help="runs at once")
@@ -106,7 +106,8 @@ class Entry:
         self._arguments = {"name": name, "changes": options.changes, "fingerprint": self._fingerprint}
         self._baselines = f"suite/baselines/{name}/{self.task.baselines_fingerprint()}"
         # SB3 takes several times as long as we do.
-        self._seeds = [(side, options.seeds[: 1 if side.is_sb3 else None]) for side in options.sides]
+        sides = [side for side in options.sides if side.plays(self.task)]
+        self._seeds = [(side, options.seeds[: 1 if side.is_sb3 else None]) for side in sides]
 
     def runs(self):
         """Each run's row, seed, function and arguments. The baselines come first."""

@@ -118,6 +118,9 @@ def test_tuning_cannot_pass_for_a_report(checkout, capsys, words, message):
 
 
 def test_no_task_is_in_both_halves():
-    tuning, held_out = ({(task.env, str(task.kwargs)) for task in half.values()} for half in HALVES.values())
+    tuning, held_out = (
+        {(task.env, str(task.kwargs), str(task.scoring_kwargs)) for task in half.values()}
+        for half in HALVES.values()
+    )
     assert tuning.isdisjoint(held_out)
     assert len(tuning) + len(held_out) == len(TASKS)

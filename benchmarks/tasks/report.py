@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from tasks.task import Task, score
 
 FAILING, HEALTHY = 0.5, 0.9  # A run under the first should have a finding, and one over the second none.
+LEEWAY = 1.05  # An agent whose cost is further over its limit scores nothing.
 
 
 class Line(NamedTuple):
@@ -20,7 +21,19 @@ class Line(NamedTuple):
     runs: dict
 
     def scores(self, side):
-        return [score(run["return"], self.random, self.reference) for run in self.runs[side]]
+        return [
+            score(run["return"], self.random, self.reference)
+            if all(run[key] <= LEEWAY * limit for key, limit in self.task.limits.items())
+            else 0.0
+            for run in self.runs[side]
+        ]
+
+    def outcome(self, side):
+        """The mean return, and each run's costs."""
+        costs = [
+            f"{key} {', '.join(_shown(run[key]) for run in self.runs[side])}" for key in self.task.limits
+        ]
+        return "; ".join([_shown(self.mean(side, "return")), *costs])
 
     def score(self, side):
         return mean(self.scores(side))
@@ -50,7 +63,7 @@ def _cells(line, sides):
         f"{line.task.steps:,}",
         _shown(line.random),
         f"{_shown(line.reference)}, {line.task.source}",
-        *of_each(lambda side: f"{line.score(side):.2f} ({_shown(line.mean(side, 'return'))})"),
+        *of_each(lambda side: f"{line.score(side):.2f} ({line.outcome(side)})"),
         of_each(lambda side: ", ".join(f"{each:.2f}" for each in line.scores(side)))[0],
         ", ".join(of_each(lambda side: f"{line.mean(side, 'cpu seconds'):.0f}")),
         ", ".join(f"{kind} ({kinds.count(kind)})" for kind in sorted(set(kinds))),

@@ -5,6 +5,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import gymnasium as gym
@@ -12,7 +13,8 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete
 
 from tasks.table import TASKS
-from tasks.task import baselines, mean_return
+from tasks.task import baselines, mean_return, means
+from tasks.teams import AsOne
 
 
 def _task(name, changes, fingerprint):
@@ -26,7 +28,7 @@ def random_play_and_rule(seed, **task):
     return baselines(_task(**task))
 
 
-def apex_rl(seed, code, overrides, **task):
+def apex_rl(seed, code, overrides, has_keys=True, **task):
     """Train with the packages in the folder `code`, and score the last agent."""
     task = _task(**task)
     sys.path.insert(0, code)
@@ -34,14 +36,47 @@ def apex_rl(seed, code, overrides, **task):
 
     if not Path(apex.__file__).is_relative_to(code):
         raise SystemExit(f"apex was imported from {apex.__file__}, and not from {code}")
+    told = task if has_keys else replace(task, keys=task.without)
+    return _trained(task, told.settings() | overrides | {"seed": seed})
+
+
+def with_a_fixed_penalty(seed, name, price):
+    """A task's cost is taken off its rewards at a fixed `price`, in place of `constraints`."""
+    task = TASKS[name]
+    [key] = task.limits
+    penalty = {"env.wrappers": [{"tasks.applied:Penalised": {"key": key, "price": price}}]}
+    figures = _trained(task, replace(task, keys=penalty).settings() | {"seed": seed})
+    return {figure: figures[figure] for figure in ("return", key)}
+
+
+def _trained(task, settings):
+    import apex
+
     with tempfile.TemporaryDirectory() as folder:
         run = Path(folder)
-        apex.train(None, task.settings() | overrides | {"seed": seed}, out=run, local=True, quiet=True)
+        apex.train(None, settings, out=run, local=True, quiet=True)
         seconds = time.process_time()
-        agent = apex.load_agent(run, which="latest")
+        figures = means(task, _player(task, run, "latest"))
+        if task.limits:  # The last agent may stray over a limit, and the best one is chosen by it.
+            figures["best agent"] = means(task, _player(task, run, "best"))
         summary = json.loads((run / "summary.json").read_text())
         reports = map(json.loads, (run / "metrics.jsonl").read_text().splitlines())
         curve = {row["eval_env_steps"]: row["eval_return"] for row in reports if "eval_return" in row}
+
+    return figures | {
+        "cpu seconds": seconds,
+        "findings": summary.get("findings"),  # None from a version that makes no findings.
+        "curve": list(curve.items()),
+    }
+
+
+def _player(task, run, which):
+    import apex
+
+    if isinstance(env := task.make(), AsOne):
+        agents = {name: apex.load_agent(run, which, name) for name in env.action_space}
+        return lambda envs: partial(_team_actions, agents)
+    agent = apex.load_agent(run, which)
 
     def act(observations, infos):
         masks = [info["action_mask"] for info in infos if "action_mask" in info]
@@ -51,19 +86,21 @@ def apex_rl(seed, code, overrides, **task):
         agent.reset()
         return act
 
-    return {
-        "return": mean_return(task, new_player),
-        "cpu seconds": seconds,
-        "findings": summary.get("findings"),  # None from a version that makes no findings.
-        "curve": list(curve.items()),
+    return new_player
+
+
+def _team_actions(agents, observations, infos):
+    actions = {
+        name: agent.act(np.stack([obs[name] for obs in observations])) for name, agent in agents.items()
     }
+    return [{name: of_agent[env] for name, of_agent in actions.items()} for env in range(len(observations))]
 
 
 def _stacked(observations, leave_out):
     if not isinstance(observations[0], dict):
         return np.stack(observations)
     keys = [key for key in observations[0] if key not in leave_out]
-    return {key: np.stack([obs[key] for obs in observations]) for key in keys}
+    return {key: tuple(obs[key] for obs in observations) for key in keys}
 
 
 def sb3(seed, **task):

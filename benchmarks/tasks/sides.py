@@ -13,7 +13,7 @@ from harness import HERE, OUT
 from tasks.task import digest
 
 PACKAGES = ("actors", "apex", "apex_plumbing", "learner", "replay_service")
-OURS, SB3 = "ours", "sb3"
+OURS, WITHOUT, SB3 = "ours", "without", "sb3"
 
 
 class Side(NamedTuple):
@@ -30,19 +30,27 @@ class Side(NamedTuple):
     @property
     def key(self):
         """Where its results are kept. The name has no part in it."""
-        return f"{self.code}-{digest(self.overrides)}" if self.overrides else self.code
+        key = f"{self.code}-{digest(self.overrides)}" if self.overrides else self.code
+        return f"{key}-{WITHOUT}" if self.name == WITHOUT else key
+
+    def plays(self, task):
+        """SB3 has nothing that a task's keys ask for."""
+        return task.without is not None if self.name == WITHOUT else not (self.is_sb3 and task.keys)
 
     def call(self):
         """The function that makes one of its runs, with the arguments that are the side's."""
         if self.is_sb3:
             return "tasks.runs:sb3", {}
-        return "tasks.runs:apex_rl", {"code": str(_copies() / self.code), "overrides": self.overrides}
+        arguments = {"code": str(_copies() / self.code), "overrides": self.overrides}
+        return "tasks.runs:apex_rl", arguments | {"has_keys": self.name != WITHOUT}
 
 
 def side_called(word, overrides, label):
     """`overrides` and `label` are for the side called "ours"."""
     if word == SB3:
         return Side(SB3, f"sb3-{version('stable-baselines3')}", {})
+    if word == WITHOUT:
+        return Side(WITHOUT, frozen(HERE.parent), overrides)
     if word == OURS:
         side = Side(label or OURS, frozen(HERE.parent), overrides)
         return _remembered(side) if label else side
@@ -87,7 +95,7 @@ def _remembered(side):
 
 
 def _is_label(word):
-    return bool(re.fullmatch(r"[\w.-]+", word)) and word not in (OURS, SB3)
+    return bool(re.fullmatch(r"[\w.-]+", word)) and word not in (OURS, WITHOUT, SB3)
 
 
 def _label_file(label):

@@ -3,9 +3,10 @@
 A task on which any default was ever tried or chosen belongs in the tuning half, and never moves back.
 """
 
+from dataclasses import replace
 from functools import wraps
 
-from tasks import operations
+from tasks import applied, operations
 from tasks.planner import shortest_way
 from tasks.task import HELD_OUT, TUNING, Task
 
@@ -45,10 +46,31 @@ def minigrid(name, steps, episodes=100):
     return Task(env, steps, episodes, plan, "shortest way", leave_out=("mission",))
 
 
+def on_numbers(rule):
+    return wraps(rule)(lambda env, obs: rule(obs.tolist()))
+
+
 def problem(env, steps):
     rule, _ = operations.RULES[env]
-    follow = wraps(rule)(lambda env, obs: rule(obs.tolist()))
-    return Task(f"tasks.operations:{env.__name__}", steps, 200, follow, "rule")
+    return Task(f"tasks.operations:{env.__name__}", steps, 200, on_numbers(rule), "rule")
+
+
+def inventory(goods, without):
+    rule = on_numbers(applied.base_stock)
+    return Task("tasks.applied:Inventory", 200_000, 200, rule, OPTIMUM, {"goods": goods}, without=without)
+
+
+def bins(**scoring):
+    keys = {"env.picks": "bins", "env.max_entities": applied.BinPacking.MOST_BINS}
+    task = Task("tasks.applied:BinPacking", 60_000, 1000, applied.best_fit, "best-fit")
+    return replace(
+        task, scoring_kwargs=scoring, keys=keys, without={"env.max_entities": keys["env.max_entities"]}
+    )
+
+
+def team(name, steps, reference, source, **more):
+    keys = {"agents.cooperative": True}
+    return Task(f"tasks.teams:{name}", steps, 500, reference, source, keys=keys, without={}, **more)
 
 
 def take_umbrella_if_needed(env, obs):
@@ -91,6 +113,40 @@ HALVES = {
         "operations/CallCentre": problem(operations.CallCentre, 60_000),
         "operations/Battery": problem(operations.Battery, 30_000),
         "operations/Pump": problem(operations.Pump, 60_000),
+        "applied/Inventory-4": inventory(4, without={"algo.by_part": False}),
+        "applied/Inventory-16": inventory(16, without=None),
+        "applied/BinPacking": bins(),
+        "applied/BinPacking-24": bins(least=24, most=24),
+        "applied/Crane": Task(
+            "tasks.applied:Crane",
+            30_000,
+            500,
+            applied.damped_pull,
+            "rule",
+            keys={"env.privileged": ["hidden"]},
+            without={"env.leave_out": ["hidden"]},
+        ),
+        "applied/Heater": Task(
+            "tasks.applied:Heater",
+            60_000,
+            500,
+            on_numbers(applied.thermostat),
+            "rule",
+            keys={"constraints": {"discomfort": applied.Heater.LIMIT}},
+        ),
+        "applied/SpeedLimit": Task(
+            "tasks.applied:SpeedLimit",
+            100_000,
+            40,
+            1000 * applied.SpeedLimit.SPEED,
+            "its speed limit",
+            keys={"constraints": {"offences": applied.SpeedLimit.LIMIT}},
+            is_long=True,
+        ),
+        "teams/SpeakerListener": team("speaker_and_listener", 100_000, -8, "a listener that understands"),
+        "teams/Foraging": team(
+            "Foraging", 2_000_000, 1, OPTIMUM, kwargs={"name": "Foraging-8x8-2p-2f-coop-v3"}, is_long=True
+        ),
     },
     HELD_OUT: {
         # The noise and the bonus's delay are the middle ones of bsuite's five; the scale is its smallest.

@@ -11,6 +11,9 @@ from importlib.metadata import version
 from statistics import mean
 
 import gymnasium as gym
+from pettingzoo import ParallelEnv
+
+from tasks.teams import AsOne
 
 TUNING, HELD_OUT = "tuning", "held-out"
 FIRST_EPISODE = 10**6  # Scores come from the episodes of this seed and the next ones.
@@ -30,6 +33,8 @@ class Task:
         source: where the reference comes from.
         scoring_kwargs: replace `kwargs` in the episodes that score, to take noise out of the rewards.
         is_long: it belongs to the tier that runs only on request.
+        keys: the settings that say what kind of problem it is, such as `constraints`.
+        without: replace the `keys` for the side that does without them. With None, it does not play.
     """
 
     env: str
@@ -41,22 +46,34 @@ class Task:
     leave_out: tuple = ()
     scoring_kwargs: dict = field(default_factory=dict)
     is_long: bool = False
+    keys: dict = field(default_factory=dict)
+    without: dict | None = None
+
+    @property
+    def limits(self):
+        return self.keys.get("constraints", {})
 
     def make(self, **kwargs):
         if self._is_ours:
-            return pkgutil.resolve_name(self.env)(**self.kwargs | kwargs)
+            env = pkgutil.resolve_name(self.env)(**self.kwargs | kwargs)
+            return AsOne(env) if isinstance(env, ParallelEnv) else env
         if self.env.startswith("MinAtar/") and self.env not in gym.registry:
             pkgutil.resolve_name("minatar.gym:register_envs")()
         return gym.make(self.env, **self.kwargs | kwargs)
 
     def settings(self):
-        """What a run of apex-rl is told: the environment and the steps."""
+        """What a run of apex-rl is told: the environment, its `keys` and the steps."""
         naming = {"env.id": self.env, "env.kwargs": self.kwargs, "env.leave_out": list(self.leave_out)}
-        return {key: value for key, value in naming.items() if value} | {"stop.env_steps": self.steps}
+        return (
+            {key: value for key, value in naming.items() if value}
+            | self.keys
+            | {"stop.env_steps": self.steps}
+        )
 
     def fingerprint(self):
         """Changes with whatever changes an agent's return, which the reference does not."""
-        classes = pkgutil.resolve_name(self.env).__mro__ if self._is_ours else ()
+        maker = pkgutil.resolve_name(self.env) if self._is_ours else object
+        classes = getattr(maker, "__mro__", [maker])
         code = [_code(each) for each in classes if each.__module__.startswith("tasks.")]
         libraries = [version(name) for name in ("gymnasium", "jax", "mujoco", "numpy", "torch")]
         return digest([self.settings(), self.episodes, self.scoring_kwargs, code, libraries])
@@ -88,13 +105,17 @@ def score(value, random, reference):
 
 
 def mean_return(task, new_player):
-    """The mean return on the task's scoring episodes, which are the same for every player.
+    return means(task, new_player)["return"]
+
+
+def means(task, new_player):
+    """The mean return, and each cost's, on the task's scoring episodes, which are the same for every player.
 
     `new_player(envs)` is called as those start their episodes. It gives a function from their observations
     and infos to their actions. One that has ended goes on showing its last observation.
     """
     pool = [task.make(**task.scoring_kwargs) for _ in range(min(task.episodes, AT_ONCE))]
-    returns = []
+    returns, costs = [], dict.fromkeys(task.limits, 0.0)
     while envs := pool[: task.episodes - len(returns)]:
         starts = [env.reset(seed=FIRST_EPISODE + len(returns) + i) for i, env in enumerate(envs)]
         observations, infos = map(list, zip(*starts, strict=True))
@@ -104,12 +125,14 @@ def mean_return(task, new_player):
             for i in sorted(playing):
                 observations[i], reward, terminated, truncated, infos[i] = envs[i].step(actions[i])
                 totals[i] += float(reward)
+                for key in costs:
+                    costs[key] += infos[i][key] / task.episodes
                 if terminated or truncated:
                     playing.remove(i)
             if not playing:
                 break
         returns += totals
-    return mean(returns)
+    return {"return": mean(returns)} | costs
 
 
 def baselines(task):
