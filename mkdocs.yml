@@ -37,9 +37,14 @@ nav:
       - Evaluation and info: evaluation.md
       - Callbacks: callbacks.md
       - Python objects: python-objects.md
+      - Actions of many parts: many-parts.md
+      - Sets of entities: sets.md
+      - Privileged critics: privileged.md
+      - Limits: limits.md
       - Goals and hindsight: goals.md
       - Datasets and offline training: datasets.md
       - Several agents: multi-agent.md
+      - Teams: teams.md
       - Opponents: opponents.md
       - Inference: inference.md
       - Pixels and the GPU: gpu.md

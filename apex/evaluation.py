@@ -48,8 +48,8 @@ def evaluate(
 
     Returns:
         What `apex eval --json` prints: `episodes`, `return_mean`, `return_std`, `length_mean`, `returns`,
-        the means of `info` and of any `costs`, and for a game those of the `agents`. If the overrides name `eval.baselines`,
-        `baselines` has their mean returns on the same episodes.
+        the means of `info` and of any `costs`, and for a game those of the `agents`. If the overrides name
+        `eval.baselines`, `baselines` has their mean returns on the same episodes.
     """
     with importable(Path(run)):
         return SavedAgents(read_agent(run, which), overrides or {}, episodes, seed).play()

@@ -16,9 +16,7 @@ def example(tmp_path, monkeypatch):
     return lambda name: runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
 
 
-@pytest.mark.parametrize(
-    "name", ["own_environment.py", "own_view.py", "own_algorithm.py", "central_critic.py"]
-)
+@pytest.mark.parametrize("name", ["own_environment.py", "own_view.py", "own_algorithm.py"])
 def test_training_examples_reach_their_target(example, name):
     assert example(name)["result"].reason == "stop.eval_return"
 

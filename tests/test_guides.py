@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 
+import apex
 from apex.cli.main import app
 from apex.config.descriptions import all_settings
 from apex.config.layers import SECTIONS
@@ -22,6 +23,7 @@ from building import ROOT, reports, summary
 GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md", "sweeps.md"]
 GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md", "changing.md", "goals.md"]
 GUIDES += ["datasets.md", "algorithms.md", "opponents.md", "learners.md"]
+GUIDES += ["many-parts.md", "sets.md", "privileged.md", "limits.md", "teams.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
 
 
@@ -62,7 +64,7 @@ def in_this_process(capsys, monkeypatch, tmp_path):
         return capsys.readouterr().out
 
     yield run
-    for module in "room", "corridor":
+    for module in "room", "corridor", "depot", "shops", "gusts", "boat":
         sys.modules.pop(module, None)
 
 
@@ -172,6 +174,32 @@ def test_the_snippets_on_datasets_record_an_agent_and_learn_from_it(in_this_proc
     assert (offline["env_steps"], offline["updates"]) == (0, 600)
     assert offline["eval_return"] > 100  # Random play gets 22.
     assert summary("runs/tuned")["status"] == "finished"
+
+
+def test_the_snippet_on_actions_of_many_parts_has_an_output_for_each_choice(in_this_process):
+    follow("many-parts.md", in_this_process)
+    assert apex.load_agent("runs/depot").policy.parts.sizes == (5,) * 12
+
+
+def test_the_snippets_on_sets_pick_well_among_more_shops(in_this_process):
+    printed = follow("sets.md", in_this_process)
+    assert (
+        float(re.search(r"return (\S+) .* over 200 episodes", printed)[1]) > -0.22
+    )  # Random play has -0.33.
+
+
+def test_the_snippets_on_privileged_critics_act_without_the_wind(in_this_process):
+    assert follow("privileged.md", in_this_process) == "[0 1]\n"
+
+
+def test_the_snippets_on_limits_report_the_cost(in_this_process):
+    assert re.search(r"^cost 'fuel' [\d.]+$", follow("limits.md", in_this_process), re.M)
+    assert Path("boat.png").exists()
+
+
+def test_the_snippets_on_teams_train_both_agents(in_this_process):
+    follow("teams.md", in_this_process)
+    assert {"learner_loss/speaker", "learner_loss/listener"} <= reports("runs/team")[-1].keys()
 
 
 @pytest.mark.parametrize("name", GUIDES)

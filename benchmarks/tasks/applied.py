@@ -50,7 +50,7 @@ def _newsvendor_level(mean):
 
 
 class BinPacking(gym.Env):
-    """Put each item into a bin that has room for it, until one fits nowhere. The return is the share filled."""
+    """Put each item into a bin with room for it, until one fits nowhere. The return is the share filled."""
 
     MOST_BINS = 24
 
@@ -85,7 +85,7 @@ def best_fit(env, obs):
 
 
 class Crane(gym.Env):
-    """Hold a load at a mark. Its mass and the wind are drawn for each episode, and only `hidden` shows them."""
+    """Hold a load at a mark. Each episode draws its mass and the wind, and only `hidden` shows them."""
 
     def __init__(self):
         self.observation_space = Dict(seen=Box(-np.inf, np.inf, (2,)), hidden=Box(-np.inf, np.inf, (4,)))

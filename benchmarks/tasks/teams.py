@@ -5,7 +5,7 @@ from pettingzoo import ParallelEnv
 
 
 class Foraging(ParallelEnv):
-    """Level-based foraging (Christianos et al., 2020). The agents' mean return is the share of the food eaten."""
+    """Level-based foraging (Christianos et al., 2020). The mean return is the share of food eaten."""
 
     metadata = {}
 

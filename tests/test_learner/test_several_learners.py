@@ -42,7 +42,8 @@ CASES = {
     "two policies": GAME | TOGETHER | {"agents.policies": {"a": "first", "b": "second"}},
     "synchronized": GAME | TOGETHER | SYNCHRONIZED,
     "with gaps": GAME | SYNCHRONIZED | {"env.kwargs.lives": {"a": [[0, 5]], "b": [[0, 3]]}},
-    "a central critic": REPLAY
+    "a mixer": REPLAY | {"env.id": "toy_industry:Relay", "agents.cooperative": True, "constraints.calls": 1},
+    "a user's central critic": REPLAY
     | SYNCHRONIZED
     | {"env.id": "central_critic:Balance", "algo.name": "central_critic:CentralCritic"},
 }
@@ -113,7 +114,7 @@ def assert_same_state(learner, other):
 
 @pytest.mark.parametrize(("case", "count"), [*((case, 2) for case in CASES), ("sac, la3p", 4), ("xqc", 3)])
 def test_several_learners_match_one_update_for_update(case, count, monkeypatch):
-    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.syspath_prepend(ROOT / "tests/released/0.2.0/examples")
     one, several = one_and_several(CASES[case], count)
     for _ in range(5):  # The last ones are drawn by priorities that the first ones gave.
         progress, weights = one.train(1, 0)

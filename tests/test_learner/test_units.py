@@ -14,6 +14,7 @@ from actors.envs.reading.spaces import describe
 from learner.algorithms.dqn import DQN
 from learner.algorithms.imitation import cloning_loss, conservative_loss, strength
 from learner.algorithms.mdqn import MDQN
+from learner.networks.parts import Parts
 from learner.networks.reward_scale import RewardScale
 from learner.state import State
 from replay_service.data.window import Window
@@ -158,7 +159,9 @@ def test_only_recorded_actions_are_raised_and_only_over_legal_ones():
     )
     all_q = tensor([[1.0, 3.0, 4.0]] * 3).log()
     obs = {"obs/action_mask": tensor([[1, 1, 1], [1, 1, 0], [1, 1, 1]])}
-    assert conservative_loss(steps, all_q, all_q[:, 0], obs).exp().tolist() == pytest.approx([8, 4, 1])
+    assert conservative_loss(
+        steps, Parts(all_q.shape[1:]), all_q, all_q[:, 0], obs
+    ).exp().tolist() == pytest.approx([8, 4, 1])
 
 
 @pytest.mark.parametrize(("q", "scale"), [([-4.0, 6.0], 5), ([0.0, 0.1], 1)])
