@@ -66,6 +66,10 @@ class CollectStats:
         return {key: float(np.nan_to_num(sums).mean()) for key, sums in self.costs.items() if len(sums)}
 
     @property
+    def costs_seen(self) -> set[str]:
+        return {key for key, sums in self.costs.items() if not np.isnan(sums).all()}
+
+    @property
     def length_mean(self) -> float:
         return float(self.lengths.mean()) if self.n_episodes else math.nan
 

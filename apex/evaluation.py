@@ -116,6 +116,8 @@ class SavedAgents:
         info.evaluated(stats)
         for problem in info.take_problems(is_over=True, evaluates=True):
             warnings.warn(problem, stacklevel=3)
+        for key in sorted(stats.costs.keys() - stats.costs_seen):
+            warnings.warn(f"no step had {key!r} in its info, so that cost counts as 0", stacklevel=3)
         return as_result(stats) | ({"baselines": baselines} if baselines else {})
 
     def record_video(self, out: Path) -> None:

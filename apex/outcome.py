@@ -9,6 +9,7 @@ from typing import NamedTuple, TypedDict
 from apex_plumbing.redaction import redacted
 
 _TIE = 1e-9  # Zero-sum self-play scores zero, give or take rounding, and its latest agent is its best.
+_ROUNDING = 1e-6  # A budget that is spent exactly, in float32, may seem overspent by this share.
 
 
 class Finding(TypedDict):
@@ -76,7 +77,8 @@ class Score(NamedTuple):
 
 def excess_over(limits: Mapping[str, float], costs: Mapping[str, float]) -> float:
     """How far the costs lie above their limits, each as a share of its limit; zero if within them all."""
-    return sum(max(costs[key] - limit, 0) / (abs(limit) or 1) for key, limit in limits.items())
+    above = [key for key, limit in limits.items() if costs[key] > limit + _ROUNDING * abs(limit)]
+    return sum((costs[key] - limits[key]) / (abs(limits[key]) or 1) for key in above)
 
 
 class RunError(RuntimeError):

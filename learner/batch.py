@@ -58,7 +58,7 @@ class Joint:
             at a step has `weight` and `n_step` zero there.
         policy: the name of the policy being updated.
         item, agent: [B], where each sample of its batch lies in `batches[policy]`.
-        team: under `agents.cooperative`, every policy's algorithm, by its name. Otherwise it is empty.
+        team: for a mixer, every policy's algorithm, by its name. Otherwise it is empty.
     """
 
     batches: dict[str, Batch]

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from apex_plumbing.allocator import keep_freed_memory
 from apex_plumbing.links import Handle, Links
+from apex_plumbing.sections import ConfigError
 from apex_plumbing.seeds import derive_seed
 from learner.algorithm import Algorithm
 from learner.devices.hardware import choose_hardware
@@ -143,7 +144,7 @@ class Learner:
         self._agents = spec.roster.agents
         self._synchronized = spec.synchronized
         algorithms = {policy: trainer.algorithm for policy, trainer in self.trainers.items()}
-        self._team = algorithms if spec.cooperative else {}
+        self._team = algorithms if spec.cooperative and spec.algo.has_mixer else {}
         self._links = Links(shards, spec.deadline)
         self._feed = spec.feed.make(self._links, seed, self._transfer.allocate)
         self._had_gaps = False
@@ -268,6 +269,8 @@ class Learner:
 
     def _staged(self, block: Block) -> Staged:
         policies = {policy: trainer.policy for policy, trainer in self.trainers.items()}
+        if self._team:
+            _refuse_newcomers(block)
         staged = Staged(block, policies, self._transfer, self._synchronized, self._team)
         for policy in block.columns:
             self.trainers[policy].prepare_rewards(policy, staged)
@@ -287,3 +290,12 @@ class Learner:
                 if block.prioritized:
                     drawn[policy]["weight"] = work.staged.weights[policy]
         return measure(drawn, self._agents)
+
+
+def _refuse_newcomers(block: Block) -> None:
+    """An item holds no step of an agent that has yet to join, so the team's target would lack its value."""
+    if any((columns["step"] != columns["tick"]).any() for columns in block.columns.values()):
+        raise ConfigError(
+            "agents.cooperative: an agent joined in the middle of an episode, and the mixer cannot value it. "
+            "Keep it in the game from the start, with a mask that lets it only wait; or use algo.name=ppo"
+        )

@@ -77,7 +77,7 @@ class Trainer:
             self._step_sizes = StepSizes(lr, self._state.parts(), settings.name)
         self._metrics: defaultdict[str, list[Tensor]] = defaultdict(list)
         self._reward_scale = reward_scale_of(self.policy)
-        self._seen_rewards: SeenRewards | None = None
+        self._seen: dict[str, SeenRewards] = {}
         self._penalty = CostPenalty(spec.costs, settings.window()).to(device) if spec.costs else None
 
     def schedule(self, env_steps: int) -> None:
@@ -90,12 +90,12 @@ class Trainer:
 
     def prepare_rewards(self, name: str, staged: Staged) -> None:
         """Measure a new block's rewards, and take its costs off them."""
-        seen = staged.block.rewards.get(name)
-        news = seen if seen != self._seen_rewards else None
-        self._seen_rewards = seen
+        seen = staged.block.rewards.get(name, {})
+        news = {column: found for column, found in seen.items() if found != self._seen.get(column)}
+        self._seen = seen
         reward, n_step, weight = staged.rewards(name)
         if self._reward_scale:
-            self._reward_scale.observe(reward, n_step, weight, news)
+            self._reward_scale.observe(reward, n_step, weight, news.get("reward"))
         if self._penalty:
             costs = staged.take_costs(name, self._penalty.keys)
             self._penalty.observe(reward, costs, n_step, weight, news)

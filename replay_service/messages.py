@@ -47,7 +47,8 @@ class Sample:
 
     `masses` is None under uniform replay. `totals` holds the table's mass under each draw's rule.
     `frames` holds, by policy and image, the frames that its inputs give by number (`data/frames.py`).
-    `rewards` is by policy too, and is about all that the table has been given.
+    `rewards` is by policy, and then by the column of the reward or of a cost. It is about all that
+    the table has been given.
     """
 
     batches: dict[str, Columns]
@@ -57,7 +58,7 @@ class Sample:
     totals: tuple[float, ...]
     serial: int = 0
     frames: dict[str, Columns] = field(default_factory=dict)
-    rewards: dict[str, SeenRewards] = field(default_factory=dict)
+    rewards: dict[str, dict[str, SeenRewards]] = field(default_factory=dict)
 
     def stacked(self, policy: str) -> Columns:
         """A policy's windows, with pixels in place of frame numbers. Its frames must not be compressed."""

@@ -13,6 +13,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from actors.settings import USUAL_ENTITIES
 from apex.config import yaml_text
 from apex.config.layers import Layer, flatten, nest, without
 from apex.config.retired import as_written, with_retired_replaced
@@ -68,10 +69,12 @@ def migrate_settings(layer: Layer, run: Path | None = None) -> Layer:
     return with_retired_replaced(layer)
 
 
-def migrate_sweep_record(settings: Layer) -> Layer:
-    """A sweep compares its runs key by key, so the keys that they went without are spelt out."""
-    lacking: Layer = {"eval.seed": None, "eval.baselines": []} if settings.get("eval.episodes") else {}
-    return migrate_settings(lacking | settings)
+def migrate_for_comparing(settings: Layer, run: Path | None = None) -> Layer:
+    """Runs are compared key by key, so the keys that they went without are spelt out."""
+    lacking: Layer = {"env.privileged": [], "env.max_entities": USUAL_ENTITIES, "env.picks": None}
+    lacking |= {"constraints": {}, "agents.cooperative": False}
+    lacking |= {"eval.seed": None, "eval.baselines": []} if settings.get("eval.episodes") else {}
+    return migrate_settings(lacking | settings, run)
 
 
 def migrate_sections(nested: dict[str, Any], run: Path | None = None) -> dict[str, Any]:

@@ -109,13 +109,19 @@ def _check_spaces(policy: Policy, theirs: Spec) -> None:
         )
     for name, leaf in ours.observed.items():
         other = theirs.observed[name]
+        if leaf.privileged != other.privileged:
+            raise ConfigError(f"env.privileged names {name} in only one of the two runs")
         # The statistics that normalise come along, and take the place of the bounds.
         is_alike = (leaf.kind, leaf.shape) == (other.kind, other.shape) and policy.preprocess.normalizes(name)
+        if leaf.kind == "set":  # No weight depends on `env.max_entities`.
+            is_alike = leaf.entity == other.entity or (is_alike and len(leaf.entity) == len(other.entity))
         if leaf != other and not is_alike:
             raise ConfigError(
                 f"its observation space has {name} as {_in_words(other)}, and this run's as {_in_words(leaf)}"
             )
-    if (ours.action, ours.action_parts) != (theirs.action, theirs.action_parts):
+    if ours.picks != theirs.picks:
+        raise ConfigError("the two runs differ in env.picks")
+    if not ours.picks and (ours.action, ours.action_parts) != (theirs.action, theirs.action_parts):
         there, here = (
             " with ".join(map(_in_words, spec.action_parts or [spec.action])) for spec in (theirs, ours)
         )
@@ -159,6 +165,8 @@ def _check_weights(policy: Policy, arrays: Columns, manifest: Manifest) -> None:
 
 
 def _in_words(leaf: Leaf) -> str:
+    if leaf.kind == "set":
+        return leaf.in_words(with_bounds=False)
     low, high = (
         ", ".join(f"{value:g}" for value in bound[:6]) + ", ..." * (len(bound) > 6)
         for bound in (leaf.low, leaf.high)

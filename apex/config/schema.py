@@ -134,6 +134,19 @@ class Config(Section):
         """A value that `model_copy` has changed since then counts as asked for."""
         return key in self._decided and self._decided[key] == value
 
+    @field_validator("constraints", mode="before")
+    @classmethod
+    def _with_dotted_keys(cls, value: Any) -> Any:
+        """`constraints.outer.inner=1` arrives nested, and names one key of `info`."""
+        if not isinstance(value, dict):
+            return value
+        limits = {}
+        for key, limit in value.items():
+            inner = cls._with_dotted_keys(limit)
+            is_nested = isinstance(inner, dict) and inner
+            limits |= {f"{key}.{name}": part for name, part in inner.items()} if is_nested else {key: limit}
+        return limits
+
     @field_validator("algo", mode="before")
     @classmethod
     def _as_its_algorithms_section(cls, value: Any) -> Any:

@@ -8,6 +8,7 @@ import math
 import numpy as np
 
 from actors.collect_stats import CollectStats
+from actors.settings import EvalEnvSettings
 from apex.config.schema import Config
 from apex.metrics.definitions import COST_MEAN, LIMIT, series_name
 from apex.outcome import RunError
@@ -15,6 +16,7 @@ from replay_service.data.costs import GREEDY_EVERY, Overrun, is_greedy
 
 _LEAST_EPISODES = 8  # A key that so many episodes lacked, in so many steps, is taken to be missing.
 _LEAST_STEPS = 2000
+_PATIENCE = 50_000  # Steps, after which it is said that no greedy episode has ended.
 _LEAST_PACE = 0.2  # The multipliers slow down to this share of their pace, so that they come to rest.
 _AIM_FOR_ZERO = (
     0.002  # Of the highest mean so far. Nothing lies below zero, so a multiplier could never fall.
@@ -38,21 +40,23 @@ class Limits:
         self._highest = np.zeros(len(self._keys))
         self._told_at: int | None = None
         self._unseen = set(self._keys)
+        self._unseen_in_eval_env = set(self._keys if config.eval.env != EvalEnvSettings() else ())
         self._episodes = 0
-        self._steps = 0
+        self._collected = 0
 
     def resumed(self) -> None:
         """An agent that has learnt may no longer meet a key that comes only with a cost."""
         self._unseen.clear()
+        self._unseen_in_eval_env.clear()
 
     def trained_on(self, stats: CollectStats, envs: float) -> None:
         """Take in a worker's episodes. The whole run has `envs` environments."""
+        self._collected += stats.n_steps
         if not stats.costs:
             return
         self._episodes += stats.n_episodes
-        self._steps += int(stats.lengths.sum())
-        self._unseen -= {key for key, sums in stats.costs.items() if not np.isnan(sums).all()}
-        if self._episodes >= _LEAST_EPISODES and self._steps >= _LEAST_STEPS:
+        self._unseen -= stats.costs_seen
+        if self._episodes >= _LEAST_EPISODES and self._collected >= _LEAST_STEPS:
             self.refuse_missing_keys()
         costs = np.nan_to_num(np.stack([stats.costs[key] for key in self._keys], axis=1))
         length = self._round_steps / envs or stats.length_mean
@@ -65,12 +69,23 @@ class Limits:
             self._highest = np.maximum(self._highest, np.abs(self._sums / self._weight))
         self._round_steps = envs * length
 
+    def evaluated(self, stats: CollectStats) -> None:
+        """Without its cost, any agent would pass for being within a limit."""
+        self._episodes += stats.n_episodes
+        self._unseen -= stats.costs_seen
+        self._unseen_in_eval_env -= stats.costs_seen
+        if self._unseen_in_eval_env:
+            raise _missing(self._unseen_in_eval_env, f"{stats.n_episodes:,} episodes in eval.env")
+
+    def problem(self, is_over: bool) -> str | None:
+        is_overdue = self._collected > _PATIENCE or (is_over and self._collected)
+        if self._keys and not self._weight and is_overdue:
+            return "constraints: no greedy training episode has ended, so nothing steers the multipliers"
+        return None
+
     def refuse_missing_keys(self) -> None:
         if self._unseen and self._episodes:
-            raise RunError(
-                f"constraints: no step of {self._episodes:,} episodes had {min(self._unseen)!r} in its info. "
-                "Check the key's name. If the cost is rare, give 0 at the other steps"
-            )
+            raise _missing(self._unseen, f"{self._episodes:,} episodes")
 
     def overrun(self, env_steps: int) -> Overrun | None:
         """The news since the last call. There is none before the first greedy episode has ended."""
@@ -92,3 +107,10 @@ class Limits:
             if self._weight:
                 found[series_name(COST_MEAN, key)] = total / self._weight
         return found
+
+
+def _missing(keys: set[str], episodes: str) -> RunError:
+    return RunError(
+        f"constraints: no step of {episodes} had {min(keys)!r} in its info. "
+        "Check the key's name. If the cost is rare, give 0 at the other steps"
+    )

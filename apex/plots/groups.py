@@ -83,13 +83,14 @@ def label(settings: Mapping[str, Any], separator: str = " ") -> str:
 def _settings_of(run: Path) -> dict[str, Any]:
     stored = yaml_text.read_file(run / "config.yaml")
     if is_of_format_1(run):
-        from apex.checkpoint.migration import migrate_sections  # It loads torch, which takes seconds.
+        from apex.checkpoint.migration import migrate_for_comparing  # It loads torch, which takes seconds.
+        from apex.config.layers import flatten, nest
 
-        stored = migrate_sections(stored, run)
+        stored = nest(migrate_for_comparing(flatten(stored), run))
     settings = dotted(concealed(stored))  # An earlier release may have written a secret there.
     for key in "checkpoint.replay", "eval.baselines":  # They have no say in a result.
         settings.pop(key, None)
-    settings.setdefault("eval.seed", None)  # An earlier release's config lacks it.
+    settings.setdefault("eval.seed", None)  # A run without evaluations lacks it.
     return settings | _opponents_of(run)
 
 

@@ -74,6 +74,8 @@ class Records:
         problems = self._counters.info.take_problems(is_last, bool(self.config.eval.episodes))
         for problem in problems + self._counters.cancelling.take_problems():
             self.display.say(problem, "yellow")
+        if unsteered := self._counters.limits.problem(is_last):
+            self.display.warn_once(unsteered)
         if values.get("replay_steps_crowded_out"):
             self.display.warn_once(_CROWDED)
         self._review(stats, values, is_last)

@@ -158,6 +158,7 @@ class Evaluations:
                 return None
             if stats is None:
                 return Unfinished(play, played=None)
+            self._counters.limits.evaluated(stats)
             score = self._score(stats)
             if self._needs_confirming(play, score):
                 return Unfinished(play, played=stats)

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from apex.checkpoint.migration import migrate_sweep_record
+from apex.checkpoint.migration import migrate_for_comparing
 from apex.config.schema import Config
 from apex.folder import run_lock
 from apex.folder.checkpoint_paths import MANIFEST
@@ -172,7 +172,7 @@ def _recorded(out: Path) -> dict[str, dict[str, Any]]:
         record = json.loads(path.read_bytes())
         version = int(record["format"])
         runs = {
-            name: concealed(_as_json(migrate_sweep_record(dict(settings))))
+            name: concealed(_as_json(migrate_for_comparing(dict(settings))))
             for name, settings in record["runs"].items()
         }
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:

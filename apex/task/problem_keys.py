@@ -24,12 +24,23 @@ def _check_sets(config: Config, roster: Roster) -> None:
     has_set = any(leaf.kind == "set" for spec in roster.seats.values() for leaf in spec.observation)
     if config.env.max_entities != USUAL_ENTITIES and not has_set:
         raise ConfigError("env.max_entities has no effect: the observation holds no Sequence")
+    if config.env.picks is not None and not any(spec.picks for spec in roster.seats.values()):
+        seen = {
+            name: leaf for spec in roster.seats.values() for name, leaf in spec.for_acting().observed.items()
+        }
+        sets = [name.removeprefix("obs/") for name, leaf in seen.items() if leaf.kind == "set"]
+        raise ConfigError(
+            f"env.picks: {config.env.picks!r} is none of the Sequences that an agent sees: {sets}"
+        )
 
 
 def _check_privileged(config: Config, roster: Roster) -> None:
     leaves = {name: leaf for spec in roster.specs.values() for name, leaf in spec.observed.items()}
     for name in config.env.privileged:
-        if not any(is_within(leaf, name) for leaf in leaves.values()):
+        places = (name, f"observation/{name}")  # A game's mask from `info` moves the observation there.
+        if not any(
+            leaf.privileged and is_within(leaf, place) for leaf in leaves.values() for place in places
+        ):
             parts = [column.removeprefix("obs/") for column, leaf in leaves.items() if leaf.path]
             raise ConfigError(f"env.privileged: the observation has no {name!r}; its parts are {parts}")
     if ACTION_MASK in leaves and leaves[ACTION_MASK].privileged:

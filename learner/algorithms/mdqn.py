@@ -52,8 +52,7 @@ class MDQN(DQN):
         # Below a smaller epsilon, so wide a spread would leave almost no environment exploring.
         if given.get("algo.epsilon", usual["epsilon"].default) != usual["epsilon"].default:
             defaults["algo.epsilon_spread"] = DQNSettings.model_fields["epsilon_spread"].default
-        # A subclass that reads the network's outputs itself expects one for each action.
-        if cls.td_target is MDQN.td_target and cls.update is MDQN.update:
+        if cls is MDQN:  # A subclass may read the network's outputs itself, and expect one for each action.
             defaults["algo.by_part"] = "auto"
         return defaults | team_defaults(given)
 

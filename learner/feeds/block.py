@@ -8,7 +8,7 @@ import numpy as np
 
 from replay_service.data import codec
 from replay_service.data.frames import inputs_of
-from replay_service.data.seen_rewards import SeenRewards
+from replay_service.data.seen_rewards import SeenRewards, over_shards
 from replay_service.data.spec import Columns
 from replay_service.messages import Feedback, Sample
 from replay_service.storage.importance import importance_weights
@@ -35,7 +35,7 @@ class Block:
         parts: how many items of a batch, in order, come from each kind of draw.
         frames: by policy and image, the frames of all batches, which may be compressed. Such an image's
             `columns` hold the numbers of their frames.
-        rewards: by policy, what the shards have seen of them.
+        rewards: by policy and column, what the shards have seen of the rewards and of each cost.
     """
 
     columns: dict[str, Columns]
@@ -44,7 +44,7 @@ class Block:
     origins: dict[Source, tuple[np.ndarray, np.ndarray, int]] = field(default_factory=dict)
     parts: tuple[int, ...] = ()
     frames: dict[str, Columns] = field(default_factory=dict)
-    rewards: dict[str, SeenRewards] = field(default_factory=dict)
+    rewards: dict[str, dict[str, SeenRewards]] = field(default_factory=dict)
 
     def feedback(self, priorities: np.ndarray) -> dict[Source, Feedback]:
         """By source, its part of the `priorities` [batches, items]."""
@@ -110,7 +110,7 @@ def merge(
         for policy, images in frames.items()
     }
     rewards = {
-        policy: SeenRewards.together(sample.rewards.get(policy, SeenRewards()) for sample in samples.values())
+        policy: over_shards(sample.rewards.get(policy, {}) for sample in samples.values())
         for policy in columns
     }
     return Block(columns, weight, bool(origins), origins, parts, joined, rewards)

@@ -10,7 +10,7 @@ from apex_plumbing.links import Links
 from learner.feeds.block import Allocate, Block, Source
 from learner.feeds.feed import Feed
 from replay_service.data.costs import COST, is_greedy
-from replay_service.data.seen_rewards import SeenRewards
+from replay_service.data.seen_rewards import SeenRewards, over_shards
 from replay_service.data.spec import Columns, select
 from replay_service.messages import Feedback, Sample
 
@@ -43,7 +43,7 @@ class QueueFeed(Feed):
         self._batch = spec.batch
         self._max_lag = spec.max_lag
         self._pools: dict[str, list[Columns]] = {policy: [] for policy in spec.policies}
-        self._rewards: dict[str, dict[int, SeenRewards]] = {policy: {} for policy in spec.policies}
+        self._rewards: dict[str, dict[int, dict[str, SeenRewards]]] = {policy: {} for policy in spec.policies}
         self._asked: list[int] = []
         self._dropped = Counter[str]()
 
@@ -56,7 +56,7 @@ class QueueFeed(Feed):
         self._request()
         full = [policy for policy in self._pools if self.queued[policy] >= self._batch]
         weight = np.ones((1, self._batch), np.float32)
-        rewards = {policy: SeenRewards.together(self._rewards[policy].values()) for policy in full}
+        rewards = {policy: over_shards(self._rewards[policy].values()) for policy in full}
         return [Block({policy: self._oldest(policy)}, weight, rewards=rewards) for policy in full]
 
     def take_dropped(self) -> Counter[str]:

@@ -5,13 +5,13 @@ that moment, so any algorithm can learn under limits.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
 from learner.networks.reward_scale import RewardScale
-from replay_service.data.costs import Overrun
+from replay_service.data.costs import COST, Overrun
 from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.window import Window
 
@@ -54,18 +54,19 @@ class CostPenalty(nn.Module):
         costs: Sequence[Tensor],
         n_step: Tensor,
         weight: Tensor,
-        news: SeenRewards | None,
+        news: Mapping[str, SeenRewards],
     ) -> None:
-        """Keep the units up to date, as `RewardScale.observe` does."""
-        self.reward_scale.observe(reward, n_step, weight, news)
-        for scale, cost in zip(self._cost_scales(), costs, strict=True):
-            scale.observe(cost, n_step, weight)
+        """As `RewardScale.observe`, with `news` by column. A cost is measured as a negative reward."""
+        self.reward_scale.observe(reward, n_step, weight, news.get("reward"))
+        for key, scale, cost in zip(self.keys, self._cost_scales(), costs, strict=True):
+            scale.observe(-cost, n_step, weight, news.get(COST + key))
 
     def penalised(self, reward: Tensor, costs: Sequence[Tensor], n_step: Tensor) -> Tensor:
         """A weighted mean of the reward and of minus each cost, so it has the reward's own size."""
         level = self.reward_scale.level
-        penalty = torch.stack(list(costs), dim=-1) @ self._prices()
-        mixed = (level.centred(reward, n_step) - penalty) / (1 + self.multipliers.sum())
+        pairs = zip(self._cost_scales(), costs, strict=True)
+        losses = torch.stack([scale.level.centred(-cost, n_step) for scale, cost in pairs], dim=-1)
+        mixed = (level.centred(reward, n_step) + losses @ self._prices()) / (1 + self.multipliers.sum())
         return level.centre * level.spans[n_step.long()] + mixed
 
     def metrics(self) -> dict[str, float]:

@@ -17,7 +17,7 @@ from learner.networks.vector_scale import WIDEST_BOUND, VectorScale
 from learner.settings import OBS_SCALINGS, AlgoSettings
 from replay_service.data.entities import places
 from replay_service.data.leaf import Leaf
-from replay_service.data.spec import ACTION_MASK
+from replay_service.data.spec import ACTION_MASK, Spec
 from replay_service.data.views import Views
 
 _WIDEST_ONE_HOT = 2**17
@@ -42,7 +42,7 @@ class Preprocessing(nn.Module):
             rows = views.stacked.get(name, 1)
             if name == ACTION_MASK:
                 coders.append(VectorScale(leaf, rows, scale=False, normalize=False))
-            elif name == "last_actions" and leaf.kind == "discrete" and settings.chooses_by_part(spec):
+            elif name == "last_actions" and leaf.kind == "discrete" and _reads_by_part(spec, rows, settings):
                 coders.append(_ChoicesOfActions(spec.factors, rows))
             elif leaf.kind == "set":
                 coders.append(_Entities(name, leaf, rows, settings))
@@ -84,6 +84,11 @@ class Preprocessing(nn.Module):
     def normalizes(self, name: str) -> bool:
         """Whether running statistics scale this input, and not its bounds."""
         return name in self._named and _normalizes(self._named[name])
+
+
+def _reads_by_part(spec: Spec, rows: int, settings: AlgoSettings) -> bool:
+    is_too_wide = len(spec.factors) > 1 and rows * math.prod(spec.factors) > _WIDEST_ONE_HOT
+    return is_too_wide or settings.chooses_by_part(spec)
 
 
 def _flat_coder(name: str, leaf: Leaf, rows: int, settings: AlgoSettings) -> nn.Module:

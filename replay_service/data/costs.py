@@ -6,14 +6,17 @@ import numpy as np
 
 COST = "cost:"  # Before a key of `info`, it names the column of that cost.
 GREEDY_EVERY = 4
+_IDS = 2**31
+_GOLDEN = 1_327_217_885  # That share of `_IDS`.
 
 
 def is_greedy(episode: np.ndarray) -> np.ndarray:
     """Under limits, some training episodes are played without exploring, since the limits are on such play.
 
-    They are known by their ids.
+    They are known by their ids. Every fourth id would fall to the same environments, if episodes have one
+    length. Multiples of the golden ratio spread evenly over any number of them.
     """
-    return episode % GREEDY_EVERY == GREEDY_EVERY - 1
+    return (episode % _IDS * _GOLDEN) % _IDS >= _IDS - _IDS // GREEDY_EVERY
 
 
 class Overrun(NamedTuple):

@@ -1,7 +1,7 @@
 """What a store has seen of the rewards. The learner cannot count them, since it draws a step many times."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -63,3 +63,12 @@ class SeenRewards(NamedTuple):
     def ends_early(self) -> bool:
         """Whether an episode has terminated sooner than another has ended."""
         return self.first_end < self.longest
+
+
+def over_shards(of_shards: Iterable[Mapping[str, SeenRewards]]) -> dict[str, SeenRewards]:
+    """By column, what several shards have seen together."""
+    together: dict[str, SeenRewards] = {}
+    for by_column in of_shards:
+        for name, seen in by_column.items():
+            together[name] = SeenRewards.together([together[name], seen]) if name in together else seen
+    return together

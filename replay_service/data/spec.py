@@ -94,7 +94,7 @@ class Spec(BaseModel):
 
     def changed(self, **fields: Any) -> "Spec":
         """A copy. That of `model_copy` would keep the cached properties."""
-        return Spec(**{name: getattr(self, name) for name in Spec.model_fields} | fields)
+        return Spec.model_construct(**{name: getattr(self, name) for name in Spec.model_fields} | fields)
 
     def for_acting(self) -> "Spec":
         """Without what only critics see."""

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from replay_service.data import codec
+from replay_service.data.costs import COST
 from replay_service.data.layout import Layout
 from replay_service.data.rows import Piece, packed, step_rows
 from replay_service.data.seen_rewards import SeenRewards
@@ -23,6 +24,7 @@ class Store:
         self.layout = layout
         self.ledger = Ledger(policy, layout.agents)
         self.rewards = SeenRewards()
+        self.costs = {COST + key: SeenRewards() for key in layout.views.spec.costs}  # As negative rewards.
         self._rows = Ring(int(capacity * layout.rows_per_step) + layout.seam)
         self._anchors = Ring(-(-capacity // layout.window.stride))
         compressed = layout.views.spec.images if layout.compressed else {}
@@ -46,7 +48,11 @@ class Store:
         self._rows.append(rows)
         self.images.count(rows)
         self.ledger.count(self.ledger.added, self._rows.take, anchors)
-        self.rewards = SeenRewards.together([self.rewards, self._rewards_of(piece)])
+        clip = self.layout.window.reward_clip
+        reward = piece.rows["reward"].clip(-clip, clip) if clip else piece.rows["reward"]
+        self.rewards = SeenRewards.together([self.rewards, self._seen_in(piece, reward)])
+        for name, seen in self.costs.items():
+            self.costs[name] = SeenRewards.together([seen, self._seen_in(piece, -piece.rows[name])])
 
     def steps(self, keys: np.ndarray) -> np.ndarray:
         return self._anchors.take("steps", self._entries(keys)).reshape(len(keys), -1).sum(axis=1)
@@ -91,18 +97,16 @@ class Store:
         }
         return packed(self._rows.columns, anchors, self.layout.behind)
 
-    def _rewards_of(self, piece: Piece) -> SeenRewards:
+    def _seen_in(self, piece: Piece, reward: np.ndarray) -> SeenRewards:
+        """`reward` has an entry for each of the piece's rows."""
+        rows = piece.rows
         after = step_rows(piece.anchors) + 1
         if len(self.layout.agents) > 1:  # A reward that a team shares has come only once.
-            keys = np.stack(
-                [piece.rows[name][after] for name in ("tick", "episode", "reward", "terminated")], dtype=float
-            )
+            columns = (rows["tick"], rows["episode"], reward, rows["terminated"])
+            keys = np.stack([column[after] for column in columns], dtype=float)
             order = np.lexsort(keys)
             after = after[order[np.diff(keys[:, order], prepend=np.nan).any(axis=0)]]
-        reward, terminated, length = (piece.rows[name][after] for name in ("reward", "terminated", "step"))
-        if clip := self.layout.window.reward_clip:
-            reward = reward.clip(-clip, clip)
-        return SeenRewards.of_steps(reward, terminated, length)
+        return SeenRewards.of_steps(reward[after], rows["terminated"][after], rows["step"][after])
 
     def _entries(self, keys: np.ndarray) -> np.ndarray:
         slots = self.layout.slots

@@ -74,7 +74,7 @@ class Table:
         start = time.perf_counter()
         live = self.keys
         totals = tuple(selector.total(live) for selector in self._selectors)
-        rewards = {policy: store.rewards for policy, store in self.stores.items()}
+        rewards = {policy: {"reward": store.rewards} | store.costs for policy, store in self.stores.items()}
         if not live or not any(counts):
             return Sample({}, np.zeros(0, np.int64), None, (0,) * len(counts), totals, rewards=rewards)
         drawn = [

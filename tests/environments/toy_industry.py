@@ -1,5 +1,7 @@
 """Tiny problems with actions of many parts, sets, privileged parts, costs and teams."""
 
+import itertools
+
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
@@ -139,6 +141,16 @@ class Throttle(Short):
         level = float(action[0]) if np.ndim(action) else action / 5
         fuel = self.unit * level**2 if self.value is None else self.value
         return self.price[0] * level, {self.key: fuel, "noise": level}
+
+
+class Glitching(Throttle):
+    """Its meter gives one wild reading, which all instances share."""
+
+    readings = itertools.count()
+
+    def pay(self, action):
+        reward, info = super().pay(action)
+        return reward, info | ({"fuel": 1e6} if next(self.readings) == 50 else {})
 
 
 class Team(ParallelEnv):

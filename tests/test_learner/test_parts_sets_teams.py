@@ -1,4 +1,4 @@
-"""Many-part actions, sets, privileged critics, cost penalties and the mixer, against values worked out by hand."""
+"""Many-part actions, sets, privileged critics, costs and the mixer, against values worked out by hand."""
 
 import math
 from dataclasses import replace
@@ -147,7 +147,7 @@ def test_the_penalty_is_a_weighted_mean_of_the_reward_and_the_costs_in_their_own
     costs = [tensor([100.0, 100]), tensor([0.5, -0.5])]
     ones = torch.ones(2, dtype=torch.int64)
     seen = SeenRewards.of_steps(np.array([8.0, 12] * 9), np.zeros(18, bool), np.ones(18, int))
-    penalty.observe(reward, costs, ones, torch.ones(2), seen)
+    penalty.observe(reward, costs, ones, torch.ones(2), {"reward": seen})
     penalty.multipliers.copy_(tensor([1.0, 2]))
     assert penalty.metrics() == {"multiplier_fuel": pytest.approx(0.02), "multiplier_noise": 8}
     expected = [10 + (-2 - 2 - 4) / 4, 10 + (2 - 2 + 4) / 4]

@@ -168,7 +168,9 @@ def test_each_reward_is_seen_once_though_pieces_overlap_and_steps_are_evicted():
     for each in chunks:
         small.add(each)
     assert len(chunks) > 1
-    assert small.sample((1,)).rewards["default"] == SeenRewards((1, 2, 3, 4), (50, 8, 7, 6), 9, 9, 8)
+    assert small.sample((1,)).rewards["default"]["reward"] == SeenRewards(
+        (1, 2, 3, 4), (50, 8, 7, 6), 9, 9, 8
+    )
 
 
 def test_a_reward_that_a_team_shares_is_seen_once():
@@ -181,4 +183,4 @@ def test_a_reward_that_a_team_shares_is_seen_once():
     recorder.cut(flush=True)
     shared = Table({"default": team}, 9, ("uniform",), np.random.default_rng(0))
     shared.add(chunks[0])
-    assert shared.sample((1,)).rewards["default"].highest == (9, 2, 1)
+    assert shared.sample((1,)).rewards["default"]["reward"].highest == (9, 2, 1)

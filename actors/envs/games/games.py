@@ -60,9 +60,14 @@ class Game:
         """If any `info` held an action mask at a reset, masks join observations, as in the classic games."""
         observation = without(self.env.observation_space(agent), self._reading.leave_out)
         action = self.env.action_space(agent)
+        rules = self._reading.leaves
         if self._masked and isinstance(action, spaces.Discrete) and not _holds_mask(observation):
             observation = spaces.Dict({MASK: spaces.MultiBinary(int(action.n)), "observation": observation})
-        return describe(observation, action, self._reading.leaves)
+            inside = [f"observation/{name}" for name in rules.privileged]
+            rules = rules._replace(
+                privileged=[*rules.privileged, *inside], picks=rules.picks and f"observation/{rules.picks}"
+            )
+        return describe(observation, action, rules)
 
     def _note_masks(self, infos: Mapping[Any, Any]) -> None:
         self._masked |= any(mask_in(info) is not None for info in infos.values())

@@ -13,12 +13,12 @@ _STATE = "team/state"
 
 
 def with_team_leaves(roster: Roster, game: Game) -> Roster:
-    """A central critic sees the game's `state()`, or else every agent's observation. The game is reset."""
+    """A central critic sees the game's `state()` if that is an array, and otherwise all observations."""
     try:
-        state = game.env.state()
-    except NotImplementedError:
-        state = None
-    if state is None:
+        state = as_array(game.env.state())
+    except (NotImplementedError, ValueError):
+        state = np.array(None)
+    if state.dtype.kind not in "biuf" or not state.size:
         leaves = {
             _column(agent, name): leaf.model_copy(update={"privileged": True})
             for agent, spec in roster.seats.items()
@@ -26,7 +26,7 @@ def with_team_leaves(roster: Roster, game: Game) -> Roster:
             if name != ACTION_MASK
         }
     else:
-        leaves = {_STATE: _state_leaf(as_array(state))}
+        leaves = {_STATE: _state_leaf(state)}
     return roster.with_specs(lambda spec: spec.changed(team=leaves))
 
 
@@ -54,8 +54,6 @@ def _column(agent: object, name: str) -> str:
 
 
 def _state_leaf(state: np.ndarray) -> Leaf:
-    if state.dtype.kind not in "biuf" or not state.size:
-        raise ValueError(f"agents.cooperative needs state() to give an array of numbers, not {state!r:.80}")
     if state.dtype == np.uint8:
         return Leaf(kind="box", shape=state.shape, dtype="uint8", low=(0,), high=(255,), privileged=True)
     dtype = "float32" if np.can_cast(state.dtype, np.float32) else "float64"

@@ -116,8 +116,8 @@ def _picking(spec: Spec, name: str, action_space: spaces.Space[Any]) -> Spec:
         for column, leaf in spec.observed.items()
         if leaf.kind == "set" and not leaf.privileged
     }
-    if name not in sets:
-        raise ConfigError(f"env.picks: {name!r} is none of the Sequences that the agent sees: {list(sets)}")
+    if name not in sets:  # In a game, another agent may have it.
+        return spec
     if not isinstance(action_space, spaces.Discrete):
         raise ConfigError(f"env.picks needs a Discrete action space, and this one is {action_space}")
     if ACTION_MASK in spec.leaves:

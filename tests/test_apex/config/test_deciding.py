@@ -31,7 +31,7 @@ CASES = [
 # Here the word is text, or a value that is not the default.
 AUTO_MEANS_MORE = {
     *("env.id", "eval.env.id", "eval.metric", "eval.opponent", "data.path", "init.run", "metrics.host"),
-    *("algo.encoder", "algo.center_images"),
+    *("algo.encoder", "algo.center_images", "algo.by_part", "env.picks"),
 }
 CHANGES = [
     {"stop.env_steps": 3000},

@@ -29,7 +29,7 @@ def test_every_setting_says_what_it_means():
 def test_help_on_a_key_is_what_the_manual_shows():
     status, output = config_help("algo.n_step")
     assert status == 0
-    assert "Default: 3; R2D2 5; SAC 1; XQC auto\n" in output
+    assert "Default: 3; R2D2 5; SAC 1; XQC 2\n" in output
     assert f"$ apex config --help algo.n_step\n{output}```" in (ROOT / "docs/configuration.md").read_text()
 
 

@@ -17,6 +17,7 @@ from apex.record import record
 from apex.reporting.fields import fields
 from apex.reporting.trend import Trend
 from building import checked, reports, saved_arrays, scrape, summary
+from replay_service.data.costs import is_greedy
 from toy_industry import Nearest, Windy
 
 BRIEF = "stop.env_steps=400 eval.episodes=2 algo.hidden=[8] actors.envs=4 learner.compile=false"
@@ -26,6 +27,7 @@ SHOPS = "Nearest env.picks=shops env.max_entities=6"
 CASES = {
     "parts": f"Switches env.kwargs.masked=true views.last_actions=2 {REPLAY}",
     "parts, recurrent": f"Dials algo.name=r2d2 algo.by_part=true {REPLAY}",
+    "parts, on-policy": f"Switches views.last_actions=1 {PPO}",
     "picks": f"{SHOPS} env.kwargs.masked=true env.kwargs.stack=true views.frames=2 {REPLAY}",
     "picks, recurrent": f"{SHOPS} algo.lstm=4 {PPO}",
     "a set": f"Highest {REPLAY}",
@@ -168,14 +170,18 @@ def test_the_best_agent_is_the_best_within_its_limits():
     limits = {"fuel": 2, "crashes": 0, "debt": -10}
     assert excess_over(limits, {"fuel": 2, "crashes": 0, "debt": -11}) == 0
     assert excess_over(limits, {"fuel": 3, "crashes": 0.25, "debt": -9}) == 0.5 + 0.25 + 0.1
+    assert excess_over({"fuel": 0.5}, {"fuel": 5 * float(np.float32(0.1))}) == 0
     ranked = [Score(9, excess=0.5), Score(1, excess=0.1), Score(-5), Score(0)]
     assert [[one.is_as_good_as(other) for other in ranked].count(True) for one in ranked] == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize(("limit", "reason"), [(2, "stop.env_steps"), (3, "stop.eval_return")])
 def test_a_return_stops_a_run_only_within_its_limits(tmp_path, limit, reason):
-    line = f"Throttle env.kwargs.value=0.5 constraints.fuel={limit} stop.eval_return=-1 eval.every_steps=250 stop.env_steps=1500"
-    assert train(tmp_path, f"{line} {REPLAY}").reason == reason
+    line = f"Throttle env.kwargs.value=0.5 constraints.fuel={limit} {REPLAY}"
+    assert (
+        train(tmp_path, f"{line} stop.eval_return=-1 eval.every_steps=250 stop.env_steps=1500").reason
+        == reason
+    )
 
 
 def test_costs_multipliers_and_limits_are_reported_shown_and_drawn(tmp_path):
@@ -229,3 +235,45 @@ def test_only_greedy_episodes_steer_the_multipliers():
     limits.trained_on(CollectStats(40, 40, np.zeros(4), {}, np.full(4, 10), ids, ids, 0, costs=costs), envs=4)
     assert limits.overrun(49_000) == ((0.5, -1), 0)
     assert limits.overrun(50_000) == ((0.5, -1), 0.5 * 0.5)  # XQC answers in 2,000 steps, and half are left.
+
+
+@pytest.mark.parametrize("envs", [1, 4, 8, 16, 64])
+def test_every_environment_plays_a_quarter_of_its_episodes_greedily(envs):
+    ids = (7 << 40) + np.arange(400 * envs).reshape(400, envs)
+    assert is_greedy(ids).mean(axis=0) == pytest.approx([0.25] * envs, abs=0.03)
+
+
+def test_a_cost_that_the_evaluations_environment_lacks_is_an_error_and_not_zero(tmp_path):
+    with pytest.raises(apex.RunError, match=r"no step of 2 episodes in eval\.env had 'fuel'"):
+        train(tmp_path, f"Throttle constraints.fuel=1 eval.env.kwargs.key=other {REPLAY}")
+    assert not (tmp_path / "checkpoints/best").exists()
+
+
+def test_one_wild_cost_leaves_the_multiplier_as_it_would_be(tmp_path):
+    line = f"constraints.fuel=1 env.kwargs.continuous=false {REPLAY}"
+    tidy, wild = (
+        reports(train(tmp_path / env, f"{env} {line}").out)[-1] for env in ("Throttle", "Glitching")
+    )
+    assert 0.4 < wild["learner_multiplier_fuel"] / tidy["learner_multiplier_fuel"] < 2.5
+
+
+def test_a_nested_cost_is_named_with_dots():
+    given = {"env.id": "Pendulum-v1", "constraints": {"engine.heat": 1}}
+    stored = apex.load_config(None, given)
+    assert apex.load_config(stored, {"constraints.engine.heat": 2}).constraints == {"engine.heat": 2}
+
+
+def test_the_mixer_refuses_an_agent_that_joins_late(tmp_path):
+    game = {"env.id": "toy_games:Stage", "env.kwargs.lives": {"a": [[0, 5]], "b": [[2, 5]]}}
+    with pytest.raises(apex.ConfigError, match="joined in the middle of an episode"):
+        apex.train(None, settings(f"Relay agents.cooperative=true {REPLAY}") | game, out=tmp_path, local=True)
+
+
+def test_a_warm_start_may_allow_more_entities_but_not_other_privileged_parts(tmp_path):
+    train(tmp_path / "few", f"{SHOPS} {REPLAY}")
+    assert train(
+        tmp_path / "many", f"{SHOPS} {REPLAY} env.max_entities=9 init.run={tmp_path / 'few'}"
+    ).updates
+    train(tmp_path / "wind", f"Windy env.privileged=[wind] {PPO}")
+    with pytest.raises(apex.ConfigError, match=r"env\.privileged names obs/seen in only one"):
+        train(tmp_path / "seen", f"Windy env.privileged=[seen] {PPO} init.run={tmp_path / 'wind'}")
