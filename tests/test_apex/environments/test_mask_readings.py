@@ -95,8 +95,8 @@ def test_a_checkpoints_reading_counts_before_the_algorithms():
 @pytest.mark.filterwarnings("error:.*fits two readings")
 def test_a_tuple_of_masks_is_one_for_each_element():
     config, task = checked({"env.id": "toy_habits:MaskForEachElement"})
-    assert config.algo.name == "ppo"
-    assert task.roster.specs["default"].factors == (2, 2)
+    assert config.algo.name == "mdqn"
+    assert task.roster.specs["default"].factors == task.policies["default"].parts.sizes == (2, 2)
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

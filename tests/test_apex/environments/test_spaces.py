@@ -117,7 +117,7 @@ def test_a_mask_covers_combinations_or_each_part(tmp_path, algo, by_part):
     ("sac", "unit", "unbounded", "infinite bounds; give its Box finite ones"),
     ("ppo", "unit", "half bounded", "infinite bounds"),
     ("auto", "unit", "largest floats", "infinite bounds"),
-    ("auto", "sequence", "bit", "obs is a Sequence space; wrap it"),
+    ("auto", "unit", "sequence", "action is a Sequence space; wrap it"),
     ("r2d2", "graph", "bit", "obs is a Graph space; wrap it"),
     ("ppo", "mission", "bit", "obs/goal/0 is a Text space; wrap it"),
     ("dqn", "unit", "one of", "action is a OneOf space; wrap it"),
@@ -128,11 +128,11 @@ def test_a_mask_covers_combinations_or_each_part(tmp_path, algo, by_part):
     ("dqn", "unit", "mixed", "dqn cannot take box actions; use xqc or ppo"),
     ("r2d2", "unit", "unit", "r2d2 cannot take box actions"),
     ("sac", "unit", "switches", "sac cannot take discrete actions; use mdqn or ppo"),
-    ("dqn", "unit", "many switches", "1,048,576 combinations; the limit is 65,536: use ppo"),
+    ("dqn", "unit", "many switches", "1,048,576 outputs; the limit is 65,536: set algo.by_part=true"),
     ("ppo", "unit", "too many switches", "the limit is 2**53"),
     ("dqn", "short mask", "offset", "it needs one entry an action: (3,)"),
     ("ppo", "split mask", "pair", "obs/action_mask should be one flat array"),
-    ("dqn", "mask by part", "pair", "each of the 6 combinations; or use ppo"),
+    ("dqn", "mask by part", "pair", "not for each combination: set algo.by_part=true"),
     ("ppo", "short mask", "mixed", "cannot apply to actions that mix"),
 ])  # fmt: skip
 def test_a_space_that_cannot_be_taken_is_refused_with_what_to_do(algo, obs, action, message):
@@ -145,8 +145,8 @@ def test_a_space_that_cannot_be_taken_is_refused_with_what_to_do(algo, obs, acti
 @pytest.mark.parametrize(("obs", "action", "algo"), [
     ("unit", "nested choices", "mdqn"),
     ("unit", "mixed", "xqc"),
-    ("unit", "many switches", "ppo"),
-    ("mask by part", "pair", "ppo"),
+    ("unit", "many switches", "mdqn"),
+    ("mask by part", "pair", "mdqn"),
 ])  # fmt: skip
 def test_the_default_algorithm_is_one_that_takes_the_spaces(obs, action, algo):
     env = {"id": "toy_spaces:Strict", "kwargs": {"obs": obs, "action": action}}
