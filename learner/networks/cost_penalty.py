@@ -21,6 +21,7 @@ _INTEGRAL = 0.4
 _MOST_EXCESS = 2.0  # An untrained agent may be over a limit a hundredfold, and would wind the rule up.
 _FLOOR = 0.02  # It is taken off each multiplier, which so reaches zero.
 _CEILING = 1000.0
+_FIRST = 0.25  # A multiplier rises twice as fast as it can fall, so it starts low.
 
 
 class CostPenalty(nn.Module):
@@ -39,8 +40,8 @@ class CostPenalty(nn.Module):
         self.keys = keys
         self.reward_scale = RewardScale(window)
         self.cost_scales = nn.ModuleList(RewardScale(window) for _ in keys)
-        self.register_buffer("integral", torch.zeros(len(keys)))
-        self.register_buffer("multipliers", torch.full((len(keys),), 1 - _FLOOR))
+        self.register_buffer("integral", torch.full((len(keys),), math.log(_FIRST)))
+        self.register_buffer("multipliers", torch.full((len(keys),), _FIRST - _FLOOR))
 
     def follow(self, overrun: Overrun) -> None:
         """Raise the multiplier of each cost that is over its limit, and lower the others."""

@@ -158,10 +158,10 @@ def test_a_multiplier_follows_its_own_excess_and_falls_to_zero_within_its_limit(
     penalty = CostPenalty(["over", "far over", "within"], Window(0.5))
     penalty.follow(Overrun((0.5, 50, -1), elapsed=0.5))
     logs = np.array([0.5, 2, -1]) * (0.4 * 0.5 + 0.3)
-    assert penalty.multipliers.tolist() == pytest.approx(np.exp(logs) - 0.02)
+    assert penalty.multipliers.tolist() == pytest.approx(0.25 * np.exp(logs) - 0.02)
     for _ in range(100):
         penalty.follow(Overrun((0, 0, -1), elapsed=1))
-    assert penalty.multipliers[[0, 2]].tolist() == pytest.approx([math.exp(0.1) - 0.02, 0])
+    assert penalty.multipliers[[0, 2]].tolist() == pytest.approx([0.25 * math.exp(0.1) - 0.02, 0])
 
 
 def test_every_agent_learns_from_the_error_of_the_teams_mean_value():

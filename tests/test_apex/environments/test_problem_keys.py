@@ -210,7 +210,7 @@ def test_a_cost_that_never_comes_is_an_error(tmp_path, steps):
 def test_a_resume_keeps_the_multipliers_and_may_change_a_limit_but_not_its_key(tmp_path):
     train(tmp_path, f"Throttle constraints.fuel=0.01 {REPLAY} stop.env_steps=1500")
     before = saved_arrays(tmp_path, "learner")["0/cost penalty/integral"]
-    assert np.frombuffer(before, np.float32) > 0
+    assert np.frombuffer(before, np.float32) > np.log(0.26)
     with pytest.raises(apex.ConfigError, match="its keys stay"):
         apex.resume(tmp_path, {"constraints.noise": 1}, local=True, quiet=True)
     apex.resume(tmp_path, {"constraints.fuel": 100}, local=True, quiet=True)
