@@ -43,7 +43,6 @@ def bars(sides):
 
 if __name__ == "__main__":
     for file, draw, runs in [
-        ("first-try.png", curves, finished(scores.defaults(), "defaults")),
         ("pixels.png", curves, finished(scores.pixels(), "pixels")),
         ("waiting.png", bars, finished(solving.behind_a_wait(), "waiting")),
     ]:

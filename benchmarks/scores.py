@@ -2,16 +2,6 @@
 
 from harness import Row, main
 
-# Each task's steps, and the episodes that score its last agent.
-DEFAULTS = {
-    "Acrobot-v1": (100_000, 200),
-    "Taxi-v4": (200_000, 200),
-    "MountainCarContinuous-v0": (100_000, 20),
-    "Hopper-v5": (100_000, 20),
-    "HalfCheetah-v5": (100_000, 20),
-    "Walker2d-v5": (100_000, 20),
-    "Ant-v5": (100_000, 20),
-}
 GYMNASIUM = [
     *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Pendulum-v1", "MountainCarContinuous-v0"),
     *("Blackjack-v1", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4"),
@@ -21,14 +11,12 @@ MINATAR = ["Breakout", "Asterix", "Freeway", "Seaquest", "SpaceInvaders"]
 
 
 def defaults():
-    def row(env, steps, episodes, seeds=3, local=True):
-        settings = {"env.id": env, "stop.env_steps": steps, "eval.every_steps": steps // 10}
-        return Row("ours.runs:score", seeds, settings=settings, episodes=episodes, local=local)
-
-    yield "defaults/LunarLander-v3", row("LunarLander-v3", 100_000, 200, seeds=10)
-    yield "defaults/LunarLander-v3, Ray", row("LunarLander-v3", 100_000, 200, seeds=10, local=False)
-    for env, (steps, episodes) in DEFAULTS.items():
-        yield f"defaults/{env}", row(env, steps, episodes)
+    """The others are in suite.py, which trains in local mode."""
+    lander = {"env.id": "LunarLander-v3", "stop.env_steps": 100_000, "eval.every_steps": 10_000}
+    yield (
+        "defaults/LunarLander-v3, Ray",
+        Row("ours.runs:score", 10, settings=lander, episodes=200, local=False),
+    )
     for env in GYMNASIUM:
         episodes = 5000 if "Blackjack" in env else 100
         yield f"gymnasium/{env}", Row("ours.runs:beside_random_play", 1, env=env, episodes=episodes)
