@@ -140,7 +140,7 @@ class Config(Section):
         """`constraints.outer.inner=1` arrives nested, and names one key of `info`."""
         if not isinstance(value, dict):
             return value
-        limits = {}
+        limits: dict[Any, Any] = {}
         for key, limit in value.items():
             inner = cls._with_dotted_keys(limit)
             is_nested = isinstance(inner, dict) and inner
