@@ -5,7 +5,7 @@ from harness import Row, main
 GYMNASIUM = [
     *("CartPole-v1", "Acrobot-v1", "MountainCar-v0", "Pendulum-v1", "MountainCarContinuous-v0"),
     *("Blackjack-v1", "FrozenLake-v1", "FrozenLake8x8-v1", "CliffWalking-v1", "Taxi-v4"),
-    *("LunarLander-v3", "LunarLanderContinuous-v3", "BipedalWalker-v3"),
+    "LunarLander-v3",
 ]
 MINATAR = ["Breakout", "Asterix", "Freeway", "Seaquest", "SpaceInvaders"]
 
