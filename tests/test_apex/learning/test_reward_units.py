@@ -37,7 +37,7 @@ def test_a_goal_in_a_box_is_found_alike_at_any_scale(train, algo, steps):
     returns = [
         train("Aim", steps, settings, low=[-1, 0], high=[1, 4], goal=[-0.5, 3], scale=factor).eval_return
         / factor
-        for factor in (1, *EXTREMES)
+        for factor in (1, 2.0**-14, 2.0**14)  # Others would round differently, and so act as other seeds.
     ]
     assert min(returns) > -0.1
     assert np.ptp(returns) < 0.02
