@@ -23,8 +23,17 @@ SECTIONS: dict[str, type[Section]] = {
 OPEN_KEYS = ("views", "constraints", "env.kwargs", "eval.env.kwargs", "agents.policies", "agents.fixed")
 # YAML reads a key whose entries are all commented out as null. That stands for these.
 _EMPTY: dict[str, Any] = {key: {} for key in OPEN_KEYS}
-_LISTS = ("env.wrappers", "connectors", "callbacks", "metrics.info", "agents.teams", "eval.baselines")
-_EMPTY |= {key: [] for key in (*_LISTS, "env.leave_out", "env.privileged")}
+_LISTS = (
+    "env.wrappers",
+    "connectors",
+    "callbacks",
+    "metrics.info",
+    "agents.teams",
+    "eval.baselines",
+    "env.leave_out",
+    "env.privileged",
+)
+_EMPTY |= {key: [] for key in _LISTS}
 
 
 def parse_assignments(assignments: Iterable[str]) -> Layer:

@@ -18,9 +18,8 @@ _LEAST_EPISODES = 8  # A key that so many episodes lacked, in so many steps, is 
 _LEAST_STEPS = 2000
 _PATIENCE = 50_000  # Steps, after which it is said that no greedy episode has ended.
 _LEAST_PACE = 0.2  # The multipliers slow down to this share of their pace, so that they come to rest.
-_AIM_FOR_ZERO = (
-    0.002  # Of the highest mean so far. Nothing lies below zero, so a multiplier could never fall.
-)
+# For a limit of zero, this share of the highest mean so far. Otherwise its multiplier could never fall.
+_AIM_FOR_ZERO = 0.002
 
 
 class Limits:

@@ -3,7 +3,7 @@
 from actors.envs.reading.spaces import is_within
 from actors.settings import USUAL_ENTITIES
 from apex.config.schema import Config
-from apex.metrics.definitions import series_name
+from apex.metrics.definitions import COST_MEAN, series_name
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
 from replay_service.data.spec import ACTION_MASK
@@ -61,7 +61,7 @@ def _check_limits(config: Config) -> None:
         raise ConfigError("constraints cannot go with data.path: a dataset's steps are read without costs")
     by_name: dict[str, str] = {}
     for key in config.cost_keys:
-        if (other := by_name.setdefault(name := series_name("cost_", key), key)) != key:
+        if (other := by_name.setdefault(name := series_name(COST_MEAN, key), key)) != key:
             raise ConfigError(f"constraints: {other!r} and {key!r} would both be reported as {name}")
 
 

@@ -17,17 +17,12 @@ MAX_ACTIONS = 2**16
 FEW_COMBINATIONS = 64  # An output for each of so few costs little, and can hold any interplay of the parts.
 
 
-def takes_combinations(spec: Spec, most: int = MAX_ACTIONS) -> bool:
-    """Whether a network can have an output for each combination of a discrete action's elements."""
-    has_mask_by_element = ACTION_MASK in spec.leaves and len(spec.factors) > 1
-    return math.prod(spec.factors) <= most and not has_mask_by_element
-
-
 def parts_of(spec: Spec, by_part: bool | str) -> Parts:
     """What a Q-network has outputs for, under this value of `algo.by_part`."""
     if by_part is True and len(spec.factors) == 1:
         raise ConfigError("algo.by_part has no effect: the action has one part, or a mask over combinations")
-    if by_part is True or (by_part == "auto" and not takes_combinations(spec, FEW_COMBINATIONS)):
+    is_called_for = math.prod(spec.factors) > FEW_COMBINATIONS or ACTION_MASK in spec.leaves
+    if by_part is True or (by_part == "auto" and is_called_for):
         sizes = spec.factors
     else:
         sizes = (math.prod(spec.factors),)

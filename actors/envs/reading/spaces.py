@@ -13,7 +13,7 @@ from actors.settings import USUAL_ENTITIES, EnvSettings
 from apex_plumbing.sections import ConfigError
 from replay_service.data.entities import set_leaf
 from replay_service.data.leaf import Leaf, as_array
-from replay_service.data.spec import ACTION_MASK, Columns, Spec, random_legal
+from replay_service.data.spec import ACTION_MASK, Columns, Spec, choices_in, random_legal
 
 _ARRAYS = "Box, Discrete, MultiDiscrete or MultiBinary"
 
@@ -92,7 +92,7 @@ def random_action(spec: Spec, obs: Columns, rng: np.random.Generator) -> np.ndar
     shape = (count, leaf.size)
     if leaf.kind == "discrete" and (mask := spec.legal(obs)) is not None:
         index = random_legal(mask, spec.factors, rng)
-        values = np.stack(np.unravel_index(index, leaf.choices()), axis=1) + low
+        values = choices_in(index, leaf.choices()) + low
     elif np.dtype(leaf.dtype).kind != "f":
         values = rng.integers(low.astype(np.int64), high.astype(np.int64), shape, endpoint=True)
     else:
