@@ -10,7 +10,6 @@ import numpy as np
 from actors.lasting_noise import LastingNoise
 from apex_plumbing.objects import import_named
 from apex_plumbing.sections import ConfigError
-from replay_service.data.costs import is_greedy
 from replay_service.data.entities import padded_mask
 from replay_service.data.leaf import as_array
 from replay_service.data.spec import (
@@ -54,6 +53,9 @@ class TrainedPolicy(ActingPolicy, Protocol):
     stored_notes: tuple[str, ...]  # The notes that travel to the learner.
 
     def load(self, weights: Weights) -> None: ...
+
+    def follow_members(self, inputs: Columns, members: np.ndarray) -> np.ndarray | None:
+        """The actions of deep exploration, by each row's member. None if no members have come."""
 
     def first_priorities(self, batch: Columns) -> np.ndarray | None:
         """Priorities of windows not yet stored. None gives them the highest so far."""
@@ -103,7 +105,6 @@ class Agent:
     _step: np.ndarray
     _state: np.ndarray
     _history: Columns
-    _has_greedy_episodes = False
 
     def __init__(self, policy: ActingPolicy, seed: int | Sequence[int] | None = None) -> None:
         self.policy = policy
@@ -179,8 +180,7 @@ class Agent:
             action, self._state, notes = self.policy.act(inputs, state, self._noise if explore else None)
             if explore:
                 self._explore(action, inputs, epsilon)
-            if explore and self._has_greedy_episodes and (greedy := is_greedy(rows["episode"])).any():
-                action[greedy], _, _ = self.policy.act(select(inputs, greedy), state[greedy], None)
+                self._overrule(action, rows, inputs, state)
             if self._guards_mask:
                 self._make_legal(action, inputs, explore)
         if "action" in self._history:
@@ -261,6 +261,9 @@ class Agent:
         random = choices_in(self.policy.random_action(inputs, self._rng), factors)
         action[:] = np.where(is_random, random, choices_in(action, factors)) @ strides(factors)
 
+    def _overrule(self, action: np.ndarray, rows: Columns, inputs: Columns, state: np.ndarray) -> None:
+        """A worker's agent puts other actions in place of some that explore."""
+
     def _make_legal(self, action: np.ndarray, inputs: Columns, explore: bool) -> None:
         if (forbidden := is_forbidden(inputs[ACTION_MASK], self.spec.factors, action)).any():
             warnings.warn(
@@ -323,9 +326,3 @@ class Agent:
             )
         # No reward comes with an episode's first observation, whatever the caller has left over.
         return np.where(started, 0.0 if reward is None else np.ravel(reward), 0.0)
-
-
-class AgentUnderLimits(Agent):
-    """A worker's agent in a run with `constraints`. It does not explore in the episodes that are greedy."""
-
-    _has_greedy_episodes = True

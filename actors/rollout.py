@@ -59,7 +59,7 @@ class Rollout:
         notes: bool = False,
         ahead: bool = False,
         relabeller: Relabeller | None = None,
-        make_agent: Callable[[ActingPolicy, Sequence[int] | None], Agent] = Agent,
+        make_agent: Callable[[Any, Sequence[int] | None], Agent] = Agent,
     ) -> None:
         self._stepper = stepper
         self._recorders = recorders

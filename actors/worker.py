@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from actors.agent import Agent, AgentUnderLimits, TrainedPolicy
+from actors.agent import TrainedPolicy
 from actors.collect_stats import CollectStats
 from actors.env_calls import EnvCall, EnvCallError
 from actors.envs.making.factory import EnvFactory
@@ -21,6 +21,7 @@ from actors.recording.outbox import Outbox
 from actors.recording.recorder import Recorder
 from actors.recording.sender import Sender
 from actors.rollout import Rollout, Rounds
+from actors.worker_agent import WorkerAgent
 from apex_plumbing.allocator import keep_freed_memory
 from apex_plumbing.links import Handle
 from apex_plumbing.sections import ConfigError
@@ -40,6 +41,7 @@ class CollectRequest:
         flush: afterwards send the steps that still wait for their lookahead.
         env_calls: the methods to call on every environment first.
         pool: by its number, each past version's chance of being drawn.
+        deep: for each environment, whether it follows a member of deep exploration.
     """
 
     steps: int
@@ -48,6 +50,7 @@ class CollectRequest:
     flush: bool = False
     env_calls: tuple[EnvCall, ...] = ()
     pool: Mapping[int, float] = field(default_factory=dict)
+    deep: np.ndarray | bool = False
 
 
 @dataclass(frozen=True)
@@ -134,6 +137,7 @@ class Worker:
             self._relabeller = Relabeller(
                 spec.hindsight, self._stepper, layouts[DEFAULT_POLICY], own, self._seed
             )
+        self._is_deep = np.zeros(spec.env_count, bool)
         self._rollout = Rollout(
             self._stepper,
             self._policies,
@@ -141,7 +145,7 @@ class Worker:
             notes=True,
             ahead=spec.prioritized,
             relabeller=self._relabeller,
-            make_agent=AgentUnderLimits if spec.roster.costs else Agent,
+            make_agent=partial(WorkerAgent, is_deep=self._is_deep, has_limits=bool(spec.roster.costs)),
         )
         self._rounds = Rounds(spec.round_steps, self._has_room)
         self._started = False
@@ -172,6 +176,7 @@ class Worker:
             self._policies[policy].load(newest)
             self._rollout.versions[policy] = newest.version
         steps = request.steps if self._has_room() else 0
+        self._is_deep[:] = request.deep
         exploration = dict.fromkeys(self._policies, (True, request.epsilons))
         collected = self._rollout.steps(
             steps, exploration, seconds=request.seconds, flush=request.flush, rounds=self._rounds

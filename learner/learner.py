@@ -93,6 +93,7 @@ class _Work:
     """A block that is being trained on, and the priorities of its items so far."""
 
     staged: Staged
+    for_members: Staged | None
     priorities: list[Tensor] = field(default_factory=list)
 
 
@@ -153,19 +154,24 @@ class Learner:
         self._returning: deque[list[tuple[Block, Callable[[], np.ndarray]]]] = deque()  # Priorities.
 
     def train(
-        self, updates: int, env_steps: int, overrun: Overrun | None = None
+        self, updates: int, env_steps: int, overrun: Overrun | None = None, with_members: bool = False
     ) -> tuple[Progress, dict[str, Weights]]:
-        """Make fewer than `updates` only if replay has no more to give. The run has taken `env_steps`."""
+        """Make fewer than `updates` only if replay has no more to give. The run has taken `env_steps`.
+
+        `with_members` trains those of deep exploration too, and gives them with the weights.
+        """
         start = time.perf_counter()
         progress = Progress()
         budget_used = env_steps / self._budget.env_steps
         left = replace(self._budget, updates=self._budget.updates * max(1 - budget_used, 1e-9))
         self._feed.schedule(env_steps)
+        self._feed.with_one_step = with_members
         for trainer in self.trainers.values():
             trainer.schedule(env_steps)
             if overrun:
                 trainer.follow(overrun)
             trainer.updater.budget = left
+            trainer.members.switch(with_members and self._group.leads, left)
         with self.tuned(), self._generator.in_use():
             while progress.updates < updates and (self._made < self._batches or self._fetch(progress)):
                 count = min(updates - progress.updates, self._batches - self._made)
@@ -176,12 +182,14 @@ class Learner:
             if self._fetches_early and self._work and self._made == self._batches:
                 self._fetch(progress)  # Before reading the metrics and the weights waits for the device.
         progress.execution = self._execution()
-        progress.may_compile = any(trainer.updater.may_compile for trainer in self.trainers.values())
+        progress.may_compile = any(
+            trainer.updater.may_compile or trainer.members.may_compile for trainer in self.trainers.values()
+        )
         progress.metrics = {policy: trainer.metrics() for policy, trainer in self.trainers.items()}
         for trainer in self.trainers.values():
             trainer.refuse_drift()
         weights = {
-            policy: trainer.weights() for policy, trainer in self.trainers.items() if self._group.leads
+            policy: trainer.for_workers() for policy, trainer in self.trainers.items() if self._group.leads
         }
         progress.out_of_reach = self._links.out_of_reach
         progress.versions = self._versions()
@@ -218,6 +226,7 @@ class Learner:
         updaters = [trainer.updater for trainer in self.trainers.values()]
         fallbacks = [*self._hardware.fallbacks, *self._transfer.fallbacks]
         fallbacks += [line for updater in updaters for line in updater.fallbacks]
+        fallbacks += [line for trainer in self.trainers.values() for line in trainer.members.fallbacks]
         if self._had_gaps and any(updater.is_compiled or updater.may_compile for updater in updaters):
             fallbacks.append(_GAPS)
         if self._had_gaps and self._group.size > 1:
@@ -236,6 +245,8 @@ class Learner:
             progress.steps[policy] += int(np.count_nonzero(columns["n_step"][start:stop]))
             self._had_gaps |= staged.has_gaps(policy)
             priorities = self.trainers[policy].train(policy, staged, start, stop)
+            if work.for_members:
+                self.trainers[policy].train_members(policy, work.for_members, start, stop)
             if priorities is not None:
                 of_policies.append(priorities.unflatten(1, (staged.block.weight.shape[1], -1)))
         if of_policies:  # An item's priority is the largest of its agents'.
@@ -260,7 +271,7 @@ class Learner:
         self._work = []
         blocks = self._group.from_leader(partial(self._feed.next, self._versions(), feedback))
         progress.waiting_seconds += time.perf_counter() - start
-        self._work = [_Work(self._staged(block)) for block in blocks]
+        self._work = [_Work(self._staged(block), self._staged_for_members(block)) for block in blocks]
         self._made = 0
         self._batches = len(blocks[0].weight) if blocks else 0
         if blocks:
@@ -276,6 +287,17 @@ class Learner:
             self.trainers[policy].prepare_rewards(policy, staged)
         if not self._feed.is_fresh:
             staged.observe_inputs()
+        staged.encode_if_small()
+        return staged
+
+    def _staged_for_members(self, block: Block) -> Staged | None:
+        """It leaves the statistics of the inputs and of the rewards as the block itself has set them."""
+        if block.one_step is None or not self._group.leads:
+            return None
+        policies = {policy: trainer.policy for policy, trainer in self.trainers.items()}
+        staged = Staged(block.one_step, policies, self._transfer, synchronized=False)
+        for policy in block.columns:
+            self.trainers[policy].take_costs_off(policy, staged)
         staged.encode_if_small()
         return staged
 

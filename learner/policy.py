@@ -11,10 +11,14 @@ from apex_plumbing.process_lock import process_lock
 from apex_plumbing.sections import ConfigError
 from learner.batch import Features
 from learner.networks.actions import ActionDecoder
+from learner.networks.choices import BoxChoices, Choices, DiscreteChoices
+from learner.networks.encoder import MEMORY
+from learner.networks.members import Members
+from learner.networks.memory import Memory
 from learner.networks.older_weights import completed
 from learner.networks.preprocessing import Preprocessing
 from learner.networks.reward_scale import RewardScale
-from learner.settings import AlgoSettings, ValueSettings
+from learner.settings import AlgoSettings, ModernSettings, ValueSettings
 from replay_service.data.roster import Roster
 from replay_service.data.spec import ACTION_MASK, Columns, Spec, random_legal
 from replay_service.data.views import Views
@@ -74,6 +78,10 @@ class Policy(nn.Module):
         state = state if after is before else after.numpy()
         return action.numpy(), state, {name: note.numpy() for name, note in notes.items()}
 
+    def follow_members(self, inputs: Columns, members: np.ndarray) -> np.ndarray | None:
+        """The actions of deep exploration, by each row's member. None if no members have come."""
+        return None
+
     def random_action(self, inputs: Columns, rng: np.random.Generator) -> np.ndarray:
         count = len(next(iter(inputs.values())))
         spec = self.views.spec
@@ -97,11 +105,49 @@ class Policy(nn.Module):
 
 
 class ValuePolicy(Policy):
-    """The policy of an algorithm that counts rewards in a unit of its own."""
+    """The policy of an algorithm that counts rewards in a unit of its own.
+
+    Attributes:
+        memory: under `algo.lstm`, it makes one more input.
+        shapes, critic_shapes: those of `preprocess`, with that input.
+    """
 
     def __init__(self, spec: Spec, settings: ValueSettings) -> None:
         super().__init__(spec, settings)
         self.reward_scale = RewardScale(settings.window(), settings.scale_rewards)
+        size = settings.lstm if isinstance(settings, ModernSettings) else None
+        self.memory = Memory(self.preprocess.shapes, settings, size) if size else None
+        self.state_size = self.memory.state_size if self.memory else self.state_size
+        remembered = {MEMORY: (self.memory.size,)} if self.memory else {}
+        self.shapes = self.preprocess.shapes | remembered
+        self.critic_shapes = self.preprocess.critic_shapes | remembered
+        self._members: list[Members] = []  # At most one. In a list, it stays out of the agent's weights.
+
+    def remember(self, obs: Features, state: Tensor) -> tuple[Features, Tensor]:
+        """The inputs that `shapes` describes, and the next state."""
+        return self.memory.step(obs, state) if self.memory else (obs, state)
+
+    def new_choices(self) -> Choices:
+        spec = self.views.spec
+        return BoxChoices(self.action_size) if spec.action.kind == "box" else DiscreteChoices(spec.factors)
+
+    def new_members(self, seed: int) -> Members:
+        return Members(self.preprocess.shapes, self.new_choices(), seed)
+
+    def follow_members(self, inputs: Columns, members: np.ndarray) -> np.ndarray | None:
+        if not self._members:
+            return None
+        with torch.inference_mode():
+            obs = self.preprocess({name: torch.from_numpy(values) for name, values in inputs.items()})
+            return self._members[0].act(obs, torch.from_numpy(members)).numpy()
+
+    def load(self, weights: Weights) -> None:
+        super().load(weights)
+        if weights.members:
+            self._members = self._members or [self.new_members(seed=0)]
+            self._members[0].load_state_dict(
+                {key: torch.tensor(part) for key, part in weights.members.items()}
+            )
 
 
 def reward_scale_of(policy: Policy) -> RewardScale | None:

@@ -9,6 +9,7 @@ from pydantic import Field, field_serializer, field_validator, model_validator
 from apex_plumbing.objects import ImportPath
 from apex_plumbing.schedule import Schedule, read_schedule, write_schedule
 from apex_plumbing.sections import Fraction, Section, between, or_auto, positive, whole
+from learner.adaptive_exploration import AdaptiveExploration
 from learner.exploration import Exploration
 from replay_service.data.spec import Spec
 from replay_service.data.window import Window
@@ -44,7 +45,7 @@ class LearnerSettings(Section):
     """The `learner` section."""
 
     batch_size: Annotated[int, whole(2**22)] = 128
-    """The number of transitions in an update; under R2D2, of sequences."""
+    """The number of transitions in an update. With an LSTM under replay, it is the number of sequences."""
     count: Annotated[int, whole(1024)] = 1
     """The number of learners that share each batch, each with a GPU of its own if there are any. It is for
     large networks. See docs/learners.md."""
@@ -116,7 +117,7 @@ class AlgoSettings(Section):
     # where a learnt attribute starts, and maps to that attribute's name. If such a key differs, the
     # attribute starts from it, and is not copied from the other run.
     first_values: ClassVar[dict[str, str]] = {}
-    # Whether `replay.hindsight=auto` relabels goals for this algorithm.
+    # Whether `replay.hindsight=auto` relabels goals for this algorithm, unless it trains on sequences.
     takes_hindsight: ClassVar[bool] = False
     # Whether it has a critic that is built from `preprocess.critic_shapes`, and so sees privileged inputs.
     has_critic: ClassVar[bool] = False
@@ -208,7 +209,7 @@ class AlgoSettings(Section):
 
         If a user's settings have an `epsilon`, then `epsilons` sees its value of the moment.
         """
-        return Exploration(self._ladder, dict(self).get("epsilon"))
+        return Exploration(self._ladder, dict(self).get("epsilon"), dict(self).get("search_epsilon"))
 
     def at_start(self) -> Self:
         """With each schedule's first value in its place, so that an algorithm gets plain numbers."""
@@ -235,3 +236,49 @@ class ValueSettings(AlgoSettings):
     returns keep the environment's. See docs/algorithms.md#rewards."""
     imitation: Annotated[float, between(0, 1e6)] = 0.0
     """The weight of a pull towards the actions in `data.path`. Offline, its default is 1."""
+
+
+class SequenceSettings(ValueSettings):
+    """How sequences are cut for an LSTM that is trained from replay."""
+
+    length: Steps = 16
+    """The number of steps in a sequence that are trained on."""
+    burn_in: Annotated[int, whole(100_000, least=0)] = 4
+    """The number of steps before those, which only warm up the stored LSTM state."""
+    overlap: Annotated[int, whole(100_000, least=0)] | None = None
+    """The number of steps that neighbouring sequences share. `null` is half of `algo.length`."""
+
+    @model_validator(mode="after")
+    def _sequences_advance(self) -> Self:
+        if self.overlap is not None and self.overlap >= self.length:
+            raise ValueError(f"algo.overlap ({self.overlap}) should be below algo.length ({self.length})")
+        return self
+
+    def window(self) -> Window:
+        overlap = self.length // 2 if self.overlap is None else self.overlap
+        return Window(self.gamma, self.n_step, self.length, self.burn_in, self.length - overlap)
+
+
+class ModernSettings(SequenceSettings):
+    """What the two default algorithms have beside their own keys: adaptive exploration, and a memory."""
+
+    exploration: Literal["auto", "random", "deep"] = "auto"
+    """`random` takes random actions, or adds noise. `deep` also seeks out what has not been seen, and `auto`
+    does so once a run stalls. See docs/exploration.md."""
+    lstm: Width | None = None
+    """The width of an LSTM, which gives the agent and its critics a memory. `null` has none. See
+    docs/memory.md."""
+
+    def explorer(self) -> Exploration:
+        if self.exploration == "random":
+            return super().explorer()
+        rates = dict(self).get("epsilon"), dict(self).get("search_epsilon")
+        return AdaptiveExploration(self._ladder, *rates, is_always_deep=self.exploration == "deep")
+
+    def window(self) -> Window:
+        return super().window() if self.lstm else Window(self.gamma, self.n_step)
+
+    def unused(self, prioritized: bool) -> dict[str, str]:
+        return (
+            {} if self.lstm else dict.fromkeys(["algo.length", "algo.burn_in", "algo.overlap"], "algo.lstm")
+        )

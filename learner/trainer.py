@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from apex_plumbing.sections import ConfigError
 from learner.algorithm import Algorithm
 from learner.compiling.compilers import Compiler
 from learner.compiling.updater import Results, Updater
+from learner.member_trainer import MemberTrainer
 from learner.networks.cost_penalty import CostPenalty
 from learner.policy import reward_scale_of
 from learner.schedule import StepSizes
@@ -32,6 +34,7 @@ _PRIORITY = "priority"
 _METRIC = "metric "
 
 _PENALTY = "cost penalty/"  # Before its arrays in a `TrainingState`. No attribute can have this name.
+_MEMBERS = "deep exploration/"  # Likewise.
 
 _DRIFT_CHECKS = 20  # After so many calls, several learners are trusted to stay alike.
 _COMPARED = 64  # Values of each parameter.
@@ -79,6 +82,7 @@ class Trainer:
         self._reward_scale = reward_scale_of(self.policy)
         self._seen: dict[str, SeenRewards] = {}
         self._penalty = CostPenalty(spec.costs, settings.window()).to(device) if spec.costs else None
+        self.members = MemberTrainer(self.policy, settings, device, compiler, seed)
 
     def schedule(self, env_steps: int) -> None:
         if self._step_sizes:
@@ -100,6 +104,17 @@ class Trainer:
             costs = staged.take_costs(name, self._penalty.keys)
             self._penalty.observe(reward, costs, n_step, weight, news)
             staged.replace_rewards(name, self._penalty.penalised(reward, costs, n_step))
+
+    def take_costs_off(self, name: str, staged: Staged) -> None:
+        """For a second reading of a block that has been measured."""
+        if self._penalty:
+            reward, n_step, _ = staged.rewards(name)
+            costs = staged.take_costs(name, self._penalty.keys)
+            staged.replace_rewards(name, self._penalty.penalised(reward, costs, n_step))
+
+    def train_members(self, name: str, staged: Staged, start: int, stop: int) -> None:
+        for key, values in self.members.train(name, staged, start, stop):
+            self._metrics[key].append(values)
 
     def train(self, name: str, staged: Staged, start: int, stop: int) -> Tensor | None:
         """Update on batches `start` to `stop`. If they are prioritized, return [updates, items * slots]."""
@@ -140,17 +155,23 @@ class Trainer:
         self.refuse_non_finite(weights.arrays)
         return weights
 
+    def for_workers(self) -> Weights:
+        return replace(self.weights(), members=self.members.weights())
+
     def training_state(self) -> TrainingState:
         state = self._state.capture()
         for key, tensor in self._penalty.state_dict().items() if self._penalty else ():
             state[_PENALTY + key] = tensor.to("cpu", copy=True).numpy()
+        state |= {_MEMBERS + key: part for key, part in self.members.state().items()}
         # An algorithm may keep an infinity, such as the first value of a minimum.
         self.refuse_non_finite({name: part for name, part in state.items() if np.isnan(part).any()})
         return TrainingState(self.weights(), state)
 
     def restore(self, saved: TrainingState) -> None:
         self.policy.load(saved.weights)
-        self._state.restore({key: part for key, part in saved.state.items() if not key.startswith(_PENALTY)})
+        beside = (_PENALTY, _MEMBERS)
+        self._state.restore({key: part for key, part in saved.state.items() if not key.startswith(beside)})
+        self.members.restore(group(saved.state, _MEMBERS))
         if self._penalty and (arrays := group(saved.state, _PENALTY)):  # A warm start has none.
             self._penalty.load_state_dict({key: torch.tensor(part) for key, part in arrays.items()})
         self.version = saved.weights.version

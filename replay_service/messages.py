@@ -49,6 +49,7 @@ class Sample:
     `frames` holds, by policy and image, the frames that its inputs give by number (`data/frames.py`).
     `rewards` is by policy, and then by the column of the reward or of a cost. It is about all that
     the table has been given.
+    `one_step` has the same items with returns of one step, if those were asked for.
     """
 
     batches: dict[str, Columns]
@@ -59,6 +60,7 @@ class Sample:
     serial: int = 0
     frames: dict[str, Columns] = field(default_factory=dict)
     rewards: dict[str, dict[str, SeenRewards]] = field(default_factory=dict)
+    one_step: "Sample | None" = None
 
     def stacked(self, policy: str) -> Columns:
         """A policy's windows, with pixels in place of frame numbers. Its frames must not be compressed."""
@@ -67,7 +69,11 @@ class Sample:
 
 @dataclass(frozen=True)
 class Weights:
-    """Learner to workers: a copy of one policy's acting parameters after `version` updates."""
+    """Learner to workers: a copy of one policy's acting parameters after `version` updates.
+
+    `members` are those of deep exploration, while the run follows them. They are no part of the agent.
+    """
 
     version: int
     arrays: Columns
+    members: Columns = field(default_factory=dict)

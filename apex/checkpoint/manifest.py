@@ -116,6 +116,7 @@ class Training(_Part):
     callbacks: SavedCallbacks
     pool: SavedPool
     replay: SavedReplay | None
+    exploration: dict[str, Any] = {}
 
 
 class Manifest(_Part):

@@ -64,6 +64,7 @@ def migrate_settings(layer: Layer, run: Path | None = None) -> Layer:
         layer = _added_since(layer) | layer | _limits_passed(layer)
     if {f"algo.{key}" for key in (*_DQN_KEYS, "search_epsilon", "encoder")} <= layer.keys():
         layer = {"algo.by_part": False} | layer  # Before that key, a network had an output for each action.
+    layer = _exploring_as_before(layer)
     if run and _trained_on_a_cpu(run):  # There the key had no say in whether updates are compiled.
         layer = without(layer, ["learner.cuda_graph"])
     return with_retired_replaced(layer)
@@ -100,6 +101,19 @@ def migrate(manifest: dict[str, Any]) -> dict[str, Any]:
 def _is_of_first_release(layer: Layer) -> bool:
     """Every later release stores `env.true_scores`, even where it has no effect."""
     return layer.keys() >= _ALWAYS_SPELT_OUT and "env.true_scores" not in layer
+
+
+def _exploring_as_before(layer: Layer) -> Layer:
+    """MDQN and XQC only took random actions, and MDQN had a rate of its own for a lone environment."""
+    keys = {key.removeprefix("algo.") for key in layer if key.startswith("algo.")}
+    is_mdqn = keys >= {*_DQN_KEYS, "munchausen", "encoder"}
+    is_xqc = keys >= {"bins", "noise_steps", "tau", "encoder"}
+    if not (is_mdqn or is_xqc) or "lstm" in keys or layer.get("actors.count") == 0:
+        return layer
+    is_alone = layer.get("actors.envs") == 1 and layer.get("actors.count") in (1, "auto")
+    if is_alone and (layer.get("algo.epsilon"), layer.get("algo.epsilon_spread")) == (0.9, 50):
+        layer = layer | {"algo.epsilon": 0.065, "algo.epsilon_spread": 0}
+    return {"algo.exploration": "random", "algo.lstm": None} | layer
 
 
 def _trained_on_a_cpu(run: Path) -> bool:

@@ -46,7 +46,9 @@ def decide(loaded: Loaded, task: TaskFacts) -> Config:
     defaults = _environment(loaded, task)
     with_env = as_config(merged(defaults, without(loaded.asked, ["algo"])))
     if loaded.config.algo.name == "auto":
-        defaults["algo.name"] = _algorithm(with_env, task.specs(with_env))
+        defaults["algo.name"] = _algorithm(
+            with_env, task.specs(with_env), bool(loaded.asked.get("algo.lstm"))
+        )
         loaded = with_algorithm(loaded, defaults["algo.name"])
     if loaded.is_stored:
         loaded = _without_online_defaults(loaded)
@@ -77,17 +79,19 @@ def _environment(loaded: Loaded, task: TaskFacts) -> Layer:
     return {}
 
 
-def _algorithm(config: Config, specs: list[Spec]) -> str:
+def _algorithm(config: Config, specs: list[Spec], has_memory: bool) -> str:
     """See docs/algorithms.md#the-default."""
     choices = set(map(default_algorithms, specs))
     suited = choices.pop() if len(choices) == 1 else ANY_ACTIONS
-    if suited == ANY_ACTIONS:
-        return suited.usual
+    needs_a_mixer = config.agents.cooperative and not find_algorithm(suited.usual).Settings.has_critic
+    if suited == ANY_ACTIONS or (needs_a_mixer and has_memory):  # The mixer takes no sequences.
+        return ANY_ACTIONS.usual
+    plain = suited.usual if has_memory else suited.classic
     if config.init.run is not None:
         earlier = _algorithm_of(config.init.run)
-        return earlier if earlier in (suited.usual, ANY_ACTIONS.usual) else suited.classic
+        return earlier if earlier in (suited.usual, ANY_ACTIONS.usual) else plain
     # The offline defaults were tuned on the classic algorithms.
-    return suited.classic if config.is_offline else suited.usual
+    return plain if config.is_offline else suited.usual
 
 
 def _algorithm_of(run: str) -> str:

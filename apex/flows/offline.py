@@ -18,7 +18,7 @@ _OF_COLLECTING = (
     "stop.env_steps",
     "checkpoint.replay",
 )
-_OF_EXPLORING = ("epsilon", "epsilon_spread", "search_epsilon")
+_OF_EXPLORING = ("exploration", "epsilon", "epsilon_spread", "search_epsilon")
 
 
 class OfflineFlow(ReplayFlow):

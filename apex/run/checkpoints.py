@@ -21,6 +21,7 @@ from apex.reporting.records import Records
 from apex.run.baselines import Baselines
 from apex.run.callbacks import Callbacks
 from apex.run.evaluations import Evaluated, Evaluations
+from apex.run.exploring import Exploring
 from apex.run.past_versions import PastVersions
 from apex.run.replay_saver import ReplaySaver
 from apex.run.snapshots import Snapshot, Snapshots
@@ -45,6 +46,7 @@ class Parts:
     callbacks: Callbacks
     past: PastVersions
     replay: ReplaySaver
+    exploring: Exploring
 
 
 class Committed(NamedTuple):
@@ -123,6 +125,8 @@ class Checkpoints:
         parts.evaluations.restore(training.evaluations, resumption.best)
         parts.baselines.restore(resumption.baselines)
         parts.callbacks.restore(training.callbacks)
+        if resumption.is_same_task:
+            parts.exploring.restore(training.exploration)
         parts.past.restore(training.pool, resumption.past_weights)
         self._due = clock.now() + self._interval
 
@@ -186,6 +190,7 @@ class Checkpoints:
             callbacks=parts.callbacks.state(),
             pool=self._write_pool(draft),
             replay=replay,
+            exploration=parts.exploring.state(),
         )
         evaluated = training.evaluations
         self._opponents.keep(self._folder)

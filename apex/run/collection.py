@@ -12,13 +12,14 @@ from apex.config.schema import Config
 from apex.flows.flow import Pacer
 from apex.metrics.counters import Counters
 from apex.plan.deadlines import Deadlines
+from apex.run.exploring import Exploring
 from apex.run.past_versions import PastVersions
 from apex.run.sizing import Sizing
 from apex.run.training import Broadcast
 from apex.runtime.calls import Process
 from apex.runtime.fleet import Fleet
 from apex_plumbing import clock
-from learner.exploration import Exploration, Stage
+from learner.exploration import Way
 
 _OPEN_REQUESTS = 2  # For each worker: one runs while the next waits, so it never idles for the loop.
 _REQUESTS_AT_ONCE = 100  # Then the loop takes a turn, or thousands of workers would keep the learner waiting.
@@ -58,10 +59,11 @@ class Collection:
         pacer: Pacer,
         sizing: Sizing,
         past: PastVersions,
+        exploring: Exploring,
     ) -> None:
         self._envs = config.actors.envs
         self._is_warm_start = config.init.run is not None
-        self._exploration: Exploration = config.algo.explorer()
+        self._exploring = exploring
         self._deadlines = deadlines
         self._fleet = fleet
         self._counters = counters
@@ -113,12 +115,13 @@ class Collection:
             sent = self._sent[worker]
             weights = None if sent.weights == broadcast.number else broadcast.weights
             chances, past = self._past.offer(sent.past_version)
-            request = CollectRequest(steps, self._epsilons(worker, warming_up), seconds, pool=chances)
+            ways, epsilons = self._exploring.assign(self._ranks[worker], len(self._ranks), warming_up)
+            request = CollectRequest(steps, epsilons, seconds, pool=chances, deep=ways == Way.DEEP)
             request = replace(request, env_calls=env_calls.since(sent.env_calls))
             sent.weights = broadcast.number
             sent.env_calls = env_calls.count
             sent.past_version = max(chances, default=0)
-            self._send(worker, request, weights, *past)
+            self._send(worker, request, weights, *past, ways=ways)
 
     def flush(self, worker: Process) -> None:
         """Have a worker send all the steps that it holds, or give them up. One that is retiring then ends."""
@@ -143,16 +146,13 @@ class Collection:
                 return worker
         return None
 
-    def _epsilons(self, worker: Process, warming_up: bool) -> np.ndarray:
-        """The rates of all environments are dealt to the workers in turn, so that each spans their range."""
-        stage = Stage(self._counters.env_steps, warming_up, self._counters.has_only_zero_returns)
-        for name, value in self._exploration.metrics(stage).items():
-            self._counters.set(name, value)
-        workers = len(self._ranks)
-        return self._exploration.epsilons(workers * self._envs, stage)[self._ranks[worker] :: workers]
-
     def _send(
-        self, worker: Process, request: CollectRequest, *arguments: Any, flush_until: float = 0.0
+        self,
+        worker: Process,
+        request: CollectRequest,
+        *arguments: Any,
+        ways: np.ndarray | None = None,
+        flush_until: float = 0.0,
     ) -> None:
         sent = self._sent[worker]
         updates = self._counters.updates
@@ -167,6 +167,8 @@ class Collection:
                 self._pacer.lost_request(request.steps)
                 return None
             self._count(worker, request, result, updates)
+            if ways is not None:
+                self._exploring.played(worker, ways, result.collected)
             if request.flush:
                 self._flushed(worker, request, result, flush_until)
                 return None

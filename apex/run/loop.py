@@ -21,6 +21,7 @@ from apex.run.callbacks import Callbacks
 from apex.run.checkpoints import Checkpoints, Committed, Parts
 from apex.run.collection import Collected, Collection
 from apex.run.evaluations import Evaluated, Evaluations, Unfinished
+from apex.run.exploring import Exploring
 from apex.run.loading import Loading
 from apex.run.past_versions import PastVersions
 from apex.run.polls import Polled, Polls
@@ -81,6 +82,7 @@ class Loop:
         self._replay = ReplaySaver(
             config.checkpoint.replay, latest, plan.live_tables, fleet, counters, records.display
         )
+        exploring = Exploring(config, plan.roster, counters)
         parts = Parts(
             records,
             counters,
@@ -91,6 +93,7 @@ class Loop:
             self._callbacks,
             self._past,
             self._replay,
+            exploring,
         )
         self._checkpoints = Checkpoints(parts, plan.roster, opponents)
         if isinstance(origin, Resumption):
@@ -99,9 +102,9 @@ class Loop:
         self._pacer = plan.pacer(collected=counters.env_steps)
         self._sizing = Sizing(config, plan.counts, counters, runtime.request_seconds)
         self._collection = Collection(
-            config, deadlines, fleet, counters, self._pacer, self._sizing, self._past
+            config, deadlines, fleet, counters, self._pacer, self._sizing, self._past, exploring
         )
-        self._training = Training(config, deadlines, fleet, counters, self._pacer)
+        self._training = Training(config, deadlines, fleet, counters, self._pacer, exploring)
         self._loading = Loading(plan.recordings, plan.cores.shards, config.faults.restarts, deadlines, fleet)
         self._polls = Polls(fleet, counters)
         self._watchdog = Watchdog(deadlines.stall)

@@ -8,6 +8,7 @@ from apex.config.schema import Config
 from apex.flows.flow import Pacer
 from apex.metrics.counters import Counters
 from apex.plan.deadlines import Deadlines
+from apex.run.exploring import Exploring
 from apex.runtime.calls import Process
 from apex.runtime.fleet import Fleet
 from apex_plumbing import clock
@@ -43,7 +44,13 @@ class Training:
     """
 
     def __init__(
-        self, config: Config, deadlines: Deadlines, fleet: Fleet, counters: Counters, pacer: Pacer
+        self,
+        config: Config,
+        deadlines: Deadlines,
+        fleet: Fleet,
+        counters: Counters,
+        pacer: Pacer,
+        exploring: Exploring,
     ) -> None:
         self._most_updates = config.stop.updates or math.inf
         self._beta = config.replay.beta
@@ -51,6 +58,7 @@ class Training:
         self._fleet = fleet
         self._counters = counters
         self._pacer = pacer
+        self._exploring = exploring
         self.broadcast: Broadcast | None = None
         self.versions: dict[str, int] = {}
         self.open_requests = 0
@@ -100,7 +108,8 @@ class Training:
             self._counters.set("replay_beta", self._beta.at(steps))
         overrun = self._counters.limits.overrun(steps)
         asked = clock.awake()
-        call, weights = leader.core.call_and_keep("train", updates, steps, overrun)
+        with_members = self._exploring.needs_members
+        call, weights = leader.core.call_and_keep("train", updates, steps, overrun, with_members)
 
         def answered(progress: Progress | None) -> Trained | None:
             self.open_requests -= 1

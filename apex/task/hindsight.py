@@ -17,7 +17,8 @@ _AUTO = 0.8  # Four goals a step, as in the paper.
 def hindsight_share(config: Config, stepper: Stepper, policies: Mapping[str, Policy]) -> float:
     """A share that cannot be had is refused. `auto` does without, and warns if there do seem to be goals."""
     asked = config.replay.hindsight
-    if not asked or (asked == "auto" and not config.algo.takes_hindsight):
+    is_usual = config.algo.takes_hindsight and config.algo.window().length is None
+    if not asked or (asked == "auto" and not is_usual):
         return 0.0
     try:
         stepper.goals()

@@ -82,6 +82,8 @@ def _check_team(config: Config, roster: Roster) -> None:
             f"agents.cooperative needs a mixer or a central critic, and algo.name={algo.name} has neither: "
             "use mdqn, dqn, xqc, sac or ppo"
         )
+    if algo.has_mixer and algo.window().length is not None:
+        raise ConfigError(f"agents.cooperative cannot go with algo.lstm under algo.name={algo.name}: use ppo")
     if algo.has_mixer and config.replay.sampling != "synchronized":
         raise ConfigError(
             f"agents.cooperative under algo.name={algo.name} needs replay.sampling=synchronized"

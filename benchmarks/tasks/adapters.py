@@ -63,3 +63,11 @@ class Control(gym.Env):
     @staticmethod
     def _flat(frame):
         return np.concatenate([np.ravel(part) for part in frame.observation.values()], dtype=np.float32)
+
+
+def without_velocities(name, kept):
+    """A Gymnasium task whose observation is cut to its first `kept` elements, which are the positions."""
+    env = gym.make(name)
+    space = env.observation_space
+    positions = Box(space.low[:kept], space.high[:kept], dtype=space.dtype)
+    return gym.wrappers.TransformObservation(env, lambda obs: obs[:kept], positions)

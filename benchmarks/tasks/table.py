@@ -73,12 +73,33 @@ def team(name, steps, reference, source, **more):
     return Task(f"tasks.teams:{name}", steps, 500, reference, source, keys=keys, without={}, **more)
 
 
+def deep_sea(size, **more):
+    """It gets 10,000 episodes. The cost of the way to the treasure is 0.01."""
+    return replace(
+        bsuite("deep_sea", 10_000 * size, 1, 0.99, size=size, mapping_seed=42), is_long=True, **more
+    )
+
+
+def blind(name, kept, steps, reference):
+    """A task without its velocities. The reference is a return with them, after a third of the steps."""
+    return Task(
+        "tasks.adapters:without_velocities",
+        steps,
+        20,
+        reference,
+        "with velocities",
+        {"name": name, "kept": kept},
+        **MEMORY,
+    )
+
+
 def take_umbrella_if_needed(env, obs):
     """The optimum. It is played, so that it meets the same noise in the rewards as the agent."""
     return int(obs[0])
 
 
 NO_NOISE = {"noise_scale": 0}
+MEMORY = {"keys": {"algo.lstm": 64}, "without": {}, "is_long": True}
 
 HALVES = {
     TUNING: {
@@ -143,6 +164,31 @@ HALVES = {
             keys={"constraints": {"offences": applied.SpeedLimit.LIMIT}},
             is_long=True,
         ),
+        "exploration/DeepSea-20": deep_sea(20),
+        "exploration/DeepSea-30": deep_sea(30, keys={"algo.exploration": "deep"}),
+        "exploration/DoorKey-8x8": replace(minigrid("DoorKey-8x8", 200_000, episodes=40), is_long=True),
+        "exploration/KeyCorridor": Task(
+            "minigrid:MiniGrid-KeyCorridorS3R2-v0",
+            1_000_000,
+            40,
+            0.9,
+            "nearly the most",
+            {},
+            ("mission",),
+            **MEMORY,
+        ),
+        # An action is held for four frames, so these are 300,000 frames.
+        "exploration/sparse-swingup": replace(
+            control("cartpole", "swingup_sparse", repeat=4, steps=75_000, reference=830),
+            source="the dense task's",
+            is_long=True,
+        ),
+        "memory/RepeatPrevious": Task(
+            "popgym:popgym-RepeatPreviousEasy-v0", 100_000, 100, 1, OPTIMUM, **MEMORY
+        ),
+        "memory/length-20": replace(bsuite("memory_len", 30_000, 500, 1, memory_length=20), **MEMORY),
+        "memory/Pendulum": blind("Pendulum-v1", 2, 60_000, -157),
+        "memory/HalfCheetah": blind("HalfCheetah-v5", 8, 300_000, 7146),
         "teams/SpeakerListener": team("speaker_and_listener", 100_000, -8, "a listener that understands"),
         "teams/Foraging": team(
             "Foraging", 2_000_000, 1, OPTIMUM, kwargs={"name": "Foraging-8x8-2p-2f-coop-v3"}, is_long=True

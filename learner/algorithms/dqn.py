@@ -12,8 +12,8 @@ from apex_plumbing.sections import Fraction, between, whole
 from learner.algorithm import Algorithm, per_sample
 from learner.algorithms.imitation import conservative_loss
 from learner.algorithms.mixer import team_defaults, team_error
+from learner.algorithms.remembering import Forecast, with_memory
 from learner.batch import Batch, Features
-from learner.exploration import Exploration
 from learner.networks.q_values import QNetwork, parts_of
 from learner.optimizer import Adam, Target
 from learner.policy import ValuePolicy
@@ -47,11 +47,10 @@ class DQNSettings(ValueSettings):
     schedule. See docs/changing.md#schedules."""
     epsilon_spread: Annotated[float, between(0, 1e6)] = 7.0
     """Each environment explores at its own rate, from `epsilon` down to `epsilon^(1 +
-    epsilon_spread)`. MDQN's default is for its own `epsilon`; with any other, it is 7."""
+    epsilon_spread)`."""
     search_epsilon: Annotated[Fraction | None, Field(default="auto", validate_default=True)]
-    """Takes the place of `epsilon` while every finished episode has returned zero. `null` turns that off.
-    `auto` is 0.9 while `epsilon` is 0.4, and otherwise off. See
-    docs/algorithms.md#before-the-first-reward."""
+    """Takes the place of `epsilon` in the environments that explore widely. `null` turns that off. `auto` is
+    0.9 while `epsilon` is 0.4, and otherwise off. See docs/exploration.md#random-actions."""
 
     @field_validator("search_epsilon", mode="before")
     @classmethod
@@ -63,9 +62,6 @@ class DQNSettings(ValueSettings):
 
     def chooses_by_part(self, spec: Spec) -> bool:
         return len(parts_of(spec, self.by_part).sizes) > 1
-
-    def explorer(self) -> Exploration:
-        return Exploration(self._ladder, self.epsilon, self.search_epsilon)
 
     def epsilons(self, count: int, warming_up: bool) -> np.ndarray:
         return np.asarray(self.epsilon ** (1 + self.epsilon_spread * np.linspace(0, 1, count)))
@@ -92,16 +88,18 @@ class GreedyPolicy(ValuePolicy):
 class QPolicy(GreedyPolicy):
     def __init__(self, spec: Spec, settings: DQNSettings) -> None:
         super().__init__(spec, settings)
-        inputs = self.preprocess
-        self.network = QNetwork(inputs.shapes, self.parts, inputs.picks, settings, settings.dueling)
+        self.network = QNetwork(self.shapes, self.parts, self.preprocess.picks, settings, settings.dueling)
 
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor, Features]:
+        obs, state = self.remember(obs, state)
         q = self.network(obs)
         return self.parts.best(q, obs), state, {"q": q}
 
-    def first_priorities(self, batch: Columns) -> np.ndarray:
+    def first_priorities(self, batch: Columns) -> np.ndarray | None:
+        if self.memory:
+            return None
         q = self.parts.value(torch.from_numpy(batch[NOW + NOTE + "q"]), torch.from_numpy(batch["action"]))
         _, next_value = self.noted_values(batch, NEXT)
         reward = self.reward_scale.scaled_in_worker(batch["reward"], batch["n_step"])
@@ -117,7 +115,10 @@ class QLearning(Algorithm):
         super().__init__(policy, settings, rng)
         self.online = policy.network
         self.target = Target(policy.network)
-        self.optimizer = Adam(self.online.parameters(), settings.lr, settings.max_grad_norm)
+        self.forecast = Forecast(policy) if policy.memory else None
+        trained = [self.online, policy.memory, self.forecast] if self.forecast else [self.online]
+        parameters = [parameter for network in trained for parameter in network.parameters()]
+        self.optimizer = Adam(parameters, settings.lr, settings.max_grad_norm)
         self.updates = 0
 
     @classmethod
@@ -146,6 +147,7 @@ class DQN(QLearning):
     Settings = DQNSettings
     Policy = QPolicy
 
+    @with_memory
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         batch = self.policy.reward_scale.scaled(batch)
         with torch.no_grad():
@@ -160,7 +162,7 @@ class DQN(QLearning):
                 batch, self.policy.parts, all_q, q, batch.obs
             )
         loss = (batch.weight * losses).mean()
-        self.optimizer.minimize(loss)
+        self.optimizer.minimize(loss + self.forecast.loss(batch) if self.forecast else loss)
 
         q = q.detach()
         priority = (target - q).abs() if batch.prioritized else None

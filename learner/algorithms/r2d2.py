@@ -1,11 +1,10 @@
 """R2D2: DQN with an LSTM, trained on sequences from stored state (Kapturowski et al., 2019)."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 
 import numpy as np
 import torch
-from pydantic import model_validator
 from torch import Tensor, nn
 
 from apex_plumbing.sections import Fraction, whole
@@ -15,21 +14,22 @@ from learner.algorithms.imitation import conservative_loss
 from learner.algorithms.value_rescaling import squash, unsquash
 from learner.batch import Batch, Features
 from learner.networks.encoder import Shapes, Torso
+from learner.networks.memory import after_burn_in, new_lstm, run_lstm, unrolled
 from learner.networks.parts import Parts
 from learner.networks.q_values import q_head
 from learner.networks.sets import Picks
-from learner.settings import Layers, Positive, Steps, Width
+from learner.sequences import sequence_priority
+from learner.settings import Layers, Positive, SequenceSettings, Width
 from learner.sharing.split import average
 from replay_service.data.spec import Columns, Spec
-from replay_service.data.window import NOW, Window
+from replay_service.data.window import NOW
 from replay_service.settings import NStep
 
 
-class R2D2Settings(DQNSettings):
+class R2D2Settings(SequenceSettings, DQNSettings):
     """The `algo` section of R2D2. The defaults suit short episodes."""
 
     fixed = (*DQNSettings.fixed, "lstm", "rescale_values")
-    takes_hindsight = False
     has_mixer = False
 
     hidden: Layers = (64,)
@@ -38,26 +38,10 @@ class R2D2Settings(DQNSettings):
     max_grad_norm: Positive | None = 10.0
     lstm: Width = 64
     """The width of the LSTM."""
-    length: Steps = 16
-    """The number of steps in a sequence that are trained on."""
-    burn_in: Annotated[int, whole(100_000, least=0)] = 4
-    """The number of steps before those, which only warm up the stored LSTM state."""
-    overlap: Annotated[int, whole(100_000, least=0)] | None = None
-    """The number of steps that neighbouring sequences share. `null` is half of `algo.length`."""
     priority_max_share: Fraction = 0.9
     """A sequence's priority is this share of its largest error, and the rest is its mean error."""
     rescale_values: bool = True
     """Learns a square root of the values, so that rewards need no clipping."""
-
-    @model_validator(mode="after")
-    def _sequences_advance(self) -> Self:
-        if self.overlap is not None and self.overlap >= self.length:
-            raise ValueError(f"algo.overlap ({self.overlap}) should be below algo.length ({self.length})")
-        return self
-
-    def window(self) -> Window:
-        overlap = self.length // 2 if self.overlap is None else self.overlap
-        return Window(self.gamma, self.n_step, self.length, self.burn_in, self.length - overlap)
 
     def unused(self, prioritized: bool) -> dict[str, str]:
         return {} if prioritized else {"algo.priority_max_share": "replay.prioritized"}
@@ -69,28 +53,20 @@ class R2D2Settings(DQNSettings):
 
     def priority(self, td_error: Tensor, valid: Tensor) -> Tensor:
         """[B, length] to [B]: a mix of each sequence's largest and mean error."""
-        error = td_error.abs() * valid
-        share = self.priority_max_share
-        return share * error.amax(dim=1) + (1 - share) * error.sum(dim=1) / valid.sum(dim=1)
+        return sequence_priority(td_error, valid, self.priority_max_share)
 
 
 class RecurrentQ(nn.Module):
     def __init__(self, shapes: Shapes, parts: Parts, picks: Picks | None, settings: R2D2Settings) -> None:
         super().__init__()
         self.torso = Torso(shapes, settings)
-        # Left padding must hold the state still, and that state is an episode's first: zero.
-        # Without biases, zero input leaves zero state at zero. `present` stands in for the bias.
-        self.lstm = nn.LSTM(self.torso.size + 1, settings.lstm, bias=False, batch_first=True)
+        self.lstm = new_lstm(self.torso, settings.lstm)
         self.head = q_head(settings.lstm, parts, picks, settings.dueling)
 
     def forward(self, obs: Features, present: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         """Inputs [B, T, ...] to values [B, T, actions], and the state after them."""
-        x = self.torso({name: values.flatten(0, 1) for name, values in obs.items()})
-        present = present[..., None].float()
-        x = torch.cat([x.reshape(-1, present.shape[1], self.torso.size) * present, present], dim=2)
-        hidden, cell = (part.contiguous() for part in state[None].chunk(2, dim=2))
-        x, (hidden, cell) = self.lstm(x, (hidden, cell))
-        return self.head(x, obs), torch.cat([hidden[0], cell[0]], dim=1)
+        x, state = run_lstm(self.torso, self.lstm, obs, present, state)
+        return self.head(x, obs), state
 
 
 class RecurrentQPolicy(GreedyPolicy):
@@ -142,10 +118,10 @@ class R2D2(QLearning):
         parts = self.policy.parts
         batch = self.policy.reward_scale.scaled(batch)
         valid = batch.n_step > 0
-        obs = {name: values[:, settings.burn_in :] for name, values in batch.obs.items()}
-        all_q = self._unroll(self.online, batch, obs)
+        obs = after_burn_in(batch.obs, settings.burn_in)
+        all_q = unrolled(self.online, batch, settings.burn_in)
         with torch.no_grad():
-            target_q = self._unroll(self.target.network, batch, obs)
+            target_q = unrolled(self.target.network, batch, settings.burn_in)
             value = parts.value(target_q, parts.best(all_q if settings.double else target_q, obs))
             next_value = value.gather(1, torch.arange(settings.length, device=value.device) + batch.n_step)
             target = settings.td_target(batch.reward, batch.discount, next_value)
@@ -170,15 +146,3 @@ class R2D2(QLearning):
         Under `algo.rescale_values`, `q` and `target` are the rescaled values.
         """
         return 0.5 * (target - q).square()
-
-    def _unroll(self, network: nn.Module, batch: Batch, obs: Features) -> Tensor:
-        """Warm the stored state on the burn-in, without a gradient, and give the values of `obs`."""
-        assert batch.present is not None
-        burn_in = self.settings.burn_in
-        state = batch.state
-        if burn_in:
-            with torch.no_grad():
-                early = {name: values[:, :burn_in] for name, values in batch.obs.items()}
-                _, state = network(early, batch.present[:, :burn_in], state)
-        q: Tensor = network(obs, batch.present[:, burn_in:], state)[0]
-        return q

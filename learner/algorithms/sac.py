@@ -79,7 +79,7 @@ class GaussianPolicy(ValuePolicy):
 
     def __init__(self, spec: Spec, settings: ValueSettings) -> None:
         super().__init__(spec, settings)
-        torso = Torso(self.preprocess.shapes, settings)
+        torso = Torso(self.shapes, settings)
         self.network = nn.Sequential(torso, nn.Linear(torso.size, 2 * self.action_size))
 
     def sample(self, obs: Features, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -99,6 +99,7 @@ class GaussianPolicy(ValuePolicy):
     def decide(
         self, obs: Features, state: Tensor, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor, Features]:
+        obs, state = self.remember(obs, state)
         if rng is None:
             return self.mode(obs), state, {}
         noise = torch.from_numpy(rng.standard_normal((len(state), self.action_size), np.float32))

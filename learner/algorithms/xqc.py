@@ -11,13 +11,14 @@ from torch import Tensor
 from apex_plumbing.sections import between, or_auto, whole
 from learner.algorithm import Algorithm
 from learner.algorithms.imitation import Cloning
+from learner.algorithms.remembering import Forecast, memory_defaults, with_memory
 from learner.algorithms.sac import GaussianPolicy
 from learner.algorithms.small_runs import falling_lr, share_of_long_run
 from learner.batch import Batch, mapped
 from learner.networks.categorical_critics import CategoricalCritics
 from learner.networks.reward_scale import LARGEST_REWARD
 from learner.optimizer import Adam, Target
-from learner.settings import LearningRate, Positive, SplitUnit, Switch, ValueSettings
+from learner.settings import LearningRate, ModernSettings, Positive, SplitUnit, Switch
 from learner.sharing.split import average, pairs_of_normals, present_split
 from replay_service.data.spec import Spec
 from replay_service.settings import NStep
@@ -28,10 +29,10 @@ _LONGEST_HORIZON = 1000  # Steps. It stands in for 1 / (1 - gamma) as gamma near
 _LONGEST_NOISE = 64  # Steps, for an action of one dimension.
 
 
-class XQCSettings(ValueSettings):
+class XQCSettings(ModernSettings):
     """The `algo` section of XQC."""
 
-    fixed = (*ValueSettings.fixed, "bins", "initial_temperature")
+    fixed = (*ModernSettings.fixed, "lstm", "bins", "initial_temperature")
     first_values = {"initial_temperature": "log_temperature"}
     has_critic = True
 
@@ -93,17 +94,25 @@ class XQC(Algorithm):
     def __init__(self, policy: XQCPolicy, settings: XQCSettings, rng: torch.Generator) -> None:
         super().__init__(policy, settings, rng)
         size = policy.action_size
-        self.critics = CategoricalCritics(policy.preprocess.critic_shapes, size, settings.bins, settings)
+        self.critics = CategoricalCritics(policy.critic_shapes, size, settings.bins, settings)
         self.target = Target(self.critics)
         self.values = torch.linspace(-_LARGEST_VALUE, _LARGEST_VALUE, settings.bins)
         steady_factor = _STEADY_VALUE * max(1 - settings.gamma, 1 / _LONGEST_HORIZON)
         self.reward_factor = min(steady_factor, _LARGEST_VALUE / LARGEST_REWARD)  # One reward must fit too.
         self.log_temperature = torch.tensor(settings.initial_temperature).log().requires_grad_()
         self.target_entropy = -size / 2 if settings.target_entropy == "auto" else settings.target_entropy
-        self.critic_optimizer = Adam(self.critics.parameters(), settings.lr, settings.max_grad_norm)
-        self.actor_optimizer = Adam(
-            [*policy.parameters(), self.log_temperature], settings.lr, settings.max_grad_norm
+        self.forecast = Forecast(policy) if policy.memory else None
+        # The actor only reads the memory. Its loss would teach it to show what the critics like.
+        of_memory = (
+            [*policy.memory.parameters(), *self.forecast.parameters()]
+            if policy.memory and self.forecast
+            else []
         )
+        of_actor = [part for part in policy.parameters() if not any(part is other for other in of_memory)]
+        self.critic_optimizer = Adam(
+            [*self.critics.parameters(), *of_memory], settings.lr, settings.max_grad_norm
+        )
+        self.actor_optimizer = Adam([*of_actor, self.log_temperature], settings.lr, settings.max_grad_norm)
         self.cloning = Cloning(policy.preprocess.shapes, size, settings) if settings.imitation else None
 
     @classmethod
@@ -115,8 +124,9 @@ class XQC(Algorithm):
             "replay.samples_per_insert": 64,
             "replay.warmup": max(round(share * 5000), 1000),
             "actors.envs": 8,
-        }
+        } | memory_defaults(given, cls.Settings.model_fields["length"].default)
 
+    @with_memory
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:
         batch = self.policy.reward_scale.scaled(batch)
         temperature = self.log_temperature.detach().exp()
@@ -151,10 +161,10 @@ class XQC(Algorithm):
     ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """The loss; each critic's values and TD errors, [2, B]; the share of the targets beyond the bins."""
         size = len(batch.reward)
+        # In one batch, both halves are normalised alike.
+        obs = {name: torch.cat([values, batch.next_obs[name]]) for name, values in batch.obs.items()}
         with torch.no_grad():
             next_action, next_log_density = self.policy.sample(batch.next_obs, noise)
-            # In one batch, both halves are normalised alike.
-            obs = {name: torch.cat([values, batch.next_obs[name]]) for name, values in batch.obs.items()}
             action = torch.cat([batch.action, next_action])
             first, second = self.target.network(obs, action, rows=slice(size, None)).softmax(dim=2)
             lower = torch.where((self._mean(first) <= self._mean(second))[:, None], first, second)
@@ -164,7 +174,7 @@ class XQC(Algorithm):
             outside = (lower * (returns.abs() > _LARGEST_VALUE)).sum(dim=1).mean()
         log_chances = self.critics(obs, action, rows=slice(size)).log_softmax(dim=2)
         loss = (batch.weight * self._critic_losses(log_chances, target)).mean(dim=1).sum()
-        self.critic_optimizer.minimize(loss)
+        self.critic_optimizer.minimize(loss + self.forecast.loss(batch) if self.forecast else loss)
         self.critics.normalize_weights()
         q = self._mean(log_chances.detach().exp())
         return loss.detach(), q, self._mean(target) - q, outside

@@ -36,6 +36,7 @@ class Block:
         frames: by policy and image, the frames of all batches, which may be compressed. Such an image's
             `columns` hold the numbers of their frames.
         rewards: by policy and column, what the shards have seen of the rewards and of each cost.
+        one_step: the same items with returns of one step, for deep exploration.
     """
 
     columns: dict[str, Columns]
@@ -45,6 +46,7 @@ class Block:
     parts: tuple[int, ...] = ()
     frames: dict[str, Columns] = field(default_factory=dict)
     rewards: dict[str, dict[str, SeenRewards]] = field(default_factory=dict)
+    one_step: "Block | None" = None
 
     def feedback(self, priorities: np.ndarray) -> dict[Source, Feedback]:
         """By source, its part of the `priorities` [batches, items]."""

@@ -15,9 +15,11 @@ class Feed:
     Attributes:
         is_fresh: a batch is trained on before the policy changes in any way, so it cannot be fetched early.
         queued: by policy, the steps that wait for a full batch.
+        with_one_step: the learner sets this while it wants `Block.one_step`. Blocks under way still lack it.
     """
 
     is_fresh = False
+    with_one_step = False
 
     def __init__(self) -> None:
         self.queued = Counter[str]()

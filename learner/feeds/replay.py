@@ -95,7 +95,15 @@ class ReplayFeed(Feed):
         block = merge(found, parts, self._exponent, self._rng, self._allocate)
         for columns in block.columns.values() if spec.recorded else ():
             columns["recorded"] = Origin.RECORDED.is_in(columns["counted_as"])
-        return replace(block, parts=spec.parts)
+        return replace(block, parts=spec.parts, one_step=self._one_step_block(found, parts))
+
+    def _one_step_block(self, found: Mapping[Source, Sample], parts: tuple[int, ...]) -> Block | None:
+        samples = {
+            source: replace(sample.one_step, counts=sample.counts, totals=sample.totals)
+            for source, sample in found.items()
+            if sample.one_step
+        }
+        return merge(samples, parts, 0.0, self._rng, self._allocate) if samples else None
 
     def _request(self, feedback: Mapping[Source, Feedback]) -> None:
         self._asked = self._links.idle
@@ -106,7 +114,7 @@ class ReplayFeed(Feed):
             counts[:, table, kind] = split(wanted, totals[:, table, kind], self._rng)
         for shard, count in zip(self._asked, counts.tolist(), strict=True):
             riding = {source.table: update for source, update in feedback.items() if source.shard == shard}
-            self._links.send(shard, "sample", list(map(tuple, count)), riding)
+            self._links.send(shard, "sample", list(map(tuple, count)), riding, self.with_one_step)
 
 
 def _among(sample: Sample, place: int, tables: int) -> Sample:

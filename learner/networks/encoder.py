@@ -15,6 +15,8 @@ from learner.settings import AlgoSettings
 
 Shapes = Mapping[str, tuple[int, ...]]
 
+MEMORY = ":memory"  # The input that `algo.lstm` adds. No leaf or view can have this name.
+
 _NATURE_SIDE = 36  # The smallest image that the convolutions of Mnih et al. (2015) can take.
 
 
@@ -56,8 +58,23 @@ class Encoder(nn.Module):
         return nn.Sequential(*layers, nn.Flatten())
 
 
+class _BesideMemory(nn.Module):
+    """An encoder need not know of the memory, which is joined to its output."""
+
+    def __init__(self, encoder: nn.Module) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, obs: Features) -> Tensor:
+        others = {name: values for name, values in obs.items() if name != MEMORY}
+        return torch.cat([self.encoder(others), obs[MEMORY]], dim=1)
+
+
 def make_encoder(shapes: Shapes, settings: AlgoSettings) -> tuple[nn.Module, int]:
     """The built-in encoder or the user's, and the size of its output."""
+    if MEMORY in shapes:
+        encoder, size = make_encoder({name: shapes[name] for name in shapes if name != MEMORY}, settings)
+        return _BesideMemory(encoder), size + shapes[MEMORY][0]
     kind = import_named(settings.encoder, "algo.encoder") if settings.encoder else Encoder
     try:
         encoder = kind(dict(shapes))
@@ -82,14 +99,14 @@ class Torso(nn.Module):
     def __init__(self, shapes: Shapes, settings: AlgoSettings) -> None:
         super().__init__()
         self.encoder, size = make_encoder(shapes, settings)
-        self._names = list(shapes)
+        self.names = list(shapes)
         sizes = [size, *settings.hidden]
         self.size = sizes[-1]
         self.linears = nn.ModuleList(nn.Linear(before, after) for before, after in pairwise(sizes))
         self.norms = nn.ModuleList(nn.LayerNorm(width) for width in settings.hidden if settings.layer_norm)
 
     def forward(self, obs: Features) -> Tensor:
-        x: Tensor = self.encoder({name: obs[name] for name in self._names})
+        x: Tensor = self.encoder({name: obs[name] for name in self.names})
         for linear, norm in zip_longest(self.linears, self.norms):
             x = linear(x)
             if norm is not None:

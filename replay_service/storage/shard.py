@@ -58,12 +58,14 @@ class Shard:
             self._last_numbers[chunk.chunk_id.sender] = chunk.chunk_id.number
         self._tables[table].add(chunk)
 
-    def sample(self, counts: Sequence[tuple[int, ...]], feedback: Mapping[int, Feedback]) -> list[Sample]:
+    def sample(
+        self, counts: Sequence[tuple[int, ...]], feedback: Mapping[int, Feedback], with_one_step: bool = False
+    ) -> list[Sample]:
         """Apply the priorities that come with the request, then draw from each table."""
         for table, update in feedback.items():
             self._tables[table].update(update.keys, update.priorities, ours=update.serial == self._serial)
         return [
-            replace(table.sample(count), serial=self._serial)
+            replace(table.sample(count, with_one_step), serial=self._serial)
             for table, count in zip(self._tables, counts, strict=True)
         ]
 

@@ -1,6 +1,7 @@
 """One policy's part of a table: its rows, and the anchors of each item."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,6 +23,7 @@ class Store:
 
     def __init__(self, policy: str, layout: Layout, capacity: int, image_share: float) -> None:
         self.layout = layout
+        self._one_step = replace(layout, window=replace(layout.window, n_step=1))
         self.ledger = Ledger(policy, layout.agents)
         self.rewards = SeenRewards()
         self.costs = {COST + key: SeenRewards() for key in layout.views.spec.costs}  # As negative rewards.
@@ -79,6 +81,11 @@ class Store:
         batch["draws"] = self.ledger.drawn(self._anchors.columns["draws"], places, batch)
         batch["age"] = age.repeat(self.layout.slots) if self.layout.synchronized else age
         return batch, frames
+
+    def read_one_step(self, keys: np.ndarray) -> tuple[Columns, Columns]:
+        """As `draw`, with returns of one step. It counts nothing."""
+        anchors = self._anchors_at(self._anchors.places(self._entries(keys)))
+        return self._one_step.read_framed(self._rows.columns, anchors)
 
     def episode(self, episode: int, single: Layout) -> tuple[np.ndarray, Columns]:
         """The entries of an episode's anchors, and what `single` reads of each one's first step."""

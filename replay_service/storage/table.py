@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -69,7 +70,7 @@ class Table:
             self._set(np.arange(keys.start, keys.stop), new)
         self._seconds["add"] += time.perf_counter() - start
 
-    def sample(self, counts: tuple[int, ...]) -> Sample:
+    def sample(self, counts: tuple[int, ...], with_one_step: bool = False) -> Sample:
         """Draw `counts[i]` items by the i-th rule. An empty table gives an empty sample."""
         start = time.perf_counter()
         live = self.keys
@@ -90,10 +91,13 @@ class Table:
         if isinstance(self._selectors[0], Fifo):
             counts = (len(keys),)
             self._drop(keys, self._sizes(keys))
-        self._seconds["sample"] += time.perf_counter() - start
-        return Sample(
+        sample = Sample(
             batches, keys, masses if self._trees else None, counts, totals, frames=frames, rewards=rewards
         )
+        if with_one_step:
+            sample = replace(sample, one_step=self._with_one_step_returns(sample))
+        self._seconds["sample"] += time.perf_counter() - start
+        return sample
 
     def update(self, keys: np.ndarray, priorities: np.ndarray, *, ours: bool = True) -> None:
         """Set priorities. Updates of evicted keys, or of keys not `ours`, are dropped and counted."""
@@ -130,6 +134,13 @@ class Table:
                 found["priority_updates_stale_total"] = self._stale
                 found["priority_mass"] = self._trees[0].total(self.keys)
             stats |= {Series(f"replay_{name}", policy): value for name, value in found.items()}
+
+    def _with_one_step_returns(self, sample: Sample) -> Sample:
+        batches = {}
+        frames = {}
+        for policy, store in self.stores.items():
+            batches[policy], frames[policy] = store.read_one_step(sample.keys)
+        return replace(sample, batches=batches, frames=frames, masses=None)
 
     def _evict(self, steps: int) -> None:
         """Drop the oldest items, until `steps` steps are gone or none is left."""

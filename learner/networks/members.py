@@ -1,0 +1,63 @@
+"""The members that deep exploration follows: small Q-networks with random priors (Osband et al., 2018).
+
+A member's value is that of a network that learns plus that of one that never does. Where steps have been
+seen, the first cancels the second. Elsewhere the prior stands, and draws some members there.
+"""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from apex_plumbing.process_lock import process_lock
+from learner.batch import Features
+from learner.networks.choices import Choices
+from learner.networks.encoder import Shapes, is_large
+
+MEMBERS = 8
+_WIDTH = 64
+_PRIOR_SCALE = 5.0
+_LARGEST_SIDE = 16  # A large image is shrunk to about this.
+# A rare flag is standardised to a large number, which changes with each time that it is seen.
+_LARGEST_INPUT = 3.0
+
+
+class Members(nn.Module):
+    """All members are outputs of the same two networks, which costs little more than one member does."""
+
+    def __init__(self, shapes: Shapes, choices: Choices, seed: int) -> None:
+        super().__init__()
+        self.choices = choices
+        self._shapes = dict(shapes)
+        size = self.inputs({name: torch.zeros(1, *shape) for name, shape in shapes.items()}).shape[1]
+        with process_lock(), torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            self.learnt = _network(size, choices.size, nn.Linear(_WIDTH, _WIDTH), nn.ReLU())
+            self.priors = _network(size, choices.size).requires_grad_(False)
+
+    def inputs(self, obs: Features) -> Tensor:
+        """[N, size]: all that the policy sees, as one vector."""
+        parts = [_shrunk(obs[name], shape).flatten(1) for name, shape in self._shapes.items()]
+        return torch.cat(parts, dim=1).clamp(-_LARGEST_INPUT, _LARGEST_INPUT)
+
+    def scores(self, x: Tensor, learnt: nn.Module) -> Tensor:
+        """[members, N, choices], with `learnt` or a copy of it."""
+        both = torch.add(learnt(x), self.priors(x), alpha=_PRIOR_SCALE)
+        return both.unflatten(1, (MEMBERS, -1)).transpose(0, 1)
+
+    def act(self, obs: Features, member: Tensor) -> Tensor:
+        """Each row's best action, by the `member` [N] that it follows."""
+        scores = self.scores(self.inputs(obs), self.learnt)
+        return self.choices.best(scores[member % MEMBERS, torch.arange(len(member))], obs)
+
+
+def _network(inputs: int, choices: int, *more: nn.Module) -> nn.Module:
+    # With the norm, one flag among a thousand moves the values as much as a lone input does.
+    first = [nn.Linear(inputs, _WIDTH), nn.LayerNorm(_WIDTH, elementwise_affine=False), nn.ReLU()]
+    return nn.Sequential(*first, *more, nn.Linear(_WIDTH, MEMBERS * choices))
+
+
+def _shrunk(values: Tensor, shape: tuple[int, ...]) -> Tensor:
+    if len(shape) == 3 and is_large(shape):
+        return nn.functional.avg_pool2d(values, [math.ceil(side / _LARGEST_SIDE) for side in shape[1:]])
+    return values
