@@ -82,6 +82,8 @@ def exploration(policy: ActingPolicy, explore: bool | float) -> tuple[bool, floa
 
 def _mask_rows(mask: Any, count: int, spec: Spec) -> np.ndarray:
     size = spec.leaves[ACTION_MASK].size
+    if mask is None and spec.is_mask_optional:
+        return np.ones((count, size), np.int8)
     if mask is None:  # Training never taught it that a forbidden action is bad.
         raise ValueError(
             "this agent learnt with its environment's action mask, and without one it may prefer illegal "
@@ -94,6 +96,19 @@ def _mask_rows(mask: Any, count: int, spec: Spec) -> np.ndarray:
     if flat.size != count * size:
         raise ValueError(f"mask has {flat.size} entries; expected {size} for each of {count} observations")
     return (flat.reshape(count, size) > 0).astype(np.int8)
+
+
+def with_mask_inside(spec: Spec, obs: Any, mask: Any) -> Any:
+    """A game's mask from `info` is a part of the observation that its policy takes."""
+    if ACTION_MASK not in spec.leaves:
+        raise ValueError("this agent was trained without action masks, so it takes none")
+    is_whole = isinstance(obs, Mapping) and ("action_mask" in obs or "observation" in obs)
+    is_nested = all(leaf.path[0] in ("action_mask", "observation") for leaf in spec.observation)
+    if is_nested and not is_whole:
+        obs = {"observation": obs}
+    if not isinstance(obs, Mapping):
+        raise ValueError(f"obs should be a mapping, and is a {type(obs).__name__}")
+    return {**obs, "action_mask": mask}
 
 
 class Agent:
@@ -114,8 +129,8 @@ class Agent:
         self._rng = np.random.default_rng(seed)
         steps = policy.lasting_noise_steps
         self._noise: Any = LastingNoise(self._rng, steps) if steps > 1 else self._rng
-        self._reads_rewards = "reward" in self._views.depths
-        self._remembers = bool(policy.state_size or self._views.lookback or self.spec.views)
+        self.reads_rewards = "reward" in self._views.depths
+        self.remembers = bool(policy.state_size or self._views.lookback or self.spec.views)
         self._warned = False
         observed = self.spec.observed.items()
         self._discrete_bounds = {name: leaf.bounds() for name, leaf in observed if leaf.kind == "discrete"}
@@ -127,7 +142,7 @@ class Agent:
         """Start a new episode: everywhere, or where `done`, one flag for each environment, is set."""
         if done is None:
             self._allocate(0)
-        elif self._remembers and len(self._step):
+        elif self.remembers and len(self._step):
             mask = np.ravel(done).astype(bool)
             if len(mask) != len(self._step):
                 raise ValueError(f"done needs a flag for each of {len(self._step)} environments, not {done}")
@@ -147,14 +162,16 @@ class Agent:
             mask: the legal actions, for an environment that gives them beside `obs`.
                 An agent that learnt with such masks needs one.
         """
-        rows = self.spec.flatten(obs if mask is None or self.spec.mask else self._with_mask(obs, mask))
+        rows = self.spec.flatten(
+            obs if mask is None or self.spec.mask else with_mask_inside(self.spec, obs, mask)
+        )
         single = self._is_single(rows)
         if single:
             rows = {name: values[None] for name, values in rows.items()}
         count = len(next(iter(rows.values())))
         if self.spec.mask:
             rows[ACTION_MASK] = _mask_rows(mask, count, self.spec)
-        if self._reads_rewards:
+        if self.reads_rewards:
             rows["reward"] = self._reward(reward, count)
         if bad := not_finite(rows):
             raise ValueError(f"{bad[0]} holds a value that is not finite")
@@ -166,7 +183,7 @@ class Agent:
         """Take one row for each environment, choose, and remember both."""
         count = len(next(iter(rows.values())))
         if count != len(self._step):
-            if len(self._step) and self._remembers:
+            if len(self._step) and self.remembers:
                 raise ValueError(
                     f"this agent remembers {len(self._step)} environments and got {count}; call reset() first"
                 )
@@ -202,7 +219,7 @@ class Agent:
         self._check_discrete(rows)
         if isinstance(self._noise, LastingNoise):
             self._noise.lanes = rows["lane"]
-        if not self._remembers:
+        if not self.remembers:
             return self.decide(rows, explore, epsilon)
         lanes = rows["lane"]
         memory = {"step": self._step, "state": self._state, **self._history}
@@ -224,17 +241,14 @@ class Agent:
         self._recall(memory)
         return decision
 
+    def correct(self, lane: int, action: np.ndarray) -> None:
+        """Remember that this was done, in the policy's form, in place of the lane's last decision."""
+        if "action" in self._history:
+            self._history["action"][lane, -1] = action
+
     def memory(self) -> Columns:
         """The inputs as they stand after the last decision, and the state."""
         return self._views.evaluate(self._past, self._step) | {"state": self._state}
-
-    def _with_mask(self, obs: Any, mask: Any) -> Any:
-        """A game's mask from `info` is a part of the observation that its policy takes."""
-        if ACTION_MASK not in self.spec.leaves:
-            raise ValueError("this agent was trained without action masks, so it takes none")
-        is_whole = isinstance(obs, Mapping) and ("action_mask" in obs or "observation" in obs)
-        is_nested = all(leaf.path[0] in ("action_mask", "observation") for leaf in self.spec.observation)
-        return {**(obs if is_whole or not is_nested else {"observation": obs}), "action_mask": mask}
 
     def _check_discrete(self, rows: Columns) -> None:
         """All values outside a discrete space would look alike to the network, since none has an input."""
@@ -278,7 +292,7 @@ class Agent:
         for name in self._history:
             if name != "action":
                 self._remember(name, rows[name])
-        if self._remembers or self.spec.picks:
+        if self.remembers or self.spec.picks:
             return self._views.evaluate(self._past, self._step)
         return {
             name: rows[name].copy() for name in self._history

@@ -326,28 +326,32 @@ class Rollout:
         self._surplus[:] = 0
 
     def _stats(self, steps: int, finished: list[Columns], start: float) -> CollectStats:
-        names = self._stepper.roster.names
-        no_ints = np.zeros(0, np.int64)
-        no_episodes = {"returns": np.zeros(0), "lengths": no_ints, "envs": no_ints, "episodes": no_ints}
-        episodes = {
-            name: np.concatenate([empty, *(end[name] for end in finished)])
-            for name, empty in no_episodes.items()
-        }
-        by_agent = np.concatenate([np.zeros((0, len(names))), *(end["agent_returns"] for end in finished)])
-        info, not_numbers = joined_values(finished)
-        keys = group(finished[0], COST) if finished else {}
-        agent_steps = self._agent_steps
-        self._agent_steps = 0
-        return CollectStats(
-            n_steps=steps,
-            n_agent_steps=agent_steps,
-            agent_returns=dict(zip(names, by_agent.T, strict=True)),
-            seconds=time.perf_counter() - start,
-            info=info,
-            not_numbers=not_numbers,
-            costs={key: np.concatenate([end[COST + key] for end in finished]) for key in keys},
-            **episodes,
-        )
+        agent_steps, self._agent_steps = self._agent_steps, 0
+        return stats_of(finished, self._stepper.roster.names, steps, agent_steps, time.perf_counter() - start)
+
+
+def stats_of(
+    finished: Sequence[Columns], agents: Sequence[str], steps: int, agent_steps: int, seconds: float
+) -> CollectStats:
+    """`finished` holds episodes as `Arrival.ended` does."""
+    no_ints = np.zeros(0, np.int64)
+    no_episodes = {"returns": np.zeros(0), "lengths": no_ints, "envs": no_ints, "episodes": no_ints}
+    episodes = {
+        name: np.concatenate([empty, *(end[name] for end in finished)]) for name, empty in no_episodes.items()
+    }
+    by_agent = np.concatenate([np.zeros((0, len(agents))), *(end["agent_returns"] for end in finished)])
+    info, not_numbers = joined_values(finished)
+    keys = group(finished[0], COST) if finished else {}
+    return CollectStats(
+        n_steps=steps,
+        n_agent_steps=agent_steps,
+        agent_returns=dict(zip(agents, by_agent.T, strict=True)),
+        seconds=seconds,
+        info=info,
+        not_numbers=not_numbers,
+        costs={key: np.concatenate([end[COST + key] for end in finished]) for key in keys},
+        **episodes,
+    )
 
 
 def _within_shares(ended: Columns, owed: np.ndarray) -> Columns:

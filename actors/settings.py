@@ -1,6 +1,7 @@
 """The config sections that acting owns."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -35,6 +36,13 @@ def _checked_baselines(names: tuple[str, ...]) -> tuple[str, ...]:
     return names
 
 
+def _checked_address(address: str) -> str:
+    found = re.fullmatch(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\]):([0-9]{1,5})", address)
+    if not found or not 0 < int(found[1]) < 2**16:
+        raise ValueError("should be HOST:PORT, such as 127.0.0.1:8765")
+    return address
+
+
 _Opponent = Annotated[TaskPath, BeforeValidator(_from_anywhere)]
 _Baselines = Annotated[tuple[TaskPath, ...], Field(max_length=20), AfterValidator(_checked_baselines)]
 
@@ -44,8 +52,8 @@ class EnvSettings(Section):
 
     id: TaskPath | None
     """The environment: a Gymnasium id, `module:Id` (importing the module registers the id), or
-    `module:callable`. With `data.path` it may be left out, and is then the dataset's, if that names one. See
-    docs/environments.md."""
+    `module:callable`. It may be left out with `outside.address`; or with `data.path`, and is then the
+    dataset's. See docs/environments.md."""
     kwargs: Arguments = {}
     """The environment's arguments. Their types are not known, so write `false` for a switch: `no` stays text,
     with a warning. Passwords, tokens and API keys are never stored: see docs/configuration.md#secrets."""
@@ -84,6 +92,29 @@ class ActorSettings(Section):
     threads: Annotated[int, whole(1024)] = 1
     """How many of a worker's environments step at the same time, each in a thread. This is for simulators
     that wait, and only for those that are safe in threads. See docs/slow.md#simulators-that-wait."""
+
+
+class OutsideSettings(Section):
+    """The `outside` section."""
+
+    address: Annotated[str, AfterValidator(_checked_address)] | None = None
+    """`HOST:PORT`, to which simulators connect. `env.id` is then optional: it gives the spaces, and
+    evaluates. See docs/outside.md."""
+    wait: bool = False
+    """Simulators may be kept waiting for their actions, to hold `replay.samples_per_insert`."""
+    observation: dict[str, Any] = {}
+    """Without `env.id`, the observation space, as in `{type: Box, shape: [3], low: -1, high: 1}`. See
+    docs/protocol.md#spaces."""
+    action: dict[str, Any] = {}
+    """Without `env.id`, the action space, as in `{type: Discrete, n: 4}`."""
+
+    @property
+    def host(self) -> str:
+        return (self.address or "").rpartition(":")[0].strip("[]")
+
+    @property
+    def port(self) -> int:
+        return int((self.address or "0").rpartition(":")[2])
 
 
 class EvalEnvSettings(Section):

@@ -17,6 +17,7 @@ from actors.envs.stepping.stepper import first_episode
 from actors.hindsight.relabeller import Hindsight, Relabeller
 from actors.opponents.matchmakers import PastMatchmaker
 from actors.opponents.pool import PastVersion, Result
+from actors.outside.spec import OutsideReport, OutsideSpec
 from actors.recording.outbox import Outbox
 from actors.recording.recorder import Recorder
 from actors.recording.sender import Sender
@@ -64,6 +65,7 @@ class CollectResult:
         out_of_reach: the shards that have long given no answer.
         notices: what the user should be told, once.
         results: how the games against past versions ended.
+        outside: news of the simulators that connect from outside.
     """
 
     collected: CollectStats
@@ -73,6 +75,7 @@ class CollectResult:
     out_of_reach: tuple[int, ...] = ()
     notices: tuple[str, ...] = ()
     results: tuple[Result, ...] = ()
+    outside: OutsideReport | None = None
 
 
 @dataclass(frozen=True)
@@ -88,9 +91,10 @@ class WorkerSpec:
         round_steps: the most steps whose rows it gathers before it sends them, however long the request.
         deadline: the seconds that a shard may take to answer.
         seed: the run's seed.
+        outside: takes the place of `envs`, for an `OutsideWorker`.
     """
 
-    envs: EnvFactory
+    envs: EnvFactory | None
     env_count: int
     roster: Roster
     resets_at_once: bool
@@ -103,6 +107,7 @@ class WorkerSpec:
     hindsight: Hindsight | None
     deadline: float
     seed: int
+    outside: OutsideSpec | None = None
 
 
 class Worker:
@@ -112,6 +117,7 @@ class Worker:
     """
 
     def __init__(self, spec: WorkerSpec, serial: int, shards: Sequence[Handle]) -> None:
+        assert spec.envs is not None
         self._seed = derive_seed(spec.seed, "worker", serial)
         self._policies = spec.policies()
         self._outbox = Outbox(shards, spec.deadline, serial)

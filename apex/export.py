@@ -3,16 +3,21 @@
 import copy
 import importlib.util
 import io
+import json
 import logging
 import warnings
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from actors.agent import Agent
+from actors.outside.spaces import written_spaces
+from apex.checkpoint.manifest import Manifest
 from apex.folder.files import publish
 from apex_plumbing.sections import ConfigError
 from learner.networks.vector_scale import WIDEST_BOUND
@@ -22,6 +27,7 @@ from replay_service.data.leaf import Leaf
 from replay_service.data.spec import ACTION_MASK, Columns
 from replay_service.data.views import BUILT_IN
 
+_MASK = ACTION_MASK.replace("/", ".")
 _CHECKED_STEPS = 20
 _CHECKED_ENVS = 3
 _TOLERANCE = 1e-4  # For an action, this is a share of its range. For the state, it is absolute.
@@ -74,8 +80,21 @@ class _OneStep(nn.Module):
         )
 
 
-def export(policy: Policy, out: Path) -> str:
-    """Write `out`, and return a description of its inputs and outputs."""
+def origin_of(run: Path, manifest: Manifest, policy: str) -> dict[str, Any]:
+    """What a file says of its run and its score. Of the run's path it has only the folder's name."""
+    folder = run.resolve()
+    folder = folder.parents[1] if folder.parent.name == "checkpoints" else folder
+    about = {
+        "name": folder.name,
+        "env": manifest.settings()["env"]["id"],
+        "algorithm": manifest.algo.get("name"),
+    }
+    about |= {"policy": policy} | manifest.model_dump(include={"seed", "env_steps", "updates"})
+    return {"run": about, "score": manifest.model_dump(include={"eval_return", "eval_metric"})}
+
+
+def export(policy: Policy, out: Path, origin: Mapping[str, Any] = {}) -> str:
+    """Write `out`, and return a description of its inputs and outputs. `origin` goes into its metadata."""
     spec = policy.views.spec
     own = [f"the view {name} ({path})" for name, path in spec.views.items() if name not in BUILT_IN]
     own += [f"the connector {path}" for path in spec.connectors]
@@ -90,7 +109,8 @@ def export(policy: Policy, out: Path) -> str:
     rng = np.random.default_rng(0)
     example = _random_inputs(step, rng) | _first_memory(step)
     outputs = [*step.actions, *(f"next_{name}" for name in step.memory)]
-    model = _convert(step, example, outputs)
+    about = {f"{name}_space": space for name, space in written_spaces(spec).items()} | dict(origin)
+    model = _convert(step, example, outputs, about)
     _check(step, model, rng)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
@@ -107,7 +127,7 @@ def export(policy: Policy, out: Path) -> str:
     return "\n".join([*lines, f"outputs {', '.join(outputs)}"])
 
 
-def _convert(step: _OneStep, example: Columns, outputs: list[str]) -> bytes:
+def _convert(step: _OneStep, example: Columns, outputs: list[str], about: Mapping[str, Any]) -> bytes:
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     batch = torch.export.Dim("N")
     try:
@@ -123,7 +143,14 @@ def _convert(step: _OneStep, example: Columns, outputs: list[str]) -> bytes:
     except torch.onnx.OnnxExporterError as error:
         raise ConfigError(f"torch cannot write this network as ONNX: {error.__cause__ or error}") from error
     assert program is not None
-    return bytes(program.model_proto.SerializeToString())
+    model = program.model_proto
+    for name, value in about.items():
+        model.metadata_props.add(key=name, value=json.dumps(value))
+    if step.views.spec.is_mask_optional:  # An input that has an initializer may be left out.
+        from onnx.numpy_helper import from_array
+
+        model.graph.initializer.append(from_array(np.ones_like(example[_MASK][:1]), _MASK))
+    return bytes(model.SerializeToString())
 
 
 def _check(step: _OneStep, model: bytes, rng: np.random.Generator) -> None:
@@ -144,7 +171,7 @@ def _check(step: _OneStep, model: bytes, rng: np.random.Generator) -> None:
         action = np.hstack([part.reshape(_CHECKED_ENVS, -1) for part in outputs[:parts]])
         memory = dict(zip(memory, outputs[parts:], strict=True))
         obs = spec.nest({name: given[name.replace("/", ".")] for name in spec.leaves})
-        mask = given["obs.action_mask"] if spec.mask else None
+        mask = given[_MASK] if spec.mask else None
         expected = spec.flatten_action(agent.act(obs, given.get("reward"), mask=mask)).reshape(action.shape)
         if (np.abs(action.astype(float) - expected) > tolerance).any():
             raise ConfigError(

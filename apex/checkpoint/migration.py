@@ -73,7 +73,7 @@ def migrate_settings(layer: Layer, run: Path | None = None) -> Layer:
 def migrate_for_comparing(settings: Layer, run: Path | None = None) -> Layer:
     """Runs are compared key by key, so the keys that they went without are spelt out."""
     lacking: Layer = {"env.privileged": [], "env.max_entities": USUAL_ENTITIES, "env.picks": None}
-    lacking |= {"agents.cooperative": False}
+    lacking |= {"agents.cooperative": False, "outside.address": None}
     lacking |= {"eval.seed": None, "eval.baselines": []} if settings.get("eval.episodes") else {}
     return migrate_settings(lacking | settings, run)
 

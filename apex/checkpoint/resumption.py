@@ -145,6 +145,8 @@ def _refuse_changes(before: Config, config: Config, task: Task, saved: Saved) ->
         raise ConfigError(f"agents.fixed must take the same seats in a resume: {list(manifest.roster.fixed)}")
     if task.roster.with_inputs({}, ()).model_dump() != manifest.roster.with_inputs({}, ()).model_dump():
         key, value = ("env.id", config.env.id) if task.eval_envs else ("data.path", config.data.path)
+        if config.outside.observation:
+            key, value = "outside", "outside.observation and outside.action"
         raise ConfigError(f"{key}: the agents or spaces of {value} are not those that the run learnt")
 
 

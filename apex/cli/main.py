@@ -98,7 +98,7 @@ def train(
 
         head = _head(address, local)
         resolved = load_config(*config_arguments(words))
-        with folder_for(out, resolved.env.id) as folder:
+        with folder_for(out, resolved.task_name) as folder:
             print(submit_train(head, resolved, folder))
     else:
         train(*config_arguments(words), out=out, local=local, address=address)
@@ -289,15 +289,39 @@ def export(
     ] = None,
 ) -> None:
     """Write a trained agent as ONNX, and check the file against the agent."""
-    from apex.checkpoint.agents import load_policy
+    from apex.checkpoint.agents import choose_policy, load
     from apex.cluster.kept_code import importable
-    from apex.export import export
+    from apex.export import export, origin_of
     from apex_plumbing.sections import ConfigError
 
     if os.path.isfile(out) and out.suffix.lower() != ".onnx":
         raise ConfigError(f"--out: {out} exists, and is no .onnx file; name another")
     with importable(run):
-        print(printable(export(load_policy(run, which, policy), out)))
+        manifest, policies = load(run, which)
+        name = choose_policy(manifest.roster, policy)
+        print(printable(export(policies[name], out, origin_of(run, manifest, name))))
+
+
+@app.command()
+def serve(
+    run: Run,
+    host: Annotated[
+        str, typer.Option("--host", metavar="HOST", help="Any but loopback needs APEX_TOKEN.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option("--port", metavar="PORT", min=0, max=65535, help="0 takes a free one.")
+    ] = 8765,
+    which: Which = "best",
+    policy: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of a run with several policies.")
+    ] = None,
+) -> None:
+    """Answer simulators and robots with a trained agent's actions, over a WebSocket and HTTP."""
+    from apex.cluster.kept_code import importable
+    from apex.serve import serve
+
+    with importable(run):
+        serve(run, host, port, which, policy, say=lambda line: print(line, flush=True))
 
 
 def main() -> None:

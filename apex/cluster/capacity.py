@@ -42,6 +42,7 @@ def read_capacity() -> Capacity:
         gpus=tuple(map(usable_gpus, usable)),
         memory=tuple(int(offer.get("memory", 0)) for offer in usable),
         autoscaled=autoscaled,
+        driver_ip=alive[0]["NodeManagerAddress"],
     )
 
 

@@ -39,7 +39,8 @@ def check_dataset_keys(config: Config) -> None:
             "data.path cannot go with connectors: a dataset has the actions that the environment took, and "
             "the policy's cannot be told from those. Make the connectors a wrapper of the environment"
         )
-    if config.eval.episodes and config.eval.env.laid_over(config.env).id is None:
+    can_play_greedily = config.outside.address is not None
+    if config.eval.episodes and not can_play_greedily and config.eval.env.laid_over(config.env).id is None:
         raise ConfigError(
             f"eval.episodes={config.eval.episodes} needs an environment, and the dataset {config.data.path} "
             "names none that it may pick: give env.id"

@@ -68,6 +68,9 @@ def _environment(loaded: Loaded, task: TaskFacts) -> Layer:
     config = loaded.config
     if config.data.path is None and config.is_offline:
         raise ConfigError("actors.count: should be a whole number above 0, or auto; 0 needs data.path")
+    if config.outside.address is not None:
+        _check_outside(config)
+        return {}
     if config.data.path is not None and "env.id" not in loaded.asked:
         return env_of_dataset(task.dataset(config.data.path), config)
     if config.env.id is None and not config.is_offline:
@@ -77,6 +80,17 @@ def _environment(loaded: Loaded, task: TaskFacts) -> Layer:
             "env.id is missing: name a preset, a config file that has one, or env.id=CartPole-v1"
         )
     return {}
+
+
+def _check_outside(config: Config) -> None:
+    outside = config.outside
+    if config.is_offline:
+        raise ConfigError("outside.address needs workers to answer the simulators, and actors.count is 0")
+    if config.env.id is None and not (outside.observation and outside.action):
+        raise ConfigError(
+            "outside.address needs the spaces: give env.id, or both outside.observation and outside.action, "
+            "as in 'outside.action={type: Discrete, n: 4}'"
+        )
 
 
 def _algorithm(config: Config, specs: list[Spec], has_memory: bool) -> str:

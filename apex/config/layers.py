@@ -20,7 +20,16 @@ SECTIONS: dict[str, type[Section]] = {
     if isinstance(field.annotation, type) and issubclass(field.annotation, Section)
 } | {"eval.env": EvalEnvSettings}
 # Mappings with the user's own keys: set whole, or one key at a time.
-OPEN_KEYS = ("views", "constraints", "env.kwargs", "eval.env.kwargs", "agents.policies", "agents.fixed")
+OPEN_KEYS = (
+    "views",
+    "constraints",
+    "env.kwargs",
+    "eval.env.kwargs",
+    "agents.policies",
+    "agents.fixed",
+    "outside.observation",
+    "outside.action",
+)
 # YAML reads a key whose entries are all commented out as null. That stands for these.
 _EMPTY: dict[str, Any] = {key: {} for key in OPEN_KEYS}
 _LISTS = (

@@ -6,7 +6,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, PrivateAttr, SerializeAsAny, field_validator
 
-from actors.settings import LARGEST_SEED, ActorSettings, AgentSettings, EnvSettings, EvalSettings, InfoKey
+from actors.settings import (
+    LARGEST_SEED,
+    ActorSettings,
+    AgentSettings,
+    EnvSettings,
+    EvalSettings,
+    InfoKey,
+    OutsideSettings,
+)
 from apex.datasets.settings import DataSettings
 from apex.flows.flow import Flow
 from apex.flows.offline import OfflineFlow
@@ -109,6 +117,7 @@ class Config(Section):
     episode's sum. See docs/limits.md."""
     agents: AgentSettings = AgentSettings()
     actors: ActorSettings = ActorSettings()
+    outside: OutsideSettings = OutsideSettings()
     replay: ReplaySettings = ReplaySettings()
     data: DataSettings = DataSettings()
     learner: LearnerSettings = LearnerSettings()
@@ -157,7 +166,7 @@ class Config(Section):
     @property
     def flow(self) -> Flow:
         """How steps reach the learner. This is the one place that chooses."""
-        sections = (self.algo, self.actors, self.replay, self.data, self.learner, self.eval)
+        sections = (self.algo, self.actors, self.replay, self.data, self.learner, self.eval, self.outside)
         if on_policy := self.algo.on_policy():
             return QueueFlow(*sections, on_policy.rollout, on_policy.max_lag)
         return OfflineFlow(*sections) if self.is_offline else ReplayFlow(*sections)
@@ -166,6 +175,10 @@ class Config(Section):
     def is_offline(self) -> bool:
         """Whether the run has no workers, and learns from its dataset alone."""
         return self.actors.count == 0
+
+    @property
+    def task_name(self) -> str:
+        return self.env.id or ("outside" if self.outside.address else "offline")
 
     @property
     def budget(self) -> int | None:
@@ -205,6 +218,7 @@ class Config(Section):
             unused["algo.imitation"] = "data.path"
         if self.eval.env.laid_over(self.env).id is None:
             unused |= dict.fromkeys(["env.kwargs", "env.wrappers"], "env.id")
+        unused |= self._unused_outside()
         if self.learner.device == "cpu":
             unused["learner.pinned"] = "learner.device"
         if self.learner.device == "cpu" and self.learner.precision == "tf32":
@@ -227,6 +241,15 @@ class Config(Section):
             keys += ["seed", "baselines", "threads", "env.id", "env.kwargs", "env.wrappers"]
             unused |= dict.fromkeys([*stops, *(f"eval.{key}" for key in keys)], "eval.episodes")
         return unused
+
+    def _unused_outside(self) -> dict[str, str]:
+        spaces = ["outside.observation", "outside.action"]
+        if self.outside.address is None:
+            return dict.fromkeys(["outside.wait", *spaces], "outside.address")
+        keys = ["actors.envs", "actors.threads"] + ["replay.hindsight"] * (self.replay.hindsight != 0)
+        if self.eval.env.laid_over(self.env).id is None:  # The simulators choose the evaluations' episodes.
+            keys += ["eval.seed", "eval.baselines", "eval.threads", "eval.env.kwargs", "eval.env.wrappers"]
+        return dict.fromkeys(keys, "outside.address") | dict.fromkeys(spaces if self.env.id else [], "env.id")
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, without the keys that cannot apply."""

@@ -8,7 +8,7 @@ from apex.datasets.dataset import Episode, field_name
 from apex.given_episode import as_rows
 from replay_service.data.leaf import Leaf
 from replay_service.data.origin import Origin
-from replay_service.data.spec import ACTION_MASK, Columns, Spec, is_forbidden, not_finite, strides
+from replay_service.data.spec import ACTION_MASK, Columns, is_forbidden, not_finite
 from replay_service.data.views import Views
 
 _RECORDED = 2**22 + 1  # A dataset's episodes get their ids as if a collector of this number had made them.
@@ -31,7 +31,7 @@ def recorded_rows(views: Views, episode: Episode, number: int) -> Columns:
         legal = _numbers(f"infos/{MASK}", masks, (steps + 1, spec.mask.size)) > 0
         observations[ACTION_MASK] = legal.astype(spec.mask.dtype)
     parts = [_actions(episode, leaf, steps) for leaf in spec.action_parts or (spec.action,)]
-    actions = _as_the_policy_gives(spec, np.hstack(parts))
+    actions = spec.to_policy_action(np.hstack(parts))
     if ACTION_MASK in observations and spec.action.kind == "discrete":
         forbidden = is_forbidden(observations[ACTION_MASK][:-1], spec.factors, actions)
         if forbidden.any():
@@ -61,15 +61,6 @@ def _actions(episode: Episode, leaf: Leaf, steps: int) -> np.ndarray:
     name, values = _field(episode, "actions", leaf, steps)
     _check_bounds(name, values, leaf)
     return values.reshape(steps, -1)
-
-
-def _as_the_policy_gives(spec: Spec, actions: np.ndarray) -> np.ndarray:
-    """Undoes `ActionDecoder`: an index over all combinations, or a vector in [-1, 1]."""
-    low, high = spec.action.bounds()
-    if spec.action.kind == "discrete":
-        return (actions.astype(np.int64) - low.astype(np.int64)) @ np.array(strides(spec.action.choices()))
-    half = np.where(high > low, (high - low) / 2, 1)
-    return ((actions - (low + high) / 2) / half).clip(-1, 1).astype(np.float32)
 
 
 def _last_flag(episode: Episode, name: str, steps: int) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from actors.settings import ActorSettings, EvalSettings
+from actors.settings import ActorSettings, EvalSettings, OutsideSettings
 from apex.datasets.settings import DataSettings
 from learner.feeds.feed import FeedSpec
 from learner.learner import Progress
@@ -118,6 +118,7 @@ class Flow:
     data: DataSettings
     learner: LearnerSettings
     eval: EvalSettings
+    outside: OutsideSettings
 
     def unused(self) -> dict[str, str]:
         """The keys that cannot apply, each with the key that rules it out."""

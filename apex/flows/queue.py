@@ -53,6 +53,10 @@ class QueueFlow(Flow):
                 f"only {self._room} may be queued ((algo.max_lag + 1) x learner.batch_size): "
                 "lower the first or raise the second"
             )
+        if self.max_lag == 0 and self.outside.address:
+            raise ConfigError(
+                "algo.max_lag=0 cannot go with outside.address: steps are under way during each update"
+            )
         if self.max_lag == 0 and self.learner.batch_size % self.actors.envs:
             warnings.warn(
                 "with algo.max_lag=0, steps left over from a batch are dropped: "

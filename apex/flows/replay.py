@@ -96,6 +96,7 @@ class ReplayFlow(Flow):
             largest_request=calls.steps,
             block=calls.updates,
             update_steps=self.learner.batch_size * item_steps,
+            holds_workers=self.outside.address is None or self.outside.wait,
         )
 
     def batch_parts(self) -> tuple[int, ...]:
@@ -136,6 +137,7 @@ class RatioPacer(Pacer):
         agents: a first guess at the agents' steps in an environment step.
         block: the most updates in one call.
         update_steps: a first guess at the steps in one update, where padding does not count.
+        holds_workers: with False, the ratio holds back only the learner.
     """
 
     def __init__(
@@ -150,6 +152,7 @@ class RatioPacer(Pacer):
         largest_request: int,
         block: int,
         update_steps: float,
+        holds_workers: bool = True,
     ) -> None:
         super().__init__(budget, collected)
         self._ratio = ratio
@@ -158,6 +161,7 @@ class RatioPacer(Pacer):
         self._largest_request = largest_request
         self._block = block
         self._update_steps = update_steps
+        self._holds_workers = holds_workers
         self._updating = 0
         self._agent_steps = agents
         self._env_steps = 1
@@ -203,7 +207,7 @@ class RatioPacer(Pacer):
         granted = self._due / self._agents + self._collecting  # Below zero in the warm-up.
         if granted < 0:
             return self._request(-granted / self.workers)
-        if self._ratio is None:
+        if self._ratio is None or not self._holds_workers:
             return self._request(self._largest_request / 4)
         lead = self._lead(self._ratio)
         steps = self._request(lead / (2 * self.workers))

@@ -24,13 +24,13 @@ _ANSWER_SECONDS = 60.0
 
 
 @contextmanager
-def folder_for(out: str | os.PathLike[str] | None, env_id: str | None) -> Iterator[Path]:
+def folder_for(out: str | os.PathLike[str] | None, task: str) -> Iterator[Path]:
     """`out`, or else a new folder under runs/ that no other run can take, and that goes if it stays empty."""
     if out is not None:
         yield Path(out)
         return
     made = [] if _RUNS.exists() else [_RUNS.absolute()]
-    name = re.sub(r"[^\w.-]+", "-", (env_id or "offline").rpartition(":")[2])[:100]
+    name = re.sub(r"[^\w.-]+", "-", task.rpartition(":")[2])[:100]
     folder = _new_folder(f"{name}-{time.strftime('%Y%m%d-%H%M%S')}")
     made.insert(0, folder.absolute())
     try:

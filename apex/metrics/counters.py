@@ -158,6 +158,10 @@ class Counters:
     def count(self, name: str, amount: float = 1, role: str | None = None) -> None:
         self._stats[Series(name, role=role)] += amount
 
+    def add(self, name: str, amount: float) -> None:
+        """As `count`, for a counter that only some runs have."""
+        add_to(self._stats, {Series(name): amount})
+
     def collected(self, result: CollectResult, version: int, due: int) -> None:
         stats = result.collected
         self.count("env_steps_total", stats.n_steps)

@@ -17,6 +17,15 @@ COST_MEAN = "cost_"
 EVAL_COST = "eval_cost_"
 MULTIPLIER = "learner_multiplier_"
 
+OUTSIDE_COUNTS = {
+    "connections": "Connections that [outside simulators](outside.md) have opened.",
+    "refused": "Those refused for their token, Host or Origin, or for a worker's limit.",
+    "bad_messages": "Their messages that were not valid.",
+    "episodes_cut": "Their episodes that a bad message or a lost connection ended.",
+    "steps_corrected": "Their steps in which another action was taken than the reply's.",
+    "steps_dropped": "Their steps that were answered and not kept, since the run could not take them in.",
+}
+
 # A name that ends in _total is a counter, one in BUCKETS a histogram, and the others are gauges.
 _RUN = {
     "env_steps_total": "Environment steps taken for training.",
@@ -44,6 +53,8 @@ _RUN = {
     "eval_best_return": "The best agent's mean return: without `eval.metric`, the highest so far.",
     "eval_best_metric": "The best agent's mean of `eval.metric`.",
     "eval_best_excess": "How far the best agent is over its limits, as shares of them; zero if within all.",
+    "outside_simulators": "Outside simulators that are connected now.",
+    **{f"outside_{name}_total": text for name, text in OUTSIDE_COUNTS.items()},
     "pool_versions": "The past versions that are kept, under `agents.past`.",
     "pool_rating": "The learner's Elo rating, from its training games against them. The first has 0.",
     "actors_alive": "Workers that are running.",
@@ -52,7 +63,7 @@ _RUN = {
     "actors_busy_seconds_total": "Time that workers spent collecting, summed over them.",
     "actors_policy_lag": "Updates made between a worker getting weights and finishing with them.",
     "actors_epsilon": "`algo.epsilon` now, under a schedule.",
-    "actors_share_narrow": "The share of the environments that [explore](exploration.md) near the agent's play.",
+    "actors_share_narrow": "The share of environments that [explore](exploration.md) near the agent's play.",
     "actors_share_wide": "The share that take mostly random actions.",
     "actors_share_deep": "The share that follow a member of deep exploration.",
     "actors_stalled": "One while returns have not risen for long, which turns deep exploration on.",
@@ -74,7 +85,7 @@ _ALGORITHM = {
     "learner_q_mean": "Mean value of the sampled actions.",
     "learner_wild_rewards": "The rewards that are capped now, since they lie far beyond all others.",
     "learner_members_loss": "Deep exploration: the members' loss.",
-    "learner_members_spread": "Deep exploration: the deviation of the members' values of the sampled actions.",
+    "learner_members_spread": "Deep exploration: how far the members' values of sampled actions differ.",
     "learner_share_outside_bins": "XQC: the share of the targets' mass that lies beyond the critics' bins.",
     "learner_entropy": "SAC, XQC, PPO: the policy's entropy at the steps that the actor trains on.",
     "learner_actor_loss": "SAC, XQC: the actor's loss.",
@@ -86,7 +97,7 @@ _ALGORITHM = {
     "learner_capped_share": "PPO: the share of steps whose ratio `algo.rho_clip` or `algo.c_clip` capped.",
     "learner_explained_variance": "PPO: the share of the value targets' variance that the critic foresaw.",
     "learner_value_mean": "PPO: mean value of the batch's states.",
-    "learner_steps_dropped_total": "PPO: steps older than `algo.max_lag`, or of greedy episodes.",
+    "learner_steps_dropped_total": "PPO: steps older than `algo.max_lag`, greedy or corrected.",
 }
 _STATES = {"added_total": "added", "evicted_total": "evicted", "stored": "stored"}
 _STOCK = {

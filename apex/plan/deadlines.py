@@ -42,6 +42,11 @@ class Deadlines:
         return 2 * SLOW * self.base
 
     @property
+    def idle(self) -> float:
+        """For the next message of a simulator that has connected from outside."""
+        return 2 * SLOW * self.base
+
+    @property
     def reading(self) -> float:
         """For an episode of a dataset, or a chunk of its episodes."""
         return SLOW * self.base

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from apex.config.schema import Config
 from apex.plan.plan import Plan
 from apex_plumbing.printable import one_line
 
@@ -9,7 +10,7 @@ from apex_plumbing.printable import one_line
 def headline(plan: Plan) -> str:
     config = plan.config
     stops = " or ".join(f"stop.{key}={value:,.10g}" for key, value in config.stop if value is not None)
-    task = one_line(f"{config.algo.name} on {config.env.id or 'a dataset'}")
+    task = one_line(f"{config.algo.name} on {_source(config)}")
     is_local, cluster, *_ = plan.placement
     where = "in one process" if is_local else "on a cluster" if cluster else "on Ray"
     return f"{task}, {where}, until {stops}"
@@ -35,12 +36,22 @@ def details(plan: Plan, folder: Path) -> list[str]:
     return lines
 
 
+def _source(config: Config) -> str:
+    return (
+        f"simulators at ws://{config.outside.address}/"
+        if config.outside.address
+        else config.env.id or "a dataset"
+    )
+
+
 def _workers(plan: Plan) -> str:
     if plan.cores.worker is None:
         return "offline" if plan.cores.evaluator else "offline, with no evaluations"
     counts = plan.counts
     actors = plan.config.actors
     first = f"{counts.first_workers} to " if counts.first_workers < counts.workers else ""
+    if plan.cores.worker.outside:
+        return f"workers: {first}{counts.workers}"
     threads = f" in {actors.threads} threads" if actors.threads > 1 else ""
     return f"workers: {first}{counts.workers} x {actors.envs} environments{threads}"
 

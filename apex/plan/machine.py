@@ -31,6 +31,7 @@ class Capacity:
     gpus: tuple[float, ...]
     memory: tuple[int, ...]  # Bytes, besides the object store.
     autoscaled: bool  # Whether an actor that does not fit makes an autoscaler add a node.
+    driver_ip: str = "127.0.0.1"
 
 
 @dataclass(frozen=True)

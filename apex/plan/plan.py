@@ -15,7 +15,8 @@ from apex.plan.deadlines import Deadlines
 from apex.plan.devices import Hardware, all_hardware, check_device
 from apex.plan.learner_count import learners
 from apex.plan.machine import Capacity
-from apex.plan.sizes import Sizes
+from apex.plan.outside import outside_spec
+from apex.plan.sizes import Sizes, row_bytes
 from apex.plan.task import Task
 from learner.learner import LearnerSpec
 from learner.policy import Policy, acting_policies
@@ -128,7 +129,7 @@ def make_plan(
     evaluator = None
     if task.eval_envs and config.eval.episodes:
         evaluator = EvaluatorSpec(task.eval_envs, roster, policies, config.eval)
-    worker = _worker(config, task, sizes, policies, deadlines, local)
+    worker = _worker(config, task, sizes, policies, deadlines, local, cluster)
     first_workers = sizes.first_workers(task.pace.step)
     return Plan(
         config=config,
@@ -150,9 +151,13 @@ def _worker(
     policies: Callable[[], dict[str, Policy]],
     deadlines: Deadlines,
     local: bool,
+    cluster: Capacity | None,
 ) -> WorkerSpec | None:
-    if task.envs is None:
+    if config.is_offline:
         return None
+    outside = None
+    if config.outside.address is not None:
+        outside = outside_spec(config, row_bytes(sizes.tables[0][DEFAULT_POLICY]), deadlines, local, cluster)
     # A seed repeats a local run, and a late step would be older than a queue's lag allows.
     is_in_lockstep = local or not config.flow.keeps_steps
     return WorkerSpec(
@@ -169,6 +174,7 @@ def _worker(
         hindsight=sizes.hindsight,
         deadline=deadlines.link,
         seed=config.seed,
+        outside=outside,
     )
 
 

@@ -10,7 +10,7 @@ from replay_service.data.roster import Roster
 
 
 class Task(NamedTuple):
-    """An offline run has no `envs`, and if it does not evaluate, no `eval_envs`.
+    """A run that is offline, or has outside simulators, has no `envs`, and may have no `eval_envs`.
 
     Attributes:
         policies: untrained ones, which show the sizes of the networks and of what they read.

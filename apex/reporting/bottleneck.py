@@ -12,6 +12,7 @@ _LEAST_WAIT = 0.001
 _LEAST_SHARE = 1 / 3
 _SHORT_GPU_STEP = 0.005  # A gradient step of fewer seconds hardly uses a GPU. This is an estimate.
 _LONG_CPU_STEP = 0.05  # A gradient step of more seconds is worth splitting among learners.
+_BUSY = 0.8  # The share of its time from which a side counts as fully used.
 _OTHER_CORES = 1  # The driver, the shards and Ray use about this many.
 
 
@@ -33,6 +34,10 @@ def bottleneck(plan: Plan, counters: Counters, values: Mapping[str, float]) -> s
         return f"replay ({waiting / training:.0%} of the learner's time): raise replay.shards"
     if plan.cores.worker is None:
         return f"the learner, which is all that an offline run has{_advice_on_idle_hardware(plan, counters)}"
+    if plan.cores.worker.outside and max(collecting, training) < _BUSY:
+        return f"the simulators (learner {training:.0%} busy): connect more of them"
+    if plan.cores.worker.outside and training >= _BUSY and config.flow.ratio and not config.outside.wait:
+        return "the learner, which may fall behind replay.samples_per_insert: outside.wait=true holds that"
     if not plan.config.flow.is_paced:
         line = "neither side waits for the other, since replay.samples_per_insert is null"
         return f"{line}; {advice}" if (advice := _advice_on_waiting(plan, rates)) else line
@@ -82,7 +87,7 @@ def _advice_on_waiting(plan: Plan, rates: Mapping[str, float]) -> str | None:
         return None
     if actors.threads > 1:
         return "raise actors.threads" + " and actors.envs" * (actors.threads == actors.envs)
-    if not (plan.cores.worker and plan.cores.worker.envs.can_use_threads):
+    if not (plan.cores.worker and plan.cores.worker.envs and plan.cores.worker.envs.can_use_threads):
         return None
     wait = f"a step waits {1000 * plan.env_wait:,.0f} ms"
     return f"{wait}; if the simulator is safe in threads, raise actors.threads"

@@ -11,7 +11,18 @@ _SHARES = (*SUCCESS_KEYS, *OUTCOME_KEYS)
 _INFO = re.compile(r"(episode|eval)_info_([^/]+)")
 _TAKEN_LABELS = {
     *("return", "eval", "length", "loss", "time left", "device", "time", "steps", "steps/s", "updates"),
-    *("updates/s", "workers", "run", "status", "checkpoint", "bottleneck", "restarts", "rating", "baselines"),
+    *(
+        "updates/s",
+        "workers",
+        "run",
+        "status",
+        "checkpoint",
+        "bottleneck",
+        "restarts",
+        "rating",
+        "baselines",
+        "simulators",
+    ),
 }
 _ONLINE_LABELS = ("return", "length", "steps", "steps/s", "workers")
 
@@ -53,6 +64,8 @@ def fields(
         "updates/s": shown("learner_updates_per_second"),
         "workers": f"{shown('actors_alive')} of {shown('actors_wanted')}, {shown('restarts')} restarts",
     }
+    if "outside_simulators" in values:
+        found["simulators"] = f"{shown('outside_simulators')}, {shown('outside_episodes_cut')} episodes cut"
     if is_offline(values):
         found = {name: text for name, text in found.items() if name not in _ONLINE_LABELS}
         found["restarts"] = shown("restarts")

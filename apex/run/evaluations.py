@@ -1,6 +1,7 @@
 """Evaluates a snapshot of the learner at the set cadence, one evaluation at a time."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
@@ -54,6 +55,7 @@ class Evaluations:
 
     Args:
         episodes: the digest of the episodes of `eval.seed`.
+        players: gives the workers whose simulators can play an evaluation, in a run with no evaluator.
 
     Attributes:
         busy: from an evaluation's start until it is counted or given up.
@@ -69,6 +71,7 @@ class Evaluations:
         fleet: Fleet,
         counters: Counters,
         snapshots: Snapshots,
+        players: Callable[[], list[Process]] | None = None,
     ) -> None:
         self._config = config
         self._episodes = episodes
@@ -76,6 +79,8 @@ class Evaluations:
         self._fleet = fleet
         self._counters = counters
         self._snapshots = snapshots
+        self._players = players
+        self._was_left_unplayed = False
         self.busy = False
         self.unreported: CollectStats | None = None
         self.stop_reason: str | None = None
@@ -98,13 +103,21 @@ class Evaluations:
         is_scored = self._counters.best is not None and self._counters.updates <= self._last.updates
         return bool(self._config.eval.episodes) and not is_scored
 
+    @property
+    def lacks_players(self) -> bool:
+        """Whether it needs simulators, and has none, or they have left the last evaluation unplayed."""
+        return (
+            self._players is not None and not self.busy and (self._was_left_unplayed or not self._players())
+        )
+
     def start_if_due(self) -> None:
         if self._counters.schedule_steps >= self._due and self._counters.updates > self._last.updates:
             self.start()
 
     def start(self) -> None:
-        evaluators = self._fleet.ready("evaluator")
+        evaluators = self._players() if self._players else self._fleet.ready("evaluator")
         if evaluators and not self.busy and not self.unreported:
+            self._was_left_unplayed = False
             self.busy = True
             self._fleet.calls.run(self._start(evaluators[0]))
 
@@ -158,6 +171,10 @@ class Evaluations:
                 return None
             if stats is None:
                 return Unfinished(play, played=None)
+            if not stats.n_episodes:
+                self._was_left_unplayed = True
+                self.give_up()
+                return None
             self._counters.limits.evaluated(stats)
             score = self._score(stats)
             if self._needs_confirming(play, score):

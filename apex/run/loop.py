@@ -14,6 +14,7 @@ from apex.checkpoint.terms import episodes_digest
 from apex.checkpoint.warm_start import WarmStart
 from apex.folder.run_folder import take_request
 from apex.metrics.counters import Counters
+from apex.outside.relay import Relay
 from apex.plan.plan import Plan
 from apex.reporting.records import Records
 from apex.run.baselines import Baselines, Scored
@@ -27,6 +28,7 @@ from apex.run.past_versions import PastVersions
 from apex.run.polls import Polled, Polls
 from apex.run.replay_saver import Refilled, ReplaySaver, Resumed
 from apex.run.resume_summary import resume_summary
+from apex.run.simulators import Simulators
 from apex.run.sizing import Sizing
 from apex.run.snapshots import Snapshots
 from apex.run.training import Trained, Training
@@ -50,6 +52,7 @@ class Loop:
     Args:
         check_signals: called at every turn. It stops the run by raising.
         origin: what the run starts from, unless that is new weights.
+        relay: holds the address, if simulators connect from outside.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class Loop:
         check_signals: Callable[[], None],
         opponents: OpponentRuns,
         origin: Resumption | WarmStart | None,
+        relay: Relay | None = None,
     ) -> None:
         config = plan.config
         deadlines = plan.deadlines
@@ -74,7 +78,10 @@ class Loop:
         self._fleet = fleet = Fleet(config, plan.cores, deadlines, plan.placement.cluster, runtime)
         self._snapshots = snapshots = Snapshots(fleet, counters)
         episodes = episodes_digest(config, opponents.used)
-        self._evaluations = Evaluations(config, episodes, deadlines, fleet, counters, snapshots)
+        self._simulators = Simulators(relay, counters) if relay else None
+        # With no environment, the simulators play the evaluations.
+        players = self._simulators.busiest if self._simulators and not plan.cores.evaluator else None
+        self._evaluations = Evaluations(config, episodes, deadlines, fleet, counters, snapshots, players)
         self._baselines = Baselines(config, episodes, deadlines, fleet, counters)
         self._callbacks = Callbacks(config, plan.roster, deadlines, runtime)
         self._past = PastVersions(config.agents, runtime, counters)
@@ -169,6 +176,8 @@ class Loop:
                 for notice in result.notices:
                     self._records.display.warn_once(notice)
                 self._watchdog.collected(worker, result, asked)
+                if self._simulators and result.outside:
+                    self._simulators.heard(worker, result.outside)
             case Trained(learner, progress, wanted, asked):
                 self._warn_of_links(learner, progress.out_of_reach)
                 self._watchdog.trained(progress, wanted, asked, self._counters.shards)
@@ -350,7 +359,14 @@ class Loop:
 
     def _evaluate_last(self, reason: str) -> None:
         evaluations = self._evaluations
+        if self._simulators:  # They may be as slow as they like, so the wait for them has a limit.
+            self._hurried_since = min(self._hurried_since, clock.now())
         while evaluations.busy or evaluations.is_behind:
+            if evaluations.lacks_players:
+                self._records.display.say(
+                    "the last weights have no score, since no simulator plays", "yellow"
+                )
+                return
             has_no_learner = self._training.broadcast is None and self._gives_up_on("learner", reason)
             is_held_up = not evaluations.busy and (has_no_learner or self._gives_up_on("evaluator", reason))
             if is_held_up or not self._may_evaluate():
@@ -464,6 +480,10 @@ class Loop:
         started = len(fleet.all("worker"))
         if running < started:
             missing.append(f"starting workers ({running:,} of {started:,} are up)")
+        if self._simulators and (notice := self._simulators.look()):
+            self._records.display.say(notice, "yellow")
+        if self._simulators and not self._simulators.busiest():
+            missing.append(f"waiting for a simulator to connect to ws://{self._plan.config.outside.address}/")
         self._counters.waiting_for = room or self._phase or next(iter(missing), None)
         if self._phase == "starting" and room:
             self._records.report()

@@ -23,6 +23,7 @@ from apex.folder.checkpoint_paths import find
 from apex.folder.run_folder import check_resumable, claimed, folder_for
 from apex.metrics.counters import Counters
 from apex.outcome import Interrupted, Result, RunError
+from apex.outside.relay import Relay
 from apex.plan.description import details, headline
 from apex.plan.plan import make_plan
 from apex.reporting.display import Display
@@ -71,7 +72,7 @@ def train(
     started = clock.now()
     with Look() as look:
         decided = configure(config, _with_callbacks(overrides, callbacks), look)
-        with folder_for(out, decided.env.id) as folder, blaming_lines(config, overrides or {}):
+        with folder_for(out, decided.task_name) as folder, blaming_lines(config, overrides or {}):
             return _run(decided, look, folder, started, None, local=local, address=address, quiet=quiet)
 
 
@@ -153,6 +154,9 @@ def _run(
         on_cluster = not local and "ray" in sys.modules and sys.modules["ray"].is_initialized()
         plan = make_plan(config, task, local, read_capacity() if on_cluster else None, check)
         exporter = closing.enter_context(Exporter(config.metrics.host, config.metrics.port))
+        relay = None
+        if plan.cores.worker and plan.cores.worker.outside:
+            relay = closing.enter_context(Relay(plan.cores.worker.outside, config.outside.port))
         counters = Counters(plan.config, plan.roster, plan.capacities, started)
         display = Display(plan.config, quiet)
         closing.callback((records := Records(plan, folder, counters, display, exporter)).close)
@@ -168,7 +172,9 @@ def _run(
         )
         loop = None
         try:
-            loop = Loop(plan, closing.enter_context(runtime), counters, records, check, opponents, origin)
+            loop = Loop(
+                plan, closing.enter_context(runtime), counters, records, check, opponents, origin, relay
+            )
             closing.callback(loop.close)
             result = records.result("finished", loop.run())
             records.summarize(result)

@@ -36,7 +36,8 @@ class Watchdog:
         self._counted[role] = clock.awake()
 
     def collected(self, worker: Process, result: CollectResult, asked: float) -> None:
-        if result.collected.n_steps or result.inserted.total():
+        is_only_silence = result.outside is not None and not result.unanswered  # That is no hang.
+        if result.collected.n_steps or result.inserted.total() or is_only_silence:
             self.progressed("worker")
         else:
             shards = " and ".join(f"shard {index}" for index in result.unanswered)

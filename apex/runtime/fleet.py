@@ -234,7 +234,9 @@ class Fleet:
         if process.role == "evaluator" and evaluator:
             return [partial(Evaluator, evaluator)]
         if process.role == "worker" and worker:
-            return [partial(Worker, worker, process.serial, self._handles)]
+            return [
+                partial(_outside_worker if worker.outside else Worker, worker, process.serial, self._handles)
+            ]
         team = self.all("learner")
         make = partial(
             Learner, learner, team[0].serial, self._handles, gpu_reserved=self._runtime.reserves_gpu
@@ -296,12 +298,18 @@ class Fleet:
             final = RunError(f"call_envs({method!r}) failed, so a resume will not repeat it:\n{cause}")
         else:
             times = f" {failures} times in a row (faults.restarts)" if failures > 1 else ""
-            where = f" in {self._env_id}" if process.role in ("worker", "evaluator") else ""
+            where = f" in {self._env_id}" if self._env_id and process.role in ("worker", "evaluator") else ""
             logs = self._runtime.logs if isinstance(error, Lost) else None
             advice = f"; what it printed is in {logs}" if logs else ""
             final = RunError(f"{process} failed{times}{where}:{_described(error)}{advice}")
         final.__cause__ = raised
         return final
+
+
+def _outside_worker(*arguments: Any) -> Any:
+    from actors.outside_worker import OutsideWorker  # Only such a run pays for importing a web server.
+
+    return OutsideWorker(*arguments)
 
 
 def _unwrapped(error: BaseException) -> BaseException:

@@ -51,6 +51,8 @@ def check_task(config: Config, look: Look, learnt: Roster | None = None) -> tupl
     dataset = None if config.data.path is None else look.dataset(config.data.path)
     if dataset and config.is_offline:
         return config, _offline_task(config, look, dataset, learnt)
+    if config.outside.address is not None:
+        return config, _outside_task(config, look, dataset, learnt)
     return _online_task(config, look, dataset, learnt)
 
 
@@ -96,12 +98,36 @@ def _online_task(
     return config, task
 
 
+def _outside_task(config: Config, look: Look, dataset: Dataset | None, learnt: Roster | None) -> Task:
+    """An environment, if it has one, gives the spaces and evaluates."""
+    if config.env.id is not None:
+        without_hindsight = config.replay.model_copy(update={"hindsight": 0})
+        _, task = _online_task(config.model_copy(update={"replay": without_hindsight}), look, dataset, learnt)
+        if task.roster.is_game:
+            raise ConfigError(f"outside.address takes one agent a connection, and {config.env.id} is a game")
+        return task._replace(envs=None)
+    roster = _roster_of_spaces(config, look, learnt)
+    if dataset:
+        check_fits_env(dataset, config.env, roster)
+    task = Task(roster, _policies(config, roster), dataset=dataset)
+    try_masks(task.policies)
+    if config.eval.env.id is None or not config.eval.episodes:
+        return task
+    eval_envs, pace = evaluation_envs(config, roster, task.policies)
+    return task._replace(eval_envs=eval_envs, pace=pace)
+
+
+def _roster_of_spaces(config: Config, look: Look, learnt: Roster | None) -> Roster:
+    """For a run that has no environment to show them."""
+    [spec] = look.specs(config)
+    return _with_inputs(config, learning_roster(config, Roster(specs={DEFAULT_POLICY: spec})), learnt)
+
+
 def _offline_task(config: Config, look: Look, dataset: Dataset, learnt: Roster | None) -> Task:
     """Its only environment is that of its evaluations."""
     check_offline_imitation(config)
     if not config.eval.episodes:
-        [spec] = look.specs(config)
-        roster = _with_inputs(config, learning_roster(config, Roster(specs={DEFAULT_POLICY: spec})), learnt)
+        roster = _roster_of_spaces(config, look, learnt)
         return Task(roster, _policies(config, roster), dataset=dataset)
     env = config.eval.env.laid_over(config.env)
     with ExitStack() as closing:

@@ -23,7 +23,7 @@ def check_fits_env(dataset: Dataset, env: EnvSettings, roster: Roster) -> None:
         )
     spec = roster.specs[DEFAULT_POLICY]
     dataset.check_spaces(env, spec)
-    if spec.mask and not dataset.spec(env).mask:
+    if spec.mask and not spec.is_mask_optional and not dataset.spec(env).mask:
         warnings.warn(
             f"{env.id} gives action masks, and the dataset {dataset.path} has no infos/{MASK}, so in its "
             "steps every action counts as legal",

@@ -13,7 +13,7 @@ from apex.trial import Pace, trial, try_a_step
 from apex_plumbing.objects import import_named, restored, stands_for_object
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
-from replay_service.data.spec import Spec
+from replay_service.data.spec import ACTION_MASK, Spec
 
 
 def evaluation_envs(
@@ -67,6 +67,8 @@ def _check_spaces(env_id: str, learnt: Roster, found: Roster) -> None:
 def difference_in_spaces(learnt: Spec, found: Spec) -> str | None:
     ours = _forms(learnt)
     theirs = _forms(found)
+    if learnt.is_mask_optional and not found.mask:
+        del ours[ACTION_MASK]
     for name in ours | theirs:
         if ours.get(name) != theirs.get(name):
             return f"{name} is {theirs.get(name, 'missing')}, and in training {ours.get(name, 'missing')}"

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from actors.envs.games.agent_names import pattern_for
 from actors.envs.making.factory import EnvFactory
+from actors.outside.spaces import spec_of
 from actors.settings import EnvSettings
 from apex.config.schema import Config
 from apex.datasets.dataset import Dataset
@@ -47,6 +48,8 @@ class Look:
 
     def specs(self, config: Config) -> list[Spec]:
         """The spaces of the agents that learn. An offline run has those of its dataset."""
+        if config.outside.address is not None and config.env.id is None:
+            return [spec_of(config.outside, config.env)]
         if config.data.path is not None and config.is_offline:
             spec = self.dataset(config.data.path).spec(config.env)
             return [spec.with_mask(spec.mask, joint=True)]

@@ -25,6 +25,7 @@ class Spec(BaseModel):
     Attributes:
         mask: an action mask that comes beside the observation. It is a column, but no input of a network.
         joint_mask: read `mask` over the action's combinations, where a mask by element has the same length.
+        is_mask_optional: an observation may come without `mask`, and then allows every action.
         guards_mask: an agent replaces a policy's action that the mask forbids.
         picks: the column of the set whose entities the action chooses among.
         team: by column, what a central critic sees of a cooperative game. They are all privileged.
@@ -40,6 +41,7 @@ class Spec(BaseModel):
     connectors: tuple[str, ...] = ()
     mask: Leaf | None = None
     joint_mask: bool = False
+    is_mask_optional: bool = False
     guards_mask: bool = False
     picks: str | None = None
     team: dict[str, Leaf] = {}
@@ -175,6 +177,16 @@ class Spec(BaseModel):
         return np.hstack(
             [np.reshape(part_at(actions, leaf.path), (-1, leaf.size)) for leaf in self.action_parts]
         )
+
+    def to_policy_action(self, actions: np.ndarray) -> np.ndarray:
+        """From the environment's actions [N, size] to the form of `policy_action`."""
+        low, high = self.action.bounds()
+        if self.action.kind == "discrete":
+            return (actions.astype(np.int64) - low.astype(np.int64)) @ np.array(
+                strides(self.action.choices())
+            )
+        half = np.where(high > low, (high - low) / 2, 1)
+        return ((actions - (low + high) / 2) / half).clip(-1, 1).astype(np.float32)
 
     def action_at(self, actions: Any, index: int) -> Any:
         """One of a batch of the environment's actions."""

@@ -64,7 +64,7 @@ class EnvFactory:
     ) -> None:
         if settings.id is None:
             raise ConfigError(
-                "env.id is missing: the run learnt from a dataset alone, so name an environment"
+                "env.id is missing: the run learnt from a dataset or from outside, so name an environment"
             )
         self.id = settings.id
         # The secrets are pickled with the factory, so that each process can keep them out of its errors.

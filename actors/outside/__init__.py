@@ -1,0 +1,1 @@
+"""Simulators that connect from outside, for training and for `apex serve`. See docs/outside.md."""
