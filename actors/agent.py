@@ -54,8 +54,10 @@ class TrainedPolicy(ActingPolicy, Protocol):
 
     def load(self, weights: Weights) -> None: ...
 
-    def follow_members(self, inputs: Columns, members: np.ndarray) -> np.ndarray | None:
-        """The actions of deep exploration, by each row's member. None if no members have come."""
+    def follow_members(
+        self, inputs: Columns, members: np.ndarray, allowed: np.ndarray | None
+    ) -> np.ndarray | None:
+        """Each row's best action by its member, among any `allowed`. None if no members have come."""
 
     def first_priorities(self, batch: Columns) -> np.ndarray | None:
         """Priorities of windows not yet stored. None gives them the highest so far."""

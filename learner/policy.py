@@ -78,8 +78,10 @@ class Policy(nn.Module):
         state = state if after is before else after.numpy()
         return action.numpy(), state, {name: note.numpy() for name, note in notes.items()}
 
-    def follow_members(self, inputs: Columns, members: np.ndarray) -> np.ndarray | None:
-        """The actions of deep exploration, by each row's member. None if no members have come."""
+    def follow_members(
+        self, inputs: Columns, members: np.ndarray, allowed: np.ndarray | None
+    ) -> np.ndarray | None:
+        """Each row's best action by its member, among any `allowed`. None if no members have come."""
         return None
 
     def random_action(self, inputs: Columns, rng: np.random.Generator) -> np.ndarray:
@@ -134,12 +136,16 @@ class ValuePolicy(Policy):
     def new_members(self, seed: int) -> Members:
         return Members(self.preprocess.shapes, self.new_choices(), seed)
 
-    def follow_members(self, inputs: Columns, members: np.ndarray) -> np.ndarray | None:
+    def follow_members(
+        self, inputs: Columns, members: np.ndarray, allowed: np.ndarray | None
+    ) -> np.ndarray | None:
         if not self._members:
             return None
         with torch.inference_mode():
             obs = self.preprocess({name: torch.from_numpy(values) for name, values in inputs.items()})
-            return self._members[0].act(obs, torch.from_numpy(members)).numpy()
+            limits = obs if allowed is None else {ACTION_MASK: torch.from_numpy(allowed)}
+            [followed] = self._members
+            return followed.choices.best(followed.scores_by(obs, torch.from_numpy(members)), limits).numpy()
 
     def load(self, weights: Weights) -> None:
         super().load(weights)

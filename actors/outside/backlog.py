@@ -55,7 +55,7 @@ class Backlog:
         return int(np.count_nonzero(rows["step"][~goes_on]))
 
     def cut_off(self, lanes: np.ndarray) -> None:
-        """End these lanes' episodes at their newest rows. Unless one has terminated, its last step bootstraps."""
+        """End these lanes' episodes at their newest rows. One that has not terminated bootstraps."""
         if len(lanes := lanes[self._is_held[lanes]]):
             self._is_held[lanes] = False
             self._newest["truncated"][lanes] = ~self._newest["terminated"][lanes]

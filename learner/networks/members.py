@@ -45,10 +45,9 @@ class Members(nn.Module):
         both = torch.add(learnt(x), self.priors(x), alpha=_PRIOR_SCALE)
         return both.unflatten(1, (MEMBERS, -1)).transpose(0, 1)
 
-    def act(self, obs: Features, member: Tensor) -> Tensor:
-        """Each row's best action, by the `member` [N] that it follows."""
-        scores = self.scores(self.inputs(obs), self.learnt)
-        return self.choices.best(scores[member % MEMBERS, torch.arange(len(member))], obs)
+    def scores_by(self, obs: Features, member: Tensor) -> Tensor:
+        """[N, choices]: each row's scores by the `member` [N] that it follows."""
+        return self.scores(self.inputs(obs), self.learnt)[member % MEMBERS, torch.arange(len(member))]
 
 
 def _network(inputs: int, choices: int, *more: nn.Module) -> nn.Module:
