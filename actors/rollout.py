@@ -13,7 +13,10 @@ from actors.envs.reading.info_values import joined_values
 from actors.envs.stepping.stepper import Arrival, Stepper
 from actors.hindsight.relabeller import Relabeller
 from actors.recording.recorder import Recorder, Rows
+from actors.scanning import Scanner
+from actors.worker_agent import WorkerAgent
 from replay_service.data.costs import COST
+from replay_service.data.roster import DEFAULT_POLICY
 from replay_service.data.spec import Columns, group, select
 from replay_service.data.window import NOTE
 
@@ -44,6 +47,7 @@ class Rollout:
         ahead: end each call by choosing the next actions, so that its newest rows have notes too.
         relabeller: sees every row as it arrives, even in the surplus.
         make_agent: gets a policy and a seed, and returns what decides for that policy.
+        scanner: takes many steps at a time where it can.
 
     Attributes:
         versions: by policy, the version of the weights, to label the coming actions with.
@@ -60,6 +64,7 @@ class Rollout:
         ahead: bool = False,
         relabeller: Relabeller | None = None,
         make_agent: Callable[[Any, Sequence[int] | None], Agent] = Agent,
+        scanner: Scanner | None = None,
     ) -> None:
         self._stepper = stepper
         self._recorders = recorders
@@ -67,6 +72,7 @@ class Rollout:
         self._ahead = ahead
         self._relabeller = relabeller
         self._make_agent = make_agent
+        self._scanner = scanner
         self._agents = {name: make_agent(policy, None) for name, policy in policies.items()}
         self.versions = dict.fromkeys(policies, 0)
         self.turns = 0
@@ -156,9 +162,15 @@ class Rollout:
                 self._cut(exploration)
                 if not rounds.may_go_on():
                     break
-            if (advances := advances + 1) % self._cut_every == 0:
+            if advances == self._cut_every:
+                advances = 0
                 self._cut(exploration)
-            self._advance(exploration)
+            most = min(int(min(count, round_end) - taken) // self._stepper.count, self._cut_every - advances)
+            if turns := self._scan(exploration, most, finished):
+                taken += (turns - 1) * self._stepper.count
+            else:
+                self._advance(exploration)
+            advances += turns or 1
         self._cut(exploration, flush)
         return self._stats(taken, finished, start)
 
@@ -264,6 +276,32 @@ class Rollout:
             self._relabeller.acted(self._latest[-1])
         self._arrive(arrival)
         self._recorded = recorded
+
+    def _scan(self, exploration: Exploration, most: int, finished: list[Columns]) -> int:
+        """Step all environments up to `most` times in one go, and return how often; zero if it cannot.
+
+        Only the last step is left as surplus. The episodes that the others end go to `finished`.
+        """
+        if self._scanner is None or self._actions is not None or most < 1:
+            return 0
+        agent = self._agents[DEFAULT_POLICY]
+        *final, acting = self._latest
+        assert isinstance(agent, WorkerAgent)
+        if not self._scanner.is_ready(agent, acting[DEFAULT_POLICY]):
+            return 0
+        turns = min(most, self._scanner.most_steps)
+        epsilons = exploration[DEFAULT_POLICY][1]
+        scanned = self._scanner.scan(
+            agent, acting[DEFAULT_POLICY], epsilons, turns, self.versions[DEFAULT_POLICY]
+        )
+        for recorder in self._recorders:
+            for rows in *final, {DEFAULT_POLICY: scanned.rows}:
+                recorder.add(rows)
+        self.turns += turns
+        self._agent_steps += (turns - 1) * self._stepper.count
+        finished.append(scanned.ended)
+        self._arrive(scanned.arrival)
+        return turns
 
     def _arrive(self, arrival: Arrival) -> None:
         self._latest = [arrival.final, arrival.acting] if arrival.final else [arrival.acting]

@@ -22,6 +22,7 @@ from actors.recording.outbox import Outbox
 from actors.recording.recorder import Recorder
 from actors.recording.sender import Sender
 from actors.rollout import Rollout, Rounds
+from actors.scanning import CompileActing, Scanner
 from actors.worker_agent import WorkerAgent
 from apex_plumbing.allocator import keep_freed_memory
 from apex_plumbing.links import Handle
@@ -92,6 +93,7 @@ class WorkerSpec:
         deadline: the seconds that a shard may take to answer.
         seed: the run's seed.
         outside: takes the place of `envs`, for an `OutsideWorker`.
+        compile_acting: makes one program of a policy and JAX environments.
     """
 
     envs: EnvFactory | None
@@ -108,6 +110,7 @@ class WorkerSpec:
     deadline: float
     seed: int
     outside: OutsideSpec | None = None
+    compile_acting: CompileActing | None = None
 
 
 class Worker:
@@ -144,6 +147,8 @@ class Worker:
                 spec.hindsight, self._stepper, layouts[DEFAULT_POLICY], own, self._seed
             )
         self._is_deep = np.zeros(spec.env_count, bool)
+        scannable = self._stepper.scannable()
+        self._scanner = Scanner(scannable, spec.compile_acting) if scannable and spec.compile_acting else None
         self._rollout = Rollout(
             self._stepper,
             self._policies,
@@ -152,6 +157,7 @@ class Worker:
             ahead=spec.prioritized,
             relabeller=self._relabeller,
             make_agent=partial(WorkerAgent, is_deep=self._is_deep, has_limits=bool(spec.roster.costs)),
+            scanner=self._scanner,
         )
         self._rounds = Rounds(spec.round_steps, self._has_room)
         self._started = False
@@ -195,7 +201,7 @@ class Worker:
             self._outbox.unanswered,
             dict(self._sender.notes),
             self._outbox.out_of_reach,
-            self._relabeller.notices if self._relabeller else (),
+            tuple(notice for part in (self._relabeller, self._scanner) if part for notice in part.notices),
             self._past.take_results() if self._past else (),
         )
 

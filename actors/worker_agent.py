@@ -1,10 +1,13 @@
 """The agent of a worker, whose environments do not all explore as the policy does."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
 from actors.agent import Agent, TrainedPolicy
+from actors.lasting_noise import LastingNoise
 from actors.tried_actions import TriedActions
 from replay_service.data.costs import is_greedy
 from replay_service.data.spec import Columns, select
@@ -27,6 +30,36 @@ class WorkerAgent(Agent):
         self._is_deep = is_deep
         self._has_limits = has_limits
         self._tried = TriedActions(self.spec) if TriedActions.suits(self.spec) else None
+
+    @property
+    def explores_deeply(self) -> bool:
+        return bool(self._is_deep.any())
+
+    # A compiled program decides in the agent's place, for all its lanes at once, through these four.
+
+    def noise(self, rows: Columns) -> Any:
+        """What the policy draws its random numbers from."""
+        if isinstance(self._noise, LastingNoise):
+            self._noise.lanes = rows["lane"]
+        return self._noise
+
+    def random_actions(self, steps: int, epsilons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """[steps, lanes]: whether a random action takes the place of the policy's, and that action."""
+        shape = (steps, len(epsilons))
+        leaf = self.spec.policy_action
+        if not epsilons.any():
+            return np.zeros(shape, bool), np.zeros((*shape, *leaf.shape), leaf.dtype)
+        actions = self.policy.random_action({"rows": np.empty((math.prod(shape), 0))}, self._rng)
+        return self._rng.random(shape) < epsilons, actions.reshape(*shape, *leaf.shape)
+
+    def state_before(self, rows: Columns) -> np.ndarray:
+        if len(self._step) != len(rows["step"]):
+            self._allocate(len(rows["step"]))
+        self.reset(rows["step"] == 0)
+        return self._state
+
+    def go_on_from(self, state: np.ndarray) -> None:
+        self._state = state
 
     def _overrule(self, action: np.ndarray, rows: Columns, inputs: Columns, state: np.ndarray) -> None:
         if (deep := self._is_deep[rows["env"]]).any():

@@ -10,6 +10,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, Protocol
 
+from actors.envs.making import envpool_envs
 from apex.config import yaml_text
 from apex.config.dataset_keys import check_dataset_keys, env_of_dataset
 from apex.config.layers import Layer, flatten, merged, sets, without
@@ -25,6 +26,7 @@ from learner.registry import ANY_ACTIONS, default_algorithms, find_algorithm
 from replay_service.data.spec import Spec
 
 DEFAULT_STEPS = 200_000
+_STEPS_OF_EACH = 1000  # With fewer, an environment among very many might never finish an episode.
 DEFAULT_UPDATES = 50_000
 _ONLINE_DEFAULTS = {"algo.imitation": 0, "stop.updates": None}
 
@@ -45,6 +47,8 @@ def decide(loaded: Loaded, task: TaskFacts) -> Config:
     # The environment comes first, since the algorithm follows from it, and the other defaults from both.
     defaults = _environment(loaded, task)
     with_env = as_config(merged(defaults, without(loaded.asked, ["algo"])))
+    if _has_privileged_state(with_env, task) and not sets(loaded.asked, "env.privileged"):
+        defaults["env.privileged"] = [envpool_envs.PRIVILEGED]
     if loaded.config.algo.name == "auto":
         defaults["algo.name"] = _algorithm(
             with_env, task.specs(with_env), bool(loaded.asked.get("algo.lstm"))
@@ -80,6 +84,13 @@ def _environment(loaded: Loaded, task: TaskFacts) -> Layer:
             "env.id is missing: name a preset, a config file that has one, or env.id=CartPole-v1"
         )
     return {}
+
+
+def _has_privileged_state(config: Config, task: TaskFacts) -> bool:
+    """An agent that acted on it would be of no use on the real robot."""
+    if not (config.env.id or "").startswith(envpool_envs.PREFIX):
+        return False
+    return any(leaf.path == (envpool_envs.PRIVILEGED,) for leaf in task.specs(config)[0].observation)
 
 
 def _check_outside(config: Config) -> None:
@@ -163,7 +174,8 @@ def _config_from(defaults: Layer, asked: Layer) -> Config:
     config = as_config(layer)
     if config.stop != StopSettings():
         return config
-    stop = {"stop.updates": DEFAULT_UPDATES} if config.is_offline else {"stop.env_steps": DEFAULT_STEPS}
+    steps = max(DEFAULT_STEPS, _STEPS_OF_EACH * config.actors.envs * (config.actors.threads == 1))
+    stop = {"stop.updates": DEFAULT_UPDATES} if config.is_offline else {"stop.env_steps": steps}
     return as_config(layer | stop)
 
 

@@ -36,7 +36,8 @@ class StopSettings(Section):
     """The `stop` section. The first condition that is met ends the run."""
 
     env_steps: Annotated[int, whole(NEVER)] | None = None
-    """Stops after exactly this many environment steps. If no stop is set at all, it is 200,000."""
+    """Stops after exactly this many environment steps. If no stop is set at all, it is 200,000, or
+    1,000 for each of `actors.envs` if that is more."""
     updates: Annotated[int, whole(NEVER)] | None = None
     """Stops after exactly this many updates. In an offline run it is 50,000, unless `stop.seconds` is set."""
     seconds: _Seconds | None = None

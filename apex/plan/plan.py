@@ -18,6 +18,7 @@ from apex.plan.machine import Capacity
 from apex.plan.outside import outside_spec
 from apex.plan.sizes import Sizes, row_bytes
 from apex.plan.task import Task
+from learner.compiling.compilers import compile_acting
 from learner.learner import LearnerSpec
 from learner.policy import Policy, acting_policies
 from learner.registry import find_algorithm
@@ -175,6 +176,7 @@ def _worker(
         deadline=deadlines.link,
         seed=config.seed,
         outside=outside,
+        compile_acting=compile_acting,
     )
 
 

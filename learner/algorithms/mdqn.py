@@ -7,12 +7,14 @@ from torch import Tensor
 
 from apex_plumbing.sections import Fraction
 from learner.algorithms.dqn import DQN, DQNSettings, UpdateCount
+from learner.algorithms.many_envs import replay_sizes
 from learner.algorithms.remembering import memory_defaults
 from learner.algorithms.small_runs import falling_lr
 from learner.batch import Batch
 from learner.settings import LearningRate, ModernSettings, Steps, Switch
 
 _LARGEST_PENALTY = 1.0  # In units of reward.
+_RATIO = 32
 
 
 class MDQNSettings(ModernSettings, DQNSettings):
@@ -40,7 +42,8 @@ class MDQN(DQN):
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         usual = cls.Settings.model_fields
-        defaults = {"algo.lr": falling_lr(usual["lr"].default, given), "replay.samples_per_insert": 32}
+        defaults = {"algo.lr": falling_lr(usual["lr"].default, given), "replay.samples_per_insert": _RATIO}
+        defaults |= replay_sizes(given, batch=128, ratio=_RATIO, warmup=1000)
         if cls is MDQN:  # A subclass may read the network's outputs itself, and expect one for each action.
             defaults["algo.by_part"] = "auto"
         return super().defaults(given) | defaults | memory_defaults(given, usual["length"].default)

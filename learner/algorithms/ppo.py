@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from apex_plumbing.sections import ConfigError, Fraction, between, whole
 from learner.algorithm import Algorithm, per_sample
+from learner.algorithms.many_envs import on_policy_sizes
 from learner.algorithms.vtrace import vtrace
 from learner.batch import Batch, Features
 from learner.compiling.loops import for_each
@@ -30,6 +31,7 @@ from replay_service.data.window import Window
 
 _LARGEST_LOG = 20.0  # Of a ratio, which a narrow Gaussian could otherwise make infinite.
 _TINY = 1e-30  # Keeps zero from dividing zero. A larger one would hide rewards in small units.
+_BATCH = 2048
 _SCALE_BATCHES = 20  # The critic's units follow the targets of about this many batches.
 
 
@@ -160,7 +162,9 @@ class PPO(Algorithm):
 
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
-        return {"learner.batch_size": 2048, "eval.every_steps": 10_000}
+        rollout, minibatch = (cls.Settings.model_fields[key].default for key in ("rollout", "minibatch_size"))
+        usual = {"learner.batch_size": _BATCH, "eval.every_steps": 10_000}
+        return usual | on_policy_sizes(given, _BATCH, rollout, minibatch)
 
     def update(self, batch: Batch) -> tuple[None, dict[str, Tensor]]:
         size = len(batch.reward)

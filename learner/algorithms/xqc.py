@@ -11,6 +11,7 @@ from torch import Tensor
 from apex_plumbing.sections import between, or_auto, whole
 from learner.algorithm import Algorithm
 from learner.algorithms.imitation import Cloning
+from learner.algorithms.many_envs import replay_sizes
 from learner.algorithms.remembering import Forecast, memory_defaults, with_memory
 from learner.algorithms.sac import GaussianPolicy
 from learner.algorithms.small_runs import falling_lr, share_of_long_run
@@ -26,6 +27,7 @@ from replay_service.settings import NStep
 _LARGEST_VALUE = 5.0  # The bins lie evenly from minus this to this.
 _STEADY_VALUE = 2.5  # That of one unit of reward at every step.
 _LONGEST_HORIZON = 1000  # Steps. It stands in for 1 / (1 - gamma) as gamma nears 1.
+_RATIO = 64
 _LONGEST_NOISE = 64  # Steps, for an action of one dimension.
 
 
@@ -118,13 +120,16 @@ class XQC(Algorithm):
     @classmethod
     def defaults(cls, given: Mapping[str, Any]) -> dict[str, Any]:
         share = min(share_of_long_run(given, key) for key in ("stop.env_steps", "replay.capacity"))
-        return {
+        warmup = max(round(share * 5000), 1000)
+        usual = {
             "algo.lr": falling_lr(cls.Settings.model_fields["lr"].default, given),
             "replay.prioritized": False,
-            "replay.samples_per_insert": 64,
-            "replay.warmup": max(round(share * 5000), 1000),
+            "replay.samples_per_insert": _RATIO,
+            "replay.warmup": warmup,
             "actors.envs": 8,
-        } | memory_defaults(given, cls.Settings.model_fields["length"].default)
+        }
+        sizes = replay_sizes(given, batch=128, ratio=_RATIO, warmup=warmup)
+        return usual | sizes | memory_defaults(given, cls.Settings.model_fields["length"].default)
 
     @with_memory
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Tensor]]:

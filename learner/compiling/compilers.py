@@ -3,15 +3,22 @@
 import gc
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
+import numpy as np
 from torch import Tensor
 
 from learner.compiling import precision, rule
 from learner.compiling.cuda_graph import GraphProgram
+from learner.compiling.decision import record_decision
 from learner.compiling.tape import CannotCompile, Tape
 from learner.compiling.tracer import Update
 from learner.execution import RunBudget
+from learner.policy import Policy
+from replay_service.data.spec import Columns
+
+if TYPE_CHECKING:
+    from learner.compiling.xla.acting import ActingProgram
 
 _MOST_STEPS = 10_000  # XLA takes over a minute to compile a tape of this length.
 
@@ -69,6 +76,15 @@ class Xla:
         if cost.steps > _MOST_STEPS:
             raise CannotCompile(f"it has {cost.steps:,} operations, and the limit is {_MOST_STEPS:,}")
         return XlaProgram(tape, len(block[0]), self.threads or rule.threads(cost, self.cores))
+
+
+def compile_acting(
+    policy: Policy, inputs: Columns, state: np.ndarray, step_envs: Any, most_steps: int
+) -> "ActingProgram":
+    """One program for a policy's decisions on batches like this one, and the steps of JAX environments."""
+    from learner.compiling.xla.acting import ActingProgram
+
+    return ActingProgram(record_decision(policy, inputs, state), list(inputs), step_envs, most_steps)
 
 
 class CudaGraphs:

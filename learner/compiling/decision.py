@@ -15,6 +15,8 @@ from learner.policy import Policy
 from replay_service.data.spec import Columns
 from replay_service.data.window import NOTE
 
+ENV_ACTION = "env_action"
+
 NumpyDraw = Callable[[np.random.Generator], np.ndarray]
 
 
@@ -22,7 +24,8 @@ class RecordedDecision(NamedTuple):
     """An exploring decision.
 
     Attributes:
-        tape: its inputs are the policy's, and then the state. It gives `action`, `state` and the notes.
+        tape: its inputs are the policy's; the state; whether each action is to be a random one; and those
+            random actions. It gives `action`, `ENV_ACTION`, `state` and the notes.
         noise: the constants on the tape that hold random numbers, each with the call that draws them anew.
     """
 
@@ -35,12 +38,17 @@ def record_decision(policy: Policy, inputs: Columns, state: np.ndarray) -> Recor
     rng = _NotingGenerator()
 
     def decide(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
-        obs = policy.preprocess(dict(zip(inputs, tensors[:-1], strict=True)))
-        action, after, notes = policy.decide(obs, tensors[-1], rng)  # type: ignore[arg-type]
-        return {"action": action, "state": after} | {NOTE + name: note for name, note in notes.items()}
+        *observed, before, is_random, random_action = tensors
+        obs = policy.preprocess(dict(zip(inputs, observed, strict=True)))
+        action, after, notes = policy.decide(obs, before, rng)  # type: ignore[arg-type]
+        action = torch.where(is_random.view(-1, *[1] * (action.ndim - 1)), random_action, action)
+        env_action = policy.decode(action).to(getattr(torch, policy.views.spec.action.dtype))
+        decided = {"action": action, ENV_ACTION: env_action, "state": after}
+        return decided | {NOTE + name: note for name, note in notes.items()}
 
+    random = np.zeros(len(state), bool), policy.random_action(inputs, np.random.default_rng(0))
     with torch.no_grad():
-        tape, _ = trace(decide, [torch.from_numpy(values) for values in (*inputs.values(), state)])
+        tape, _ = trace(decide, [torch.from_numpy(values) for values in (*inputs.values(), state, *random)])
     if tape.problem:
         raise CannotCompile(tape.problem)
     noise = {}

@@ -69,6 +69,9 @@ class GameStepper:
     def in_use(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def scannable(self) -> None:
+        return None
+
     def reset(self, seed: int | None) -> Arrival:
         self._rows = NewRows()
         self._ended = []

@@ -12,8 +12,11 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from actors.envs.making import envpool_envs
 from actors.envs.making.atari import is_atari, make_atari, refuse_episodes_by_life
+from actors.envs.making.batched_simulators import BatchedSimulator, is_batched
 from actors.envs.making.diagnosis import OLD_API, diagnose
+from actors.envs.making.gymnax_envs import JaxEnv, as_jax_env
 from actors.envs.making.registry import find
 from actors.envs.reading.spaces import LeafRules
 from actors.envs.stepping.autoreset import declared_mode
@@ -99,6 +102,14 @@ class EnvFactory:
                 f"actors.threads cannot apply to {self.id}, which runs in ale-py's vector environment. "
                 "That has threads of its own: set env.kwargs.num_threads"
             )
+        if self.id.startswith(envpool_envs.PREFIX):
+            envpool_envs.check_settings(
+                self.id.removeprefix(envpool_envs.PREFIX), self._kwargs, settings.true_scores
+            )
+            if threads > 1:
+                raise ConfigError(
+                    "actors.threads cannot apply to EnvPool, which has threads of its own: set env.kwargs.num_threads"
+                )
         if self.is_atari and settings.true_scores:
             refuse_episodes_by_life(settings.kwargs)
         self._wrappers = []
@@ -190,6 +201,10 @@ class EnvFactory:
                 on_failure.callback(_close, envs)
             else:
                 envs = self._make(count, resets_at_once, threading, extra, on_failure)
+            if isinstance(envs, JaxEnv):
+                from actors.envs.stepping.jax_stepper import JaxStepper  # Only such a run loads JAX here.
+
+                return JaxStepper(*envs, envs.spaces(), count, self._reading)
             stepper = stepper_for(envs, roster, self._reading, matchmaker, threading.count)
             on_failure.pop_all()
         if isinstance(stepper, VectorStepper) and declared_mode(envs) is None:
@@ -230,10 +245,13 @@ class EnvFactory:
                     error.add_note(_ONE_INSTANCE)
                 raise
             on_failure.callback(_close, env)
-            if isinstance(env, VectorEnv):
+            if isinstance(env, VectorEnv | JaxEnv):
                 self._steps_itself = True
                 if threading.count > 1:
                     raise ConfigError(_STEPS_ITSELF.format(self.id))
+            if isinstance(env, JaxEnv):
+                return env
+            if isinstance(env, VectorEnv):
                 self.fixed_count = None if is_sized and env.num_envs == count else env.num_envs
                 return env
             if is_sized:  # The function made a single environment, so its `num_envs` means something else.
@@ -252,6 +270,12 @@ class EnvFactory:
         source = self._source
         kwargs = _copied(self._kwargs) | extra  # A constructor may change the arguments that it gets.
         env = gym.make(source, **kwargs) if isinstance(source, EnvSpec) else source(**kwargs)
+        if jax_env := as_jax_env(env):
+            for wrapper, arguments in self._wrappers:
+                jax_env = jax_env._replace(env=wrapper(jax_env.env, **_copied(arguments)))
+            return jax_env
+        if is_batched(env):
+            env = BatchedSimulator(env)
         if not _is_env(env) and hasattr(env, "step"):
             raise ConfigError(f"env.id: {self.id} {OLD_API}")
         for wrapper, arguments in self._wrappers:

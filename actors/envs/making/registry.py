@@ -3,6 +3,7 @@
 import difflib
 import importlib
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any, cast
@@ -10,12 +11,15 @@ from typing import Any, cast
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec
 
+from actors.envs.making import envpool_envs, gymnax_envs
 from actors.envs.making.diagnosis import in_words
 from apex_plumbing.objects import import_named, stands_for_object
 from apex_plumbing.sections import ConfigError
 
 # The extra to install, by a word in the error: a package's import name, or Gymnasium's name for it.
 _EXTRAS = {
+    "gymnax": "gymnax",
+    "envpool": "envpool",
     "Box2D": "box2d",
     "MuJoCo": "mujoco",
     "mujoco": "mujoco",
@@ -33,7 +37,7 @@ _HOW_TO_NAME = (
 
 
 def find(env_id: str) -> EnvSpec | Callable[..., Any]:
-    """A Gymnasium id, `module:Id` (importing registers it) or `module:callable`."""
+    """A Gymnasium id, `module:Id` (importing registers it), `module:callable`, `gymnax/ID` or `envpool/ID`."""
     if stands_for_object(env_id):
         return cast(Callable[..., Any], import_named(env_id, "env.id"))
     module_name, _, name = env_id.rpartition(":")
@@ -42,6 +46,12 @@ def find(env_id: str) -> EnvSpec | Callable[..., Any]:
         raise ConfigError(f"env.id: name a module in the working folder, not its file. Did you mean {meant}?")
     module = None
     try:
+        if env_id.startswith(gymnax_envs.PREFIX):
+            gymnax_envs.check_name(name := env_id.removeprefix(gymnax_envs.PREFIX))
+            return partial(gymnax_envs.make_gymnax, name)
+        if env_id.startswith(envpool_envs.PREFIX):
+            importlib.import_module("envpool")
+            return partial(envpool_envs.Pool, env_id.removeprefix(envpool_envs.PREFIX))
         if module_name:
             module = import_named(f"{module_name}:", "env.id")
             if callable(maker := getattr(module, name, None)) and name not in gym.registry:

@@ -32,6 +32,11 @@ def values_under(keys: Iterable[str], info: Any) -> Values:
     return {key: _as_number(value) for key, value in found.items() if value is not _ABSENT}
 
 
+def look_up(info: Any, key: str) -> Any:
+    """The value under a key, whose dots may lead into nested mappings. None if there is none."""
+    return None if (value := _look_up(info, key)) is _ABSENT else value
+
+
 def info_of(infos: Any, index: int) -> Any:
     """One environment's part of a vector environment's `info`, where `_key` says which ones have `key`."""
     if not isinstance(infos, Mapping):

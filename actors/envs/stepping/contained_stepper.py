@@ -44,13 +44,23 @@ class ContainedStepper:
         self.metadata = self._stepper.metadata
         self.spaces = self._stepper.spaces
         self.matchmaker = self._stepper.matchmaker
-        self.next_episode = 0
         self._runs_on = runs_on
         if runs_on:
             self._globals.keep()
 
+    @property
+    def next_episode(self) -> int:
+        return self._stepper.next_episode
+
+    @next_episode.setter
+    def next_episode(self, episode: int) -> None:
+        self._stepper.next_episode = episode
+
     def in_use(self) -> AbstractContextManager[None]:
         return self._globals.in_use()
+
+    def scannable(self) -> Any:
+        return self._stepper.scannable()
 
     def reset(self, seed: int | None) -> Arrival:
         with self.in_use():
@@ -61,21 +71,17 @@ class ContainedStepper:
             self.is_closed = False
             if seed is not None:
                 seed_globals(seed)
-            self._stepper.next_episode = self.next_episode
             arrival = self._globals.run(self._stepper.reset, seed)
         if self._runs_on and self._globals.has_another_dtype:
             raise ConfigError(
                 "actors.threads: the environment sets torch's default dtype, and cannot keep its own while "
                 "the policy acts beside it. Give its tensors their dtype, or set actors.threads=1"
             )
-        self.next_episode = self._stepper.next_episode
         self.roster = self._stepper.roster
         return arrival
 
     def step(self, actions: Mapping[str, Any], max_steps: int | None = None) -> Arrival:
-        arrival = self._globals.run(self._stepper.step, actions, max_steps)
-        self.next_episode = self._stepper.next_episode
-        return arrival
+        return self._globals.run(self._stepper.step, actions, max_steps)
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         call = EnvCall(method, args, kwargs)
@@ -104,7 +110,9 @@ class ContainedStepper:
     def _open(self) -> None:
         if self._is_exclusive and ContainedStepper._holder is not None:
             ContainedStepper._holder.close()
+        next_episode = self.next_episode if hasattr(self, "_stepper") else 0
         self._stepper: Stepper = self._globals.run(self._builds[0])
+        self.next_episode = next_episode
         self._is_built = True
         if self._is_exclusive:
             ContainedStepper._holder = self

@@ -72,6 +72,9 @@ class Stepper(Protocol):
     def in_use(self) -> AbstractContextManager[None]:
         """Enter this around a series of steps, so that the environments' globals are swapped only once."""
 
+    def scannable(self) -> Any:
+        """The `JaxStepper` behind it, whose environments a compiled program can step too; or None."""
+
     def reset(self, seed: int | None) -> Arrival: ...
 
     def step(self, actions: Mapping[str, Any], max_steps: int | None = None) -> Arrival:

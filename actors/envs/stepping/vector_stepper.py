@@ -36,6 +36,8 @@ from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.data.rows import COUNTED_AS_ALL
 from replay_service.data.spec import ACTION_MASK, Columns, not_finite, select
 
+_TIME_OUTS = "time_outs"  # The key under which Isaac Lab's extras flag the ends that are time limits.
+
 
 class VectorStepper:
     """Every environment has one row to act on at every step, unless it is still busy in a thread.
@@ -98,6 +100,9 @@ class VectorStepper:
     def in_use(self) -> AbstractContextManager[None]:
         return nullcontext()
 
+    def scannable(self) -> None:
+        return None
+
     def reset(self, seed: int | None) -> Arrival:
         no = np.zeros(self.count, bool)
         self._next_step = np.zeros(self.count, np.int32)
@@ -118,6 +123,13 @@ class VectorStepper:
         """An environment that is truncated at `max_steps` is of no more use until `reset`."""
         step = self._finals.step if self.mode is AutoresetMode.SAME_STEP else self._envs.step
         observation, reward, terminated, truncated, info = self._stepped(step, actions[DEFAULT_POLICY])
+        if isinstance(info, Mapping) and _TIME_OUTS in info:
+            is_late = (as_array(info[_TIME_OUTS]) > 0) & np.logical_or(terminated, truncated)
+            is_told_apart = np.logical_and(terminated, truncated)  # Then it has truly ended as well.
+            terminated, truncated = (
+                np.greater(terminated, is_late) | is_told_apart,
+                np.logical_or(truncated, is_late),
+            )
         if self._seeks_mask and any(mask is not None for mask in self._masks(info)):
             raise ConfigError(
                 f"env.id: {self._name} gives an {MASK} at a step, and gave none at its first reset, so the "
@@ -151,7 +163,8 @@ class VectorStepper:
             "envs": rows["env"][ended],
             "episodes": self._episodes[ended],
         }
-        episodes |= as_columns([self._values(index) for index in episodes["envs"].tolist()])
+        if info or isinstance(self._envs, EnvList):
+            episodes |= as_columns([self._values(index) for index in episodes["envs"].tolist()])
         episodes |= episode_columns(self._cost_keys, self._cost_sums[ended])
         final = {}
         if self.mode is AutoresetMode.NEXT_STEP:
@@ -304,8 +317,8 @@ class VectorStepper:
         for name in ("terminated", "truncated", "step"):
             rows[name][over] = 0
         self._next_step[over] = 1
-        self._start(_checked(rows), over)
-        return _checked(final)
+        self._start(checked(rows), over)
+        return checked(final)
 
     def _start(self, rows: Columns, first: np.ndarray) -> None:
         count = int(np.count_nonzero(first))
@@ -331,10 +344,10 @@ class VectorStepper:
             "episode": self._episodes,
         }
         rows = values | labels | self._constant
-        return _checked(rows) if not_finite(values) else rows
+        return checked(rows) if not_finite(values) else rows
 
 
-def _checked(rows: Columns) -> Columns:
+def checked(rows: Columns) -> Columns:
     if bad := not_finite(rows):
         name, row, value = bad
         where = f"environment {rows['env'][row]} at step {rows['step'][row]}"

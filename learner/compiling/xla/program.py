@@ -1,6 +1,6 @@
 """A tape as one XLA program, which makes any run of a block's updates in one call."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache, partial
@@ -50,7 +50,7 @@ class XlaProgram:
         self._tape = tape
         self._device = jax_private.cpu(threads)
         changed = written(tape.steps)
-        state = {storage: _as_array(values) for storage, values in tape.state.items()}
+        state = {storage: as_array(values) for storage, values in tape.state.items()}
         self._changing = {storage: values for storage, values in state.items() if storage in changed}
         self._fixed = {storage: values for storage, values in state.items() if storage not in changed}
         self._noise = [torch.zeros(batches, *draw.place.shape, dtype=draw.place.dtype) for draw in tape.draws]
@@ -68,7 +68,7 @@ class XlaProgram:
         for index in range(start, stop):
             for draw, noise in zip(self._tape.draws, self._noise, strict=True):
                 noise[index] = draw.again()
-        rows = [_as_array(values) for values in (*block, *self._noise)]
+        rows = [as_array(values) for values in (*block, *self._noise)]
         with self._configured():
             changed, outputs = compiled(start, stop, self._changing, self._fixed, rows)
         if (broken := int(np.asarray(changed.pop(_BROKEN)))) >= 0:
@@ -95,7 +95,7 @@ class XlaProgram:
             yield
 
 
-def _as_array(values: Tensor) -> np.ndarray:
+def as_array(values: Tensor) -> np.ndarray:
     """The same memory."""
     if values.dtype is torch.bfloat16:
         return values.view(torch.int16).numpy().view(jnp.bfloat16)
@@ -143,6 +143,18 @@ def _updates(
         for name, place in tape.outputs.items()
     }
     return lax.fori_loop(start, stop, update, (changing | {_BROKEN: jnp.int32(-1)}, blank))
+
+
+def outputs_of(tape: Tape, state: Mapping[int, Array], given: Mapping[Place, Array]) -> dict[str, Array]:
+    """Play a tape that changes no state. `given` has its inputs, and any constants that are to be replaced."""
+    memory = Storages({**state, _BROKEN: jnp.int32(-1)})
+    for place, values in given.items():
+        memory.write(place, values)
+    is_replaced = [
+        isinstance(step, Step) and step.stem == "constant" and step.results[0] in given for step in tape.steps
+    ]
+    _play([step for step, skips in zip(tape.steps, is_replaced, strict=True) if not skips], memory, [])
+    return {name: memory.read(place) for name, place in tape.outputs.items()}
 
 
 def _play(steps: Sequence[Step | ForEach], memory: Storages, errors: Errors) -> None:

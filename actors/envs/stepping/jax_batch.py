@@ -1,0 +1,125 @@
+"""A JAX environment as pure functions of a whole batch, which a compiler can run beside a policy."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from actors.envs.reading.info_values import INFO, SUCCESS_KEYS, look_up
+from replay_service.data.leaf import part_at
+from replay_service.data.spec import Spec
+
+FINAL = "final:"  # Before a column's name, it names the observation that a step led to, before any reset.
+_NO_LIMIT = 2**30
+
+
+class Carry(NamedTuple):
+    """All that the environments need for their next step. Each has a row for each of them."""
+
+    key: Any
+    state: Any
+    obs: Any  # By column.
+    step: Any  # In the episode.
+
+
+class JaxBatch:
+    """A step gives the next observation's columns, those under `FINAL`, the reward, the flags and `INFO`.
+
+    An episode's last step resets it, so its observation is the next episode's first.
+    """
+
+    def __init__(self, env: Any, params: Any, spec: Spec, info_keys: tuple[str, ...]) -> None:
+        self._env = env
+        self._params = params
+        self._spec = spec
+        self._info_keys = (*SUCCESS_KEYS, *info_keys)
+        self._reset = jax.jit(jax.vmap(self._reset_one))
+        self.step = jax.jit(jax.vmap(self._step_one))
+
+    def reset(self, seeds: np.ndarray) -> Carry:
+        carry: Carry = self._reset(seeds.astype(np.uint32))
+        return carry
+
+    def _reset_one(self, seed: Any) -> Carry:
+        key, first = jax.random.split(jax.random.PRNGKey(seed))
+        obs, state = self._env.reset(first, self._params)
+        carry = Carry(key, state, self._columns(obs), jnp.int32(0))
+        # A loop's state must keep its types, and a reset may give 0 where a step gives 0.0.
+        action = self._spec.nest_action(np.zeros((1, *self._spec.action.shape), self._spec.action.dtype))
+        later, _ = jax.eval_shape(self._stepped, carry, self._spec.action_at(action, 0))
+        return _like(carry, later)
+
+    def _step_one(self, carry: Carry, action: Any) -> tuple[Carry, dict[str, Any]]:
+        after, results = self._stepped(carry, action)
+        return _like(after, carry), results
+
+    def _stepped(self, carry: Carry, action: Any) -> tuple[Carry, dict[str, Any]]:
+        key, own = jax.random.split(carry.key)
+        obs, final, state, reward, terminated, truncated, info = self._transition(own, carry, action)
+        terminated = jnp.reshape(terminated, ()).astype(bool)
+        truncated = jnp.reshape(truncated, ()).astype(bool) & ~terminated
+        results = obs | {FINAL + name: values for name, values in final.items()}
+        results |= {"reward": jnp.reshape(reward, ()), "terminated": terminated, "truncated": truncated}
+        results["length"] = carry.step + 1
+        for name in self._info_keys:
+            if (value := look_up(info, name)) is not None:
+                results[INFO + name] = jnp.reshape(value, ())
+        return Carry(key, state, obs, jnp.where(terminated | truncated, 0, carry.step + 1)), results
+
+    def _transition(self, key: Any, carry: Carry, action: Any) -> tuple[Any, ...]:
+        """The next and the final columns, the state, the reward, both flags, and `info`."""
+        env, params = self._env, self._params
+        if self._has_plain_old_step():
+            return self._old_transition(key, carry, action)
+        obs, state, reward, *flags, info = env.step(key, carry.state, action, params)
+        if len(flags) == 1:
+            is_late = carry.step + 1 >= getattr(params, "max_steps_in_episode", _NO_LIMIT)
+            flags = [flags[0] & ~is_late, flags[0] & is_late]
+        last = info.get("final_observation")
+        # Where none is given, or a wrapper has left it in another form, the one before stands in.
+        fits = jax.tree.map(jnp.shape, last) == jax.tree.map(jnp.shape, obs)
+        return self._columns(obs), self._columns(last) if fits else carry.obs, state, reward, *flags, info
+
+    def _has_plain_old_step(self) -> bool:
+        owner = next(kind for kind in type(self._env).__mro__ if "step" in vars(kind))
+        return owner.__module__ == "gymnax.environments.environment" and not hasattr(owner, "is_truncated")
+
+    def _old_transition(self, key: Any, carry: Carry, action: Any) -> tuple[Any, ...]:
+        """The old `step` hides the last observation, and has one flag for both ends. So its parts are called."""
+        env, params = self._env, self._params
+        stepping, resetting = jax.random.split(key)
+        last, state, reward, done, info = env.step_env(stepping, carry.state, action, params)
+        is_late = carry.step + 1 >= getattr(params, "max_steps_in_episode", _NO_LIMIT)
+        try:
+            would_end = env.is_terminal(state, params.replace(max_steps_in_episode=_NO_LIMIT))
+        except (NotImplementedError, AttributeError, TypeError):
+            would_end = False
+        first = env.reset_env(resetting, params)
+        done = jnp.reshape(done, ()).astype(bool)
+        obs, state = jax.tree.map(lambda new, old: jnp.where(done, new, old), first, (last, state))
+        return (
+            self._columns(obs),
+            self._columns(last),
+            state,
+            reward,
+            done & (~is_late | would_end),
+            done,
+            info,
+        )
+
+    def _columns(self, obs: Any) -> dict[str, Any]:
+        columns = {}
+        for name, leaf in self._spec.observed.items():
+            values = jnp.asarray(part_at(obs, leaf.path))
+            if values.size != leaf.size:
+                raise ValueError(f"{name} has shape {values.shape}, and its space {leaf.shape}")
+            columns[name] = values.reshape(leaf.shape).astype(jax.dtypes.canonicalize_dtype(leaf.dtype))
+        return columns
+
+
+def _like(values: Carry, model: Carry) -> Carry:
+    same: Carry = jax.tree.map(
+        lambda own, other: jnp.asarray(own).astype(other.dtype).reshape(other.shape), values, model
+    )
+    return same
