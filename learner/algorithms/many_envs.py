@@ -15,7 +15,7 @@ _MINIBATCHES = 16
 
 
 def crowd(given: Mapping[str, Any]) -> int:
-    """`actors.envs` if they are very many, and else zero. Simulators in threads wait, so their steps are dear."""
+    """`actors.envs` if they are very many, or zero. Simulators in threads wait, so their steps are dear."""
     envs: int = given.get("actors.envs", 0)
     return envs if envs > _FEW and given.get("actors.threads", 1) == 1 else 0
 

@@ -108,7 +108,7 @@ class EnvFactory:
             )
             if threads > 1:
                 raise ConfigError(
-                    "actors.threads cannot apply to EnvPool, which has threads of its own: set env.kwargs.num_threads"
+                    "EnvPool has threads of its own, so set env.kwargs.num_threads, and not actors.threads"
                 )
         if self.is_atari and settings.true_scores:
             refuse_episodes_by_life(settings.kwargs)

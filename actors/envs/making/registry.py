@@ -37,7 +37,8 @@ _HOW_TO_NAME = (
 
 
 def find(env_id: str) -> EnvSpec | Callable[..., Any]:
-    """A Gymnasium id, `module:Id` (importing registers it), `module:callable`, `gymnax/ID` or `envpool/ID`."""
+    """A Gymnasium id, `module:Id` (which an import registers),
+    `module:callable`, `gymnax/ID` or `envpool/ID`."""
     if stands_for_object(env_id):
         return cast(Callable[..., Any], import_named(env_id, "env.id"))
     module_name, _, name = env_id.rpartition(":")

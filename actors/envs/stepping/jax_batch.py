@@ -86,7 +86,7 @@ class JaxBatch:
         return owner.__module__ == "gymnax.environments.environment" and not hasattr(owner, "is_truncated")
 
     def _old_transition(self, key: Any, carry: Carry, action: Any) -> tuple[Any, ...]:
-        """The old `step` hides the last observation, and has one flag for both ends. So its parts are called."""
+        """The old `step` hides the last observation, and has one flag for both ends. Its parts do not."""
         env, params = self._env, self._params
         stepping, resetting = jax.random.split(key)
         last, state, reward, done, info = env.step_env(stepping, carry.state, action, params)

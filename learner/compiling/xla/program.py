@@ -146,7 +146,7 @@ def _updates(
 
 
 def outputs_of(tape: Tape, state: Mapping[int, Array], given: Mapping[Place, Array]) -> dict[str, Array]:
-    """Play a tape that changes no state. `given` has its inputs, and any constants that are to be replaced."""
+    """Play a tape that changes no state. `given` has its inputs, and any constants to replace."""
     memory = Storages({**state, _BROKEN: jnp.int32(-1)})
     for place, values in given.items():
         memory.write(place, values)

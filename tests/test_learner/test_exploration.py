@@ -1,0 +1,158 @@
+"""The shares of the ways of exploring, the members and the memory, against values worked out by hand."""
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+
+from actors.envs.reading.spaces import describe
+from actors.tried_actions import TriedActions
+from building import chunk, layout, planned
+from learner.adaptive_exploration import Record
+from learner.algorithms.mdqn import MDQNSettings
+from learner.algorithms.xqc import XQCSettings
+from learner.batch import Batch
+from learner.exploration import Stage, Way
+from learner.member_trainer import MemberLearning
+from learner.networks.choices import BoxChoices, DiscreteChoices
+from learner.networks.encoder import MEMORY
+from learner.networks.memory import unrolled
+from learner.sequences import as_transitions
+from replay_service.data.window import Window
+from replay_service.storage.table import Table
+
+STAGE = Stage(0, warming_up=False, has_no_reward=False)
+
+
+def play(exploration, steps, narrow, wide=None, deep=None):
+    """A period with eight episodes of each way that is given a return."""
+    given = {way: value for way, value in zip(Way, (narrow, wide, deep), strict=True) if value is not None}
+    exploration.played(np.repeat(list(given), 8), np.repeat(list(given.values()), 8).astype(float), steps)
+
+
+def counts(exploration, envs=16):
+    return np.bincount(exploration.assign(envs, STAGE).ways, minlength=3).tolist()
+
+
+def test_pay_is_what_a_way_earns_above_the_mean_of_all_ways():
+    record = Record().after([np.array([4.0, 2.0]), np.array([0.0, 2.0]), np.zeros(0)], 2000)
+    assert record.pay == pytest.approx((0.3 * 1, 0, 0))  # The mean is 2, and narrow beats it by 2 and by 0.
+    assert (record.best, record.worst, record.progress_step) == (3, 1, 2000)
+
+
+def test_while_returns_rise_no_member_is_needed_and_a_stall_brings_them():
+    exploration = MDQNSettings().explorer()
+    for period in range(1, 6):
+        play(exploration, 2000 * period, narrow=10 * period, wide=0)
+        assert (counts(exploration), exploration.needs_members) == ([14, 2, 0], False)
+    play(exploration, 29_000, narrow=51, wide=0)
+    assert not exploration.needs_members
+    play(exploration, 31_000, narrow=51, wide=0)  # Twice the 10,000 steps of the progress have passed.
+    assert (counts(exploration), exploration.needs_members) == ([8, 2, 6], True)
+    play(exploration, 33_000, narrow=90, wide=0, deep=0)
+    assert not exploration.needs_members
+
+
+@pytest.mark.parametrize(("unit", "level"), [(1, 0), (1e-9, 0), (1e6, -1e7)])
+def test_the_way_that_finds_the_reward_gets_the_rest_in_any_unit(unit, level):
+    exploration = MDQNSettings().explorer()
+    play(exploration, 6000, narrow=level, wide=level)
+    assert counts(exploration) == [6, 3, 7]
+    play(exploration, 8000, narrow=level, wide=level, deep=level + unit)
+    assert counts(exploration) == [6, 2, 8]
+
+
+def test_the_record_survives_a_restore_and_random_has_none():
+    first, second = XQCSettings().explorer(), XQCSettings().explorer()
+    play(first, 6000, narrow=0)
+    second.restore(first.state())
+    assert second.needs_members and counts(second) == counts(first) == [8, 0, 8]
+    plain = XQCSettings(exploration="random").explorer()
+    plain.restore(first.state())
+    assert counts(plain) == [16, 0, 0]
+    assert XQCSettings(exploration="deep").explorer().needs_members
+
+
+def test_a_lone_environment_takes_each_way_in_turn():
+    exploration = MDQNSettings(exploration="deep").explorer()
+    ways = []
+    for period in range(1, 33):
+        play(exploration, 2000 * period, narrow=0)
+        ways += exploration.assign(1, STAGE).ways.tolist()
+    assert np.bincount(ways) == pytest.approx([12, 4, 16], abs=1)
+
+
+def test_an_action_is_a_mix_of_its_choices():
+    taken = BoxChoices(2).taken(torch.tensor([[0.25, -1.0]]))
+    assert taken.tolist() == [[0, 0.75, 0.25, 1, 0, 0]]
+    scores = torch.tensor([[0.0, 1, 5, 3, 2, 1]])
+    assert BoxChoices(2).best(scores, {}).tolist() == [[1, -1]]
+    assert BoxChoices(2).best_value(scores, {}).item() == 4
+    assert DiscreteChoices((2, 3)).taken(torch.tensor([5])).tolist() == [[0, 1, 0, 0, 1]]
+
+
+def test_each_member_learns_from_its_own_values_and_its_own_weight_of_the_reward():
+    plan = planned({"env.id": "toys:Bit", "algo.scale_rewards": False})
+    policy = plan.cores.worker.policies()["default"]
+    learning = MemberLearning(policy, policy.settings, torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        for network in learning.members.learnt, learning.target.network, learning.members.priors:
+            network[-1].weight.zero_()
+            network[-1].bias.zero_()
+        learning.members.priors[-1].bias.copy_(torch.tensor([0.2, 0.6]).repeat(8))  # Values of 1 and 3.
+    obs, one = {"obs": torch.zeros(1, 1)}, torch.ones(1)
+    batch = Batch(obs, obs, torch.tensor([0]), 10 * one, 0.5 * one, one.long(), one, prioritized=False)
+    errors = 10 * np.geomspace(0.1, 0.002, 8) + 0.5 * 3 - 1
+    assert learning.update(batch)[1]["members_loss"].item() == pytest.approx(0.5 * np.mean(errors**2))
+
+
+def test_a_shard_gives_the_same_items_with_returns_of_one_step():
+    cut = layout(Window(0.5, n_step=3))
+    table = Table({"default": cut}, 100, ("uniform",), np.random.default_rng(0))
+    table.add(chunk(cut, [1, 2, 4, 8]))
+    sample = table.sample((40,), with_one_step=True)
+    long, short = sample.batches["default"], sample.one_step.batches["default"]
+    step = long["step"]
+    assert long["reward"].tolist() == np.array([3, 6, 8, 8])[step].tolist()
+    assert short["reward"].tolist() == (2**step).tolist()
+    assert short["discount"].tolist() == np.where(step == 3, 0, 0.5).tolist()
+    assert short["next:obs"][:, 0].tolist() == (step + 1).tolist()
+
+
+def test_at_one_observation_each_legal_action_is_tried_before_any_is_repeated():
+    tried = TriedActions(describe(spaces.Box(0, 1, (1,)), spaces.Discrete(4)))
+    legal = {"obs/action_mask": np.array([[1, 0, 1, 1]])}
+
+    def first_due(obs, episode=0):
+        rows = {"obs": np.array([[obs]]), "lane": np.zeros(1), "episode": np.array([episode])}
+        tried.took(action := tried.untried(rows, legal).argmax(axis=1))
+        return action.item()
+
+    assert [first_due(obs) for obs in (0, 0, 1, 0, 0)] == [0, 2, 0, 3, 0]
+    assert first_due(0, episode=1) == 0
+
+
+def test_a_sequence_that_ends_early_is_filled_with_its_own_steps_which_share_their_weights():
+    rows = torch.arange(6.0)[None, :, None]  # One of burn-in, three steps, and two of lookahead.
+    steps = torch.tensor([[10.0, 11, 0]])
+    batch = Batch(
+        {"obs": rows}, {}, steps.long(), steps, steps, torch.tensor([[2, 1, 0]]), torch.ones(1), False
+    )
+    found = as_transitions(batch, burn_in=1)
+    assert found.obs["obs"].ravel().tolist() == [1, 2, 1]
+    assert found.next_obs["obs"].ravel().tolist() == [3, 3, 3]
+    assert (found.reward.tolist(), found.weight.tolist()) == ([10, 11, 10], [0.5, 1, 0.5])
+
+
+@pytest.mark.parametrize("start", [0, 1, 4])
+def test_unrolling_from_a_stored_state_gives_the_memory_that_acting_had(start):
+    policy = planned({"env.id": "toys:Bit", "algo.lstm": 4, "views": {}}).cores.worker.policies()["default"]
+    obs, states, acted = torch.randn(8, 1), [torch.zeros(1, policy.state_size)], []
+    for row in obs:
+        found, state = policy.remember({"obs": row[None]}, states[-1])
+        states.append(state)
+        acted.append(found[MEMORY])
+    places = torch.arange(start - 2, start + 3)
+    sequence = {"obs": (obs[places.clamp_min(0)] * (places >= 0)[:, None])[None]}
+    batch = Batch(sequence, {}, *[None] * 5, False, (places >= 0)[None], states[max(start - 2, 0)])
+    torch.testing.assert_close(unrolled(policy.memory, batch, 2)[0], torch.cat(acted[start : start + 3]))
