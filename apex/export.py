@@ -146,17 +146,31 @@ def _convert(step: _OneStep, example: Columns, outputs: list[str], about: Mappin
     model = program.model_proto
     for name, value in about.items():
         model.metadata_props.add(key=name, value=json.dumps(value))
-    if step.views.spec.is_mask_optional:  # An input that has an initializer may be left out.
-        from onnx.numpy_helper import from_array
-
-        model.graph.initializer.append(from_array(np.ones_like(example[_MASK][:1]), _MASK))
+    if step.views.spec.is_mask_optional:
+        _make_mask_optional(model.graph, example)
     return bytes(model.SerializeToString())
+
+
+def _make_mask_optional(graph: Any, example: Columns) -> None:
+    """An input that has an initializer may be left out. Its one row of ones then stands for all N."""
+    from onnx import helper, numpy_helper
+
+    for node in graph.node:
+        node.input[:] = ["each_mask" if name == _MASK else name for name in node.input]
+    next(given for given in graph.input if given.name == _MASK).type.tensor_type.shape.dim[0].dim_param = "M"
+    graph.initializer.append(numpy_helper.from_array(np.ones_like(example[_MASK][:1]), _MASK))
+    graph.initializer.append(numpy_helper.from_array(np.array([1]), "mask_width"))
+    graph.node.insert(0, helper.make_node("Shape", [next(iter(example))], ["mask_rows"], end=1))
+    graph.node.insert(1, helper.make_node("Concat", ["mask_rows", "mask_width"], ["mask_shape"], axis=0))
+    graph.node.insert(2, helper.make_node("Expand", [_MASK, "mask_shape"], ["each_mask"]))
 
 
 def _check(step: _OneStep, model: bytes, rng: np.random.Generator) -> None:
     import onnxruntime
 
-    session = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3  # It would remark on an input that may be left out.
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     agent = Agent(step.policy)
     memory = _first_memory(step)
     spec = agent.spec

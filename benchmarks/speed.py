@@ -48,6 +48,7 @@ def workers():
     for name, preset, settings in [
         ("CartPole", None, CARTPOLE),
         ("CartPole x256", None, CARTPOLE | {"actors.envs": 256}),
+        ("CartPole x4096", None, CARTPOLE | {"actors.envs": 4096}),
         ("HalfCheetah", "halfcheetah", {}),
         ("Pong", "pong", {}),
     ]:
@@ -75,6 +76,28 @@ def frames():
             yield f"frames/{algorithm}, {kind}", Row("ours.frames:served", preset=preset, compress=compress)
 
 
+def batched():
+    """Equal work: two layers of 64, 64 environments by 32 steps, and four epochs of eight minibatches."""
+    ppo = {"algo.name": "ppo", "actors.envs": 64, "learner.compile": True}
+    yield "batched/rejax", Row("peers.rejax:steps", 5)
+    for name, env in ("gymnax", "gymnax/CartPole-v1"), ("Gymnasium", "CartPole-v1"):
+        for where, local in ("local", True), ("Ray", False):
+            settings = ppo | {"env.id": env}
+            timing = {"counter": "env_steps", "after": 12, "seconds": WINDOW, "local": local}
+            yield (
+                f"batched/{name}, {where}",
+                Row("ours.runs:rate", 5, "batched/rejax", settings=settings, **timing),
+            )
+
+
+def outside():
+    yield "outside/training, 256", Row("ours.outside:training", simulators=256)
+    yield "outside/training, 64", Row("ours.outside:training", simulators=64)
+    yield "outside/serving, 64", Row("ours.outside:serving", simulators=64)
+    yield "outside/LunarLander", Row("ours.outside:lander", simulators=64)
+    yield "outside/churn", Row("ours.outside:churn", 1, simulators=64, seconds=600)
+
+
 def others():
     yield "learners/one", Row("ours.learners:samples", count=1)
     yield "learners/two", Row("ours.learners:samples", against="learners/one", count=2)
@@ -86,4 +109,9 @@ def others():
 
 
 if __name__ == "__main__":
-    main(__doc__, dict([*updates(), *compiling(), *workers(), *waiting(), *frames(), *others()]))
+    main(
+        __doc__,
+        dict(
+            [*updates(), *compiling(), *workers(), *waiting(), *frames(), *batched(), *outside(), *others()]
+        ),
+    )

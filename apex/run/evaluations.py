@@ -81,6 +81,7 @@ class Evaluations:
         self._snapshots = snapshots
         self._players = players
         self._was_left_unplayed = False
+        self._postponed: Unfinished | None = None
         self.busy = False
         self.unreported: CollectStats | None = None
         self.stop_reason: str | None = None
@@ -122,6 +123,20 @@ class Evaluations:
             self._fleet.calls.run(self._start(evaluators[0]))
 
     def go_on(self, unfinished: Unfinished) -> None:
+        """Simulators play by themselves, so they are asked again at the next turn, and the run goes on."""
+        if self._players is None:
+            self._call_again(unfinished)
+        else:
+            self._postponed = unfinished
+
+    def look(self) -> None:
+        postponed, self._postponed = self._postponed, None
+        if postponed and postponed.play.evaluator.state == "ready":
+            self._call_again(postponed)
+        elif postponed:
+            self.give_up()
+
+    def _call_again(self, unfinished: Unfinished) -> None:
         play, played = unfinished
         core = play.evaluator.core
         if played is not None:

@@ -410,6 +410,7 @@ class Loop:
     def _turn(self) -> None:
         """No wait can escape the deadlines, the watchdog or a signal, since each turn looks at them all."""
         try:
+            self._evaluations.look()
             is_under_way = self._is_under_way()  # Before the replies, which may leave no call open.
             for event in self._fleet.calls.events():
                 self._handle(event)
@@ -484,6 +485,8 @@ class Loop:
             self._records.display.say(notice, "yellow")
         if self._simulators and not self._simulators.busiest():
             missing.append(f"waiting for a simulator to connect to ws://{self._plan.config.outside.address}/")
+            if self._phase is None:
+                self._records.display.warn_once(missing[-1])
         self._counters.waiting_for = room or self._phase or next(iter(missing), None)
         if self._phase == "starting" and room:
             self._records.report()

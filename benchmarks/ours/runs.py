@@ -59,10 +59,10 @@ def solve(seed, preset=None, settings=(), local=False):
     }
 
 
-def rate(seed, settings, counter, seconds, preset=None, after=7):
-    """How fast a counter grows on Ray, from `after` seconds on. By then the learner has compiled."""
+def rate(seed, settings, counter, seconds, preset=None, after=7, local=False):
+    """How fast a counter grows, from `after` seconds on. By then the learner has compiled."""
     stop = {"stop.env_steps": 10**9, "stop.eval_return": None, "stop.seconds": after + seconds}
-    with trained(preset, settings | stop | {"eval.episodes": 0, "seed": seed}, local=False) as run:
+    with trained(preset, settings | stop | {"eval.episodes": 0, "seed": seed}, local) as run:
         reports = history(run, [counter])
     first, *_, last = (report for report in reports if after <= report["train_seconds"] < after + seconds)
     return {

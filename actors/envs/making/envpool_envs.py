@@ -63,6 +63,7 @@ class Pool(VectorEnv[Any, Any, Any]):
                 self._pool = envpool.make_gymnasium(
                     self._name, num_envs=self.num_envs, seed=seeds, **self._kwargs
                 )
+                return self._pool.reset()  # It makes its spaces now.
         return self._pool.reset()
 
     def step(self, actions: Any) -> Any:

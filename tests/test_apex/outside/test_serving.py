@@ -70,7 +70,7 @@ def test_it_answers_as_the_agent_does_refuses_strangers_and_ends_cleanly(train, 
 
 
 def test_each_connection_has_a_memory_of_its_own(train, tmp_path):
-    run = train("Aim", 100, {"algo.lstm": 4, "algo.length": 4}).out
+    run = train("Aim", 100, {"algo.lstm": 4, "algo.length": 4}, low=[-1], high=[1], goal=[0]).out
     with serving(run, tmp_path) as (_, port):
         assert "has a memory" in request(port, "POST", "/act", '{"obs": [0]}')[1]
         pairs = [(connected(port), apex.load_agent(run)) for _ in range(2)]

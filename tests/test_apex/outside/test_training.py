@@ -125,7 +125,7 @@ def test_ppo_drops_and_counts_corrected_steps(tmp_path):
 def test_it_trains_with(tmp_path, settings):
     if "data.path" in settings:
         settings = settings | {"data.path": played_at_random(tmp_path / "data", Bit(), episodes=20)}
-    given = SMALL | {"stop.env_steps": 300, "eval.episodes": 2, "replay.samples_per_insert": 2} | settings
+    given = SMALL | {"stop.env_steps": 300, "eval.episodes": 2, "replay.samples_per_insert": 4} | settings
     with listening(tmp_path / "run", given) as (run, port):
         in_threads(2, port, run, info=lambda action: {"push": abs(action)})
         result = run.result()
