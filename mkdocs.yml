@@ -41,6 +41,10 @@ nav:
       - Sets of entities: sets.md
       - Privileged critics: privileged.md
       - Limits: limits.md
+      - Exploration: exploration.md
+      - Memory: memory.md
+      - Batched simulators: batched.md
+      - Simulators outside: outside.md
       - Goals and hindsight: goals.md
       - Datasets and offline training: datasets.md
       - Several agents: multi-agent.md
@@ -56,6 +60,7 @@ nav:
   - Reference:
       - The command: command.md
       - Settings: settings.md
+      - The protocol: protocol.md
       - Python API: python-api.md
       - Metrics: metrics.md
   - Explanation:

@@ -4,6 +4,7 @@
 #   docker compose exec head apex train cartpole metrics.port=9464 metrics.host=0.0.0.0 --address auto --out /runs/a
 # EXTRAS="[box2d,mujoco]" builds the image with extras. `docker compose --profile gpu up ...` adds a node
 # that holds a GPU for the learner; it needs NVIDIA's container toolkit.
+# APEX_TOKEN=... SERVED_RUN=/runs/a docker compose --profile serve up --no-deps serve   serves a trained agent.
 name: apex
 
 x-node: &node
@@ -60,6 +61,24 @@ services:
         reservations:
           devices:
             - {driver: nvidia, count: 1, capabilities: [gpu]}
+
+  serve:
+    image: apex-rl:0.2.0
+    pull_policy: never # The head builds it.
+    profiles: [serve]
+    init: true
+    restart: on-failure:3
+    command: [apex, serve, "${SERVED_RUN:-/runs/a}", --host, 0.0.0.0, --port, "8765"]
+    environment:
+      APEX_TOKEN: ${APEX_TOKEN:-} # Without one, the server refuses to start.
+    healthcheck:
+      test: [CMD-SHELL, 'wget -qO- --header "Authorization: Bearer $$APEX_TOKEN" http://127.0.0.1:8765/health']
+      interval: 10s
+      start_period: 1m
+    ports:
+      - 127.0.0.1:8765:8765
+    volumes:
+      - runs:/runs:ro
 
   prometheus:
     image: prom/prometheus:v3.5.0

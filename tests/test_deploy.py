@@ -72,6 +72,14 @@ def test_compose_gives_a_gpu_and_extras_when_asked_and_room_for_the_object_store
         assert int(services[name]["shm_size"]) >= 0.3 * int(services[name]["mem_limit"]) == 0.3 * 2**35
 
 
+def test_compose_serves_a_run_on_loopback_with_a_token():
+    service = read("compose.yaml")["services"]["serve"]
+    assert (parsed(service["command"])["port"], service["ports"]) == (8765, ["127.0.0.1:8765:8765"])
+    asked = {"RAY_AUTH_TOKEN": "token", "GRAFANA_PASSWORD": "password", "APEX_TOKEN": "sesame"}
+    done = run(compose("--profile", "serve"), env=os.environ | asked)
+    assert json.loads(done.stdout)["services"]["serve"]["environment"] == {"APEX_TOKEN": "sesame"}
+
+
 def test_compose_starts_no_cluster_without_a_token():
     done = run(compose(), env=os.environ | {"RAY_AUTH_TOKEN": "", "GRAFANA_PASSWORD": "password"})
     assert done.returncode != 0

@@ -24,6 +24,7 @@ GUIDES = ["tutorial.md", "switching.md", "not-learning.md", "slow.md", "sweeps.m
 GUIDES += ["evaluation.md", "callbacks.md", "python-objects.md", "changing.md", "goals.md"]
 GUIDES += ["datasets.md", "algorithms.md", "opponents.md", "learners.md"]
 GUIDES += ["many-parts.md", "sets.md", "privileged.md", "limits.md", "teams.md"]
+GUIDES += ["exploration.md", "memory.md", "batched.md", "outside.md", "protocol.md"]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.M | re.S)
 
 
@@ -200,6 +201,19 @@ def test_the_snippets_on_limits_report_the_cost(in_this_process):
 def test_the_snippets_on_teams_train_both_agents(in_this_process):
     follow("teams.md", in_this_process)
     assert {"learner_loss/speaker", "learner_loss/listener"} <= reports("runs/team")[-1].keys()
+
+
+def test_the_snippets_on_exploration_and_memory_train(in_this_process):
+    follow("exploration.md", in_this_process)
+    follow("memory.md", in_this_process)
+    assert reports("runs/deep")[-1]["actors_share_deep"] > 0
+    assert apex.load_agent("runs/memory").policy.state_size
+
+
+@pytest.mark.slow
+def test_the_snippets_on_batched_simulators_train(in_this_process):
+    follow("batched.md", in_this_process)
+    assert all(summary(f"runs/{name}")["updates"] > 0 for name in ("jax", "pool"))
 
 
 @pytest.mark.parametrize("name", GUIDES)

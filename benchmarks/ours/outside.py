@@ -84,13 +84,16 @@ def crowd(env_id, count, dropping=0.0):
         simulators.is_over = True
 
 
+def _at(port):
+    return {"outside.address": f"127.0.0.1:{port}"}
+
+
 def training(seed, simulators):
     """On Ray, with one worker. The learner is busy throughout."""
     settings = {"env.id": "CartPole-v1", "seed": seed, "eval.episodes": 0, "actors.count": 1}
-    with crowd("CartPole-v1", simulators) as (playing, port):
-        with live_run(None, settings | {"outside.address": f"127.0.0.1:{port}"}) as run:
-            run.wait_until(lambda report: report["updates"] > 1500)
-            return playing.timed()
+    with crowd("CartPole-v1", simulators) as (playing, port), live_run(None, settings | _at(port)) as run:
+        run.wait_until(lambda report: report["updates"] > 1500)
+        return playing.timed()
 
 
 def serving(seed, simulators):
@@ -126,16 +129,18 @@ def churn(seed, simulators, seconds):
     """A tenth of the simulators drop in each second, and a worker is killed every 30 seconds."""
     settings = {"env.id": "CartPole-v1", "seed": seed, "actors.count": 2, "replay.capacity": 50_000}
     memory = []
-    with crowd("CartPole-v1", simulators, dropping=0.1) as (_, port):
-        with live_run(None, settings | {"outside.address": f"127.0.0.1:{port}"}) as run:
-            run.wait_until(lambda report: report["updates"] > 0)
-            for _ in range(seconds // 30):
-                run.sleep(30)
-                memory.append(sum(process.memory_full_info().pss for process in run.processes()) / 1e6)
-                random.choice(run.processes("worker")).kill()
-            run.driver.terminate()
-            run.driver.wait(120)
-            last = run.newest()
+    with (
+        crowd("CartPole-v1", simulators, dropping=0.1) as (_, port),
+        live_run(None, settings | _at(port)) as run,
+    ):
+        run.wait_until(lambda report: report["updates"] > 0)
+        for _ in range(seconds // 30):
+            run.sleep(30)
+            memory.append(sum(process.memory_full_info().pss for process in run.processes()) / 1e6)
+            random.choice(run.processes("worker")).kill()
+        run.driver.terminate()
+        run.driver.wait(120)
+        last = run.newest()
     return {
         "steps": last["env_steps"],
         "neither stored nor counted lost": last["env_steps"]
