@@ -190,6 +190,8 @@ class Agent:
                     f"this agent remembers {len(self._step)} environments and got {count}; call reset() first"
                 )
             self._allocate(count)
+        if self.spec.is_mask_optional and ACTION_MASK not in rows:
+            rows = rows | {ACTION_MASK: _mask_rows(None, count, self.spec)}
         inputs = self._inputs(rows)
         state = self._state
         if isinstance(epsilon, float) and epsilon == 1 and not state.size:

@@ -73,6 +73,7 @@ class OutsideWorker:
                 trainee.version = weights[DEFAULT_POLICY].version
             if request.flush:
                 trainee.is_collecting = False
+                trainee.count("steps_dropped", trainee.backlog.discard())
             else:
                 trainee.epsilons[:] = request.epsilons
                 trainee.is_deep[:] = request.deep
@@ -115,8 +116,8 @@ class OutsideWorker:
             evaluation = trainee.evaluation
             assert evaluation is not None
             is_complete = len(evaluation.ended) >= evaluation.episodes
-            is_silent = time.monotonic() - trainee.last_heard > self._spec.grace
-            if not is_complete and trainee.connections and (trainee.is_collecting or not is_silent):
+            evaluation.lanes &= (playing := trainee.playing())  # Another plays in a stalled one's place.
+            if not is_complete and (trainee.connections if trainee.is_collecting else playing):
                 return None
             trainee.evaluation = None
         return self._stats(0, evaluation.ended if is_complete else [], 0.0)

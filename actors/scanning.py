@@ -152,7 +152,7 @@ class Scanner:
 def _what_cannot_be_compiled(agent: WorkerAgent) -> str | None:
     spec = agent.spec
     needs = {
-        "views": spec.views,
+        f"the views {', '.join(spec.views)}": spec.views,
         "connectors": spec.connectors,
         "constraints": spec.costs,
         "an action mask": ACTION_MASK in spec.leaves,

@@ -4,6 +4,7 @@ import asyncio
 import signal
 import socket
 import time
+import traceback
 from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from pathlib import Path
@@ -27,6 +28,7 @@ _COUNTS = {
     "connections": "WebSockets opened.",
     "refused": "Requests refused for their token, Host or Origin, or for the limit on connections.",
     "bad_messages": "Messages and requests that were not valid.",
+    "agent_failures": "Messages on which the agent raised an error. The first one is printed.",
     "episodes_cut": "Episodes that a bad message or a lost connection ended.",
 }
 
@@ -77,6 +79,9 @@ class _Served(Answerer, Collector):
         start = time.perf_counter()
         reply = await super().answer(lane, text)
         self._reply_seconds.observe(time.perf_counter() - start)
+        if self.failure and not self.counts["agent_failures"]:
+            traceback.print_exception(self.failure)
+        self.count("agent_failures", reply.status is HTTPStatus.INTERNAL_SERVER_ERROR)
         return reply
 
     async def act(self, request: web.BaseRequest) -> web.Response:
@@ -96,8 +101,7 @@ class _Served(Answerer, Collector):
         finally:
             self._steps[lane] = 0
             self.disconnect(lane)
-        status = HTTPStatus.BAD_REQUEST if reply.is_error else HTTPStatus.OK
-        return web.Response(status=status, text=reply.text, content_type="application/json")
+        return web.Response(status=reply.status, text=reply.text, content_type="application/json")
 
     async def health(self, request: web.BaseRequest) -> web.Response:
         return json_response(HTTPStatus.OK, {"status": "ok"})

@@ -40,8 +40,10 @@ function connect() {
   };
   socket.onerror = socket.onclose = () => {
     // The run may be starting, resuming, or replacing a worker.
-    if (!isLost && played < episodes && Date.now() - lastHeard < PATIENCE) setTimeout(connect, 500);
+    if (isLost || played >= episodes) return;
     isLost = true;
+    if (Date.now() - lastHeard > PATIENCE) throw new Error(`no answer from ${url}: is APEX_TOKEN right?`);
+    setTimeout(connect, 500);
   };
 }
 

@@ -106,8 +106,10 @@ class AdaptiveExploration(Exploration):
         for way in Way:
             self._returns[way] += returns[ways == way].tolist()
         is_long = env_steps - self._record.period_start >= _PERIOD_STEPS
-        is_full = sum(map(len, self._returns)) >= _MOST_EPISODES
-        if is_full or (is_long and len(self._returns[Way.NARROW]) >= _PERIOD_EPISODES):
+        episodes = sum(map(len, self._returns))
+        has_narrow = self._last is None or Way.NARROW in self._last[1].ways  # A few environments take turns.
+        awaited = len(self._returns[Way.NARROW]) if has_narrow else episodes
+        if episodes >= _MOST_EPISODES or (is_long and awaited >= _PERIOD_EPISODES):
             self._take(self._record.after([np.array(of_way) for of_way in self._returns], env_steps))
             self._returns = [[] for _ in Way]
 
@@ -142,7 +144,7 @@ class AdaptiveExploration(Exploration):
         narrow, wide, deep = counts = _counts(self._shares, places)
         rates = [
             self._ladder(narrow, warming_up, epsilon)[::-1],
-            self._ladder(wide, warming_up, self._search_epsilon),
+            self._ladder(wide, warming_up, self._search_epsilon) if wide else np.zeros(0),
             np.zeros(deep),
         ]
         turn = self._record.periods * _GOLDEN % 1

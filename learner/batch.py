@@ -25,6 +25,7 @@ class Batch:
         prioritized: whether priorities decided the draw.
         present: for sequences, [B, rows]: false on padding.
         state: for a recurrent policy, its state at the first row that is present.
+        step: for sequences, [B, length]: how many steps of its episode came before each.
         continues: on-policy, [B]: whether the batch's next step is this one's next in its episode.
         notes: the policy's `stored_notes`, from when it chose each action.
         joint: under synchronized sampling, all agents at the samples' environment steps.
@@ -47,6 +48,7 @@ class Batch:
     joint: "Joint | None" = None
     parts: tuple[int, ...] = ()
     recorded: Tensor | None = None
+    step: Tensor | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,9 +25,6 @@ def as_transitions(batch: Batch, burn_in: int) -> Batch:
     def inputs(places: Tensor) -> Features:
         return {name: picked(values, burn_in + places) for name, values in batch.obs.items()}
 
-    def for_each_step(values: Tensor) -> Tensor:
-        return values[:, None].expand(-1, length)
-
     return Batch(
         obs=inputs(at),
         next_obs=inputs(at + batch.n_step.gather(1, at)),
@@ -35,9 +32,9 @@ def as_transitions(batch: Batch, burn_in: int) -> Batch:
         reward=picked(batch.reward, at),
         discount=picked(batch.discount, at),
         n_step=picked(batch.n_step, at),
-        weight=(for_each_step(batch.weight) / copies).flatten(),
+        weight=(batch.weight[:, None] / copies).flatten(),
         prioritized=batch.prioritized,
-        recorded=None if batch.recorded is None else for_each_step(batch.recorded).flatten(),
+        recorded=None if batch.recorded is None else picked(batch.recorded, at),
     )
 
 

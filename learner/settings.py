@@ -270,7 +270,8 @@ class ModernSettings(SequenceSettings):
     docs/memory.md."""
 
     def explorer(self) -> Exploration:
-        if self.exploration == "random":
+        has_users_rates = not type(self).epsilons.__module__.startswith("learner.")
+        if self.exploration == "random" or (self.exploration == "auto" and has_users_rates):
             return super().explorer()
         rates = dict(self).get("epsilon"), dict(self).get("search_epsilon")
         return AdaptiveExploration(self._ladder, *rates, is_always_deep=self.exploration == "deep")

@@ -133,6 +133,7 @@ class Staged:
         columns = self.block.columns[policy] | {"weight": self.weights[policy]}
         inputs = [prefix + name for prefix in (NOW, NEXT) for name in self._policies[policy].views.inputs]
         others = [name for name in columns if name.startswith((NOW + NOTE, COST))]
+        others += ["step"] * ("present" in columns)
         wanted = [name for name in (*_TENSORS, *inputs, *others) if name in columns]
         moved = {name: self._transfer.to_device(columns[name]) for name in wanted}
         for name in self.block.frames.get(policy, {}):
@@ -168,6 +169,7 @@ class Staged:
             prioritized=self.block.prioritized,
             notes=group(columns, NOW + NOTE),
             joint=None,
+            step=columns.get("step"),
             parts=tuple(part * len(columns["weight"]) // sum(self.block.parts) for part in self.block.parts),
             **{name: columns[name] for name in _TENSORS if name in columns},
         )

@@ -5,6 +5,7 @@ import heapq
 import threading
 from collections import Counter
 from collections.abc import Sequence
+from http import HTTPStatus
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ MOST_CONNECTIONS = 1024  # Of one process.
 
 class Reply(NamedTuple):
     text: str
-    is_error: bool = False
+    status: HTTPStatus = HTTPStatus.OK  # For plain HTTP.
 
 
 class _Question(NamedTuple):
@@ -41,6 +42,8 @@ class Answerer:
         first_error: the text of the first bad message's error.
         failure: what the agent raised, if it ever has.
     """
+
+    may_hold_replies = False
 
     def __init__(self, agent: Agent, reader: MessageReader) -> None:
         self.reader = reader
@@ -77,7 +80,7 @@ class Answerer:
         except BadMessage as error:
             self.first_error = self.first_error or str(error)
             self.count("bad_messages")
-            return self._refuse(lane, str(error))
+            return self._refuse(lane, str(error), HTTPStatus.BAD_REQUEST)
         if is_first and message.is_last:
             return _NO_ACTION
         loop = asyncio.get_running_loop()
@@ -105,7 +108,10 @@ class Answerer:
             ]
         except Exception as error:  # A user's view or connector may raise anything.
             self.failure = error
-            replies = [self._refuse(lane, f"the agent failed: {error!r:.300}") for lane in lanes.tolist()]
+            failed = f"the agent failed: {error!r:.300}"
+            replies = [
+                self._refuse(lane, failed, HTTPStatus.INTERNAL_SERVER_ERROR) for lane in lanes.tolist()
+            ]
         for question, reply in zip(questions, replies, strict=True):
             if not question.reply.done():
                 question.reply.set_result(reply)
@@ -116,9 +122,9 @@ class Answerer:
             self._steps[lane] = 0
             self.count("episodes_cut")
 
-    def _refuse(self, lane: int, error: str) -> Reply:
+    def _refuse(self, lane: int, error: str, status: HTTPStatus) -> Reply:
         self.cut_off(lane)
-        return Reply(as_json({"error": error}), is_error=True)
+        return Reply(as_json({"error": error}), status)
 
     def _decide(self, rows: Columns, messages: Sequence[Message]) -> list[Any]:
         """An action for each row, as its simulator takes it."""

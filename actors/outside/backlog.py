@@ -7,8 +7,6 @@ import numpy as np
 from actors.outside.answerer import MOST_CONNECTIONS
 from replay_service.data.spec import Columns, select
 
-_ROUNDING = 1e-5  # Of an action in [-1, 1] that has been to a simulator and back.
-
 
 class Backlog:
     """A lane's newest row is held back until the next message, which may correct its action.
@@ -29,10 +27,6 @@ class Backlog:
         self._newest: Columns = {}  # By lane.
         self._is_held = np.zeros(MOST_CONNECTIONS, bool)
         self._first_step = np.zeros(MOST_CONNECTIONS, np.int32)  # Of the episode, from which it is recorded.
-
-    def holds(self, lane: int, action: np.ndarray) -> bool:
-        """Whether this is the action of the lane's newest row, but for rounding."""
-        return bool(self._is_held[lane]) and np.allclose(self._newest["action"][lane], action, 0, _ROUNDING)
 
     def correct(self, lane: int, changes: dict[str, np.ndarray | int]) -> None:
         for name, value in changes.items() if self._is_held[lane] else ():
@@ -60,6 +54,11 @@ class Backlog:
             self._is_held[lanes] = False
             self._newest["truncated"][lanes] = ~self._newest["terminated"][lanes]
             self._release(lanes[self._newest["step"][lanes] > 0])
+
+    def discard(self) -> int:
+        """Give up all that waits or is held, and return its number of steps."""
+        self.cut_off(np.flatnonzero(self._is_held))
+        return self.take(self.steps)[1]
 
     def take(self, most: int) -> tuple[list[Columns], int]:
         """The oldest rows, with at most so many steps, and the number of those."""

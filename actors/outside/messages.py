@@ -109,7 +109,7 @@ class MessageReader:
         parts = [(leaf, _part(obs, leaf, name)) for name, leaf in spec.observed.items()]
         columns = spec.flatten(nested(parts), single=True)
         for name, values in columns.items():
-            if values.dtype.kind == "f" and not float(np.abs(values).max()) <= _LARGEST:
+            if values.dtype.kind == "f" and not float(np.abs(values).max()) <= _LARGEST * (1 + _ROUNDING):
                 raise ValueError(f"{name} holds a number that is not finite, or is beyond {_LARGEST:g}")
         for name, (low, high) in () if terminated else self._bounds.items():
             values = columns[name].ravel()

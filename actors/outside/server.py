@@ -21,6 +21,7 @@ Route = Callable[[web.BaseRequest], Awaitable[web.Response]]
 
 _REQUEST_SECONDS = 10.0  # For a connection to send a whole HTTP request.
 _CLOSING_SECONDS = 2.0
+_DATA = (WSMsgType.TEXT, WSMsgType.BINARY)
 _TOO_MANY = f"the limit of {MOST_CONNECTIONS} connections is reached"
 _FULL = (
     f"HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\n\r\n{as_json({'error': _TOO_MANY})}".encode()
@@ -86,6 +87,10 @@ class Server:
         self._deadlines[transport] = time.monotonic() + _REQUEST_SECONDS
         return True
 
+    def _allow(self, transport: Any, seconds: float) -> None:
+        if transport in self._deadlines:
+            self._deadlines[transport] = time.monotonic() + seconds
+
     def _close_late_ones(self) -> None:
         now = time.monotonic()
         for transport, deadline in list(self._deadlines.items()):
@@ -95,13 +100,14 @@ class Server:
                 del self._deadlines[transport]
 
     async def _respond(self, request: web.BaseRequest) -> web.StreamResponse:
+        transport = request.transport  # It is None once the client has left.
         if refusal := self._access.refusal(request.headers):
             self._answerer.count("refused")
             return json_response(refusal[0], {"error": refusal[1]})
         if route := self._routes.get((request.method, request.path)):
-            self._deadlines[request.transport] = time.monotonic() + _REQUEST_SECONDS
+            self._allow(transport, _REQUEST_SECONDS)
             response = await route(request)
-            self._deadlines[request.transport] = time.monotonic() + self._idle_seconds
+            self._allow(transport, self._idle_seconds)
             return response
         offered = ["a WebSocket at /", *(" ".join(route) for route in self._routes)]
         error = {"error": f"this server takes {', '.join(offered)}"}
@@ -114,7 +120,6 @@ class Server:
             return json_response(HTTPStatus.BAD_REQUEST, error)
         if (lane := self._answerer.connect()) is None:
             return json_response(HTTPStatus.SERVICE_UNAVAILABLE, {"error": _TOO_MANY})
-        transport = request.transport
         try:
             with suppress(ConnectionError):
                 await websocket.prepare(request)
@@ -127,15 +132,21 @@ class Server:
         return websocket
 
     async def _converse(self, websocket: web.WebSocketResponse, transport: Any, lane: int) -> None:
-        self._deadlines[transport] = time.monotonic() + self._idle_seconds
-        async for message in websocket:
-            if message.type is WSMsgType.ERROR:  # It was too large, or no valid frame. aiohttp has said so.
-                self._answerer.count("bad_messages")
-                return
-            self._deadlines[transport] = math.inf  # It is we who keep it waiting.
-            reply = await self._answerer.answer(lane, message.data)
-            self._deadlines[transport] = time.monotonic() + self._idle_seconds
-            await websocket.send_str(reply.text)
+        following: asyncio.Task[Any] | None = None
+        self._allow(transport, self._idle_seconds)
+        try:
+            while (message := await (following or websocket.receive())).type in _DATA:
+                if self._answerer.may_hold_replies:  # Only a read that is under way answers a ping.
+                    following = asyncio.create_task(websocket.receive())
+                self._allow(transport, math.inf)  # It is we who keep it waiting.
+                reply = await self._answerer.answer(lane, message.data)
+                self._allow(transport, self._idle_seconds)
+                await websocket.send_str(reply.text)
+        finally:
+            if following:
+                following.cancel()
+        if message.type is WSMsgType.ERROR:  # It was too large, or no valid frame. aiohttp has said so.
+            self._answerer.count("bad_messages")
 
 
 class _Gate(asyncio.Protocol):

@@ -17,7 +17,7 @@ class OutsideSpec:
         waits: `outside.wait`.
         backlog_steps: so many may wait for a request. Then replies wait too, or else steps are dropped.
         call_seconds: the longest that a call waits for steps, or for an evaluation's episodes.
-        grace: an evaluation at the run's end is given up after so many seconds without a message.
+        grace: an evaluation waits at least so many seconds for a simulator's next message.
     """
 
     access: Access

@@ -25,6 +25,8 @@ from replay_service.data.window import NOTE
 # The version of an action that the policy did not choose. An on-policy learner drops it as too old.
 _NOT_THE_POLICYS = -(2**30)
 _GREEDY_EVERY = 4  # While an evaluation is due, one in so many new episodes is played for it.
+_ROUNDING = 1e-5  # Of an action in [-1, 1] that has been to a simulator and back.
+_STALL = 10  # A lane has stalled once it is silent for so many times its slowest step.
 _MOST_ENDED = 100_000  # The figures of so many episodes wait for a request.
 
 
@@ -54,7 +56,6 @@ class Trainee(Answerer):
         is_collecting: False once the run wants no more steps.
         ended: the training episodes that have finished, as in `Arrival.ended`.
         wanted: once so many steps wait, `has_steps` is set.
-        last_heard: when a message was last answered.
     """
 
     def __init__(
@@ -78,7 +79,7 @@ class Trainee(Answerer):
         self.evaluation: Evaluation | None = None
         self.wanted = 1
         self.has_steps = threading.Event()
-        self.last_heard = time.monotonic()
+        self.may_hold_replies = spec.waits
         self._spec = spec
         self._cost_keys = spaces.costs
         self._is_on_policy = bool(policy.stored_notes) or spec.is_on_policy
@@ -88,6 +89,9 @@ class Trainee(Answerer):
         self._episodes = np.zeros(MOST_CONNECTIONS, np.int64)
         self._places = np.zeros(MOST_CONNECTIONS, np.int32)
         self._is_greedy = np.zeros(MOST_CONNECTIONS, bool)
+        self._replied = np.zeros((MOST_CONNECTIONS, *spaces.policy_action.shape), spaces.policy_action.dtype)
+        self._heard = np.full(MOST_CONNECTIONS, np.nan)  # When each lane was last answered.
+        self._slowest = np.zeros(MOST_CONNECTIONS)  # The most seconds between two such times.
         self._returns = np.zeros(MOST_CONNECTIONS)
         self._cost_sums = np.zeros((MOST_CONNECTIONS, len(spaces.costs)))
 
@@ -95,6 +99,15 @@ class Trainee(Answerer):
         """Under `outside.wait`, the replies wait while the backlog is long. The worker then calls again."""
         if not (self._spec.waits and self.is_collecting and self.backlog.steps >= self._spec.backlog_steps):
             super().answer_waiting()
+
+    def disconnect(self, lane: int) -> None:
+        super().disconnect(lane)
+        self._heard[lane], self._slowest[lane] = np.nan, 0
+
+    def playing(self) -> set[int]:
+        """The lanes that have spoken, and have not stalled since."""
+        patience = np.maximum(self._spec.grace, _STALL * self._slowest)
+        return set(np.flatnonzero(time.monotonic() - self._heard <= patience).tolist())
 
     def cut_off(self, lane: int) -> None:
         with self.lock:
@@ -105,7 +118,9 @@ class Trainee(Answerer):
 
     def _decide(self, rows: Columns, messages: Sequence[Message]) -> list[Any]:
         lanes = rows["lane"]
-        self.last_heard = time.monotonic()
+        now = time.monotonic()
+        self._slowest[lanes] = np.fmax(self._slowest[lanes], now - self._heard[lanes])
+        self._heard[lanes] = now
         for lane, step, message in zip(lanes.tolist(), rows["step"].tolist(), messages, strict=True):
             if not step:
                 self._start(lane)
@@ -141,7 +156,7 @@ class Trainee(Answerer):
 
     def _correct(self, lane: int, action: np.ndarray) -> None:
         """Some simulators always say what was done, so only another action than the reply's counts."""
-        if self.backlog.holds(lane, action):
+        if np.allclose(self._replied[lane], action, 0, _ROUNDING):
             return
         self.count("steps_corrected")
         (self._greedy_agent if self._is_greedy[lane] else self._agent).correct(lane, action)
@@ -173,6 +188,7 @@ class Trainee(Answerer):
             decision = self._greedy_agent.decide_in_lanes(rows, False, 0.0)
         else:
             decision = self._agent.decide_in_lanes(rows, True, self.epsilons[rows["env"]])
+        self._replied[rows["lane"]] = decision.action
         if self.is_collecting:
             version = _NOT_THE_POLICYS if greedily and self._is_on_policy else self.version
             chosen = {"action": decision.action, "version": np.full(len(decision.action), version, np.int32)}

@@ -23,7 +23,7 @@ OUTSIDE_COUNTS = {
     "bad_messages": "Their messages that were not valid.",
     "episodes_cut": "Their episodes that a bad message or a lost connection ended.",
     "steps_corrected": "Their steps in which another action was taken than the reply's.",
-    "steps_dropped": "Their steps that were answered and not kept, since the run could not take them in.",
+    "steps_dropped": "Their steps that were answered and not kept: the run was stuck, or had just stopped.",
 }
 
 # A name that ends in _total is a counter, one in BUCKETS a histogram, and the others are gauges.

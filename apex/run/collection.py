@@ -171,7 +171,7 @@ class Collection:
                 self._exploring.played(worker, ways, result.collected)
             if request.flush:
                 self._flushed(worker, request, result, flush_until)
-                return None
+                return Collected(worker, result, asked) if result.outside else None
             self._free.append(worker)
             return Collected(worker, result, asked)
 

@@ -105,6 +105,12 @@ def _outside_task(config: Config, look: Look, dataset: Dataset | None, learnt: R
         _, task = _online_task(config.model_copy(update={"replay": without_hindsight}), look, dataset, learnt)
         if task.roster.is_game:
             raise ConfigError(f"outside.address takes one agent a connection, and {config.env.id} is a game")
+        if config.env.wrappers:
+            warnings.warn(
+                "env.wrappers apply to the spaces and the evaluations, and not to what simulators send: they "
+                "must give and take what the wrapped environment would",
+                stacklevel=3,
+            )
         return task._replace(envs=None)
     roster = _roster_of_spaces(config, look, learnt)
     if dataset:

@@ -38,6 +38,7 @@ def on_policy_sizes(given: Mapping[str, Any], batch: int, rollout: int, minibatc
     if (envs := given.get("actors.envs", 0)) <= _FEW:
         return {}
     rollout = min(max(2 * batch // envs, _LEAST_ROLLOUT), rollout)
+    rollout = min(max(given.get("learner.batch_size", envs * rollout) // envs, 1), rollout)
     batch = max(envs * given.get("algo.rollout", rollout), batch)
     return {
         "algo.rollout": rollout,

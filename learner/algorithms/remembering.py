@@ -48,6 +48,11 @@ def with_memory(update: Callable[[_Algorithm, Batch], _Result]) -> Callable[[_Al
         if memory is None or batch.present is None:
             return update(algorithm, batch)
         burn_in = algorithm.settings.burn_in
+        assert batch.state is not None and batch.step is not None
+        # A dataset has no states, but its steps still tell the time.
+        batch = replace(
+            batch, state=memory.with_clock(batch.state, (batch.step[:, 0] - burn_in).clamp_min(0))
+        )
         obs = after_burn_in(batch.obs, burn_in) | {MEMORY: unrolled(memory, batch, burn_in)}
         steps = as_transitions(replace(batch, obs=obs), burn_in=0)
         next_obs = steps.next_obs | {MEMORY: steps.next_obs[MEMORY].detach()}

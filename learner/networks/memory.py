@@ -84,6 +84,10 @@ class Memory(nn.Module):
         x = torch.cat([nn.functional.layer_norm(x, x.shape[-1:]), clock], dim=2)
         return x, torch.cat([remembered, steps[:, -1:]], dim=1)
 
+    def with_clock(self, state: Tensor, steps: Tensor) -> Tensor:
+        """The state, as after so many steps of its episode."""
+        return torch.cat([state[:, :-1], steps[:, None].float()], dim=1)
+
     def step(self, obs: Features, state: Tensor) -> tuple[Features, Tensor]:
         """For acting: the inputs [N, ...] with the memory among them, and the next state."""
         row = {name: values[:, None] for name, values in obs.items() if name in self.torso.names}

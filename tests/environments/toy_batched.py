@@ -37,6 +37,12 @@ class Walk:
         return state, state, 1.0 * action, terminated, truncated, info
 
 
+class Scaled(Walk):
+    def step(self, key, state, action, params):
+        obs, *others = super().step(key, state, action, params)
+        return 100 * obs, *others
+
+
 class Lab:
     """Name the sign of a number. A wrong answer ends the episode, and so does a limit of four steps."""
 

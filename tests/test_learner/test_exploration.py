@@ -73,12 +73,20 @@ def test_the_record_survives_a_restore_and_random_has_none():
     assert XQCSettings(exploration="deep").explorer().needs_members
 
 
+def test_a_users_own_rates_are_asked_for_once_for_all_environments():
+    class Own(MDQNSettings):
+        def epsilons(self, count, warming_up):
+            return np.arange(count) / 4
+
+    assert Own().explorer().assign(4, STAGE).epsilons.tolist() == [0, 0.25, 0.5, 0.75]
+
+
 def test_a_lone_environment_takes_each_way_in_turn():
     exploration = MDQNSettings(exploration="deep").explorer()
     ways = []
     for period in range(1, 33):
-        play(exploration, 2000 * period, narrow=0)
         ways += exploration.assign(1, STAGE).ways.tolist()
+        exploration.played(np.full(8, ways[-1]), np.zeros(8), 2000 * period)
     assert np.bincount(ways) == pytest.approx([12, 4, 16], abs=1)
 
 

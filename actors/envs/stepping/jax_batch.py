@@ -21,6 +21,7 @@ class Carry(NamedTuple):
     state: Any
     obs: Any  # By column.
     step: Any  # In the episode.
+    trusts_finals: Any  # False once a last observation has differed from that of a step which ended nothing.
 
 
 class JaxBatch:
@@ -44,7 +45,7 @@ class JaxBatch:
     def _reset_one(self, seed: Any) -> Carry:
         key, first = jax.random.split(jax.random.PRNGKey(seed))
         obs, state = self._env.reset(first, self._params)
-        carry = Carry(key, state, self._columns(obs), jnp.int32(0))
+        carry = Carry(key, state, self._columns(obs), jnp.int32(0), jnp.bool_(True))
         # A loop's state must keep its types, and a reset may give 0 where a step gives 0.0.
         action = self._spec.nest_action(np.zeros((1, *self._spec.action.shape), self._spec.action.dtype))
         later, _ = jax.eval_shape(self._stepped, carry, self._spec.action_at(action, 0))
@@ -59,16 +60,21 @@ class JaxBatch:
         obs, final, state, reward, terminated, truncated, info = self._transition(own, carry, action)
         terminated = jnp.reshape(terminated, ()).astype(bool)
         truncated = jnp.reshape(truncated, ()).astype(bool) & ~terminated
-        results = obs | {FINAL + name: values for name, values in final.items()}
+        is_over = terminated | truncated
+        # A wrapper may change the observation, and not the last one. Then the one before stands in.
+        final = final or carry.obs
+        are_same = jnp.stack([jnp.allclose(final[name], obs[name], 1e-3, 1e-3) for name in obs]).all()
+        trusts = carry.trusts_finals & (is_over | are_same)
+        results = obs | {FINAL + name: jnp.where(trusts, final[name], carry.obs[name]) for name in obs}
         results |= {"reward": jnp.reshape(reward, ()), "terminated": terminated, "truncated": truncated}
         results["length"] = carry.step + 1
         for name in self._info_keys:
             if (value := look_up(info, name)) is not None:
                 results[INFO + name] = jnp.reshape(value, ())
-        return Carry(key, state, obs, jnp.where(terminated | truncated, 0, carry.step + 1)), results
+        return Carry(key, state, obs, jnp.where(is_over, 0, carry.step + 1), trusts), results
 
     def _transition(self, key: Any, carry: Carry, action: Any) -> tuple[Any, ...]:
-        """The next and the final columns, the state, the reward, both flags, and `info`."""
+        """The next columns, the final ones if given, the state, the reward, both flags, and `info`."""
         env, params = self._env, self._params
         if self._has_plain_old_step():
             return self._old_transition(key, carry, action)
@@ -76,13 +82,14 @@ class JaxBatch:
         if len(flags) == 1:
             is_late = carry.step + 1 >= getattr(params, "max_steps_in_episode", _NO_LIMIT)
             flags = [flags[0] & ~is_late, flags[0] & is_late]
+        columns = self._columns(obs)
         last = info.get("final_observation")
-        # Where none is given, or a wrapper has left it in another form, the one before stands in.
-        fits = jax.tree.map(jnp.shape, last) == jax.tree.map(jnp.shape, obs)
-        return self._columns(obs), self._columns(last) if fits else carry.obs, state, reward, *flags, info
+        if jax.tree.map(jnp.shape, last) != jax.tree.map(jnp.shape, obs):
+            return columns, None, state, reward, *flags, info
+        return columns, self._columns(last), state, reward, *flags, info
 
     def _has_plain_old_step(self) -> bool:
-        owner = next(kind for kind in type(self._env).__mro__ if "step" in vars(kind))
+        owner = next((kind for kind in type(self._env).__mro__ if "step" in vars(kind)), object)
         return owner.__module__ == "gymnax.environments.environment" and not hasattr(owner, "is_truncated")
 
     def _old_transition(self, key: Any, carry: Carry, action: Any) -> tuple[Any, ...]:
@@ -91,10 +98,10 @@ class JaxBatch:
         stepping, resetting = jax.random.split(key)
         last, state, reward, done, info = env.step_env(stepping, carry.state, action, params)
         is_late = carry.step + 1 >= getattr(params, "max_steps_in_episode", _NO_LIMIT)
-        try:
-            would_end = env.is_terminal(state, params.replace(max_steps_in_episode=_NO_LIMIT))
-        except (NotImplementedError, AttributeError, TypeError):
-            would_end = False
+        would_end = False
+        if hasattr(params, "max_steps_in_episode") and hasattr(params, "replace"):
+            unlimited = params.replace(max_steps_in_episode=_NO_LIMIT)
+            would_end = env.step_env(stepping, carry.state, action, unlimited)[3]
         first = env.reset_env(resetting, params)
         done = jnp.reshape(done, ()).astype(bool)
         obs, state = jax.tree.map(lambda new, old: jnp.where(done, new, old), first, (last, state))

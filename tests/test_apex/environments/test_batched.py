@@ -107,6 +107,16 @@ def test_the_old_interfaces_time_limit_is_told_from_an_end(limit, terminated):
     assert final["default"]["obs"][0, 1] > 0.5  # The cart is fast, as it is at no episode's start.
 
 
+def test_a_time_limit_that_the_state_remembers_as_an_end_is_still_a_time_limit():
+    arrival = first_end(stepper("gymnax/Breakout-MinAtar", 1, max_steps_in_episode=3), np.zeros(1, int))
+    assert arrival.final["default"]["truncated"].tolist() == [True]
+
+
+def test_a_last_observation_that_a_wrapper_has_not_changed_is_not_stored():
+    final = first_end(stepper("toy_batched:Scaled", 1), np.ones(1, int)).final["default"]
+    assert final["obs"].tolist() == [[200, 200]]
+
+
 def test_envpool_is_seeded_by_a_reset():
     envs = stepper("envpool/CartPole-v1")
     first, again, other = (envs.reset(seed).acting["default"]["obs"] for seed in (1, 1, 2))

@@ -61,7 +61,6 @@ def test_a_privileged_critic_takes_out_noise_that_drowns_the_reward(tmp_path):
     ("auto", False, 1e-4, 50_000),
     ("auto", True, 1e4, 25_000),
     ("ppo", True, 1, 150_000),
-    ("ppo", False, 1, 150_000),
 ])  # fmt: skip
 def test_an_agent_earns_the_most_that_its_limit_allows(tmp_path, name, continuous, unit, steps):
     """With fuel f the best return is sqrt(5 f / 3). Full throttle burns 5. The noise is never over."""

@@ -7,6 +7,8 @@ import pytest
 import apex
 from apex.export import export
 from building import ROOT, reports, saved_arrays
+from toy_datasets import played_at_random
+from toy_far import Recall
 
 DEEP = {"algo.exploration": "deep", "replay.samples_per_insert": 4, "eval.episodes": 1}
 
@@ -75,6 +77,12 @@ def test_the_members_train_on_every_kind_of_problem(train, settings):
         DEEP | {"eval.episodes": 0, "learner.batch_size": 4, "replay.samples_per_insert": 1} | settings,
     )
     assert any(name.startswith("learner_members_loss") for name in reports(result.out)[-1])
+
+
+def test_a_memory_learns_from_a_dataset(tmp_path):
+    settings = {"data.path": played_at_random(tmp_path / "data", Recall(), episodes=20), "algo.lstm": 4}
+    settings |= {"actors.count": 0, "stop.updates": 3}
+    assert trained(tmp_path / "run", "Recall", settings).updates == 3
 
 
 @pytest.mark.parametrize("run", ["mdqn", "xqc"])

@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import socket
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -46,13 +47,16 @@ def test_it_answers_as_the_agent_does_refuses_strangers_and_ends_cleanly(train, 
             assert request(port, "POST", "/act", json.dumps({"obs": [bit]})) == (200, f'{{"action": {bit}}}')
         for body in "{", '{"obs": [1, 2]}', b"\xff", '{"obs": [0], "mask": [1, 1]}':
             assert request(port, "POST", "/act", body)[0] == 400
+        with socket.create_connection(("127.0.0.1", port)) as hasty:
+            hasty.sendall(b"POST /act HTTP/1.1\r\nHost: localhost\r\nContent-Length: 20\r\n\r\n{")
+            assert request(port, "GET", "/health")[0] == 200
         assert request(port, "GET", "/health") == (200, '{"status": "ok"}')
         assert [request(port, "GET", path)[0] for path in ("/act", "/other", "/")] == [405, 404, 400]
         assert request(port, "GET", "/health", Host="rebound.example")[0] == 403
         assert request(port, "GET", "/health", Origin="https://page.example")[0] == 403
         assert request(port, "GET", "/health", Origin=f"http://127.0.0.1:{port}")[0] == 200
         metrics = request(port, "GET", "/metrics")[1]
-        assert "apex_serve_bad_messages_total 4.0" in metrics and "apex_serve_refused_total 2.0" in metrics
+        assert "apex_serve_bad_messages_total 5.0" in metrics and "apex_serve_refused_total 2.0" in metrics
 
         url = f"ws://127.0.0.1:{port}/"
         assert (

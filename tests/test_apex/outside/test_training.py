@@ -40,7 +40,8 @@ def name_signs(port, run, info=lambda action: {}):
             for step in range(4):
                 action = float(np.ravel(reply["action"])[0])
                 reward, sign = float((action > 0) == (sign > 0)), rng.choice([-1, 1])
-                reply = simulator.ask(obs=[sign], reward=reward, terminated=step == 3, info=info(action))
+                echo = {"action": reply["action"], "info": info(action)}  # That is no correction.
+                reply = simulator.ask(obs=[sign], reward=reward, terminated=step == 3, **echo)
             assert reply == {}
     simulator.close()
 
@@ -121,7 +122,8 @@ def test_ppo_drops_and_counts_corrected_steps(tmp_path):
     {"algo.name": "r2d2", "views": {"frames": 2, "last_rewards": 1}},
     {"outside.action": {"type": "Box", "shape": [1], "low": -1, "high": 1}},
     {"env.id": "toys:Bit", "outside.observation": None, "outside.action": None, "data.path": True},
-], ids=["memory and limits", "r2d2", "xqc", "an environment and a dataset"])  # fmt: skip
+    {"eval.env.id": "toys:Bit"},
+], ids=["memory and limits", "r2d2", "xqc", "an environment and a dataset", "eval.env"])  # fmt: skip
 def test_it_trains_with(tmp_path, settings):
     if "data.path" in settings:
         settings = settings | {"data.path": played_at_random(tmp_path / "data", Bit(), episodes=20)}
@@ -131,6 +133,39 @@ def test_it_trains_with(tmp_path, settings):
         result = run.result()
     assert (result.env_steps, result.steps_lost) == (300, 0)
     assert result.updates and 0 <= result.eval_return <= 4
+
+
+def test_stalled_simulators_hold_up_neither_an_evaluation_nor_the_stop(tmp_path, monkeypatch):
+    monkeypatch.setattr("apex.plan.deadlines.Deadlines.grace", 0.5)
+    settings = SMALL | {"eval.every_steps": 100, "eval.episodes": 1, "replay.samples_per_insert": 1}
+    with listening(tmp_path, settings) as (run, port):
+        steady = connected(port)
+        steady.ask(obs=[0])
+        for _ in range(150):  # One long episode, so that an evaluation is due and none of its own begins.
+            steady.ask(obs=[0], reward=0)
+        run.until(lambda report: report["env_steps"] > 140 and report["updates"])
+        stalled = [connected(port) for _ in range(4)]
+        assert all("action" in simulator.ask(obs=[0]) for simulator in stalled)
+        steady.ask(obs=[0], reward=0, truncated=True)
+        run.until(
+            lambda report: (
+                steady.ask(obs=[0]) | steady.ask(obs=[0], reward=7, terminated=True)
+                and "eval_return" in report
+            )
+        )
+        for _ in range(200):
+            steady.ask(obs=[0], reward=0)
+    assert run.result().eval_return == 7
+
+
+def test_a_simulator_that_is_kept_waiting_still_gets_its_pongs(tmp_path, monkeypatch):
+    monkeypatch.setattr("apex.plan.outside._BACKLOG_WHEN_WAITING", 0)
+    with listening(tmp_path, ONLY_STORING | {"outside.wait": True}) as (_, port):
+        waiting = connected(port).socket
+        waiting.send('{"obs": [0]}')
+        with pytest.raises(TimeoutError):
+            waiting.recv(0.3)
+        assert waiting.ping().wait(10)
 
 
 def test_with_none_connected_it_waits_says_so_and_obeys_its_stop(tmp_path, capsys):
