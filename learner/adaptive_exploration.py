@@ -140,6 +140,8 @@ class AdaptiveExploration(Exploration):
         self._shares = _counts(shares, _PLACES) / _PLACES
 
     def _assignment(self, envs: int, warming_up: bool, epsilon: float | None) -> Assignment:
+        if self._shares[Way.NARROW] == 1:
+            return super()._assignment(envs, warming_up, epsilon)
         places = max(envs, _PLACES)
         narrow, wide, deep = counts = _counts(self._shares, places)
         rates = [

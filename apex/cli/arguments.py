@@ -39,8 +39,8 @@ def config_arguments(words: list[str] | None) -> tuple[str | None, dict[str, Any
 
 
 def has_env_form(word: str) -> bool:
-    """Whether it has a version, as `CartPole-v1` has, or a module, as `maze:Maze` has."""
-    return bool(re.search(r"-v[0-9]+$|:", word)) and not word.endswith((".yaml", ".yml"))
+    """Whether it has a version, as `CartPole-v1` has; a module, as `maze:Maze` has; or a library's prefix."""
+    return bool(re.search(r"-v[0-9]+$|:|^(gymnax|envpool)/", word)) and not word.endswith((".yaml", ".yml"))
 
 
 def _may_be_an_env(word: str) -> bool:

@@ -55,7 +55,10 @@ def with_algorithm(loaded: Loaded, name: str) -> Loaded:
     """Check the `algo` section, whose keys are known only once the algorithm is."""
     settings = find_algorithm(name).Settings
     known = {f"algo.{key}" for key in settings.model_fields}
-    asked = without(loaded.asked, _keys_of_replaced_algorithm(loaded) - known)
+    replaced = _keys_of_replaced_algorithm(loaded)
+    unset = [key for key in replaced & known if key in loaded.asked and loaded.asked[key] is None]
+    needed = [key for key in unset if _error(settings, key, None)]  # As R2D2 needs an `algo.lstm`.
+    asked = without(loaded.asked, [*(replaced - known), *needed])
     refuse_unknown(asked, settings)
     asked = _without_autos(asked, settings)
     return loaded._replace(asked=asked, config=as_config(asked | {"algo.name": name}))

@@ -14,6 +14,7 @@ from actors.envs.reading.spaces import describe
 from learner.algorithms.dqn import DQN
 from learner.algorithms.imitation import cloning_loss, conservative_loss, strength
 from learner.algorithms.mdqn import MDQN
+from learner.exploration import Stage
 from learner.networks.parts import Parts
 from learner.networks.reward_scale import RewardScale
 from learner.state import State
@@ -176,16 +177,18 @@ def test_the_pull_fades_as_the_recorded_actions_come_to_vary_like_uniform_ones()
 
 
 @pytest.mark.parametrize(("settings", "count", "chances"), [
-    ({}, 1, [0.9**26]),
-    ({}, 2, [0.9, 0.9**51]),
+    ({}, 1, [0.4 ** (1 + 7 * 3 / 11)]),
+    ({}, 2, [0.4 ** (1 + 7 * 7 / 11), 0.9]),
     ({"algo.epsilon": 0.5}, 2, [0.5, 0.5**8]),
     ({"algo.epsilon": 0.5, "algo.epsilon_spread": 50}, 2, [0.5, 0.5**51]),
     ({"algo.epsilon": 0.1}, 1, [0.1]),
-    ({"algo.epsilon_spread": 0}, 2, [0.9, 0.9]),
+    ({"algo.epsilon_spread": 0}, 2, [0.4, 0.9]),
 ])  # fmt: skip
 def test_mdqn_explores_neither_always_nor_never(settings, count, chances):
     config = apex.load_config(None, {"env.id": "CartPole-v1", "algo.name": "mdqn"} | settings)
-    assert config.algo.epsilons(count, False).tolist() == pytest.approx(chances)
+    assert config.algo.explorer().assign(count, Stage(0, False, False)).epsilons.tolist() == pytest.approx(
+        chances
+    )
 
 
 class OwnImitation(apex.Algorithm):

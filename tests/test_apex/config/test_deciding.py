@@ -77,15 +77,6 @@ def test_typing_a_default_changes_nothing_offline(tmp_path):
             assert configure(None, given | {key: value}, look) == usual, key
 
 
-def test_typing_mdqns_epsilon_keeps_its_spread():
-    assert apex.load_config(None, {"env.id": "CartPole-v1", "algo.epsilon": 0.9}).algo.epsilon_spread == 50
-
-
-def test_a_schedule_for_mdqns_epsilon_narrows_its_spread():
-    given = {"env.id": "CartPole-v1", "algo.epsilon": {0: 0.9, 1000: 0.1}}
-    assert apex.load_config(None, given).algo.epsilon_spread == 7
-
-
 def test_auto_takes_a_presets_value_back():
     assert apex.load_config("cartpole", {"algo.n_step": "auto"}).algo.n_step == 3
 
