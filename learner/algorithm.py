@@ -1,6 +1,6 @@
 """What the learner needs from an algorithm."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 from learner.batch import Batch
 from learner.policy import Policy
 from learner.settings import AlgoSettings
+from replay_service.data.spec import Spec
 
 
 class Algorithm:
@@ -37,6 +38,13 @@ class Algorithm:
         `given` holds the keys that the user has set. Go by their values, as in `given.get("data.path")`, and
         not by their presence: then typing a default value changes nothing.
         """
+        return {}
+
+    @classmethod
+    def defaults_for_spaces(
+        cls, given: Mapping[str, Any], specs: Callable[[], Sequence[Spec]]
+    ) -> dict[str, Any]:
+        """As `defaults`, for those that follow the spaces. Calling `specs` builds the environment."""
         return {}
 
     def update(self, batch: Batch) -> tuple[Tensor | None, dict[str, Any]]:

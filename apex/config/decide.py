@@ -6,6 +6,8 @@ machine, such as `actors.count`, stay `auto` until `make_plan`, since a run may 
 
 import json
 import warnings
+from collections.abc import Callable
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from typing import Any, Protocol
@@ -56,7 +58,11 @@ def decide(loaded: Loaded, task: TaskFacts) -> Config:
         loaded = with_algorithm(loaded, defaults["algo.name"])
     if loaded.is_stored:
         loaded = _without_online_defaults(loaded)
-    defaults |= {key: value for key, value in _algorithm_defaults(loaded).items() if key not in loaded.asked}
+    defaults |= {
+        key: value
+        for key, value in _algorithm_defaults(loaded, partial(task.specs, with_env)).items()
+        if key not in loaded.asked
+    }
     if with_env.is_offline:
         defaults |= _offline_defaults(with_env, loaded)
 
@@ -131,12 +137,13 @@ def _algorithm_of(run: str) -> str:
         raise ConfigError(f"init.run: cannot start from {run}: {manifest} is damaged: {error}") from error
 
 
-def _algorithm_defaults(loaded: Loaded) -> Layer:
+def _algorithm_defaults(loaded: Loaded, specs: Callable[[], list[Spec]]) -> Layer:
     """The algorithm's hook gets validated values, so that a number in quotes is a number there."""
     algo = loaded.config.algo
     values = flatten(loaded.config.model_dump())
     given = {key: values.get(key, value) for key, value in loaded.asked.items()}
-    defaults = find_algorithm(algo.name).defaults(given)
+    algorithm = find_algorithm(algo.name)
+    defaults = algorithm.defaults(given) | algorithm.defaults_for_spaces(given, specs)
     for key in RETIRED:
         if key in defaults and not loaded.is_stored:  # A stored config has the values that the hook gave.
             instead = replacement(key, values | defaults)

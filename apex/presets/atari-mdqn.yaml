@@ -3,6 +3,7 @@ based_on: parts/atari.yaml
 env.kwargs.repeat_action_probability: 0.25
 algo:
   name: mdqn
+  n_step: 3
   encoder: apex:ResidualEncoder
   center_images: true
   hidden: [512]

@@ -3,6 +3,7 @@ env:
   id: MinAtar/Breakout-v1
 algo:
   name: mdqn
+  n_step: 3
   hidden: [128]
   center_images: true
   target_every: 32

@@ -1,6 +1,6 @@
 """Munchausen DQN, in the line of Beyond The Rainbow (Clark et al., 2024). See docs/algorithms.md#mdqn."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -11,7 +11,9 @@ from learner.algorithms.many_envs import replay_sizes
 from learner.algorithms.remembering import memory_defaults
 from learner.algorithms.small_runs import falling_lr
 from learner.batch import Batch
+from learner.networks.q_values import parts_of
 from learner.settings import LearningRate, ModernSettings, Steps, Switch
+from replay_service.data.spec import Spec
 
 _LARGEST_PENALTY = 1.0  # In units of reward.
 _RATIO = 32
@@ -47,6 +49,16 @@ class MDQN(DQN):
         if cls is MDQN:  # A subclass may read the network's outputs itself, and expect one for each action.
             defaults["algo.by_part"] = "auto"
         return super().defaults(given) | defaults | memory_defaults(given, usual["length"].default)
+
+    @classmethod
+    def defaults_for_spaces(
+        cls, given: Mapping[str, Any], specs: Callable[[], Sequence[Spec]]
+    ) -> dict[str, Any]:
+        """One part's effect is small, and the later actions in a longer return would drown it."""
+        by_part = (cls.defaults(given) | dict(given)).get("algo.by_part")
+        if "algo.n_step" in given or not by_part:
+            return {}
+        return {"algo.n_step": 1} if any(len(parts_of(spec, by_part).sizes) > 1 for spec in specs()) else {}
 
     def td_target(self, batch: Batch) -> Tensor:
         q = self.target.network(batch.obs)

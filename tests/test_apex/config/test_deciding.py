@@ -77,6 +77,13 @@ def test_typing_a_default_changes_nothing_offline(tmp_path):
             assert configure(None, given | {key: value}, look) == usual, key
 
 
+@pytest.mark.parametrize(
+    ("given", "n_step"), [({}, 1), ({"algo.name": "mdqn"}, 1), ({"algo.by_part": False}, 3)]
+)
+def test_an_action_that_is_learnt_by_part_gets_returns_of_one_step(given, n_step):
+    assert apex.load_config(None, {"env.id": "toy_industry:Dials"} | given).algo.n_step == n_step
+
+
 def test_auto_takes_a_presets_value_back():
     assert apex.load_config("cartpole", {"algo.n_step": "auto"}).algo.n_step == 3
 
