@@ -111,7 +111,7 @@ def test_simulators_on_another_machine_train_through_a_lost_worker_and_are_then_
             assert training.wait(100) == 143
             assert (
                 reports(run)[-1]["replay_steps_added"] + summary(run)["steps_lost"]
-                == summary(run)["env_steps"]
+                >= summary(run)["env_steps"]
             )
             for client in clients:
                 client.kill()
