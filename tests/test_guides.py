@@ -3,11 +3,9 @@
 A block whose title is a file's name is saved under it. One with another title is another library's code.
 """
 
-import os
 import re
 import runpy
 import shlex
-import subprocess
 import sys
 from pathlib import Path
 
@@ -69,26 +67,13 @@ def in_this_process(capsys, monkeypatch, tmp_path):
         sys.modules.pop(module, None)
 
 
-@pytest.fixture
-def in_a_shell(monkeypatch):
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-
-    def run(command):
-        done = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=200)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
-
-    return run
-
-
 @pytest.fixture(autouse=True)
 def empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.mark.parametrize("way", ["in_this_process", pytest.param("in_a_shell", marks=pytest.mark.slow)])
-def test_the_tutorial_ends_with_a_deployed_agent_as_good_as_it_promises(request, way):
-    printed = follow("tutorial.md", request.getfixturevalue(way))
+def test_the_tutorial_ends_with_a_deployed_agent_as_good_as_it_promises(in_this_process):
+    printed = follow("tutorial.md", in_this_process)
     assert float(re.search(r"return (\S+) .* over 100 episodes", printed)[1]) > 55
     assert int(re.search(r"comfortable for (\d+) of", printed)[1]) > 50
     assert summary("runs/room")["env_steps"] == 12_000

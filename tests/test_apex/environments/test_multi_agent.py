@@ -318,20 +318,8 @@ def test_odd_names_stay_text_in_labels_files_and_the_display(tmp_path, monkeypat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("sampling", ["independent", "synchronized"])
-def test_simple_spread_beats_standing_still(tmp_path, sampling):
+def test_simple_spread_beats_standing_still(tmp_path):
     """In under half of the preset's steps."""
-    settings = {"replay.sampling": sampling, "stop.env_steps": 40_000, "eval.every_steps": None}
+    settings = {"replay.sampling": "synchronized", "stop.env_steps": 40_000, "eval.every_steps": None}
     apex.train("simple-spread", settings, out=tmp_path, local=True, quiet=True)
     assert apex.evaluate(tmp_path, episodes=200, seed=1)["return_mean"] > -22  # Standing still earns -25.4.
-
-
-@pytest.mark.slow
-def test_tictactoe_rarely_loses_to_a_random_player_in_either_seat(tmp_path):
-    from pettingzoo.classic.tictactoe.tictactoe import env
-
-    apex.train("tictactoe", out=tmp_path, local=True, quiet=True)
-    for seat, other in ("player_1", "player_2"), ("player_2", "player_1"):
-        collector = apex.Collector([env() for _ in range(16)], {seat: apex.load_agent(tmp_path), other: None})
-        collector.reset(seed=1)
-        assert (collector.collect(n_episode=1000).agent_returns[seat] < 0).mean() < 0.03

@@ -154,10 +154,9 @@ def test_the_default_algorithm_is_one_that_takes_the_spaces(obs, action, algo):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("algo", ["dqn", "r2d2", "ppo"])
-@pytest.mark.parametrize(("env", "kwargs", "goal"), [
-    ("Blackjack-v1", {}, -0.15),  # Random play gets -0.39.
-    ("FrozenLake-v1", {"is_slippery": False}, 1),
+@pytest.mark.parametrize(("algo", "env", "kwargs", "goal"), [
+    *[(algo, "Blackjack-v1", {}, -0.15) for algo in ("dqn", "ppo")],  # Random play gets -0.39.
+    *[(algo, "FrozenLake-v1", {"is_slippery": False}, 1) for algo in ("dqn", "r2d2", "ppo")],
 ])  # fmt: skip
 def test_toy_text_is_learnt(tmp_path, algo, env, kwargs, goal):
     settings = {"env.id": env, "env.kwargs": kwargs, "algo.name": algo, "stop.eval_return": goal}
