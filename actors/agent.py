@@ -221,8 +221,7 @@ class Agent:
         A row's `lane` says whose memory to use. A row with `step` 0 clears that memory first.
         """
         self._check_discrete(rows)
-        if isinstance(self._noise, LastingNoise):
-            self._noise.lanes = rows["lane"]
+        self._set_noise_lanes(rows)
         if not self.remembers:
             return self.decide(rows, explore, epsilon)
         lanes = rows["lane"]
@@ -253,6 +252,10 @@ class Agent:
     def memory(self) -> Columns:
         """The inputs as they stand after the last decision, and the state."""
         return self._views.evaluate(self._past, self._step) | {"state": self._state}
+
+    def _set_noise_lanes(self, rows: Columns) -> None:
+        if isinstance(self._noise, LastingNoise):
+            self._noise.lanes = rows["lane"]
 
     def _check_discrete(self, rows: Columns) -> None:
         """All values outside a discrete space would look alike to the network, since none has an input."""

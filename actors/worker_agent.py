@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from actors.agent import Agent, TrainedPolicy
-from actors.lasting_noise import LastingNoise
 from actors.tried_actions import TriedActions
 from replay_service.data.costs import is_greedy
 from replay_service.data.spec import Columns, select
@@ -39,8 +38,7 @@ class WorkerAgent(Agent):
 
     def noise(self, rows: Columns) -> Any:
         """What the policy draws its random numbers from."""
-        if isinstance(self._noise, LastingNoise):
-            self._noise.lanes = rows["lane"]
+        self._set_noise_lanes(rows)
         return self._noise
 
     def random_actions(self, steps: int, epsilons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -11,18 +11,8 @@ _SHARES = (*SUCCESS_KEYS, *OUTCOME_KEYS)
 _INFO = re.compile(r"(episode|eval)_info_([^/]+)")
 _TAKEN_LABELS = {
     *("return", "eval", "length", "loss", "time left", "device", "time", "steps", "steps/s", "updates"),
-    *(
-        "updates/s",
-        "workers",
-        "run",
-        "status",
-        "checkpoint",
-        "bottleneck",
-        "restarts",
-        "rating",
-        "baselines",
-        "simulators",
-    ),
+    *("updates/s", "workers", "run", "status", "checkpoint", "bottleneck", "restarts", "rating", "baselines"),
+    "simulators",
 }
 _ONLINE_LABELS = ("return", "length", "steps", "steps/s", "workers")
 

@@ -1,6 +1,5 @@
 """EnvPool's environments, as a Gymnasium vector environment that a reset can seed."""
 
-import difflib
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from actors.envs.making.library_names import check_listed
 from apex_plumbing.sections import ConfigError
 
 PREFIX = "envpool/"
@@ -21,9 +21,7 @@ _UNTRUE = {"episodic_life": "ends an episode at each lost life", "reward_clip": 
 def check_settings(name: str, kwargs: Mapping[str, Any], true_scores: bool) -> None:
     import envpool
 
-    if name not in (names := envpool.list_all_envs()):
-        near = "".join(f". Did you mean {PREFIX}{hit}?" for hit in difflib.get_close_matches(name, names, 1))
-        raise ConfigError(f"env.id: EnvPool has no {name!r}{near}")
+    check_listed("EnvPool", PREFIX, name, envpool.list_all_envs())
     for key in sorted(_OURS_TO_SET.keys() & kwargs.keys()):
         raise ConfigError(f"env.kwargs.{key} cannot apply to EnvPool here: set {_OURS_TO_SET[key]}")
     for key, effect in _UNTRUE.items():

@@ -1,13 +1,12 @@
 """JAX environments, by gymnax's interface: the old one with one flag, and the new one with two."""
 
 import dataclasses
-import difflib
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from apex_plumbing.sections import ConfigError
+from actors.envs.making.library_names import check_listed
 
 PREFIX = "gymnax/"
 
@@ -33,12 +32,7 @@ def as_jax_env(made: Any) -> JaxEnv | None:
 def check_name(name: str) -> None:
     import gymnax
 
-    if name not in gymnax.registered_envs:
-        near = "".join(
-            f". Did you mean {PREFIX}{hit}?"
-            for hit in difflib.get_close_matches(name, gymnax.registered_envs, 1)
-        )
-        raise ConfigError(f"env.id: gymnax has no {name!r}{near}")
+    check_listed("gymnax", PREFIX, name, gymnax.registered_envs)
 
 
 def make_gymnax(name: str, /, **kwargs: Any) -> JaxEnv:

@@ -19,7 +19,7 @@ from actors.envs.stepping.vector_stepper import checked
 from replay_service.data.costs import COST
 from replay_service.data.roster import DEFAULT_POLICY, Roster
 from replay_service.data.rows import COUNTED_AS_ALL
-from replay_service.data.spec import Columns, select
+from replay_service.data.spec import Columns
 
 
 class JaxStepper:
@@ -128,15 +128,8 @@ class JaxStepper:
         reported = [
             name for name in results if name.startswith(INFO) and name[len(INFO) :] not in self._only_costs
         ]
-        return (
-            acting,
-            final,
-            ended
-            | {
-                name: values.astype(float)
-                for name, values in select({name: results[name] for name in reported}, ends).items()
-            },
-        )
+        ended |= {name: results[name][ends].astype(float) for name in reported}
+        return acting, final, ended
 
     def call(self, method: str, /, *args: Any, **kwargs: Any) -> None:
         raise NoSuchMethod(f"{self._name} is a JAX environment, which no call of {method!r} can change")
