@@ -53,6 +53,7 @@ def read_warm_start(config: Config, task: Task) -> WarmStart | None:
             _check_spaces(policy, manifest.roster.specs[name])
         left_out = _check_settings(config, manifest)
         for name, policy in task.policies.items():
+            _check_views(policy, manifest.roster.specs[name])
             _check_weights(policy, source.agents[name], manifest)
     except ConfigError as error:
         raise ConfigError(f"init.run: cannot start from {config.init.run}: {error}") from error
@@ -126,8 +127,12 @@ def _check_spaces(policy: Policy, theirs: Spec) -> None:
             " with ".join(map(_in_words, spec.action_parts or [spec.action])) for spec in (theirs, ours)
         )
         raise ConfigError(f"its action space is {there}, and this run's is {here}")
-    if ours.views != theirs.views:
-        raise ConfigError(f"it has views={theirs.views}, and this run views={ours.views}")
+
+
+def _check_views(policy: Policy, theirs: Spec) -> None:
+    """`algo.lstm` brings views of its own, so the settings are compared first."""
+    if (ours := policy.views.spec.views) != theirs.views:
+        raise ConfigError(f"it has views={theirs.views}, and this run views={ours}")
 
 
 def _check_settings(config: Config, manifest: Manifest) -> set[str]:

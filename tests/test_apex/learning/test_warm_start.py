@@ -139,6 +139,13 @@ def test_what_does_not_fit_is_refused_by_name_before_anything_starts(source, tmp
     assert not (tmp_path / "new").exists()
 
 
+def test_a_source_with_a_memory_asks_for_its_key(tmp_path):
+    settings = {"env.id": "CartPole-v1", "algo.hidden": [8], "eval.episodes": 1} | NO_UPDATE
+    source = run(tmp_path / "source", settings | {"algo.lstm": 4})
+    with pytest.raises(apex.ConfigError, match=r"would need algo\.lstm=4"):
+        run(tmp_path / "new", settings | {"init.run": source})
+
+
 @pytest.mark.slow
 def test_on_ray_the_learner_starts_from_the_source(source, tmp_path):
     settings = SAC | NO_UPDATE | {"init.run": source, "actors.count": 1}
