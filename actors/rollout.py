@@ -318,7 +318,7 @@ class Rollout:
         if count <= most:
             finished += self._ended
             self._ended = []
-            self._agent_steps += sum(self._surplus.tolist())
+            self._agent_steps += int(self._surplus.sum())
             self._surplus[:] = 0
             return count
         released = np.cumsum(self._surplus > 0) <= most
@@ -332,7 +332,7 @@ class Rollout:
         self._ended = [select(ended, envs[ended["envs"]]) for ended in self._ended]
 
     def _visible(self, envs: np.ndarray | None) -> list[Rows]:
-        if envs is None:
+        if envs is None or envs.all():
             return self._latest
         return [
             {policy: select(rows, envs[rows["env"]]) for policy, rows in by_policy.items()}

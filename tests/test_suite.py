@@ -8,6 +8,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 import suite
+from ours import cores
 from tasks import operations, report, sides
 from tasks.table import HALVES, TASKS
 from tasks.task import Task, baselines, mean_return, score
@@ -124,3 +125,9 @@ def test_no_task_is_in_both_halves():
     )
     assert tuning.isdisjoint(held_out)
     assert len(tuning) + len(held_out) == len(TASKS)
+
+
+def test_the_benchmark_of_a_worker_still_fits_the_cores():
+    settings = {"env.id": "CartPole-v1", "algo.name": "dqn", "algo.hidden": [8]}
+    made = cores.make_cores(None, settings)
+    assert made.worker.collect(made.request(40), made.learner.train(0, 0)[1]).collected.n_steps == 40

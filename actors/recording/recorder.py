@@ -1,6 +1,7 @@
 """Turns rows, in the order they arrive, into chunks of items for one table."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,12 @@ from replay_service.messages import Chunk
 Rows = Mapping[str, Columns]  # By policy.
 
 
-def chunk_steps(capacity: int) -> int:
-    """A chunk is sorted by agent and not by time, so it must be small for eviction to go by age."""
-    return min(capacity // 4, 8192)
+def chunk_steps(capacity: int, envs: int = 1) -> int:
+    """A chunk is sorted by agent and not by time, so it must be small for eviction to go by age.
+
+    Yet each cut sorts the last few rows of all `envs` again, so it should span many turns.
+    """
+    return min(capacity // 4, max(8192, 16 * envs))
 
 
 class Recorder:
@@ -53,32 +57,47 @@ class Recorder:
             buffer.sorted_rows([rows[policy] for rows in latest if policy in rows], flush)
             for policy, buffer in self._buffers.items()
         ]
-        names = [
-            _item_names(buffer.layout, buffered) for buffer, buffered in zip(buffers, all_sorted, strict=True)
-        ]
-        pairs = list(zip(names, all_sorted, strict=True))
-        items = np.setdiff1d(
-            np.concatenate([name[buffered.ready] for name, buffered in pairs]),
-            np.concatenate([name[(buffered.steps > 0) & ~buffered.ready] for name, buffered in pairs]),
-        )
+        pick = _shared_items if buffers[0].layout.synchronized else _own_items
+        items, picked = pick([buffer.layout for buffer in buffers], all_sorted)
         pieces = {}
         self.waiting = 0
-        for (policy, buffer), (name, buffered) in zip(self._buffers.items(), pairs, strict=True):
-            sending = buffered.ready & np.isin(name, items)
-            places = np.searchsorted(items, name[sending]) * buffer.layout.slots
-            if buffer.layout.synchronized:
-                places += _slots(buffer.layout, buffered.rows["agent"][sending])
-            pieces[policy] = buffer.cut(buffered, sending, places, len(items) * buffer.layout.slots)
+        for (policy, buffer), buffered, (sending, places) in zip(
+            self._buffers.items(), all_sorted, picked, strict=True
+        ):
+            pieces[policy] = buffer.cut(buffered, sending, places, items * buffer.layout.slots)
             self.waiting += int(buffered.steps[~sending].sum())
-        if len(items):
-            self._send(Chunk(pieces, len(items)))
+        if items:
+            self._send(Chunk(pieces, items))
 
 
-def _item_names(layout: Layout, buffered: SortedRows) -> np.ndarray:
-    """A number for each row. Anchors with the same number make one item, as synchronized agents' do."""
-    if layout.synchronized:
-        return (buffered.rows["episode"] & 0x7FFFFFFF) << 32 | buffered.rows["tick"]
-    return np.arange(len(buffered.ready))
+class _Picked(NamedTuple):
+    """Which of a policy's rows are sent as anchors, and each one's place among the chunk's slots."""
+
+    sending: np.ndarray
+    places: np.ndarray
+
+
+def _own_items(layouts: Sequence[Layout], all_sorted: Sequence[SortedRows]) -> tuple[int, list[_Picked]]:
+    """The table has one policy, and each anchor that is ready makes an item. Their number comes first."""
+    [buffered] = all_sorted
+    items = int(np.count_nonzero(buffered.ready))
+    return items, [_Picked(buffered.ready, np.arange(items))]
+
+
+def _shared_items(layouts: Sequence[Layout], all_sorted: Sequence[SortedRows]) -> tuple[int, list[_Picked]]:
+    """The anchors of all agents at one tick of an episode make an item, once all of them are ready."""
+    names = [(each.rows["episode"] & 0x7FFFFFFF) << 32 | each.rows["tick"] for each in all_sorted]
+    pairs = list(zip(names, all_sorted, strict=True))
+    items = np.setdiff1d(
+        np.concatenate([name[buffered.ready] for name, buffered in pairs]),
+        np.concatenate([name[(buffered.steps > 0) & ~buffered.ready] for name, buffered in pairs]),
+    )
+    picked = []
+    for layout, (name, buffered) in zip(layouts, pairs, strict=True):
+        sending = buffered.ready & np.isin(name, items)
+        firsts = np.searchsorted(items, name[sending]) * layout.slots
+        picked.append(_Picked(sending, firsts + _slots(layout, buffered.rows["agent"][sending])))
+    return len(items), picked
 
 
 def _slots(layout: Layout, agents: np.ndarray) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from replay_service.data.layout import Layout
 from replay_service.data.rows import Piece, blank_rows, covered, packed
-from replay_service.data.spec import Columns, select
+from replay_service.data.spec import Columns, select, take
 
 # An optional column of relabelled rows. It is true where a row is no anchor, and is there only for views.
 CONTEXT = "context"
@@ -102,7 +102,8 @@ class RowBuffer:
                 entry[name] if name in entry else np.zeros((len(entry["lane"]), *like.shape[1:]), like.dtype)
                 for entry in entries
             ]
-            rows[name] = np.concatenate(parts, dtype=np.float32 if name == "reward" else like.dtype)[order]
+            joined = np.concatenate(parts, dtype=np.float32 if name == "reward" else like.dtype)
+            rows[name] = take(joined, order)
         sent = np.pad(self._sent, (0, len(order) - len(self._sent)))
         logged = order < sum(len(entry["lane"]) for entry in self.entries)
         return rows, logged, sent[order] | rows.pop(CONTEXT, False)

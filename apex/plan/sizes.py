@@ -135,7 +135,7 @@ class Sizes:
         """Chunks are kept small so that eviction follows time. Where nothing is kept, a request is one."""
         if self._table_steps is not None:
             return 2**40
-        return chunk_steps(min(map(min, self.capacities())))
+        return chunk_steps(min(map(min, self.capacities())), self._config.actors.envs)
 
     def capacities(self) -> tuple[tuple[int, ...], ...]:
         """Live steps in each table of each shard. Policies share them by their number of agents."""

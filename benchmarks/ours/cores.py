@@ -39,7 +39,7 @@ class Cores(NamedTuple):
     def request(self, steps):
         config = self.plan.config
         trained = Stage(env_steps=0, warming_up=False, has_no_reward=False)
-        return CollectRequest(steps, config.algo.explorer().epsilons(config.actors.envs, trained))
+        return CollectRequest(steps, config.algo.explorer().assign(config.actors.envs, trained).epsilons)
 
 
 def make_cores(preset, settings):

@@ -234,6 +234,9 @@ def is_forbidden(mask: np.ndarray, factors: tuple[int, ...], index: np.ndarray) 
 
 def select(columns: Mapping[str, np.ndarray], which: Any) -> Columns:
     """The same rows of every column."""
+    if isinstance(which, np.ndarray) and which.dtype == bool and which.ndim == 1:
+        places = np.flatnonzero(which)  # A mask would be searched again for each column.
+        return {name: take(column, places) for name, column in columns.items()}
     return {name: column[which] for name, column in columns.items()}
 
 

@@ -58,6 +58,11 @@ def masks_in(infos: Any, count: int) -> list[Any]:
     return [info_of(kept, index).get(MASK) for index in range(count)] if kept else [None] * count
 
 
+def has_any(masks: Sequence[Any]) -> bool:
+    """It is asked at each step of thousands of environments, so the loop is not Python's."""
+    return bool(set(map(type, masks)) - {type(None)})
+
+
 def mask_reader(envs: VectorEnv[Any, Any, Any]) -> Callable[[Any], list[Any]]:
     """A function from a step's `info` to each environment's mask.
 

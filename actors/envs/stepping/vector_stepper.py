@@ -16,6 +16,7 @@ from actors.envs.reading.known_wrappers import action_space_of, refuse_untrue_sc
 from actors.envs.reading.masks import (
     MASK,
     flat_mask,
+    has_any,
     is_in_parts,
     mask_column,
     mask_leaf,
@@ -130,7 +131,7 @@ class VectorStepper:
                 np.greater(terminated, is_late) | is_told_apart,
                 np.logical_or(truncated, is_late),
             )
-        if self._seeks_mask and any(mask is not None for mask in self._masks(info)):
+        if self._seeks_mask and has_any(self._masks(info)):
             raise ConfigError(
                 f"env.id: {self._name} gives an {MASK} at a step, and gave none at its first reset, so the "
                 "agent cannot obey it. Give one at reset too, or set env.action_masks=false"
