@@ -8,6 +8,7 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
+import psutil
 import pytest
 from websockets.exceptions import ConnectionClosedOK
 
@@ -15,7 +16,7 @@ import apex
 from building import ROOT, reports, summary
 from processes import APEX, eventually, needs, started
 from simulators import connected
-from two_nodes import ADDRESS, HEAD, NoNamespaces, two_nodes
+from two_nodes import ADDRESS, HEAD, NoNamespaces, paused, two_nodes
 
 PYTHON_CLIENT = [sys.executable, ROOT / "examples/outside_client.py"]
 NODE_CLIENT = ["node", "--experimental-websocket", "--no-warnings", ROOT / "examples/outside_client.mjs"]
@@ -100,8 +101,11 @@ def test_simulators_on_another_machine_train_through_a_lost_worker_and_are_then_
                 for client in (PYTHON_CLIENT, NODE_CLIENT)
             ]
             eventually(lambda: reports(run)[-1]["outside_simulators"] == 2 and reports(run)[-1]["updates"])
-            for worker in head.processes("worker") + second.processes("worker"):
-                worker.kill()
+            # Steps that a worker stores just before its death are never reported, so none may be under way.
+            with paused([psutil.Process(client.pid) for client in clients]):
+                eventually(lambda: len({report["env_steps"] for report in reports(run)[-3:]}) == 1)
+                for worker in head.processes("worker") + second.processes("worker"):
+                    worker.kill()
             eventually(
                 lambda: (
                     reports(run)[-1]["outside_connections"] >= 4 and reports(run)[-1]["eval_best_return"] > -2
@@ -111,7 +115,7 @@ def test_simulators_on_another_machine_train_through_a_lost_worker_and_are_then_
             assert training.wait(100) == 143
             assert (
                 reports(run)[-1]["replay_steps_added"] + summary(run)["steps_lost"]
-                >= summary(run)["env_steps"]
+                == summary(run)["env_steps"]
             )
             for client in clients:
                 client.kill()
