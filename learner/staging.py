@@ -73,12 +73,14 @@ class Staged:
         columns = self._moved[policy]
         return columns["reward"], columns["n_step"], columns["weight"]
 
-    def take_costs(self, policy: str, keys: Sequence[str]) -> list[Tensor]:
-        """Remove a policy's costs from the block. Each is summed as the rewards are."""
-        return [self._moved[policy].pop(COST + key) for key in keys]
+    def costs(self, policy: str, keys: Sequence[str]) -> list[Tensor]:
+        """Each is summed as the rewards are."""
+        return [self._moved[policy][COST + key] for key in keys]
 
     def replace_rewards(self, policy: str, reward: Tensor) -> None:
-        self._moved[policy]["reward"] = reward
+        """`reward` accounts for the costs, so they leave the block."""
+        kept = {name: values for name, values in self._moved[policy].items() if not name.startswith(COST)}
+        self._moved[policy] = kept | {"reward": reward}
 
     def encode_if_small(self) -> None:
         floats = sum(

@@ -101,15 +101,14 @@ class Trainer:
         if self._reward_scale:
             self._reward_scale.observe(reward, n_step, weight, news.get("reward"))
         if self._penalty:
-            costs = staged.take_costs(name, self._penalty.keys)
-            self._penalty.observe(reward, costs, n_step, weight, news)
-            staged.replace_rewards(name, self._penalty.penalised(reward, costs, n_step))
+            self._penalty.observe(reward, staged.costs(name, self._penalty.keys), n_step, weight, news)
+        self.take_costs_off(name, staged)
 
     def take_costs_off(self, name: str, staged: Staged) -> None:
-        """For a second reading of a block that has been measured."""
+        """A second reading of a block needs only this, since the first has been measured."""
         if self._penalty:
             reward, n_step, _ = staged.rewards(name)
-            costs = staged.take_costs(name, self._penalty.keys)
+            costs = staged.costs(name, self._penalty.keys)
             staged.replace_rewards(name, self._penalty.penalised(reward, costs, n_step))
 
     def train_members(self, name: str, staged: Staged, start: int, stop: int) -> None:

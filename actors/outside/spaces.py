@@ -12,12 +12,11 @@ from actors.envs.reading.spaces import LeafRules, describe, without
 from actors.settings import EnvSettings, OutsideSettings
 from apex_plumbing.sections import ConfigError
 from replay_service.data.leaf import Leaf, nested
-from replay_service.data.spec import ACTION_MASK, Spec
+from replay_service.data.spec import ACTION_MASK, FEW_COMBINATIONS, Spec
 
 _TYPES = ("Box", "Discrete", "MultiDiscrete", "MultiBinary", "Dict", "Tuple", "Sequence")
 _MOST_NUMBERS = 2**22  # In one array.
 _MOST_MASKED = 2**16
-_FEW_COMBINATIONS = 64  # Up to so many, a mask is kept over the combinations, which every algorithm takes.
 
 
 def spec_of(outside: OutsideSettings, env: EnvSettings) -> Spec:
@@ -27,7 +26,7 @@ def spec_of(outside: OutsideSettings, env: EnvSettings) -> Spec:
     if not env.action_masks or spec.action.kind != "discrete" or ACTION_MASK in spec.leaves:
         return spec
     choices = spec.action.choices()
-    is_joint = math.prod(choices) <= _FEW_COMBINATIONS
+    is_joint = math.prod(choices) <= FEW_COMBINATIONS  # Every algorithm takes a mask over those.
     if (size := math.prod(choices) if is_joint else sum(choices)) > _MOST_MASKED:
         return spec
     return spec.with_mask(mask_leaf(spec, np.ones(size)), is_joint).changed(is_mask_optional=True)

@@ -18,8 +18,10 @@ class Simulators:
     def heard(self, worker: Process, report: OutsideReport) -> None:
         for name in OUTSIDE_COUNTS:
             self._counters.add(f"outside_{name}_total", report.counts[name])
+        is_new = worker not in self._reports
         self._reports[worker] = report
-        self._follow_workers()
+        if is_new:
+            self._follow_workers()
 
     def look(self) -> str | None:
         """A line for the user, if the relay had to be replaced."""

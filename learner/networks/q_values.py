@@ -11,10 +11,9 @@ from learner.networks.encoder import Shapes, Torso
 from learner.networks.parts import Parts
 from learner.networks.sets import EntityScores, Picks
 from learner.settings import AlgoSettings
-from replay_service.data.spec import ACTION_MASK, Spec
+from replay_service.data.spec import ACTION_MASK, FEW_COMBINATIONS, Spec
 
 MAX_ACTIONS = 2**16
-FEW_COMBINATIONS = 64  # An output for each of so few costs little, and can hold any interplay of the parts.
 
 
 def parts_of(spec: Spec, by_part: bool | str) -> Parts:

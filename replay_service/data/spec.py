@@ -14,6 +14,8 @@ from replay_service.data.leaf import Leaf, as_array, exactly_as, nested, part_at
 Columns = dict[str, np.ndarray]
 
 ACTION_MASK = "obs/action_mask"
+# Of an action's parts. An output for each of so few costs little, and can hold any interplay of the parts.
+FEW_COMBINATIONS = 64
 _LARGEST = float(np.finfo(np.float32).max)
 
 
