@@ -69,5 +69,7 @@ nav:
       - SAC: sac.md
       - PPO: ppo.md
       - Benchmarks: benchmarks.md
+      - Benchmarks of speed: speed.md
+      - Benchmarks of faults and scale: endurance.md
   - Changelog: changelog.md
   - Contributing: contributing.md

@@ -1,7 +1,7 @@
 """When `learner.compile=auto` compiles on a CPU, and how often a compiled update is checked again.
 
 It goes by a model of the update's cost and never by a clock, so that a seeded run repeats. The constants
-are fitted to the measurements in docs/benchmarks.md.
+are fitted to the measurements in docs/speed.md.
 """
 
 import math
