@@ -52,7 +52,7 @@ def workers():
         ("HalfCheetah", "halfcheetah", {}),
         ("Pong", "pong", {}),
     ]:
-        yield f"worker/{name}", Row("ours.cores:worker", preset=preset, settings=settings)
+        yield f"worker/{name}", Row("ours.cores:worker", 5, preset=preset, settings=settings)
     yield "pool/connect-four", Row("ours.cores:pool")
 
 
