@@ -114,15 +114,16 @@ def _algorithm(config: Config, specs: list[Spec], has_memory: bool) -> str:
     """See docs/algorithms.md#the-default."""
     choices = set(map(default_algorithms, specs))
     suited = choices.pop() if len(choices) == 1 else ANY_ACTIONS
-    needs_a_mixer = config.agents.cooperative and not find_algorithm(suited.usual).Settings.has_critic
-    if suited == ANY_ACTIONS or (needs_a_mixer and has_memory):  # The mixer takes no sequences.
+    if suited == ANY_ACTIONS:
         return ANY_ACTIONS.usual
     plain = suited.usual if has_memory else suited.classic
     if config.init.run is not None:
         earlier = _algorithm_of(config.init.run)
         return earlier if earlier in (suited.usual, ANY_ACTIONS.usual) else plain
-    # The offline defaults were tuned on the classic algorithms.
-    return plain if config.is_offline else suited.usual
+    if config.is_offline:  # The offline defaults were tuned on the classic algorithms.
+        return plain
+    lacks_a_critic = config.agents.cooperative and not find_algorithm(suited.usual).Settings.has_critic
+    return ANY_ACTIONS.usual if lacks_a_critic else suited.usual
 
 
 def _algorithm_of(run: str) -> str:

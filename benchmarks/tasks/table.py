@@ -189,7 +189,7 @@ HALVES = {
         "memory/length-20": replace(bsuite("memory_len", 30_000, 500, 1, memory_length=20), **MEMORY),
         "memory/Pendulum": blind("Pendulum-v1", 2, 60_000, -157),
         "memory/HalfCheetah": blind("HalfCheetah-v5", 8, 300_000, 7146),
-        "teams/SpeakerListener": team("speaker_and_listener", 100_000, -8, "a listener that understands"),
+        "teams/SpeakerListener": team("speaker_and_listener", 400_000, -8, "a listener that understands"),
         "teams/Foraging": team(
             "Foraging", 2_000_000, 1, OPTIMUM, kwargs={"name": "Foraging-8x8-2p-2f-coop-v3"}, is_long=True
         ),

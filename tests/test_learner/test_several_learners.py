@@ -42,7 +42,13 @@ CASES = {
     "two policies": GAME | TOGETHER | {"agents.policies": {"a": "first", "b": "second"}},
     "synchronized": GAME | TOGETHER | SYNCHRONIZED,
     "with gaps": GAME | SYNCHRONIZED | {"env.kwargs.lives": {"a": [[0, 5]], "b": [[0, 3]]}},
-    "a mixer": REPLAY | {"env.id": "toy_industry:Relay", "agents.cooperative": True, "constraints.calls": 1},
+    "a mixer": REPLAY
+    | {
+        "algo.name": "mdqn",
+        "env.id": "toy_industry:Relay",
+        "agents.cooperative": True,
+        "constraints.calls": 1,
+    },
     "a user's central critic": REPLAY
     | SYNCHRONIZED
     | {"env.id": "central_critic:Balance", "algo.name": "central_critic:CentralCritic"},

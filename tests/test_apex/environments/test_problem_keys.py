@@ -35,7 +35,7 @@ CASES = {
     "limits": f"Throttle constraints={{fuel: 1, noise: 2}} algo.name=sac {REPLAY}",
     "limits, recurrent": f"Throttle constraints.fuel=1 env.kwargs.continuous=false algo.name=r2d2 {REPLAY}",
     "limits, in lockstep": f"Throttle constraints.fuel=1 algo.max_lag=0 {PPO}",
-    "a mixer": f"Relay agents.cooperative=true constraints.calls=0 {REPLAY}",
+    "a mixer": f"Relay agents.cooperative=true algo.name=mdqn constraints.calls=0 {REPLAY}",
     "a central critic": f"Relay agents.cooperative=true views.frames=2 {PPO}",
     "a state": f"Balance agents.cooperative=true env.kwargs.has_state=true {REPLAY}",
 }
@@ -93,7 +93,7 @@ def test_it_trains_on_ray(tmp_path, case):
     ("Throttle constraints={a-b: 1, a_b: 1}", "would both be reported as cost_a_b"),
     ("Dials agents.cooperative=true", "agents.cooperative needs several agents that learn"),
     ("Relay agents.cooperative=true algo.name=r2d2", "algo.name=r2d2 has neither"),
-    ("Relay agents.cooperative=true replay.sampling=independent", "needs replay.sampling=synchronized"),
+    ("Relay agents.cooperative=true algo.name=mdqn replay.sampling=independent", "sampling=synchronized"),
     ("Relay agents.cooperative=true agents.past=0.5", "cannot go with agents.past"),
 ])  # fmt: skip
 def test_what_cannot_work_is_refused_by_name(line, message):
@@ -265,8 +265,9 @@ def test_a_nested_cost_is_named_with_dots():
 
 def test_the_mixer_refuses_an_agent_that_joins_late(tmp_path):
     game = {"env.id": "toy_games:Stage", "env.kwargs.lives": {"a": [[0, 5]], "b": [[2, 5]]}}
+    mixer = settings(f"Relay agents.cooperative=true algo.name=mdqn {REPLAY}")
     with pytest.raises(apex.ConfigError, match="joined in the middle of an episode"):
-        apex.train(None, settings(f"Relay agents.cooperative=true {REPLAY}") | game, out=tmp_path, local=True)
+        apex.train(None, mixer | game, out=tmp_path, local=True)
 
 
 def test_a_warm_start_may_allow_more_entities_but_not_other_privileged_parts(tmp_path):

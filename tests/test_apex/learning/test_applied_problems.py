@@ -80,7 +80,7 @@ def test_a_limit_that_cannot_be_met_is_a_finding(tmp_path):
     assert finding["text"].startswith("fuel sums to 2.5 in a greedy episode, and its limit is 1.")
 
 
-@pytest.mark.parametrize(("name", "steps"), [("auto", 8000), ("ppo", 50_000)])
+@pytest.mark.parametrize(("name", "steps"), [("mdqn", 8000), ("auto", 50_000)])
 def test_a_scout_that_is_never_paid_learns_to_signal(tmp_path, name, steps):
     """A runner who guesses gets the team 0.33, and with a signal for two doors 0.67."""
     run = trained(tmp_path, "Relay", steps, {"algo.name": name, "agents.cooperative": True})

@@ -67,7 +67,7 @@ def test_a_stall_turns_deep_exploration_on_and_a_resume_remembers_it(train):
     {"env.id": "toy_industry:Throttle", "constraints.fuel": 1, "algo.lstm": 4},
     {"env.id": "toy_industry:Switches"},
     {"env.id": "toy_industry:Nearest", "env.picks": "shops", "env.max_entities": 12, "algo.lstm": 4},
-    {"env.id": "toy_industry:Relay", "agents.cooperative": True},
+    {"env.id": "toy_industry:Relay", "agents.cooperative": True, "algo.name": "mdqn"},
     {"env.id": "ALE/Pong-v5", "env.kwargs.stack_num": 1, "views.frames": 2, "replay.compress": True},
 ], ids=lambda settings: settings["env.id"])  # fmt: skip
 def test_the_members_train_on_every_kind_of_problem(train, settings):
@@ -91,8 +91,8 @@ def test_a_released_run_goes_on_exploring_as_it_did(tmp_path, run):
     assert apex.load_config(folder / "config.yaml").algo.exploration == "random"
 
 
-def test_a_team_with_a_memory_gets_ppo_and_the_mixer_is_refused(train):
-    team = {"env.id": "toy_industry:Relay", "agents.cooperative": True, "algo.lstm": 4}
+def test_a_discrete_team_gets_ppo_and_a_mixer_with_a_memory_is_refused(train):
+    team = {"env.id": "toy_industry:Relay", "agents.cooperative": True}
     assert apex.load_config(None, team).algo.name == "ppo"
     with pytest.raises(apex.ConfigError, match=r"cannot go with algo\.lstm"):
-        train("", 100, team | {"algo.name": "mdqn"})
+        train("", 100, team | {"algo.name": "mdqn", "algo.lstm": 4})
