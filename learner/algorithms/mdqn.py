@@ -17,6 +17,7 @@ from replay_service.data.spec import Spec
 
 _LARGEST_PENALTY = 1.0  # In units of reward.
 _RATIO = 32
+_UPDATES_FOR_A_PART = 32  # Between copies to the target network.
 
 
 class MDQNSettings(ModernSettings, DQNSettings):
@@ -54,11 +55,16 @@ class MDQN(DQN):
     def defaults_for_spaces(
         cls, given: Mapping[str, Any], specs: Callable[[], Sequence[Spec]]
     ) -> dict[str, Any]:
-        """One part's effect is small, and the later actions in a longer return would drown it."""
+        """One part's effect is small, and the later actions in a longer return would drown it.
+
+        Each copy to the target network also hands on the error of every part's best choice. With more parts,
+        the network needs more updates to correct those errors, or they pile up and the values diverge.
+        """
         by_part = (cls.defaults(given) | dict(given)).get("algo.by_part")
-        if "algo.n_step" in given or not by_part:
+        if not by_part or given.keys() >= {"algo.n_step", "algo.target_every"}:
             return {}
-        return {"algo.n_step": 1} if any(len(parts_of(spec, by_part).sizes) > 1 for spec in specs()) else {}
+        parts = max(len(parts_of(spec, by_part).sizes) for spec in specs())
+        return {"algo.n_step": 1, "algo.target_every": _UPDATES_FOR_A_PART * parts} if parts > 1 else {}
 
     def td_target(self, batch: Batch) -> Tensor:
         q = self.target.network(batch.obs)

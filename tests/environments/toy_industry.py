@@ -47,6 +47,19 @@ class Switches(Short):
         return np.mean(action == self.lamps), {}
 
 
+class Luck(Short):
+    """Sixteen choices among eight, none of which changes the reward. Its mean is 0, and its deviation 1."""
+
+    observation_space = spaces.Box(-1, 1, (16,))
+    action_space = spaces.MultiDiscrete([8] * 16)
+
+    def show(self):
+        return self.np_random.uniform(-1, 1, 16).astype(np.float32)
+
+    def pay(self, action):
+        return self.np_random.normal(), {}
+
+
 class Dials(Short):
     """Pays only if three dials of eight numbers show the same one, which the lamp must not show."""
 

@@ -78,10 +78,17 @@ def test_typing_a_default_changes_nothing_offline(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("given", "n_step"), [({}, 1), ({"algo.name": "mdqn"}, 1), ({"algo.by_part": False}, 3)]
+    ("given", "expected"),
+    [
+        ({}, (1, 96)),
+        ({"algo.name": "mdqn", "algo.n_step": 2}, (2, 96)),
+        ({"algo.target_every": 5}, (1, 5)),
+        ({"algo.by_part": False}, (3, 16)),
+    ],
 )
-def test_an_action_that_is_learnt_by_part_gets_returns_of_one_step(given, n_step):
-    assert apex.load_config(None, {"env.id": "toy_industry:Dials"} | given).algo.n_step == n_step
+def test_an_action_of_three_parts_gets_returns_of_one_step_and_a_slower_target(given, expected):
+    algo = apex.load_config(None, {"env.id": "toy_industry:Dials"} | given).algo
+    assert (algo.n_step, algo.target_every) == expected
 
 
 def test_auto_takes_a_presets_value_back():

@@ -26,6 +26,11 @@ def test_each_of_many_parts_is_learnt_within_its_mask(tmp_path):
     assert played(run)["return_mean"] > 4.6
 
 
+def test_the_errors_of_many_parts_do_not_pile_up_in_the_values(tmp_path):
+    """Every value is 0. With a copy to the target network every 16 updates, they come to about 20."""
+    assert abs(reports(trained(tmp_path, "Luck", 6000))[-1]["learner_q_mean"]) < 10
+
+
 def test_three_dials_that_pay_only_when_they_agree_are_learnt(tmp_path):
     """Random play gets 0.07. Always the same number gets 4.4, and the best 5."""
     run = trained(tmp_path, "Dials", 10_000)
