@@ -43,19 +43,25 @@ def no_reward(run: Evidence) -> str | None:
     may_be_perfect = run.report["episodes_rewarded"] and not run.returns.first
     if may_be_perfect or not all(is_same(lowest, other) for other in others):
         return None
+    otherwise = "reward progress towards the goal"
+    could_go_deep = getattr(run.config.algo, "exploration", "deep") != "deep"
+    advice = (
+        f"Set algo.exploration=deep, or {otherwise}" if could_go_deep else _turn(run, _TO_EXPLORE, otherwise)
+    )
     return (
         f"all {episodes:,.0f} training episodes have returned {lowest:.4g}, so no action has looked better "
-        f"than another. {_turn(run, _TO_EXPLORE, 'reward progress towards the goal')}"
+        f"than another. {advice}"
     )
 
 
 def no_better_than_random(run: Evidence) -> str | None:
     if no_reward(run) or collapsed(run) or not (scores := _plays_like_random(run)):
         return None
+    is_by_part = any(map(run.config.algo.chooses_by_part, run.roster.specs.values()))
     return (
-        f"after {run.report['updates']:,.0f} updates, {scores}. Check that the observation shows all that "
-        "the agent needs, or set views.frames=4. If rewards come late, raise algo.gamma. "
-        "Otherwise train for longer"
+        f"at update {run.report['updates']:,.0f}, {scores}. Train for longer, or check that the observation "
+        "shows all that the agent needs, or set views.frames=4. "
+        f"If rewards come late, {'lower algo.target_every' if is_by_part else 'raise algo.gamma'}"
     )
 
 

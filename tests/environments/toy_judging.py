@@ -36,22 +36,6 @@ class Weather(gym.Env):
         return np.array([self.steps], np.float32), reward, self.steps == 3, False, {"weather": self.weather}
 
 
-class Harder(gym.Env):
-    """One step. It pays 1 under the first seed that it gets, and 9 under any other."""
-
-    observation_space = spaces.Box(0, 1, (1,), np.float32)
-    action_space = spaces.Discrete(2)
-    first_seed = None
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.first_seed = seed if self.first_seed is None else self.first_seed
-        return np.zeros(1, np.float32), {}
-
-    def step(self, action):
-        return np.ones(1, np.float32), 1.0 if self.np_random_seed == self.first_seed else 9.0, True, False, {}
-
-
 def never(observation):
     return 0
 

@@ -12,10 +12,9 @@ import torch
 import apex
 from actors.worker import CollectRequest
 from apex.plan import machine, sizes
-from building import checked
 from apex.plan.machine import Capacity
 from apex.plan.plan import make_plan
-from building import cores
+from building import checked, cores
 
 GIB = 2**30
 CAMERA = {"env.id": "toy_sizes:Camera", "algo.name": "dqn", "algo.hidden": [8], "learner.batch_size": 8}

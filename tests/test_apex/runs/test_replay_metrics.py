@@ -18,9 +18,9 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import apex
 from actors.worker import CollectRequest, Worker
+from apex.metrics.counters import Counters
 from apex.metrics.definitions import DEFINITIONS, LIFETIME_MEANS, MEANS, family_of
 from apex.reporting.prometheus import Exporter
-from apex.metrics.counters import Counters
 from building import holding, planned, reports, scrape
 from learner.algorithms.dqn import DQN, QPolicy
 from learner.learner import Learner
@@ -68,7 +68,9 @@ class Scripted:
         plan = planned(GAME | sizes | {"algo.normalize_obs": False} | settings)
         first = plan.cores.shards[0]
         shards = [
-            first._replace(tables=[one._replace(capacity=n) for one, n in zip(first.tables, sizes, strict=True)])
+            first._replace(
+                tables=[one._replace(capacity=n) for one, n in zip(first.tables, sizes, strict=True)]
+            )
             for sizes in capacities
         ]
         worker = replace(plan.cores.worker, chunk_steps=1000)

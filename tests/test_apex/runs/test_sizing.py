@@ -12,18 +12,17 @@ import pytest
 import apex
 from actors.worker import CollectRequest, Worker
 from apex.flows.replay import RatioPacer
-from apex.reporting.bottleneck import bottleneck
-from apex.metrics.meter import Load
 from apex.metrics.counters import Counters
+from apex.metrics.meter import Load
 from apex.plan import machine
-from building import checked
 from apex.plan.devices import Hardware
 from apex.plan.plan import make_plan
+from apex.reporting.bottleneck import bottleneck
 from apex.run.sizing import Sizing, workers_for
 from apex.trial import Pace
 from apex_plumbing import clock
 from apex_plumbing.links import Lost
-from building import holding, planned, reports
+from building import checked, holding, planned, reports
 from learner.execution import Execution
 from processes import eventually, started
 
@@ -65,7 +64,9 @@ def sized(monkeypatch, workers, settings, request_seconds=2.0, stored=1000, **gr
     counters = Counters(plan.config, plan.roster, plan.capacities, 0)
     counters.shards = SimpleNamespace(live_stored=stored)
     counters.count("learner_updates_total", int(stored >= plan.config.replay.warmup))
-    sizing = Sizing(plan.config, plan.counts._replace(first_workers=1, workers=2000), counters, request_seconds)
+    sizing = Sizing(
+        plan.config, plan.counts._replace(first_workers=1, workers=2000), counters, request_seconds
+    )
     sizing.look(workers, workers)
     now[0] = 100
     for name, amount in grown.items():
