@@ -133,7 +133,8 @@ class AlgoSettings(Section):
     """The learning rate: Adam's step size. It takes a schedule too, such as `{0: 1e-3, 100%: 0}`: see
     docs/changing.md#schedules. By default it falls under MDQN and XQC: see docs/algorithms.md#mdqn."""
     n_step: NStep = 3
-    """The number of rewards that are summed before a value estimate stands in for the rest."""
+    """The number of rewards that are summed before a value estimate stands in for the rest. Under MDQN,
+    an action that is learnt by part makes the default 1."""
     reward_clip: Positive | None = None
     """In training, each reward counts for at most this much, up or down. Reported returns are not clipped."""
     hidden: Layers = (128, 128)

@@ -70,7 +70,9 @@ def bins(**scoring):
 
 def team(name, steps, reference, source, **more):
     keys = {"agents.cooperative": True}
-    return Task(f"tasks.teams:{name}", steps, 500, reference, source, keys=keys, without={}, **more)
+    return Task(
+        f"tasks.teams:{name}", steps, 500, reference, source, keys=keys, without={"algo.name": "ppo"}, **more
+    )
 
 
 def deep_sea(size, **more):

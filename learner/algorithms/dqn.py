@@ -41,7 +41,8 @@ class DQNSettings(ValueSettings):
     """Learns a value for each choice of each part of an action, and not for each combination. `auto` does so
     above 64 combinations, or with a mask for each part. See docs/many-parts.md."""
     target_every: UpdateCount = 32
-    """The number of updates between copies to the target network."""
+    """The number of updates between copies to the target network. Under MDQN, an action that is learnt
+    by part has a default of its own. See docs/many-parts.md#how-it-learns."""
     epsilon: Fraction = _EPSILON
     """The chance of a random action in the environment that explores most. It decays only if it is given a
     schedule. See docs/changing.md#schedules."""

@@ -17,7 +17,7 @@ from replay_service.data.spec import Spec
 
 _LARGEST_PENALTY = 1.0  # In units of reward.
 _RATIO = 32
-_UPDATES_FOR_A_PART = 32  # Between copies to the target network.
+_UPDATES_FOR_A_CHOICE = 4  # Between copies to the target network.
 
 
 class MDQNSettings(ModernSettings, DQNSettings):
@@ -57,14 +57,16 @@ class MDQN(DQN):
     ) -> dict[str, Any]:
         """One part's effect is small, and the later actions in a longer return would drown it.
 
-        Each copy to the target network also hands on the error of every part's best choice. With more parts,
-        the network needs more updates to correct those errors, or they pile up and the values diverge.
+        Each copy to the target network also hands on the error of every part's best choice. The more choices
+        there are, the more updates the network needs to correct those errors before they pile up.
         """
         by_part = (cls.defaults(given) | dict(given)).get("algo.by_part")
         if not by_part or given.keys() >= {"algo.n_step", "algo.target_every"}:
             return {}
-        parts = max(len(parts_of(spec, by_part).sizes) for spec in specs())
-        return {"algo.n_step": 1, "algo.target_every": _UPDATES_FOR_A_PART * parts} if parts > 1 else {}
+        sizes = [parts_of(spec, by_part).sizes for spec in specs()]
+        if not (choices := [sum(of_parts) for of_parts in sizes if len(of_parts) > 1]):
+            return {}
+        return {"algo.n_step": 1, "algo.target_every": _UPDATES_FOR_A_CHOICE * max(choices)}
 
     def td_target(self, batch: Batch) -> Tensor:
         q = self.target.network(batch.obs)

@@ -141,6 +141,23 @@ def test_the_privileged_part_enters_the_critics_loss():
     assert sac.update(replace(steps, obs=obs, next_obs=obs))[1]["loss"] == 2 * 0.5 * (8 - 5) ** 2
 
 
+def test_the_privileged_part_enters_ppos_values_and_their_loss():
+    """The critic's value is 2 seen + 3 wind, which is 8 before the step and 5 after it."""
+    spec = describe(spaces.Dict(seen=NUMBER, wind=NUMBER), spaces.Discrete(2), LeafRules(["wind"]))
+    ppo = make(PPO, spec, hidden=(), value_weight=1, entropy_weight=0)
+    fill(ppo.value_head, [2, 3], [0])
+    obs, next_obs = ({"obs/seen": tensor([[1.0]]), "obs/wind": tensor([[wind]])} for wind in (2.0, 1.0))
+    steps = batch([0], [0], [0], reward=[4], discount=[0.5], weight=[1], prioritized=False)
+    steps = replace(steps, obs=obs, next_obs=next_obs, continues=tensor([False]))
+    steps = replace(steps, notes={"log_prob": tensor([-20.0])})
+    rows = tensor([[0]])
+    with torch.no_grad():
+        targets, metrics = ppo.targets(steps, rows)
+    assert (metrics["value_mean"], ppo.scale[1]) == (8, 4 + 0.5 * 5 - 8)  # The offset takes the TD error.
+    loss, *_ = ppo.loss(steps, rows, targets._replace(advantage=tensor([0.0]), value=tensor([6.5])))
+    assert loss == (8 - 6.5) ** 2
+
+
 def test_the_penalty_is_a_weighted_mean_of_the_reward_and_the_costs_in_their_own_units():
     penalty = CostPenalty(["fuel", "noise"], Window(0.5))
     reward = tensor([8.0, 12])  # Its centre is 10, and its unit 2.

@@ -70,7 +70,7 @@ def test_it_compiles_and_exports(tmp_path, case):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("case", ["picks", "a mixer", "limits, in lockstep"])
+@pytest.mark.parametrize("case", ["picks", "a mixer", "a central critic", "limits, in lockstep"])
 def test_it_trains_on_ray(tmp_path, case):
     result = train(tmp_path, f"{CASES[case]} actors.count=2 replay.shards=2", local=False)
     assert (result.status, result.steps_lost, reports(tmp_path)[-1]["restarts"]) == ("finished", 0, 0)
