@@ -16,6 +16,7 @@ def presets():
         task |= {"algorithm": config.algo.name, "episodes": config.eval.episodes}
         for mode, local in MODES.items():
             yield f"{preset}/{mode}", Row("ours.runs:solve", 5, preset=preset, local=local)
+        yield f"{preset}/0.2.0, Ray", Row("ours.runs:solve", 5, f"{preset}/Ray", preset=preset, released=True)
         for peer, library in ("SB3", "stable_baselines3"), ("SBX", "sbx"):
             yield f"{preset}/{peer}", Row("peers.sb3:solve", 5, library=library, **task)
 
@@ -29,6 +30,29 @@ def defaults(table, env, target, cut_off, peers):
         yield f"{table}/{mode}", Row("ours.runs:solve", settings=settings, local=local)
     for algorithm, seeds in peers.items():
         yield f"{table}/SBX {algorithm}", Row("peers.sbx_race:solve", seeds, algorithm=algorithm, **task)
+
+
+def on_gymnax(env, target, every, cut_off, peers):
+    table = f"gymnax-{env.partition('-')[0].lower()}"
+    task = {"env": env, "target": target, "every": every, "episodes": 16, "cut_off": cut_off}
+    settings = {"env.id": f"gymnax/{env}", "eval.every_steps": every, "eval.episodes": task["episodes"]}
+    settings |= {"eval.confirm": False, "stop.eval_return": target, "stop.seconds": cut_off}
+    ppo = {"algo.name": "ppo", "actors.envs": 64, "stop.env_steps": 10**7}
+    yield f"{table}/MDQN, local", Row("ours.runs:solve", 5, settings=settings, local=True)
+    for mode, local in MODES.items():
+        yield f"{table}/PPO, {mode}", Row("ours.runs:solve", 5, settings=settings | ppo, local=local)
+    for algorithm in peers:
+        yield f"{table}/rejax {algorithm}", Row("peers.rejax:solve", 5, algorithm=algorithm, **task)
+
+
+def on_envpool():
+    settings = {"eval.every_steps": 5000, "eval.episodes": 4, "stop.eval_return": 6000}
+    for name, env, released in (
+        ("EnvPool", "envpool/HalfCheetah-v5", False),
+        ("0.2.0", "HalfCheetah-v5", True),
+    ):
+        row = Row("ours.runs:solve", 5, settings=settings | {"env.id": env}, released=released)
+        yield f"halfcheetah/{name}", row
 
 
 def goals(preset, mode):
@@ -81,6 +105,10 @@ if __name__ == "__main__":
         *presets(),
         *defaults("lander", "LunarLander-v3", 200, 150, {"DQN": 3, "PPO": 1}),
         *defaults("hopper", "Hopper-v5", 2500, 360, {"PPO": 1, "SAC": 1, "TQC": 1, "CrossQ": 1}),
+        *on_gymnax("CartPole-v1", 475, 5000, 30, ["PPO", "PQN", "DQN"]),
+        *on_gymnax("Acrobot-v1", -100, 5000, 30, ["PPO", "PQN", "DQN"]),
+        *on_gymnax("Breakout-MinAtar", 8, 20_000, 60, ["PPO", "PQN"]),
+        *on_envpool(),
         *goals("bitflip", "Ray"),
         *goals("bitflip", "local"),
         *goals("pointmaze", "Ray"),

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,8 @@ import gymnasium as gym
 
 import apex
 from apex.folder.report_file import history
+from harness import HERE
+from ours import release
 
 NEW_EPISODES = 10**6  # A seed that no evaluation of a run has.
 XQC_STEPS = 60_000  # Of the default 200,000, since XQC's steps take far longer than MDQN's.
@@ -25,10 +28,12 @@ def command(verb, preset, settings):
 
 
 @contextmanager
-def trained(preset, settings, local):
-    """Run `apex train` to its end, and give its folder."""
+def trained(preset, settings, local, released=False):
+    """Run `apex train` to its end, and give its folder. With `released`, it is the last release's."""
+    env = os.environ | {"PYTHONPATH": str(release.checkout())} if released else None
     with tempfile.TemporaryDirectory() as run:
-        subprocess.run([*command("train", preset, settings), "--out", run, *["--local"] * local], check=True)
+        words = [*command("train", preset, settings), "--out", run, *["--local"] * local]
+        subprocess.run(words, check=True, env=env, cwd=HERE)
         yield Path(run)
 
 
@@ -40,7 +45,7 @@ def curve(run):
     )
 
 
-def solve(seed, preset=None, settings=(), local=False):
+def solve(seed, preset=None, settings=(), local=False, released=False):
     """The seconds from the start of `apex train` to the first evaluation that meets its stop."""
     settings = dict(settings, seed=seed)
     config = apex.load_config(preset, settings)
@@ -48,7 +53,7 @@ def solve(seed, preset=None, settings=(), local=False):
     if target is None:
         key, target = f"eval_info_{config.eval.metric}", config.stop.eval_metric
     launched = time.time()
-    with trained(preset, settings, local) as run:
+    with trained(preset, settings, local, released) as run:
         evaluated = [report for report in history(run, ["time", "eval_env_steps", key]) if key in report]
     last = next((report for report in evaluated if report[key] >= target), evaluated[-1])
     return {
