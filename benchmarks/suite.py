@@ -4,7 +4,7 @@
 
     suite.py --tune --label base operations Hopper
     suite.py --tune --label n2 operations Hopper algo.n_step=2 --sides ours base
-    suite.py --sides ours release=../apex-rl-0.2.0 sb3
+    suite.py --sides ours release sb3
 
 Tune on the tuning half. Run the held-out half only to report, and change no default for its misses.
 A run is kept under the fingerprints of its code, overrides and task, and is not made again.
@@ -38,8 +38,8 @@ def options_of(words):
         "--sides",
         nargs="+",
         default=[OURS],
-        help="ours; sb3, which gets only the first seed; an earlier label; or a checkout, as [NAME=]PATH.\n"
-        "`without` is ours without a task's own keys. The first is compared with the others",
+        help="ours; release; sb3, which gets only the first seed; an earlier label; or a checkout, as\n"
+        "[NAME=]PATH. `without` is ours without a task's own keys. The first is compared with the others",
     )
     add("--label", help="names our code as it is now, with the overrides, for later use in --sides")
     add("--jobs", type=int, default=1, choices=[1, 2], help="runs at once")

@@ -14,9 +14,9 @@ from statistics import mean
 import gymnasium as gym
 
 import apex
+import release
 from apex.folder.report_file import history
 from harness import HERE
-from ours import release
 
 NEW_EPISODES = 10**6  # A seed that no evaluation of a run has.
 XQC_STEPS = 60_000  # Of the default 200,000, since XQC's steps take far longer than MDQN's.

@@ -9,11 +9,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple
 
+import release
 from harness import HERE, OUT
 from tasks.task import digest
 
 PACKAGES = ("actors", "apex", "apex_plumbing", "learner", "replay_service")
-OURS, WITHOUT, SB3 = "ours", "without", "sb3"
+OURS, WITHOUT, RELEASE, SB3 = NAMED = "ours", "without", "release", "sb3"
 
 
 class Side(NamedTuple):
@@ -51,6 +52,8 @@ def side_called(word, overrides, label):
         return Side(SB3, f"sb3-{version('stable-baselines3')}", {})
     if word == WITHOUT:
         return Side(WITHOUT, frozen(HERE.parent), overrides)
+    if word == RELEASE:
+        return Side(RELEASE, frozen(release.checkout()), {})
     if word == OURS:
         side = Side(label or OURS, frozen(HERE.parent), overrides)
         return _remembered(side) if label else side
@@ -59,7 +62,7 @@ def side_called(word, overrides, label):
     name, _, path = word.rpartition("=")
     if not all((Path(path) / package).is_dir() for package in PACKAGES):
         raise ValueError(
-            f"{word} is not {OURS}, {SB3}, an earlier label, or a folder with {', '.join(PACKAGES)}"
+            f"{word} is not {', '.join(NAMED)}, an earlier label, or a folder with {', '.join(PACKAGES)}"
         )
     return Side(name or path, frozen(Path(path)), {})
 
@@ -82,7 +85,8 @@ def frozen(checkout):
 
 def _remembered(side):
     if not _is_label(side.name):
-        raise ValueError(f"a label has only letters, digits, '.', '_' and '-', and is not {OURS} or {SB3}")
+        taken = ", ".join(NAMED)
+        raise ValueError(f"a label has only letters, digits, '.', '_' and '-', and is none of {taken}")
     file = _label_file(side.name)
     if file.exists() and Side(*json.loads(file.read_text())) != side:
         raise ValueError(
@@ -95,7 +99,7 @@ def _remembered(side):
 
 
 def _is_label(word):
-    return bool(re.fullmatch(r"[\w.-]+", word)) and word not in (OURS, WITHOUT, SB3)
+    return bool(re.fullmatch(r"[\w.-]+", word)) and word not in NAMED
 
 
 def _label_file(label):
