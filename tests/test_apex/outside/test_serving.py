@@ -84,6 +84,20 @@ def test_each_connection_has_a_memory_of_its_own(train, tmp_path):
             assert simulator.ask(obs=[obs])["action"] == pytest.approx(agent.act([obs]).tolist(), abs=1e-5)
 
 
+@contextmanager
+def at_rest(run, clients):
+    """After a kill or a signal, the steps of an open request may be stored and yet never be reported."""
+    with paused([psutil.Process(client.pid) for client in clients]):
+        since = len(reports(run))
+        eventually(
+            lambda: (
+                len(latest := reports(run)[since:][-3:]) == 3
+                and len({row["env_steps"] for row in latest}) == 1
+            )
+        )
+        yield
+
+
 @pytest.mark.slow
 @needs("node", "ip")
 def test_simulators_on_another_machine_train_through_a_lost_worker_and_are_then_served(tmp_path):
@@ -101,9 +115,7 @@ def test_simulators_on_another_machine_train_through_a_lost_worker_and_are_then_
                 for client in (PYTHON_CLIENT, NODE_CLIENT)
             ]
             eventually(lambda: reports(run)[-1]["outside_simulators"] == 2 and reports(run)[-1]["updates"])
-            # Steps that a worker stores just before its death are never reported, so none may be under way.
-            with paused([psutil.Process(client.pid) for client in clients]):
-                eventually(lambda: len({report["env_steps"] for report in reports(run)[-3:]}) == 1)
+            with at_rest(run, clients):
                 for worker in head.processes("worker") + second.processes("worker"):
                     worker.kill()
             eventually(
@@ -111,8 +123,9 @@ def test_simulators_on_another_machine_train_through_a_lost_worker_and_are_then_
                     reports(run)[-1]["outside_connections"] >= 4 and reports(run)[-1]["eval_best_return"] > -2
                 )
             )
-            training.terminate()
-            assert training.wait(100) == 143
+            with at_rest(run, clients):
+                training.terminate()
+                assert training.wait(100) == 143
             assert (
                 reports(run)[-1]["replay_steps_added"] + summary(run)["steps_lost"]
                 == summary(run)["env_steps"]
