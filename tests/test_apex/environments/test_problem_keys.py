@@ -93,7 +93,8 @@ def test_it_trains_on_ray(tmp_path, case):
     ("Throttle constraints={a-b: 1, a_b: 1}", "would both be reported as cost_a_b"),
     ("Dials agents.cooperative=true", "agents.cooperative needs several agents that learn"),
     ("Relay agents.cooperative=true algo.name=r2d2", "algo.name=r2d2 has neither"),
-    ("Relay agents.cooperative=true algo.name=mdqn replay.sampling=independent", "sampling=synchronized"),
+    ("Relay agents.cooperative=true algo.name=mdqn replay.sampling=independent",
+     "needs replay.sampling=synchronized"),
     ("Relay agents.cooperative=true agents.past=0.5", "cannot go with agents.past"),
 ])  # fmt: skip
 def test_what_cannot_work_is_refused_by_name(line, message):

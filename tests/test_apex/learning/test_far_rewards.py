@@ -94,5 +94,6 @@ def test_a_released_run_goes_on_exploring_as_it_did(tmp_path, run):
 def test_a_discrete_team_gets_ppo_and_a_mixer_with_a_memory_is_refused(train):
     team = {"env.id": "toy_industry:Relay", "agents.cooperative": True}
     assert apex.load_config(None, team).algo.name == "ppo"
+    assert apex.load_config(None, team | {"algo.lstm": 4}).algo.name == "ppo"
     with pytest.raises(apex.ConfigError, match=r"cannot go with algo\.lstm"):
         train("", 100, team | {"algo.name": "mdqn", "algo.lstm": 4})

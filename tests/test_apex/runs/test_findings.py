@@ -1,14 +1,13 @@
 """A finding's way from a run to its user."""
 
 import re
-from pathlib import Path
 
 from typer.testing import CliRunner
 
 import apex
 from apex.cli.main import app
 from apex.metrics.diagnoses import KINDS
-from building import scrape, summary
+from building import ROOT, scrape, summary
 
 SETTINGS = {"algo.hidden": [32], "replay.warmup": 64, "eval.every_steps": 300, "metrics.every_seconds": 0.05}
 
@@ -63,5 +62,5 @@ def test_a_task_that_needs_a_memory_is_no_better_than_random_without_one(tmp_pat
 
 
 def test_each_kind_has_its_section_in_the_guide():
-    guide = (Path(__file__).parents[3] / "docs/not-learning.md").read_text()
+    guide = (ROOT / "docs/not-learning.md").read_text()
     assert re.findall(r"^## `(\w+)`$", guide, re.MULTILINE) == list(KINDS)
