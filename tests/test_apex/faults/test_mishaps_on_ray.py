@@ -173,10 +173,16 @@ def test_a_silent_node_is_passed_over_and_the_heads_end_is_said_in_a_line(cluste
     times = [report["time"] for report in reports(run)[before - 1 :]]
     assert max(later - earlier for earlier, later in itertools.pairwise(times)) < DEADLINE / 2
 
+    # Ray ends a driver that is reading a snapshot as its store goes (docs/faults.md), so none may be under way.
+    [learner] = head.processes("learner")
+    learner.suspend()
+    seen = len(reports(run))
+    eventually(lambda: len(reports(run)) >= seen + 2)
     for process in head.processes():
         with suppress(psutil.NoSuchProcess):
             if process.name() in ("gcs_server", "raylet"):
                 process.kill()
+    learner.kill()
     status = job.wait(100)
     said = (tmp_path / f"{run.name}.err").read_text()
     assert status == 1, said
