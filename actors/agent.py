@@ -59,6 +59,9 @@ class TrainedPolicy(ActingPolicy, Protocol):
     ) -> np.ndarray | None:
         """Each row's best action by its member, among any `allowed`. None if no members have come."""
 
+    def chances_of_change(self, inputs: Columns) -> np.ndarray:
+        """[rows, actions]: how likely each action is to change the observation, as far as is known."""
+
     def first_priorities(self, batch: Columns) -> np.ndarray | None:
         """Priorities of windows not yet stored. None gives them the highest so far."""
 

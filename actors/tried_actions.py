@@ -1,49 +1,88 @@
 """Keeps deep exploration from going round in circles. See docs/exploration.md#deep-exploration."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from replay_service.data.spec import ACTION_MASK, Columns, Spec
 
 _MOST_OBSERVATIONS = 10_000  # That are remembered of one episode.
+_WANDERING_SHARE = 0.5
+_NEVER_AGAIN = 1000  # An action that has changed nothing counts as tried so many times.
+_STRONGEST_LIKING = 0.8  # An action that is sure to change something comes before any that is sure not to.
+
+
+@dataclass
+class _Episode:
+    """What one episode has tried.
+
+    Attributes:
+        likings: how much it likes each action, if it is one of those that wander.
+        tries: how often it has taken each action, by the hash of the observation.
+        last: the hash of its last observation, and the action that it took there.
+    """
+
+    id: int
+    likings: np.ndarray | None
+    tries: dict[int, np.ndarray] = field(default_factory=dict)
+    last: tuple[int, int] | None = None
+    has_come_back: bool = False
+
+    @property
+    def wanders(self) -> bool:
+        return self.has_come_back and self.likings is not None
+
+    def tries_at(self, observation: int, actions: int) -> np.ndarray:
+        if len(self.tries) >= _MOST_OBSERVATIONS:
+            self.tries.clear()
+        self.has_come_back |= observation in self.tries
+        tries = self.tries.setdefault(observation, np.zeros(actions, np.int64))
+        if self.wanders and self.last and self.last[0] == observation:
+            tries[self.last[1]] += _NEVER_AGAIN
+        return tries
 
 
 class TriedActions:
-    """Where an episode comes back to an observation, an action that it has not tried there comes first.
+    """Where an episode comes back to an observation, the actions that it has tried least there come first.
 
     A member would repeat itself until the learner caught up, which may be an episode later.
+
+    An episode that comes back is in a maze of some kind. If each episode has a new maze, what has never been
+    seen is a poor guide through it. So half of them then *wander*: they leave their member, and among the
+    least tried actions take those that are likely to change something, in an order of their own.
     """
 
-    def __init__(self, spec: Spec) -> None:
+    def __init__(self, spec: Spec, rng: np.random.Generator) -> None:
         self._names = list(spec.observed)
         self._actions = spec.factors[0]
-        self._episodes: dict[int, tuple[int, dict[int, list[int]]]] = {}  # By lane, with the episode's id.
-        self._asked: list[list[int]] = []
+        self._rng = rng
+        self._episodes: dict[int, _Episode] = {}  # By lane.
+        self._asked: list[tuple[_Episode, int]] = []
 
-    @staticmethod
-    def suits(spec: Spec) -> bool:
-        """An action of many parts has too many combinations to try them in turn."""
-        return spec.action.kind == "discrete" and len(spec.factors) == 1
-
-    def untried(self, rows: Columns, inputs: Columns) -> np.ndarray:
-        """[rows, actions]: the legal ones that are due. Once all have been tried, all are due again."""
-        count = len(rows["lane"])
-        due = inputs[ACTION_MASK] > 0 if ACTION_MASK in inputs else np.ones((count, self._actions), bool)
-        self._asked = [self._tried_at(rows, row) for row in range(count)]
-        for row, tried in enumerate(self._asked):
-            if tried and np.count_nonzero(due[row]) > np.count_nonzero(due[row, tried]):
-                due[row, tried] = False
-            else:
-                tried.clear()
+    def due(self, rows: Columns, inputs: Columns, chances_of_change: Callable[[], np.ndarray]) -> np.ndarray:
+        """[rows, actions]: those among which each row's member may choose. A wanderer has only one."""
+        self._asked = [self._episode_and_observation(rows, row) for row in range(len(rows["lane"]))]
+        tries = np.array([episode.tries_at(seen, self._actions) for episode, seen in self._asked], float)
+        if ACTION_MASK in inputs:
+            tries[inputs[ACTION_MASK] == 0] = np.inf
+        due: np.ndarray = tries == tries.min(axis=1, keepdims=True)
+        if wandering := [row for row, (episode, _) in enumerate(self._asked) if episode.wanders]:
+            appeal = chances_of_change()[wandering] + [self._asked[row][0].likings for row in wandering]
+            chosen = np.where(due[wandering], appeal, -np.inf).argmax(axis=1)
+            due[wandering] = chosen[:, None] == np.arange(self._actions)
         return due
 
     def took(self, actions: np.ndarray) -> None:
         """Those of the rows that were last asked about."""
-        for tried, action in zip(self._asked, actions.tolist(), strict=True):
-            tried.append(action)
+        for (episode, seen), action in zip(self._asked, actions.tolist(), strict=True):
+            episode.tries[seen][action] += 1
+            episode.last = seen, action
 
-    def _tried_at(self, rows: Columns, row: int) -> list[int]:
-        lane, episode = int(rows["lane"][row]), int(rows["episode"][row])
-        known, seen = self._episodes.get(lane, (None, {}))
-        if known != episode or len(seen) >= _MOST_OBSERVATIONS:
-            self._episodes[lane] = episode, (seen := {})
-        return seen.setdefault(hash(tuple(rows[name][row].tobytes() for name in self._names)), [])
+    def _episode_and_observation(self, rows: Columns, row: int) -> tuple[_Episode, int]:
+        lane, number = int(rows["lane"][row]), int(rows["episode"][row])
+        if lane not in self._episodes or self._episodes[lane].id != number:
+            may_wander = self._rng.random() < _WANDERING_SHARE
+            likings = self._rng.uniform(0, _STRONGEST_LIKING, self._actions) if may_wander else None
+            self._episodes[lane] = _Episode(number, likings)
+        return self._episodes[lane], hash(tuple(rows[name][row].tobytes() for name in self._names))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ class WorkerAgent(Agent):
         super().__init__(policy, seed)
         self._is_deep = is_deep
         self._has_limits = has_limits
-        self._tried = TriedActions(self.spec) if TriedActions.suits(self.spec) else None
+        self._tried = TriedActions(self.spec, self._rng) if self.spec.has_one_choice else None
 
     @property
     def explores_deeply(self) -> bool:
@@ -67,7 +68,8 @@ class WorkerAgent(Agent):
 
     def _follow_members(self, action: np.ndarray, deep: np.ndarray, rows: Columns, inputs: Columns) -> None:
         """One member decides a whole episode, or its steps would lead nowhere."""
-        allowed = self._tried.untried(rows, inputs) if self._tried else None
+        chances = partial(self.policy.chances_of_change, inputs)
+        allowed = self._tried.due(rows, inputs, chances) if self._tried else None
         if (followed := self.policy.follow_members(inputs, _scattered(rows["episode"]), allowed)) is not None:
             action[deep] = followed
         if self._tried:

@@ -25,10 +25,14 @@ _LEAST_GAIN = 0.1
 # A run has stalled once it has gone without progress for this many times the steps that it took to make it.
 _PATIENCE = 2
 _LEAST_PATIENCE = 5000  # Steps.
+_LEAST_EPISODES = 64  # Narrow ones. Fewer could hide progress, unless they all have the same return.
 
 # The environments are spread over at least so many places. If they are fewer, they take turns in them.
 _PLACES = 16
-_LEAST_SHARES = np.array([3 / 8, 1 / 8, 3 / 8])  # By `Way`. The deep one has its own only in a stall.
+# By `Way`. The deep one has its own only in a stall.
+_LEAST_SHARES = np.array([3 / 8, 1 / 8, 3 / 8])
+# Where random actions lead nowhere, as in continuous control, a member's crude play holds the agent back.
+_LEAST_SHARES_WITHOUT_WIDE = np.array([3 / 8, 0, 1 / 8])
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -39,6 +43,7 @@ class Record(BaseModel):
         pay: by `Way`, the mean amount by which its episodes have lately beaten the mean of all ways.
         best: the mean return of the narrow episodes at the last progress, which was at `progress_step`.
         worst: the lowest mean return of any way in any period.
+        evidence: the narrow episodes since the last progress. A period in which they tie counts as enough.
     """
 
     periods: int = 0
@@ -47,11 +52,13 @@ class Record(BaseModel):
     best: float | None = None
     worst: float | None = None
     progress_step: int = 0
+    evidence: int = 0
 
     @property
     def has_stalled(self) -> bool:
         waited = self.period_start - self.progress_step
-        return waited >= max(_PATIENCE * self.progress_step, _LEAST_PATIENCE)
+        patience = max(_PATIENCE * self.progress_step, _LEAST_PATIENCE)
+        return waited >= patience and self.evidence >= _LEAST_EPISODES
 
     def after(self, returns: list[np.ndarray], env_steps: int) -> "Record":
         """The record after one more period, which had these returns, by `Way`."""
@@ -67,10 +74,11 @@ class Record(BaseModel):
             "worst": worst,
         }
         if len(narrow := returns[Way.NARROW]):
+            changes["evidence"] = self.evidence + (len(narrow) if np.ptp(narrow) else _LEAST_EPISODES)
             if self.best is None:  # If all returns are the same, there has been nothing to learn from.
                 changes |= {"best": float(narrow.mean()), "progress_step": 0 if is_tie else env_steps}
             elif narrow.mean() - self.best > _margin(narrow, self.best - worst):
-                changes |= {"best": float(narrow.mean()), "progress_step": env_steps}
+                changes |= {"best": float(narrow.mean()), "progress_step": env_steps, "evidence": 0}
         return self.model_copy(update=changes)
 
 
@@ -128,7 +136,7 @@ class AdaptiveExploration(Exploration):
         self._last = None
         has_wide = self._search_epsilon is not None
         goes_deep = self._is_always_deep or record.has_stalled
-        least = _LEAST_SHARES * [1, has_wide, goes_deep]
+        least = (_LEAST_SHARES if has_wide else _LEAST_SHARES_WITHOUT_WIDE) * [1, 1, goes_deep]
         claims = np.square(np.array(record.pay) / (max(record.pay) or 1)) * [1, has_wide, 1]
         if self._is_always_deep:
             claims[Way.DEEP] += 1

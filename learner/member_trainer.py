@@ -1,4 +1,4 @@
-"""Trains the members of deep exploration on the learner's batches. See docs/exploration.md.
+"""Trains the members of deep exploration on batches of their own. See docs/exploration.md.
 
 It reads the policy's inputs and changes nothing of the policy's, so the agent never depends on it.
 """
@@ -28,6 +28,9 @@ _TAU = 0.3
 # Each member counts rewards with a weight of its own, from this to that. To the last ones the unknown is
 # worth far more than any reward so far, so small costs do not keep them from a large gain.
 _REWARD_WEIGHTS = (0.1, 0.002)
+# The agent does not believe a huge gain until it has come a few times. Members do, and so go back to see.
+_WILD = 1e4
+_WEIGHTED_REWARDS = (-3.0, 10.0)  # Their limits. The priors' values are about 2 either way.
 
 
 class MemberLearning(Algorithm):
@@ -48,20 +51,23 @@ class MemberLearning(Algorithm):
         self.reward_weights = torch.linspace(first, last, MEMBERS).exp()[:, None].to(rng.device)
 
     def update(self, batch: Batch) -> tuple[None, dict[str, Tensor]]:
-        batch = self.policy.reward_scale.scaled(batch)
+        batch = self.policy.reward_scale.scaled(batch, _WILD)
         if batch.present is not None:
             batch = as_transitions(batch, self.settings.window().burn_in)
         members = self.members
         choices = members.choices
         with torch.no_grad():
-            next_scores = members.scores(members.inputs(batch.next_obs), self.target.network)
-            next_value = choices.best_value(next_scores, batch.next_obs)
-            target = self.reward_weights * batch.reward + batch.discount * next_value
-        scores = members.scores(members.inputs(batch.obs), members.learnt)
-        value = (scores * choices.taken(batch.action)).sum(dim=-1) / choices.part_count
+            hopes = members.hopes(members.inputs(batch.next_obs), self.target.network)
+            next_value = choices.best_value(hopes, batch.next_obs)
+            reward = (self.reward_weights * batch.reward).clamp(*_WEIGHTED_REWARDS)
+            target = reward + batch.discount * next_value
+        x, taken = members.inputs(batch.obs), choices.taken(batch.action)
+        value = (members.scores(x, members.learnt) * taken).sum(dim=-1) / choices.part_count
         # Rare steps matter most here, so importance weights are left out. An empty slot has no weight at all.
-        loss = 0.5 * ((batch.weight > 0) * (target - value).square()).mean()
-        self.optimizer.minimize(loss)
+        is_filled = batch.weight > 0
+        loss = 0.5 * (is_filled * (target - value).square()).mean()
+        of_changes = (is_filled * members.changes.losses(x, taken, batch)).mean() if members.changes else 0
+        self.optimizer.minimize(loss + of_changes)
         self.target.follow(_TAU)
         return None, {"members_loss": loss.detach(), "members_spread": value.detach().std(dim=0).mean()}
 

@@ -84,6 +84,10 @@ class Policy(nn.Module):
         """Each row's best action by its member, among any `allowed`. None if no members have come."""
         return None
 
+    def chances_of_change(self, inputs: Columns) -> np.ndarray:
+        """[rows, actions]: how likely each action is to change the observation, as far as is known."""
+        return np.ones((len(next(iter(inputs.values()))), self.action_size))
+
     def random_action(self, inputs: Columns, rng: np.random.Generator) -> np.ndarray:
         count = len(next(iter(inputs.values())))
         spec = self.views.spec
@@ -134,7 +138,9 @@ class ValuePolicy(Policy):
         return BoxChoices(self.action_size) if spec.action.kind == "box" else DiscreteChoices(spec.factors)
 
     def new_members(self, seed: int) -> Members:
-        return Members(self.preprocess.shapes, self.new_choices(), seed)
+        spec, shapes = self.views.spec, self.preprocess.shapes
+        watched = [name for name in spec.observed if name in shapes] if spec.has_one_choice else []
+        return Members(shapes, self.new_choices(), seed, watched)
 
     def follow_members(
         self, inputs: Columns, members: np.ndarray, allowed: np.ndarray | None
@@ -145,7 +151,14 @@ class ValuePolicy(Policy):
             obs = self.preprocess({name: torch.from_numpy(values) for name, values in inputs.items()})
             limits = obs if allowed is None else {ACTION_MASK: torch.from_numpy(allowed)}
             [followed] = self._members
-            return followed.choices.best(followed.scores_by(obs, torch.from_numpy(members)), limits).numpy()
+            return followed.choices.best(followed.hopes_by(obs, torch.from_numpy(members)), limits).numpy()
+
+    def chances_of_change(self, inputs: Columns) -> np.ndarray:
+        if not self._members or not (changes := self._members[0].changes):
+            return super().chances_of_change(inputs)
+        with torch.inference_mode():
+            obs = self.preprocess({name: torch.from_numpy(values) for name, values in inputs.items()})
+            return changes.chances(self._members[0].inputs(obs)).numpy()
 
     def load(self, weights: Weights) -> None:
         super().load(weights)

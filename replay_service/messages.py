@@ -49,7 +49,7 @@ class Sample:
     `frames` holds, by policy and image, the frames that its inputs give by number (`data/frames.py`).
     `rewards` is by policy, and then by the column of the reward or of a cost. It is about all that
     the table has been given.
-    `one_step` has the same items with returns of one step, if those were asked for.
+    `one_step` has as many items for deep exploration, with returns of one step, if those were asked for.
     """
 
     batches: dict[str, Columns]

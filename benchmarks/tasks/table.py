@@ -76,10 +76,8 @@ def team(name, steps, reference, source, **more):
 
 
 def deep_sea(size, **more):
-    """It gets 10,000 episodes. The cost of the way to the treasure is 0.01."""
-    return replace(
-        bsuite("deep_sea", 10_000 * size, 1, 0.99, size=size, mapping_seed=42), is_long=True, **more
-    )
+    """It gets 5,000 episodes, half of what bsuite allows. The cost of the way to the treasure is 0.01."""
+    return replace(bsuite("deep_sea", 5000 * size, 1, 0.99, size=size, mapping_seed=42), is_long=True, **more)
 
 
 def blind(name, kept, steps, reference):

@@ -36,7 +36,7 @@ class Block:
         frames: by policy and image, the frames of all batches, which may be compressed. Such an image's
             `columns` hold the numbers of their frames.
         rewards: by policy and column, what the shards have seen of the rewards and of each cost.
-        one_step: the same items with returns of one step, for deep exploration.
+        one_step: as many other items with returns of one step, for deep exploration.
     """
 
     columns: dict[str, Columns]

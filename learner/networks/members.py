@@ -5,27 +5,54 @@ seen, the first cancels the second. Elsewhere the prior stands, and draws some m
 """
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from apex_plumbing.process_lock import process_lock
-from learner.batch import Features
+from learner.batch import Batch, Features
 from learner.networks.choices import Choices
 from learner.networks.encoder import Shapes, is_large
 
 MEMBERS = 8
 _WIDTH = 64
 _PRIOR_SCALE = 5.0
+_HOPE = 0.25  # The weight of the members' disagreement.
 _LARGEST_SIDE = 16  # A large image is shrunk to about this.
 # A rare flag is standardised to a large number, which changes with each time that it is seen.
 _LARGEST_INPUT = 3.0
 
 
-class Members(nn.Module):
-    """All members are outputs of the same two networks, which costs little more than one member does."""
+class Changes(nn.Module):
+    """Predicts which actions change the `watched` inputs, so that an episode need not try them all."""
 
-    def __init__(self, shapes: Shapes, choices: Choices, seed: int) -> None:
+    def __init__(self, inputs: int, actions: int, watched: Sequence[str]) -> None:
+        super().__init__()
+        self._watched = watched
+        self.logits = nn.Sequential(nn.Linear(inputs, _WIDTH), nn.ReLU(), nn.Linear(_WIDTH, actions))
+
+    def chances(self, x: Tensor) -> Tensor:
+        """[N, actions]."""
+        logits: Tensor = self.logits(x)
+        return logits.sigmoid()
+
+    def losses(self, x: Tensor, taken: Tensor, batch: Batch) -> Tensor:
+        """[N]: the cross-entropy of the chance of each action that was `taken`, [N, actions]."""
+        gaps = [(batch.next_obs[name] - batch.obs[name]).flatten(1) for name in self._watched]
+        has_changed = torch.cat(gaps, dim=1).abs().amax(dim=1) > 0
+        logit = (self.logits(x) * taken).sum(dim=1)
+        return nn.functional.softplus(logit) - has_changed * logit
+
+
+class Members(nn.Module):
+    """All members are outputs of the same two networks, which costs little more than one member does.
+
+    Args:
+        watched: the inputs whose changes are worth predicting, if any.
+    """
+
+    def __init__(self, shapes: Shapes, choices: Choices, seed: int, watched: Sequence[str] = ()) -> None:
         super().__init__()
         self.choices = choices
         self._shapes = dict(shapes)
@@ -34,6 +61,7 @@ class Members(nn.Module):
             torch.default_generator.manual_seed(seed)
             self.learnt = _network(size, choices.size, nn.Linear(_WIDTH, _WIDTH), nn.ReLU())
             self.priors = _network(size, choices.size).requires_grad_(False)
+            self.changes = Changes(size, choices.size, watched) if watched else None
 
     def inputs(self, obs: Features) -> Tensor:
         """[N, size]: all that the policy sees, as one vector."""
@@ -45,9 +73,14 @@ class Members(nn.Module):
         both = torch.add(learnt(x), self.priors(x), alpha=_PRIOR_SCALE)
         return both.unflatten(1, (MEMBERS, -1)).transpose(0, 1)
 
-    def scores_by(self, obs: Features, member: Tensor) -> Tensor:
-        """[N, choices]: each row's scores by the `member` [N] that it follows."""
-        return self.scores(self.inputs(obs), self.learnt)[member % MEMBERS, torch.arange(len(member))]
+    def hopes(self, x: Tensor, learnt: nn.Module) -> Tensor:
+        """The scores, raised where the members disagree. All may by chance expect little of the unknown."""
+        scores = self.scores(x, learnt)
+        return scores + _HOPE * (scores - scores.mean(dim=0)).square().mean(dim=0).sqrt()
+
+    def hopes_by(self, obs: Features, member: Tensor) -> Tensor:
+        """[N, choices]: each row's hopes by the `member` [N] that it follows."""
+        return self.hopes(self.inputs(obs), self.learnt)[member % MEMBERS, torch.arange(len(member))]
 
 
 def _network(inputs: int, choices: int, *more: nn.Module) -> nn.Module:

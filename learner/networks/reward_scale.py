@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from learner.batch import Batch
-from learner.networks.reward_level import RewardLevel
+from learner.networks.reward_level import WILD, RewardLevel
 from replay_service.data.seen_rewards import SeenRewards
 from replay_service.data.window import Window
 
@@ -72,10 +72,10 @@ class RewardScale(nn.Module):
         unit = torch.where(keeps_inherited, torch.maximum(unit, self.inherited), unit)
         self.unit.copy_(torch.where(unit > 0, unit, 1.0))
 
-    def scaled(self, batch: Batch) -> Batch:
+    def scaled(self, batch: Batch, wild: float = WILD) -> Batch:
         if not self.is_on:
             return batch
-        return replace(batch, reward=self.level.centred(batch.reward, batch.n_step) / self.unit)
+        return replace(batch, reward=self.level.centred(batch.reward, batch.n_step, wild) / self.unit)
 
     def unscaled(self, value: Tensor) -> Tensor:
         """A mean of values that were learnt from `scaled` rewards, in the environment's terms."""

@@ -64,6 +64,11 @@ class Spec(BaseModel):
         """Those of the observation's leaves that are images."""
         return {name: leaf for name, leaf in self.observed.items() if leaf.is_image and name != ACTION_MASK}
 
+    @property
+    def has_one_choice(self) -> bool:
+        """Whether an action is discrete and of one part, so that all of them can be tried in turn."""
+        return self.action.kind == "discrete" and len(self.factors) == 1
+
     @cached_property
     def policy_action(self) -> Leaf:
         """The action as a policy gives it and replay holds it.

@@ -95,7 +95,7 @@ class Table:
             batches, keys, masses if self._trees else None, counts, totals, frames=frames, rewards=rewards
         )
         if with_one_step:
-            sample = replace(sample, one_step=self._with_one_step_returns(sample))
+            sample = replace(sample, one_step=self._for_deep_exploration(sample))
         self._seconds["sample"] += time.perf_counter() - start
         return sample
 
@@ -135,12 +135,18 @@ class Table:
                 found["priority_mass"] = self._trees[0].total(self.keys)
             stats |= {Series(f"replay_{name}", policy): value for name, value in found.items()}
 
-    def _with_one_step_returns(self, sample: Sample) -> Sample:
+    def _for_deep_exploration(self, sample: Sample) -> Sample:
+        """As many other items, with returns of one step. Half of them are among the newest quarter.
+
+        The steps at the edge of the known matter most. They are new, and priorities pass them over.
+        """
+        ages = len(self.keys) * np.square(self._rng.random(len(sample.keys)))
+        keys = self.keys.stop - 1 - ages.astype(np.int64)
         batches = {}
         frames = {}
         for policy, store in self.stores.items():
-            batches[policy], frames[policy] = store.read_one_step(sample.keys)
-        return replace(sample, batches=batches, frames=frames, masses=None)
+            batches[policy], frames[policy] = store.read_one_step(keys)
+        return replace(sample, batches=batches, keys=keys, frames=frames, masses=None)
 
     def _evict(self, steps: int) -> None:
         """Drop the oldest items, until `steps` steps are gone or none is left."""

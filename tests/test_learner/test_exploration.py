@@ -66,7 +66,7 @@ def test_the_record_survives_a_restore_and_random_has_none():
     first, second = XQCSettings().explorer(), XQCSettings().explorer()
     play(first, 6000, narrow=0)
     second.restore(first.state())
-    assert second.needs_members and counts(second) == counts(first) == [8, 0, 8]
+    assert second.needs_members and counts(second) == counts(first) == [10, 0, 6]
     plain = XQCSettings(exploration="random").explorer()
     plain.restore(first.state())
     assert counts(plain) == [16, 0, 0]
@@ -99,6 +99,18 @@ def test_an_action_is_a_mix_of_its_choices():
     assert DiscreteChoices((2, 3)).taken(torch.tensor([5])).tolist() == [[0, 1, 0, 0, 1]]
 
 
+def test_a_few_long_episodes_are_no_stall_unless_they_all_return_the_same():
+    def periods_until_a_stall(returns):
+        record = Record()
+        while not record.has_stalled:
+            record = record.after([np.array(returns), np.zeros(0), np.zeros(0)], record.period_start + 8000)
+        return record.periods
+
+    assert periods_until_a_stall([0.0, 1] * 4) == 8
+    assert periods_until_a_stall([0.0, 1] * 16) == 3  # The first period sets the best, and two wait.
+    assert periods_until_a_stall([0.0] * 8) == 1
+
+
 def test_each_member_learns_from_its_own_values_and_its_own_weight_of_the_reward():
     plan = planned({"env.id": "toys:Bit", "algo.scale_rewards": False})
     policy = plan.cores.worker.policies()["default"]
@@ -114,30 +126,103 @@ def test_each_member_learns_from_its_own_values_and_its_own_weight_of_the_reward
     assert learning.update(batch)[1]["members_loss"].item() == pytest.approx(0.5 * np.mean(errors**2))
 
 
-def test_a_shard_gives_the_same_items_with_returns_of_one_step():
+def test_members_hope_for_more_where_they_disagree():
+    members = planned({"env.id": "toys:Bit"}).cores.worker.policies()["default"].new_members(seed=0)
+    with torch.no_grad():
+        for network in members.learnt, members.priors:
+            network[-1].weight.zero_()
+            network[-1].bias.zero_()
+        members.learnt[-1].bias.copy_(torch.tensor([1.0, 2, 1, -2]).repeat(4))
+    hopes = members.hopes_by({"obs": torch.zeros(2, 1)}, torch.tensor([0, 1]))
+    assert hopes.tolist() == [[1, 2.5], [1, -1.5]]
+
+
+def test_members_believe_a_huge_gain_that_the_agent_caps():
+    policy = planned({"env.id": "toys:Bit"}).cores.worker.policies()["default"]
+    policy.reward_scale.level.size.fill_(1)
+    learning = MemberLearning(policy, policy.settings, torch.Generator().manual_seed(0))
+    with torch.no_grad():
+        for network in learning.members.learnt, learning.members.priors:
+            network[-1].weight.zero_()
+            network[-1].bias.zero_()
+    obs, one = {"obs": torch.zeros(1, 1)}, torch.ones(1)
+    batch = Batch(obs, obs, torch.tensor([0]), 1000 * one, 0 * one, one.long(), one, prioritized=False)
+    errors = np.minimum(1000 * np.geomspace(0.1, 0.002, 8), 10)
+    assert policy.reward_scale.scaled(batch).reward.item() == 30
+    assert learning.update(batch)[1]["members_loss"].item() == pytest.approx(0.5 * np.mean(errors**2))
+
+
+def test_members_get_returns_of_one_step_from_items_that_priorities_pass_over_too():
     cut = layout(Window(0.5, n_step=3))
-    table = Table({"default": cut}, 100, ("uniform",), np.random.default_rng(0))
+    table = Table({"default": cut}, 100, (1.0,), np.random.default_rng(0))
     table.add(chunk(cut, [1, 2, 4, 8]))
-    sample = table.sample((40,), with_one_step=True)
+    table.update(np.arange(4), np.array([1e-6, 1, 1e-6, 1e-6]))
+    sample = table.sample((400,), with_one_step=True)
     long, short = sample.batches["default"], sample.one_step.batches["default"]
-    step = long["step"]
-    assert long["reward"].tolist() == np.array([3, 6, 8, 8])[step].tolist()
+    step = short["step"]
+    assert set(long["reward"].tolist()) == {6}
+    assert np.bincount(step) / 400 == pytest.approx(np.diff(np.sqrt([0, 0.25, 0.5, 0.75, 1]))[::-1], abs=0.07)
     assert short["reward"].tolist() == (2**step).tolist()
     assert short["discount"].tolist() == np.where(step == 3, 0, 0.5).tolist()
     assert short["next:obs"][:, 0].tolist() == (step + 1).tolist()
 
 
-def test_at_one_observation_each_legal_action_is_tried_before_any_is_repeated():
-    tried = TriedActions(describe(spaces.Box(0, 1, (1,)), spaces.Discrete(4)))
-    legal = {"obs/action_mask": np.array([[1, 0, 1, 1]])}
+class Dice:
+    """Stands in for a generator. With `likings`, every episode may wander, and otherwise none."""
 
-    def first_due(obs, episode=0):
+    def __init__(self, likings):
+        self.likings = likings
+
+    def random(self):
+        return 0.0 if self.likings else 1.0
+
+    def uniform(self, low, high, size):
+        return np.array(self.likings)
+
+
+def actions_taken(observations, likings=None, chances=(1, 1, 1, 1), episodes=None):
+    """By a member that always takes the first action that is due. Action 1 is never legal."""
+    tried = TriedActions(describe(spaces.Box(0, 9, (1,)), spaces.Discrete(4)), Dice(likings))
+    legal, taken = {"obs/action_mask": np.array([[1, 0, 1, 1]])}, []
+    for obs, episode in zip(observations, episodes or [0] * len(observations), strict=True):
         rows = {"obs": np.array([[obs]]), "lane": np.zeros(1), "episode": np.array([episode])}
-        tried.took(action := tried.untried(rows, legal).argmax(axis=1))
-        return action.item()
+        tried.took(action := tried.due(rows, legal, lambda: np.array([chances])).argmax(axis=1))
+        taken.append(action.item())
+    return taken
 
-    assert [first_due(obs) for obs in (0, 0, 1, 0, 0)] == [0, 2, 0, 3, 0]
-    assert first_due(0, episode=1) == 0
+
+def test_at_one_observation_each_legal_action_is_tried_before_any_is_repeated():
+    assert actions_taken([0, 0, 1, 0, 0, 0], episodes=[0, 0, 0, 0, 0, 1]) == [0, 2, 0, 3, 0, 0]
+
+
+def test_an_episode_wanders_only_once_it_has_come_back_and_then_goes_by_its_likings():
+    assert actions_taken([0, 1, 2, 0, 4, 0], likings=[0, 0.7, 0.2, 0.5]) == [0, 0, 0, 3, 3, 2]
+
+
+def test_a_wanderer_first_takes_what_is_likely_to_change_something():
+    assert actions_taken([0, 1, 0, 2], likings=[0, 0, 0.2, 0.5], chances=[0, 1, 1, 0]) == [0, 0, 2, 2]
+
+
+def test_a_wanderer_does_not_repeat_what_has_changed_nothing():
+    """Actions 0 and 3 leave it at observation 0, and action 2 takes it elsewhere."""
+    assert actions_taken([0, 0, 0, 1, 0, 2, 0], likings=[0, 0, 0.2, 0.5])[::2] == [0, 2, 2, 2]
+
+
+def test_the_members_learn_which_actions_change_the_observation_whatever_the_last_action_was():
+    """Action 0 moves only from the first place, and action 1 only from the second."""
+    settings = {"env.id": "toys:Bit", "views": {"last_actions": 1}}
+    policy = planned(settings).cores.worker.policies()["default"]
+    learning = MemberLearning(policy, MDQNSettings(), torch.Generator().manual_seed(0))
+    place, action = torch.tensor([-1.0, -1, 1, 1])[:, None], torch.tensor([0, 1, 0, 1])
+    obs = {name: torch.zeros(4, *shape) for name, shape in policy.preprocess.shapes.items()} | {"obs": place}
+    after = {name: torch.ones_like(values) for name, values in obs.items()}
+    after["obs"] = place + torch.tensor([1.0, 0, 0, 1])[:, None]
+    batch = Batch(obs, after, action, *torch.zeros(2, 4), torch.ones(4, dtype=int), torch.ones(4), False)
+    for _ in range(100):
+        learning.update(batch)
+    chances = learning.members.changes.chances(learning.members.inputs(obs))[::2]
+    assert len(obs) == 2
+    torch.testing.assert_close(chances, torch.eye(2), atol=0.1, rtol=0)
 
 
 def test_a_sequence_that_ends_early_is_filled_with_its_own_steps_which_share_their_weights():

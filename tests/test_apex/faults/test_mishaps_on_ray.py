@@ -173,7 +173,7 @@ def test_a_silent_node_is_passed_over_and_the_heads_end_is_said_in_a_line(cluste
     times = [report["time"] for report in reports(run)[before - 1 :]]
     assert max(later - earlier for earlier, later in itertools.pairwise(times)) < DEADLINE / 2
 
-    # Ray ends a driver that is reading a snapshot as its store goes (docs/faults.md), so none may be under way.
+    # Ray ends a driver that is reading a snapshot as its store goes (docs/faults.md), so none may come.
     [learner] = head.processes("learner")
     learner.suspend()
     seen = len(reports(run))
