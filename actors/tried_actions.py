@@ -1,5 +1,7 @@
 """Keeps deep exploration from going round in circles. See docs/exploration.md#deep-exploration."""
 
+import math
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -9,6 +11,7 @@ from replay_service.data.spec import ACTION_MASK, Columns, Spec
 
 _MOST_OBSERVATIONS = 10_000  # That are remembered of one episode.
 _WANDERING_SHARE = 0.5
+_WANDERING_STEPS = 16  # After it last came back to an observation.
 _NEVER_AGAIN = 1000  # An action that has changed nothing counts as tried so many times.
 _STRONGEST_LIKING = 0.8  # An action that is sure to change something comes before any that is sure not to.
 
@@ -21,23 +24,25 @@ class _Episode:
         likings: how much it likes each action, if it is one of those that wander.
         tries: how often it has taken each action, by the hash of the observation.
         last: the hash of its last observation, and the action that it took there.
+        new_in_a_row: the observations since the last one that it had seen before, if there has been one.
     """
 
     id: int
     likings: np.ndarray | None
-    tries: dict[int, np.ndarray] = field(default_factory=dict)
+    tries: dict[int, Counter[int]] = field(default_factory=dict)
     last: tuple[int, int] | None = None
-    has_come_back: bool = False
+    new_in_a_row: float = math.inf
 
     @property
     def wanders(self) -> bool:
-        return self.has_come_back and self.likings is not None
+        return self.new_in_a_row < _WANDERING_STEPS and self.likings is not None
 
-    def tries_at(self, observation: int, actions: int) -> np.ndarray:
+    def arrive(self, observation: int) -> Counter[int]:
+        """Take note of an observation, and say how often each action has been tried there."""
         if len(self.tries) >= _MOST_OBSERVATIONS:
             self.tries.clear()
-        self.has_come_back |= observation in self.tries
-        tries = self.tries.setdefault(observation, np.zeros(actions, np.int64))
+        self.new_in_a_row = 0 if observation in self.tries else self.new_in_a_row + 1
+        tries = self.tries.setdefault(observation, Counter())
         if self.wanders and self.last and self.last[0] == observation:
             tries[self.last[1]] += _NEVER_AGAIN
         return tries
@@ -63,7 +68,10 @@ class TriedActions:
     def due(self, rows: Columns, inputs: Columns, chances_of_change: Callable[[], np.ndarray]) -> np.ndarray:
         """[rows, actions]: those among which each row's member may choose. A wanderer has only one."""
         self._asked = [self._episode_and_observation(rows, row) for row in range(len(rows["lane"]))]
-        tries = np.array([episode.tries_at(seen, self._actions) for episode, seen in self._asked], float)
+        tries = np.zeros((len(self._asked), self._actions))
+        for row, (episode, seen) in enumerate(self._asked):
+            for action, count in episode.arrive(seen).items():
+                tries[row, action] = count
         if ACTION_MASK in inputs:
             tries[inputs[ACTION_MASK] == 0] = np.inf
         due: np.ndarray = tries == tries.min(axis=1, keepdims=True)

@@ -40,6 +40,8 @@ def compiling():
         ("SAC", None, SAC),
         ("minatar", "minatar", {}),
         ("R2D2", "cartpole-memory", {}),
+        ("MDQN with a memory", None, {"env.id": "CartPole-v1", "algo.lstm": 64}),
+        ("XQC with a memory", None, {"env.id": "Pendulum-v1", "algo.lstm": 64}),
     ]:
         yield f"compiling/{name}", Row("ours.cores:compiling", 1, preset=preset, settings=settings)
 

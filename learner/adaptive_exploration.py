@@ -74,7 +74,8 @@ class Record(BaseModel):
             "worst": worst,
         }
         if len(narrow := returns[Way.NARROW]):
-            changes["evidence"] = self.evidence + (len(narrow) if np.ptp(narrow) else _LEAST_EPISODES)
+            is_flat = len(narrow) >= _PERIOD_EPISODES and np.ptp(narrow) == 0
+            changes["evidence"] = self.evidence + (_LEAST_EPISODES if is_flat else len(narrow))
             if self.best is None:  # If all returns are the same, there has been nothing to learn from.
                 changes |= {"best": float(narrow.mean()), "progress_step": 0 if is_tie else env_steps}
             elif narrow.mean() - self.best > _margin(narrow, self.best - worst):

@@ -25,7 +25,9 @@ from replay_service.data.spec import Columns
 
 _LR = 2e-3
 _TAU = 0.3
-# Each member counts rewards with a weight of its own, from this to that. To the last ones the unknown is
+_LOWEST_EXPECTILE = 0.1
+_NOISY = 0.1  # The mean squared error at which the expectile is halfway down to that.
+# Each pair of members counts rewards with its own weight, from this to that. To the last ones the unknown is
 # worth far more than any reward so far, so small costs do not keep them from a large gain.
 _REWARD_WEIGHTS = (0.1, 0.002)
 # The agent does not believe a huge gain until it has come a few times. Members do, and so go back to see.
@@ -48,7 +50,8 @@ class MemberLearning(Algorithm):
         self.target = Target(self.members.learnt)
         self.optimizer = Adam(self.members.parameters(), _LR)
         first, last = torch.tensor(_REWARD_WEIGHTS).log()
-        self.reward_weights = torch.linspace(first, last, MEMBERS).exp()[:, None].to(rng.device)
+        of_pairs = torch.linspace(first, last, MEMBERS // 2).exp()
+        self.reward_weights = of_pairs.repeat_interleave(2)[:, None].to(rng.device)
 
     def update(self, batch: Batch) -> tuple[None, dict[str, Tensor]]:
         batch = self.policy.reward_scale.scaled(batch, _WILD)
@@ -65,11 +68,24 @@ class MemberLearning(Algorithm):
         value = (members.scores(x, members.learnt) * taken).sum(dim=-1) / choices.part_count
         # Rare steps matter most here, so importance weights are left out. An empty slot has no weight at all.
         is_filled = batch.weight > 0
-        loss = 0.5 * (is_filled * (target - value).square()).mean()
+        errors = target - value
+        squares = is_filled * errors.square()
+        expectile = _expectile(squares.detach().mean())
+        loss = (torch.where(errors > 0, expectile, 1 - expectile) * squares).mean()
         of_changes = (is_filled * members.changes.losses(x, taken, batch)).mean() if members.changes else 0
         self.optimizer.minimize(loss + of_changes)
         self.target.follow(_TAU)
         return None, {"members_loss": loss.detach(), "members_spread": value.detach().std(dim=0).mean()}
+
+
+def _expectile(mean_squared_error: Tensor) -> Tensor:
+    """Which expectile of its targets a value learns. That of 0.5 is their mean.
+
+    On a screen that changes at random, some action always looks good by chance, and that adds up to a trap.
+    The errors stay large there, so the members then lean towards their lower targets.
+    """
+    calm = 1 / (1 + (mean_squared_error / _NOISY).square())
+    return _LOWEST_EXPECTILE + (0.5 - _LOWEST_EXPECTILE) * calm
 
 
 class MemberTrainer:

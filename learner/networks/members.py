@@ -74,9 +74,13 @@ class Members(nn.Module):
         return both.unflatten(1, (MEMBERS, -1)).transpose(0, 1)
 
     def hopes(self, x: Tensor, learnt: nn.Module) -> Tensor:
-        """The scores, raised where the members disagree. All may by chance expect little of the unknown."""
+        """The scores, raised where the members disagree. All may by chance expect little of the unknown.
+
+        Only the two of a pair count rewards alike, so only they agree on what is known.
+        """
         scores = self.scores(x, learnt)
-        return scores + _HOPE * (scores - scores.mean(dim=0)).square().mean(dim=0).sqrt()
+        variance = (scores[::2] - scores[1::2]).square().mean(dim=0) / 2
+        return scores + _HOPE * variance.sqrt()
 
     def hopes_by(self, obs: Features, member: Tensor) -> Tensor:
         """[N, choices]: each row's hopes by the `member` [N] that it follows."""

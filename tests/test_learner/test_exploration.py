@@ -111,6 +111,11 @@ def test_a_few_long_episodes_are_no_stall_unless_they_all_return_the_same():
     assert periods_until_a_stall([0.0] * 8) == 1
 
 
+def loss_of_rises(errors):
+    mean_square = np.mean(errors**2)
+    return (0.1 + 0.4 / (1 + (mean_square / 0.1) ** 2)) * mean_square
+
+
 def test_each_member_learns_from_its_own_values_and_its_own_weight_of_the_reward():
     plan = planned({"env.id": "toys:Bit", "algo.scale_rewards": False})
     policy = plan.cores.worker.policies()["default"]
@@ -122,19 +127,42 @@ def test_each_member_learns_from_its_own_values_and_its_own_weight_of_the_reward
         learning.members.priors[-1].bias.copy_(torch.tensor([0.2, 0.6]).repeat(8))  # Values of 1 and 3.
     obs, one = {"obs": torch.zeros(1, 1)}, torch.ones(1)
     batch = Batch(obs, obs, torch.tensor([0]), 10 * one, 0.5 * one, one.long(), one, prioritized=False)
-    errors = 10 * np.geomspace(0.1, 0.002, 8) + 0.5 * 3 - 1
-    assert learning.update(batch)[1]["members_loss"].item() == pytest.approx(0.5 * np.mean(errors**2))
+    errors = 10 * np.geomspace(0.1, 0.002, 4) + 0.5 * 3 - 1
+    assert learning.update(batch)[1]["members_loss"].item() == pytest.approx(loss_of_rises(errors))
 
 
-def test_members_hope_for_more_where_they_disagree():
+def test_members_hope_for_more_only_where_those_who_count_rewards_alike_disagree():
     members = planned({"env.id": "toys:Bit"}).cores.worker.policies()["default"].new_members(seed=0)
+    scores = torch.tensor([[-1.0, 1], [-1, -1]]).repeat(4, 1)  # By member and action.
+    scores[:, 0] *= torch.arange(4).repeat_interleave(2)  # A known loss, which each pair weighs differently.
     with torch.no_grad():
         for network in members.learnt, members.priors:
             network[-1].weight.zero_()
             network[-1].bias.zero_()
-        members.learnt[-1].bias.copy_(torch.tensor([1.0, 2, 1, -2]).repeat(4))
-    hopes = members.hopes_by({"obs": torch.zeros(2, 1)}, torch.tensor([0, 1]))
-    assert hopes.tolist() == [[1, 2.5], [1, -1.5]]
+        members.learnt[-1].bias.copy_(scores.flatten())
+    hopes = members.hopes_by({"obs": torch.zeros(8, 1)}, torch.arange(8))
+    torch.testing.assert_close(hopes, scores + torch.tensor([0, 0.25 * 2**0.5]))
+
+
+def test_members_do_not_prefer_a_room_whose_screen_is_random():
+    """Action 1 changes the room, and nothing pays. Plain Q-learning takes every member to the screen."""
+    settings = {"env.id": "toy_far:Lock", "env.kwargs": {"depth": 1, "noise": 32}}
+    policy = planned(settings).cores.worker.policies()["default"]
+    rng, one = torch.Generator().manual_seed(0), torch.ones(128)
+    learning = MemberLearning(policy, policy.settings, rng)
+
+    def seen(room):
+        screen = torch.randn(len(room), 32, generator=rng) * room[:, None]
+        return {"obs": torch.cat([torch.eye(4)[room], screen], dim=1)}
+
+    for _ in range(1000):
+        room, action = torch.randint(2, (2, 128), generator=rng)
+        learning.update(
+            Batch(seen(room), seen(room ^ action), action, 0 * one, 0.99 * one, one.long(), one, False)
+        )
+    assert (
+        learning.members.hopes_by(seen(torch.zeros(8, dtype=int)), torch.arange(8)).argmax(dim=1).sum() <= 2
+    )
 
 
 def test_members_believe_a_huge_gain_that_the_agent_caps():
@@ -147,9 +175,9 @@ def test_members_believe_a_huge_gain_that_the_agent_caps():
             network[-1].bias.zero_()
     obs, one = {"obs": torch.zeros(1, 1)}, torch.ones(1)
     batch = Batch(obs, obs, torch.tensor([0]), 1000 * one, 0 * one, one.long(), one, prioritized=False)
-    errors = np.minimum(1000 * np.geomspace(0.1, 0.002, 8), 10)
+    errors = np.minimum(1000 * np.geomspace(0.1, 0.002, 4), 10)
     assert policy.reward_scale.scaled(batch).reward.item() == 30
-    assert learning.update(batch)[1]["members_loss"].item() == pytest.approx(0.5 * np.mean(errors**2))
+    assert learning.update(batch)[1]["members_loss"].item() == pytest.approx(loss_of_rises(errors))
 
 
 def test_members_get_returns_of_one_step_from_items_that_priorities_pass_over_too():
@@ -197,6 +225,10 @@ def test_at_one_observation_each_legal_action_is_tried_before_any_is_repeated():
 
 def test_an_episode_wanders_only_once_it_has_come_back_and_then_goes_by_its_likings():
     assert actions_taken([0, 1, 2, 0, 4, 0], likings=[0, 0.7, 0.2, 0.5]) == [0, 0, 0, 3, 3, 2]
+
+
+def test_a_wanderer_returns_to_its_member_where_every_observation_is_new():
+    assert actions_taken([0, *range(20)], likings=[0, 0, 0, 0.5]) == [0] + [3] * 16 + [0] * 4
 
 
 def test_a_wanderer_first_takes_what_is_likely_to_change_something():
