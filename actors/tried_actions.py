@@ -1,4 +1,4 @@
-"""Keeps deep exploration from going round in circles. See docs/exploration.md#deep-exploration."""
+"""Keeps deep exploration from going round in circles. See docs/exploration.md#mazes."""
 
 import math
 from collections import Counter
