@@ -140,7 +140,8 @@ class Scanner:
             inputs = {name: np.array(carry.obs[name], inputs[name].dtype) for name in inputs}
             draws: Any = _GivenDraws([each[step] for each in noise])
             action, _, notes = agent.policy.act(inputs, found["state"].copy(), draws)
-            carry, stepped = batch.step(carry, agent.policy.to_env(found["action"].astype(action.dtype)))
+            taken = agent.policy.to_env(found["action"].astype(action.dtype))
+            carry, stepped = batch.step_seldom(carry, taken)
             expected = stepped | {"action": action} | {NOTE + name: values for name, values in notes.items()}
             for name, values in expected.items():
                 is_close = np.isclose(found[name], values, _TOLERANCE, _TOLERANCE, equal_nan=True)

@@ -12,6 +12,8 @@ from replay_service.data.spec import Spec
 
 FINAL = "final:"  # Before a column's name, it names the observation that a step led to, before any reset.
 _NO_LIMIT = 2**30
+# For what is seldom run: it compiles in a third of the time, and runs up to four times slower.
+_UNOPTIMISED = {"xla_backend_optimization_level": 0}
 
 
 class Carry(NamedTuple):
@@ -28,6 +30,10 @@ class JaxBatch:
     """A step gives the next observation's columns, those under `FINAL`, the reward, the flags and `INFO`.
 
     An episode's last step resets it, so its observation is the next episode's first.
+
+    Attributes:
+        step: takes a `Carry` and the actions, and gives the next `Carry` and the results.
+        step_seldom: the same, for a caller that takes only a few steps.
     """
 
     def __init__(self, env: Any, params: Any, spec: Spec, info_keys: tuple[str, ...]) -> None:
@@ -35,8 +41,9 @@ class JaxBatch:
         self._params = params
         self._spec = spec
         self._info_keys = (*SUCCESS_KEYS, *info_keys)
-        self._reset = jax.jit(jax.vmap(self._reset_one))
+        self._reset = jax.jit(jax.vmap(self._reset_one), compiler_options=_UNOPTIMISED)
         self.step = jax.jit(jax.vmap(self._step_one))
+        self.step_seldom = jax.jit(self.step, compiler_options=_UNOPTIMISED)
 
     def reset(self, seeds: np.ndarray) -> Carry:
         carry: Carry = self._reset(seeds.astype(np.uint32))
