@@ -8,6 +8,7 @@ import pkgutil
 import shlex
 import signal
 import sys
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from importlib.metadata import version
@@ -231,7 +232,9 @@ def _outliving_signals(**more: Any) -> Any:
             # Outside Linux, the reaper ends Ray when its parent dies. For that it needs signals unblocked.
             process = popen(command, **(options | more | {"preexec_fn": _ignore_signals}))
         else:
-            with signals.blocked_signals():
+            with signals.blocked_signals(), warnings.catch_warnings():
+                # JAX warns of every fork. This child only sets its signals before it runs a program.
+                warnings.filterwarnings("ignore", r"os\.fork\(\) was called", RuntimeWarning)
                 process = popen([*map(_with_mortal_agent, command)], **(options | more))
         process.terminate = process.kill  # Otherwise Ray would wait a second for each process.
         return process

@@ -1,6 +1,7 @@
 """JAX environments, by gymnax's interface: the old one with one flag, and the new one with two."""
 
 import dataclasses
+import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -39,6 +40,8 @@ def make_gymnax(name: str, /, **kwargs: Any) -> JaxEnv:
     """An argument goes to the parameters if they have its name, and otherwise to the constructor."""
     import gymnax
 
+    # JAX says this of gymnax's own MinAtar games, which no user can mend.
+    warnings.filterwarnings("ignore", "scatter inputs have incompatible types", FutureWarning)
     fields = {field.name for field in dataclasses.fields(gymnax.make(name)[1])}
     env, params = gymnax.make(name, **{key: value for key, value in kwargs.items() if key not in fields})
     return JaxEnv(env, params.replace(**{key: value for key, value in kwargs.items() if key in fields}))

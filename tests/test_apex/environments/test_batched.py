@@ -186,7 +186,9 @@ def test_on_ray_two_workers_survive_a_kill_and_the_run_resumes_and_exports(tmp_p
         eventually(lambda: reports(run)[-1]["restarts"] == 1 and reports(run)[-1]["actors_alive"] == 2)
         process.terminate()
         assert process.wait(100) == 143
-    assert "step by step, since" not in (tmp_path / "apex.err").read_text()
+    said = (tmp_path / "apex.err").read_text()
+    assert "step by step, since" not in said
+    assert "os.fork()" not in said and "scatter inputs" not in said
     steps = summary(run)["env_steps"] + 500
     assert (
         apex.resume(run, {"stop.env_steps": steps, "actors.count": 1}, local=True, quiet=True).env_steps
