@@ -107,7 +107,7 @@ if __name__ == "__main__":
         *defaults("hopper", "Hopper-v5", 2500, 360, {"PPO": 1, "SAC": 1, "TQC": 1, "CrossQ": 1}),
         *on_gymnax("CartPole-v1", 475, 5000, 30, ["PPO", "PQN", "DQN"]),
         *on_gymnax("Acrobot-v1", -100, 5000, 30, ["PPO", "PQN", "DQN"]),
-        *on_gymnax("Breakout-MinAtar", 8, 20_000, 60, ["PPO", "PQN"]),
+        *on_gymnax("Breakout-MinAtar", 8, 20_000, 120, ["PPO", "PQN"]),
         *on_envpool(),
         *goals("bitflip", "Ray"),
         *goals("bitflip", "local"),

@@ -12,13 +12,13 @@ WINDOW = 6  # Seconds over which a rate of updates is taken.
 
 def updates():
     def ours(settings, preset=None, seconds=WINDOW):
-        return Row("ours.runs:rate", preset=preset, settings=settings, counter="updates", seconds=seconds)
+        return Row("ours.runs:rate", 5, preset=preset, settings=settings, counter="updates", seconds=seconds)
 
     def peers(algorithm):
         table = f"{algorithm}-updates"
         for peer, library in ("SB3", "stable_baselines3"), ("SBX", "sbx"):
             arguments = {"library": library, "algorithm": algorithm, "seconds": WINDOW}
-            yield f"{table}/{peer}", Row("peers.sb3:updates", against=f"{table}/Ray", **arguments)
+            yield f"{table}/{peer}", Row("peers.sb3:updates", 5, against=f"{table}/Ray", **arguments)
 
     work = {"learner.batch_size": 64, "replay.samples_per_insert": 32, "replay.prioritized": True}
     yield "dqn-updates/Ray", ours(CARTPOLE | AS_THE_PEERS | work)
@@ -85,7 +85,7 @@ def batched():
     for name, env in ("gymnax", "gymnax/CartPole-v1"), ("Gymnasium", "CartPole-v1"):
         for where, local in ("local", True), ("Ray", False):
             settings = ppo | {"env.id": env}
-            timing = {"counter": "env_steps", "after": 12, "seconds": WINDOW, "local": local}
+            timing = {"counter": "env_steps", "after": 10 if local else 18, "seconds": WINDOW, "local": local}
             yield (
                 f"batched/{name}, {where}",
                 Row("ours.runs:rate", 5, "batched/rejax", settings=settings, **timing),

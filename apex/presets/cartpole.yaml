@@ -10,7 +10,6 @@ algo:
   n_step: 10
   target_every: 8
 replay:
-  shards: 2
   capacity: 2000  # Small on purpose: with 100,000, half of the seeds stall for a long time.
   samples_per_insert: 24
 eval:

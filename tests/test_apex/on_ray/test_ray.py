@@ -33,7 +33,7 @@ from processes import (
 def test_cartpole_is_solved_with_two_shards_from_a_folder_that_shadows_our_packages(tmp_path):
     for name in ("learner", "actors", "replay_service"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
-    status, errors = finished(["cartpole"], tmp_path)
+    status, errors = finished(["cartpole", "replay.shards=2"], tmp_path)
     assert status == 0, errors
     start = r"dqn on .*\nworkers: .*\n(starting: \d of \d workers are up\n)*"
     assert re.fullmatch(start + r"(return .*\n|learner: .*\n)+finished .*\nsaved in run\n", errors)
@@ -59,7 +59,8 @@ def test_prometheus_scrapes_a_run_on_loopback_and_ctrl_c_saves_and_leaves_no_pro
         "--storage.tsdb.path=data",
         f"--web.listen-address=127.0.0.1:{theirs}",
     ]
-    command = [APEX, "train", "cartpole", *ENDLESS, "actors.count=2", f"metrics.port={ours}", "--out", "run"]
+    words = ["cartpole", *ENDLESS, "actors.count=2", "replay.shards=2", f"metrics.port={ours}"]
+    command = [APEX, "train", *words, "--out", "run"]
 
     def query(expression):
         return [
