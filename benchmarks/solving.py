@@ -46,13 +46,15 @@ def on_gymnax(env, target, every, cut_off, peers):
 
 
 def on_envpool():
+    """PPO's steps are twenty times as fast as XQC's, so all sides evaluate about as often by the clock."""
     settings = {"eval.every_steps": 5000, "eval.episodes": 4, "stop.eval_return": 6000}
-    for name, env, released in (
-        ("EnvPool", "envpool/HalfCheetah-v5", False),
-        ("0.2.0", "HalfCheetah-v5", True),
-    ):
-        row = Row("ours.runs:solve", 5, settings=settings | {"env.id": env}, released=released)
-        yield f"halfcheetah/{name}", row
+    pool = settings | {"env.id": "envpool/HalfCheetah-v5"}
+    ppo = {"algo.name": "ppo", "actors.envs": 256, "eval.every_steps": 100_000}
+    ppo |= {"stop.env_steps": 5_000_000, "stop.seconds": 150}
+    released = settings | {"env.id": "HalfCheetah-v5"}
+    yield "halfcheetah/0.2.0", Row("ours.runs:solve", 5, settings=released, released=True)
+    yield "halfcheetah/EnvPool, PPO", Row("ours.runs:solve", 5, "halfcheetah/0.2.0", settings=pool | ppo)
+    yield "halfcheetah/EnvPool", Row("ours.runs:solve", 1, "halfcheetah/0.2.0", settings=pool)
 
 
 def goals(preset, mode):
