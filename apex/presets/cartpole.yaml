@@ -5,7 +5,7 @@ algo:
   name: dqn
   normalize_obs: false
   hidden: [64, 64]
-  lr: 2e-3
+  lr: 4e-3
   gamma: 0.995
   n_step: 10
   target_every: 8
