@@ -33,16 +33,20 @@ def defaults(table, env, target, cut_off, peers):
 
 
 def on_gymnax(env, target, every, cut_off, peers):
+    """`peers` has the seeds of each of rejax's algorithms. On either side, a clearly slower way gets one."""
     table = f"gymnax-{env.partition('-')[0].lower()}"
     task = {"env": env, "target": target, "every": every, "episodes": 16, "cut_off": cut_off}
     settings = {"env.id": f"gymnax/{env}", "eval.every_steps": every, "eval.episodes": task["episodes"]}
     settings |= {"eval.confirm": False, "stop.eval_return": target, "stop.seconds": cut_off}
     ppo = {"algo.name": "ppo", "actors.envs": 64, "stop.env_steps": 10**7}
-    yield f"{table}/MDQN, local", Row("ours.runs:solve", 5, settings=settings, local=True)
-    for mode, local in MODES.items():
-        yield f"{table}/PPO, {mode}", Row("ours.runs:solve", 5, settings=settings | ppo, local=local)
-    for algorithm in peers:
-        yield f"{table}/rejax {algorithm}", Row("peers.rejax:solve", 5, algorithm=algorithm, **task)
+    yield f"{table}/PPO, local", Row("ours.runs:solve", 5, settings=settings | ppo, local=True)
+    if "MinAtar" in env:  # rejax's networks take the picture as a flat vector.
+        flat = {"env.wrappers": ["gymnax.wrappers:FlattenObservationWrapper"]}
+        yield f"{table}/PPO, flat", Row("ours.runs:solve", 5, settings=settings | ppo | flat, local=True)
+    yield f"{table}/PPO, Ray", Row("ours.runs:solve", 1, settings=settings | ppo)
+    yield f"{table}/MDQN, local", Row("ours.runs:solve", 1, settings=settings, local=True)
+    for algorithm, seeds in peers.items():
+        yield f"{table}/rejax {algorithm}", Row("peers.rejax:solve", seeds, algorithm=algorithm, **task)
 
 
 def on_envpool():
@@ -107,9 +111,9 @@ if __name__ == "__main__":
         *presets(),
         *defaults("lander", "LunarLander-v3", 200, 150, {"DQN": 3, "PPO": 1}),
         *defaults("hopper", "Hopper-v5", 2500, 360, {"PPO": 1, "SAC": 1, "TQC": 1, "CrossQ": 1}),
-        *on_gymnax("CartPole-v1", 475, 5000, 30, ["PPO", "PQN", "DQN"]),
-        *on_gymnax("Acrobot-v1", -100, 5000, 30, ["PPO", "PQN", "DQN"]),
-        *on_gymnax("Breakout-MinAtar", 8, 20_000, 120, ["PPO", "PQN"]),
+        *on_gymnax("CartPole-v1", 475, 5000, 30, {"PPO": 5, "PQN": 5, "DQN": 1}),
+        *on_gymnax("Acrobot-v1", -100, 5000, 30, {"PPO": 5, "PQN": 5, "DQN": 5}),
+        *on_gymnax("Breakout-MinAtar", 8, 20_000, 120, {"PPO": 1, "PQN": 5}),
         *on_envpool(),
         *goals("bitflip", "Ray"),
         *goals("bitflip", "local"),
