@@ -51,10 +51,9 @@ def on_gymnax(env, target, every, cut_off, peers):
 
 def on_envpool():
     """PPO's steps are twenty times as fast as XQC's, so all sides evaluate about as often by the clock."""
-    settings = {"eval.every_steps": 5000, "eval.episodes": 4, "stop.eval_return": 6000}
+    settings = {"eval.every_steps": 5000, "eval.episodes": 4, "stop.eval_return": 6000, "stop.seconds": 300}
     pool = settings | {"env.id": "envpool/HalfCheetah-v5"}
-    ppo = {"algo.name": "ppo", "actors.envs": 256, "eval.every_steps": 100_000}
-    ppo |= {"stop.env_steps": 5_000_000, "stop.seconds": 150}
+    ppo = {"algo.name": "ppo", "actors.envs": 256, "eval.every_steps": 100_000, "stop.env_steps": 5_000_000}
     released = settings | {"env.id": "HalfCheetah-v5"}
     yield "halfcheetah/0.2.0", Row("ours.runs:solve", 5, settings=released, released=True)
     yield "halfcheetah/EnvPool, PPO", Row("ours.runs:solve", 5, "halfcheetah/0.2.0", settings=pool | ppo)
