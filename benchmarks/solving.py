@@ -50,7 +50,7 @@ def on_gymnax(env, target, every, cut_off, peers):
 
 
 def on_envpool():
-    """PPO's steps are twenty times as fast as XQC's, so all sides evaluate about as often by the clock."""
+    """PPO takes its steps far faster than XQC, so it takes more of them between evaluations."""
     settings = {"eval.every_steps": 5000, "eval.episodes": 4, "stop.eval_return": 6000, "stop.seconds": 300}
     pool = settings | {"env.id": "envpool/HalfCheetah-v5"}
     ppo = {"algo.name": "ppo", "actors.envs": 256, "eval.every_steps": 100_000, "stop.env_steps": 5_000_000}

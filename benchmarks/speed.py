@@ -11,21 +11,22 @@ WINDOW = 6  # Seconds over which a rate of updates is taken.
 
 
 def updates():
-    def ours(settings, preset=None, seconds=WINDOW):
-        return Row("ours.runs:rate", 5, preset=preset, settings=settings, counter="updates", seconds=seconds)
+    def ours(settings, preset=None, seconds=WINDOW, seeds=3):
+        arguments = {"preset": preset, "settings": settings, "counter": "updates", "seconds": seconds}
+        return Row("ours.runs:rate", seeds, **arguments)
 
     def peers(algorithm):
         table = f"{algorithm}-updates"
-        for peer, library in ("SB3", "stable_baselines3"), ("SBX", "sbx"):
+        for peer, library, seeds in ("SB3", "stable_baselines3", 3), ("SBX", "sbx", 5):
             arguments = {"library": library, "algorithm": algorithm, "seconds": WINDOW}
-            yield f"{table}/{peer}", Row("peers.sb3:updates", 5, against=f"{table}/Ray", **arguments)
+            yield f"{table}/{peer}", Row("peers.sb3:updates", seeds, against=f"{table}/Ray", **arguments)
 
     work = {"learner.batch_size": 64, "replay.samples_per_insert": 32, "replay.prioritized": True}
-    yield "dqn-updates/Ray", ours(CARTPOLE | AS_THE_PEERS | work)
+    yield "dqn-updates/Ray", ours(CARTPOLE | AS_THE_PEERS | work, seeds=5)
     yield from peers("dqn")
     yield "dqn-updates/RLlib", Row("peers.rllib:updates", against="dqn-updates/Ray", seconds=WINDOW)
     work = {"learner.batch_size": 256, "replay.samples_per_insert": 256}
-    yield "sac-updates/Ray", ours(SAC | AS_THE_PEERS | work)
+    yield "sac-updates/Ray", ours(SAC | AS_THE_PEERS | work, seeds=5)
     yield from peers("sac")
     yield "updates/DQN", ours(DQN)
     yield "updates/SAC 64x64", ours(SMALL_SAC)
