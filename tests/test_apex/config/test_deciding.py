@@ -148,8 +148,8 @@ def test_a_sweep_builds_its_environment_once_before_it_starts(built, tmp_path, m
 
 
 @pytest.mark.parametrize(("words", "key", "replacement"), [
-    ("algo.lr_schedule=linear", "algo.lr", "'algo.lr={0: 0.002, 100%: 0}'"),
-    ("algo.lr_schedule=constant", "algo.lr", "algo.lr=0.002"),
+    ("algo.lr_schedule=linear", "algo.lr", "'algo.lr={0: 0.004, 100%: 0}'"),
+    ("algo.lr_schedule=constant", "algo.lr", "algo.lr=0.004"),
     ("algo.scale_obs=false", "algo.normalize_obs", "algo.normalize_obs=raw"),
     ("algo.scale_obs=true algo.normalize_obs=auto", "algo.normalize_obs", "algo.normalize_obs=image_bounds"),
     ("learner.tf32=true", "learner.precision", "learner.precision=tf32"),

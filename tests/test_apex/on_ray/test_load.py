@@ -86,7 +86,7 @@ def test_a_replay_that_cannot_fit_is_refused_with_its_bytes_and_a_capacity_that_
 def test_more_workers_than_fit_in_memory_are_refused_at_once(limits, tmp_path):
     limits({"memory.max": 3 * GIB})
     with pytest.raises(apex.ConfigError, match=r"actors\.count=50 is above 5, the most that fit in memory"):
-        apex.train("cartpole", {"actors.count": 50}, out=tmp_path)
+        apex.train("cartpole", {"actors.count": 50, "replay.shards": 2}, out=tmp_path)
 
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
