@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import math
 import random
 import socket
 import subprocess
@@ -21,10 +22,13 @@ WINDOW = 8  # Seconds over which rates and times are taken.
 
 
 class Crowd:
-    """`waits` has the seconds to each reply. In each second, the share `dropping` of them lose their link."""
+    """In each second, the share `dropping` of them lose their link.
+
+    `waits` has the seconds to each reply, and `steps` counts the steps that they have sent and had answered.
+    """
 
     def __init__(self, port, env_id, count, dropping=0.0):
-        self.waits, self.is_over = [], False
+        self.waits, self.steps, self.is_over = [], 0, False
         self._url, self._env_id, self._count, self._dropping = (
             f"ws://127.0.0.1:{port}/",
             env_id,
@@ -57,11 +61,13 @@ class Crowd:
 
     async def _converse(self, link, env):
         message = {"obs": env.reset()[0].tolist()}
-        while not self.is_over and random.random() >= self._dropping * STEP_SECONDS:
+        drops_at = time.monotonic() + (random.expovariate(self._dropping) if self._dropping else math.inf)
+        while not self.is_over and time.monotonic() < drops_at:
             asked = time.perf_counter()
             await link.send_str(json.dumps(message))
             reply = json.loads(await link.receive_str())
             self.waits.append(time.perf_counter() - asked)
+            self.steps += "reward" in message
             await asyncio.sleep(STEP_SECONDS)
             if "action" in reply:
                 obs, reward, terminated, truncated, _ = env.step(reply["action"])
@@ -130,7 +136,7 @@ def churn(seed, simulators, seconds):
     settings = {"env.id": "CartPole-v1", "seed": seed, "actors.count": 2, "replay.capacity": 50_000}
     memory = []
     with (
-        crowd("CartPole-v1", simulators, dropping=0.1) as (_, port),
+        crowd("CartPole-v1", simulators, dropping=0.1) as (playing, port),
         live_run(None, settings | _at(port)) as run,
     ):
         run.wait_until(lambda report: report["updates"] > 0)
@@ -142,13 +148,13 @@ def churn(seed, simulators, seconds):
         run.driver.wait(120)
         last = run.newest()
     return {
-        "steps": last["env_steps"],
-        "neither stored nor counted lost": last["env_steps"]
-        - last["replay_steps_added"]
-        - last["replay_steps_lost"],
+        "steps played": playing.steps,
+        "stored": last["replay_steps_added"],
+        "counted as lost or dropped": last["replay_steps_lost"] + last["outside_steps_dropped"],
         "episodes cut": last["outside_episodes_cut"],
         "restarts": last["restarts"],
         "best return": last["eval_best_return"],
         "MB, first": memory[0],
+        "MB, halfway": memory[len(memory) // 2],
         "MB, last": memory[-1],
     }
