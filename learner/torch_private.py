@@ -1,6 +1,7 @@
 """Every private name of torch that the learner uses. pyproject.toml allows only tested versions."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 from typing import Any
 
@@ -73,6 +74,14 @@ def decomposition(operation: Operation) -> Callable[..., Any] | None:
 
 def distributions_validate() -> bool:
     return torch.distributions.Distribution._validate_args
+
+
+def abandon_graph_pool(pool: Any) -> None:
+    """Stop giving a CUDA graph's pool new tensors, and free it, unless torch has seen to that."""
+    device = torch.cuda.current_device()
+    with suppress(RuntimeError):
+        torch._C._cuda_endAllocateToPool(device, pool)
+        torch._C._cuda_releasePool(device, pool)
 
 
 def gloo_on(address: str, store: Any, rank: int, size: int, timeout: timedelta) -> Any:

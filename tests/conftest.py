@@ -1,4 +1,5 @@
 import itertools
+import os
 import signal
 
 import pytest
@@ -17,6 +18,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ.setdefault("CUDA_VISIBLE_DEVICES", "")  # Many tests expect a CPU's results. See docs/gpu.md.
 if signal.getsignal(signal.SIGHUP) is signal.SIG_IGN:
     signal.signal(signal.SIGHUP, lambda *_: None)  # Under nohup, the tests' processes would ignore it too.
 

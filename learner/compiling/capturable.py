@@ -1,7 +1,7 @@
 """Finds on a tape what a CUDA graph cannot hold.
 
 A graph repeats only what the GPU did, so a value from the CPU stays as it was at the capture. Waiting for
-the GPU makes a capture fail, and before torch 2.13 that leaves the generators and the allocator stuck.
+the GPU makes a capture fail, with an error that names no cause.
 """
 
 import torch

@@ -7,7 +7,7 @@ import copy
 import os
 import subprocess
 import sys
-from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -23,6 +23,7 @@ from learner.devices.hardware import choose_hardware
 from learner.devices.transfer import CheckedTransfer, Transfer
 from learner.feeds.block import Block
 from learner.settings import LearnerSettings
+from learner.sharing.group import ConnectedGroup, Membership
 from learner.staging import Staged
 from synthetic import ATARI, CONTINUOUS, DISCRETE, fed_learner
 
@@ -32,6 +33,7 @@ CASES = {
     "r2d2": (DISCRETE, SMALL | {"name": "r2d2", "lstm": 4, "length": 4, "target_every": 2}),
     "sac": (CONTINUOUS, SMALL | {"name": "sac"}),
     "xqc": (CONTINUOUS, SMALL | {"name": "xqc", "bins": 5}),
+    "mdqn": (DISCRETE, SMALL | {"name": "mdqn", "target_every": 2}),
 }
 every_case = pytest.mark.parametrize("case", CASES)
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -245,8 +247,7 @@ def test_an_overlapped_transfer_fetches_before_a_call_ends_and_so_has_one_more_b
 
 def test_the_learner_and_its_benchmark_need_no_ray_or_gymnasium():
     script = "import sys, learner_speed; print({'ray', 'gymnasium'} & set(sys.modules))"
-    root = Path(__file__).parents[2]
-    env = os.environ | {"PYTHONPATH": os.pathsep.join([str(root), str(root / "benchmarks")])}
+    env = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     done = subprocess.run(
         [sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=100
     )
@@ -276,6 +277,14 @@ def test_a_capture_that_really_fails_leaves_cuda_usable(monkeypatch):
     assert "updates run eagerly" in execution(graphed).fallbacks[0]
     assert torch.cuda.current_stream() == stream
 
+    def bytes_in_use():
+        graphed.train(20, 0)
+        return torch.cuda.memory_stats()["active_bytes.all.current"]
+
+    before = bytes_in_use()
+    assert bytes_in_use() - before < 20_000  # Each block that is never freed would add 4 kB.
+    assert torch.rand(2, device="cuda").isfinite().all()
+
 
 @needs_gpu
 def test_a_pinned_transfer_gives_the_same_batches():
@@ -296,3 +305,14 @@ def test_what_was_learnt_on_cuda_goes_on_without_it(case):
     on_cpu.trainers["default"].restore(on_gpu.training_state()["default"])
     np.testing.assert_equal(on_cpu.train(0, 0)[1]["default"].arrays, weights)
     assert on_cpu.train(1, 0)[0].versions == {"default": 13}
+
+
+@needs_gpu
+def test_a_group_of_one_exchanges_its_tensors_through_nccl():
+    """NCCL refuses two learners on one GPU."""
+    store = torch.distributed.HashStore
+    place = SimpleNamespace(own_address=lambda: "127.0.0.1", store=store, leave=lambda: None)
+    group = ConnectedGroup(Membership(0, 1, place), torch.device("cuda"))
+    values = torch.arange(3.0, device="cuda")
+    assert isinstance(group._tensors, torch.distributed.ProcessGroupNCCL)
+    assert group.average_gradients([values])[0].tolist() == group.gathered(values)[0].tolist() == [0, 1, 2]
