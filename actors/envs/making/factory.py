@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from copy import copy, deepcopy
@@ -32,6 +33,10 @@ from apex_plumbing.objects import import_named, restored, stands_for_object
 from apex_plumbing.secret_arguments import secrets_in
 from apex_plumbing.sections import ConfigError
 from replay_service.data.roster import Roster
+
+# JAX would take three quarters of a GPU's memory in each process that builds an environment, and the learner
+# and every worker need some. It reads this once, at its first array, which an import may make.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 _AS_GIVEN = Reading()
 _ONE_INSTANCE = (
