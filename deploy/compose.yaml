@@ -5,6 +5,7 @@
 # EXTRAS="[box2d,mujoco]" builds the image with extras. `docker compose --profile gpu up ...` adds a node
 # that holds a GPU for the learner; it needs NVIDIA's container toolkit.
 # APEX_TOKEN=... SERVED_RUN=/runs/a docker compose --profile serve up --no-deps serve   serves a trained agent.
+# With RUNS=/a/folder of the host, that folder is its /runs, in place of the volume.
 name: apex
 
 x-node: &node
@@ -78,7 +79,7 @@ services:
     ports:
       - 127.0.0.1:8765:8765
     volumes:
-      - runs:/runs:ro
+      - ${RUNS:-runs}:/runs:ro
 
   prometheus:
     image: prom/prometheus:v3.5.0

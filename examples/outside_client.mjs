@@ -2,7 +2,7 @@
 //
 //   node outside_client.mjs ws://127.0.0.1:8765/ [EPISODES]
 //
-// Before Node 22, add --experimental-websocket after `node`.
+// It needs Node 20.10 or later. Before Node 22, add --experimental-websocket after `node`.
 
 const [url, episodes = Infinity] = process.argv.slice(2);
 const token = process.env.APEX_TOKEN;
@@ -42,7 +42,7 @@ function connect() {
     // The run may be starting, resuming, or replacing a worker.
     if (isLost || played >= episodes) return;
     isLost = true;
-    if (Date.now() - lastHeard > PATIENCE) throw new Error(`no answer from ${url}: is APEX_TOKEN right?`);
+    if (Date.now() - lastHeard > PATIENCE) throw new Error(`no answer from ${url}: the run has ended, or APEX_TOKEN is wrong`);
     setTimeout(connect, 500);
   };
 }

@@ -56,16 +56,20 @@ def main():
     token = os.environ.get("APEX_TOKEN")
     headers = {"Authorization": f"Bearer {token}"} if token else {}
 
-    played, last_heard = 0, time.monotonic()
-    while played < options.episodes and time.monotonic() - last_heard < options.patience:
+    played, lost_at = 0, None
+    while played < options.episodes:
         try:
             with connect(options.url, additional_headers=headers, proxy=None) as connection:
+                lost_at = None
                 while played < options.episodes:
                     print(f"return {play(connection, Tank()):.2f}", flush=True)
-                    played, last_heard = played + 1, time.monotonic()
+                    played += 1
         except (OSError, WebSocketException) as error:
             if isinstance(error, InvalidStatus) and error.response.status_code in (401, 403):
                 raise SystemExit(error.response.body.decode()) from None
+            lost_at = lost_at or time.monotonic()
+            if time.monotonic() - lost_at > options.patience:
+                raise SystemExit(f"no answer from {options.url}: {error}") from None
             time.sleep(0.5)  # The run may be starting, resuming, or replacing a worker.
 
 

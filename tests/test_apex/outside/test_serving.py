@@ -3,6 +3,7 @@
 import http.client
 import json
 import re
+import shlex
 import socket
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from websockets.exceptions import ConnectionClosedOK
 
 import apex
 from building import ROOT, reports, summary
-from processes import APEX, eventually, needs, started
+from processes import APEX, eventually, free_port, needs, started
 from simulators import connected
 from two_nodes import ADDRESS, HEAD, NoNamespaces, paused, two_nodes
 
@@ -65,6 +66,9 @@ def test_it_answers_as_the_agent_does_refuses_strangers_and_ends_cleanly(train, 
             == len(returns_of([*NODE_CLIENT, url, "2"]))
             == 2
         )
+        status, text = request(port, "POST", "/act", " " * (2**20 + 1))
+        assert status == 400 and "over the limit of 1,048,576 bytes" in text
+        assert not any("_raylet" in part.path for part in psutil.Process(process.pid).memory_maps())
         simulator = connected(port)
         assert simulator.ask(obs=[1]) == {"action": 1}
         process.terminate()
@@ -72,6 +76,27 @@ def test_it_answers_as_the_agent_does_refuses_strangers_and_ends_cleanly(train, 
             simulator.socket.recv(10)
         assert process.wait(10) == 0
     assert (tmp_path / "apex.err").read_text() == ""
+
+
+def test_the_python_client_says_so_when_it_gives_up():
+    url = f"ws://127.0.0.1:{free_port()}/"
+    command = [*PYTHON_CLIENT, url, "--patience", "0.1"]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 1 and done.stderr.startswith(f"no answer from {url}")
+
+
+@pytest.mark.slow
+@needs("node")
+def test_the_guides_run_reaches_its_stop_and_its_agent_is_served(tmp_path):
+    guide = (ROOT / "docs/outside.md").read_text().replace("8765", str(port := free_port()))
+    (tmp_path / "tank.yaml").write_text(re.search(r'title="tank.yaml"\n(.*?)```', guide, re.S)[1])
+    train, simulate, serve, curl = map(shlex.split, re.findall(r"```sh\n(.*)\n```", guide))
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    with started([APEX, *train[1:]], tmp_path) as training, started(simulate, tmp_path):
+        assert training.wait(300) == 0
+    assert summary(tmp_path / "runs/tank")["reason"] == "stop.eval_return"
+    with started([APEX, *serve[1:]], tmp_path):
+        assert eventually(lambda: request(port, "POST", "/act", curl[-1])) == (200, '{"action": 1}')
 
 
 def test_each_connection_has_a_memory_of_its_own(train, tmp_path):

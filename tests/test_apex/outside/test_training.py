@@ -8,14 +8,15 @@ from contextlib import suppress
 
 import numpy as np
 import onnxruntime
+import psutil
 import pytest
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 
 import apex
 from apex.checkpoint.folder import Saved
 from apex.cli.main import app
 from building import reports
-from simulators import SPACES, connected, listening
+from simulators import SPACES, Simulator, connected, listening
 from toy_datasets import played_at_random
 from toys import Bit
 
@@ -122,8 +123,9 @@ def test_ppo_drops_and_counts_corrected_steps(tmp_path):
     {"algo.name": "r2d2", "views": {"frames": 2, "last_rewards": 1}},
     {"outside.action": {"type": "Box", "shape": [1], "low": -1, "high": 1}},
     {"env.id": "toys:Bit", "outside.observation": None, "outside.action": None, "data.path": True},
-    {"eval.env.id": "toys:Bit"},
-], ids=["memory and limits", "r2d2", "xqc", "an environment and a dataset", "eval.env"])  # fmt: skip
+    {"eval.env.id": "toys:Bit", "algo.name": "dqn"},
+    {"outside.action": {"type": "Box", "shape": [1], "low": -1, "high": 1}, "algo.name": "sac"},
+], ids=["memory and limits", "r2d2", "xqc", "env and dataset", "eval.env and dqn", "sac"])  # fmt: skip
 def test_it_trains_with(tmp_path, settings):
     if "data.path" in settings:
         settings = settings | {"data.path": played_at_random(tmp_path / "data", Bit(), episodes=20)}
@@ -188,6 +190,57 @@ def test_a_stalled_or_oversized_connection_is_closed_and_counted(tmp_path, monke
         with pytest.raises(ConnectionClosed):
             stalled.socket.recv(30)
         run.until(lambda report: (report["outside_episodes_cut"], report["outside_bad_messages"]) == (1, 1))
+
+
+def test_a_connection_that_asks_nothing_is_closed_and_one_past_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("actors.outside.server.MOST_CONNECTIONS", 2)
+    with listening(tmp_path, ONLY_STORING) as (_, port):
+        first = connected(port)
+        with monkeypatch.context() as patch, socket.socket() as silent, suppress(ConnectionResetError):
+            patch.setattr("actors.outside.server._REQUEST_SECONDS", 0.1)
+            silent.settimeout(30)
+            silent.connect(("127.0.0.1", port))
+            assert silent.recv(1) == b""
+        second = connected(port)
+        with pytest.raises(InvalidStatus, match="503"):
+            Simulator(port)
+        assert "action" in first.ask(obs=[0]) and "action" in second.ask(obs=[0])
+
+
+def test_a_lost_relay_is_replaced_and_nobody_can_go_round_it(tmp_path):
+    with listening(tmp_path, ONLY_STORING) as (_, port):
+        before = connected(port)
+        (relay,) = (child for child in psutil.Process().children() if "relay_process" in str(child.cmdline()))
+        (workers_port,) = {link.raddr.port for link in relay.net_connections() if link.laddr.port != port}
+        with pytest.raises((WebSocketException, ConnectionError)):
+            Simulator(workers_port)
+        relay.kill()
+        with pytest.raises(ConnectionClosed):
+            before.ask(obs=[0])
+        assert "action" in connected(port).ask(obs=[0])
+
+
+def test_of_a_seeded_stream_of_damaged_messages_replay_gets_just_those_that_were_answered(tmp_path):
+    rng, answered, errors = random.Random(0), [], 0
+    nonsense = ["NaN", "1e999", "null", '"1"', "[]", "[[1], 2]", "{}", "[" * 99, "-", "\\", "1e31"]
+    with listening(tmp_path, ONLY_STORING) as (run, port):
+        simulator, goes_on = connected(port), False
+        for number in range(600):
+            fields = {"obs": f"[{number / 1000}]", "reward": str(number), "truncated": "false"}
+            if rng.random() < 0.3:
+                fields[rng.choice([*fields, "mask", "action", "info", "other"])] = rng.choice(nonsense)
+            text = ", ".join(f'"{key}": {value}' for key, value in fields.items())
+            is_good = "action" in simulator.send(f"{{{text}}}")
+            answered += [number] * (is_good and goes_on)
+            errors, goes_on = errors + (not is_good), is_good
+        simulator.close()
+        run.until(lambda report: report["env_steps"] == len(answered))
+    rows = stored_rows(tmp_path)
+    steps = rows["step"] > 0
+    assert np.unique(rows["reward"][steps]).tolist() == answered  # Neighbouring pieces share a row.
+    assert rows["obs"][steps, 0] == pytest.approx(rows["reward"][steps] / 1000)
+    assert reports(tmp_path)[-1]["replay_steps_added"] == len(answered)
+    assert reports(tmp_path)[-1]["outside_bad_messages"] == errors > 100
 
 
 def test_beyond_loopback_it_needs_a_token_and_then_asks_for_it(tmp_path, monkeypatch):
