@@ -128,7 +128,7 @@ class SavedAgents:
             import imageio.v2 as imageio
         except ImportError:
             raise ConfigError(
-                "--video needs the `video` extra: pip install '.[video]' in the project's folder"
+                "--video needs the `video` extra: pip install -e '.[video]' in the project's folder"
             ) from None
         try:
             self._film(out, imageio.get_writer)

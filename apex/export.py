@@ -103,7 +103,7 @@ def export(policy: Policy, out: Path, origin: Mapping[str, Any] = {}) -> str:
             f"{' and '.join(own)} is numpy code, which ONNX cannot hold; use apex.load_agent instead"
         )
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise ConfigError("export needs the `onnx` extra: pip install '.[onnx]' in the project's folder")
+        raise ConfigError("export needs the `onnx` extra: pip install -e '.[onnx]' in the project's folder")
 
     step = _OneStep(policy).eval()
     rng = np.random.default_rng(0)

@@ -15,6 +15,7 @@ from ruamel.yaml import YAML
 import apex
 from apex.cli.main import app
 from apex.cluster.capacity import file_allows_growth
+from apex.config.descriptions import all_settings
 from apex.config.layers import parse_assignments
 from apex.runtime.ray_host import HOSTS
 from apex.runtime.ray_leaving import SAVING_SECONDS
@@ -38,6 +39,19 @@ def parsed(words):
     while hasattr(command, "commands"):
         command = command.commands[words.pop(0)]
     return command.make_context("apex", words).params
+
+
+def test_every_command_in_the_manual_has_flags_and_keys_that_exist():
+    pages = [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]
+    blocks = [block for page in pages for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)]
+    lines = re.findall(r"^apex [^|>&\n]*", "".join(blocks).replace("\\\n", ""), re.M)
+    keys = {".".join(setting.key.split(".")[:2]) for setting in all_settings()}
+    assert len(lines) > 50
+    for words in (shlex.split(line, comments=True) for line in lines):
+        if "--help" not in words:
+            parsed(words)
+        named = {found[1] for word in words if (found := re.match(r"(\w+\.\w+)[\w.]*=", word))}
+        assert {key for key in named - keys if key.partition(".")[0] not in keys} == set(), words
 
 
 def compose(*flags):

@@ -41,7 +41,7 @@ class StopSettings(Section):
     updates: Annotated[int, whole(NEVER)] | None = None
     """Stops after exactly this many updates. In an offline run it is 50,000, unless `stop.seconds` is set."""
     seconds: _Seconds | None = None
-    """Stops this many seconds after the first step."""
+    """Stops this many seconds after training starts. A wait for outside simulators counts."""
     eval_return: Annotated[float, between(-NEVER, NEVER)] | None = None
     """Stops once an evaluation's mean return reaches this, within any `constraints`."""
     eval_metric: Annotated[float, between(-NEVER, NEVER)] | None = None

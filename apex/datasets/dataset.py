@@ -34,7 +34,7 @@ def import_minari(who: str) -> Any:
         return importlib.import_module("minari")
     except ImportError:
         raise ConfigError(
-            f"{who} needs the `data` extra: pip install '.[data]' in the project's folder"
+            f"{who} needs the `data` extra: pip install -e '.[data]' in the project's folder"
         ) from None
 
 

@@ -90,7 +90,7 @@ def extra_for(error: Exception) -> str:
         error.__cause__, ImportError
     )
     found = [extra for word, extra in _EXTRAS.items() if is_missing and word in str(error)]
-    return f". Install the extra: pip install '.[{found[0]}]' in the project's folder" if found else ""
+    return f". Install the extra: pip install -e '.[{found[0]}]' in the project's folder" if found else ""
 
 
 def _register(name: str) -> None:

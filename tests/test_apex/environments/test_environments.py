@@ -159,7 +159,7 @@ def test_a_missing_package_is_named_by_its_extra(monkeypatch, env, package, extr
     for name in [name for name in sys.modules["gymnasium"].registry if name.startswith("MinAtar/")]:
         monkeypatch.delitem(sys.modules["gymnasium"].registry, name)
     monkeypatch.setitem(sys.modules, package, None)
-    with pytest.raises(apex.ConfigError, match=re.escape(f"pip install '.[{extra}]'")):
+    with pytest.raises(apex.ConfigError, match=re.escape(f"pip install -e '.[{extra}]'")):
         planned({"env.id": env})
 
 
