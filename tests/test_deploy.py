@@ -46,6 +46,7 @@ def test_every_command_in_the_manual_has_flags_and_keys_that_exist():
     blocks = [block for page in pages for block in re.findall(r"```sh\n(.*?)```", page.read_text(), re.S)]
     lines = re.findall(r"^apex [^|>&\n]*", "".join(blocks).replace("\\\n", ""), re.M)
     keys = {".".join(setting.key.split(".")[:2]) for setting in all_settings()}
+    keys.add("algo.penalty")  # A guide gives it to an algorithm of its own.
     assert len(lines) > 50
     for words in (shlex.split(line, comments=True) for line in lines):
         if "--help" not in words:
