@@ -16,7 +16,6 @@ SECONDS, TURNS = 3, 3
 ON_GPU = torch.cuda.is_available()
 EAGER = {"compile": False, "pinned": False}
 FASTER = {"compile": True}
-THREADS = 8 if ON_GPU else 1  # What `learner.threads=auto` gives Atari's network on a large machine.
 # The spaces, the `algo` section, the batch, the batches in a block, and the updates in a call.
 WORK = {
     "Atari DQN": (
@@ -60,8 +59,7 @@ def main():
         sides = {}
         for label, options in {"eager": EAGER, "all speed-ups": FASTER}.items():
             fed, alone = (
-                fed_learner(spec, algo, 20_000, prefetch, batch_size=batch, threads=THREADS, **options)
-                for _ in range(2)
+                fed_learner(spec, algo, 20_000, prefetch, batch_size=batch, **options) for _ in range(2)
             )
             sides |= {f"{label}, from replay": fed, f"{label}, on the device": Resident(alone)}
         turns = [{side: batch * rate(work, updates) for side, work in sides.items()} for _ in range(TURNS)]

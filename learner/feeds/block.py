@@ -1,12 +1,10 @@
 """Several batches, merged from what the shards sent."""
 
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from replay_service.data import codec
 from replay_service.data.frames import inputs_of
@@ -16,8 +14,6 @@ from replay_service.messages import Feedback, Sample
 from replay_service.storage.importance import importance_weights
 
 Allocate = Callable[[tuple[int, ...], Any], np.ndarray]  # As `np.empty(shape, dtype)`.
-
-_BYTES_FOR_A_THREAD = 8 * 2**20  # One thread copies frames more slowly than a GPU trains on them.
 
 
 class Source(NamedTuple):
@@ -137,12 +133,4 @@ def _joined(frames: list[np.ndarray], allocate: Allocate) -> np.ndarray:
     first = frames[0]
     if codec.is_compressed(first):
         return np.concatenate(frames)
-    joined = allocate((sum(map(len, frames)), *first.shape[1:]), first.dtype)
-    threads = min(torch.get_num_threads(), joined.nbytes // _BYTES_FOR_A_THREAD)
-    if threads < 2:
-        return np.concatenate(frames, out=joined)
-    pieces = [piece for own in frames for piece in np.array_split(own, threads)]
-    targets = np.split(joined, np.cumsum(list(map(len, pieces)))[:-1])
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(np.copyto, targets, pieces))
-    return joined
+    return np.concatenate(frames, out=allocate((sum(map(len, frames)), *first.shape[1:]), first.dtype))

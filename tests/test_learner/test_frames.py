@@ -60,14 +60,6 @@ def staged_tensors(layout, lengths, capacity):
     return Staged(pickle.loads(pickle.dumps(block)), policies, Transfer(torch.device("cpu")), False).tensors()
 
 
-def test_frames_that_several_threads_copy_are_those_that_one_copies(monkeypatch):
-    layout = layout_of(WINDOWS[0], {"frames": 4})
-    expected = staged_tensors(layout, [20], 100)
-    monkeypatch.setattr("learner.feeds.block._BYTES_FOR_A_THREAD", 1)
-    monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
-    torch.testing.assert_close(staged_tensors(layout, [20], 100), expected, rtol=0, atol=0)
-
-
 def report(table):
     table.report(stats := {})
     return stats
