@@ -287,11 +287,11 @@ def test_a_capture_that_really_fails_leaves_cuda_usable(monkeypatch):
 
 
 @needs_gpu
-def test_a_pinned_transfer_gives_the_same_batches():
+def test_a_pinned_transfer_gives_the_same_batches(monkeypatch):
+    monkeypatch.setattr(Transfer, "lag", 1)  # Or the pinned one's statistics would be a block ahead.
     found, expected = (trained(learner("sac", device="cuda", pinned=pinned)) for pinned in (True, False))
     for name, values in expected.items():
-        terms = 4 * 3 * 9 if name == "reward_scale.moments" else 1  # Its count sums every sample's weight.
-        assert found[name] == pytest.approx(values, abs=1e-5 * terms), name
+        assert found[name] == pytest.approx(values, abs=1e-5), name
 
 
 @needs_gpu
