@@ -123,7 +123,8 @@ class Counted(DQN):
 
 
 @pytest.mark.slow
-def test_the_learner_reserves_a_gpu_through_ray_unless_told_to_use_the_cpu(tmp_path):
+def test_the_learner_reserves_a_gpu_through_ray_unless_told_to_use_the_cpu(tmp_path, monkeypatch):
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")  # Ray offers no GPU that this hides.
     (tmp_path / "reserved.py").write_text(RESERVED)
     (tmp_path / "script.py").write_text(PLACEMENT)
     with started([sys.executable, "script.py"], tmp_path) as script:
