@@ -24,6 +24,7 @@ from apex.folder.files import replacing
 from apex.metrics.info_values import InfoValues
 from apex.task.baselines import try_baselines
 from apex.task.evaluation_envs import evaluation_envs
+from apex_plumbing.packages import how_to_install
 from apex_plumbing.sections import ConfigError
 from apex_plumbing.seeds import derive_seed
 from replay_service.data.spec import Spec
@@ -127,9 +128,7 @@ class SavedAgents:
         try:
             import imageio.v2 as imageio
         except ImportError:
-            raise ConfigError(
-                "--video needs the `video` extra: pip install -e '.[video]' in the project's folder"
-            ) from None
+            raise ConfigError(f"--video needs the `video` extra: {how_to_install('video')}") from None
         try:
             self._film(out, imageio.get_writer)
         except (OSError, DependencyNotInstalled) as error:

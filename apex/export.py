@@ -19,6 +19,7 @@ from actors.agent import Agent
 from actors.outside.spaces import written_spaces
 from apex.checkpoint.manifest import Manifest
 from apex.folder.files import publish
+from apex_plumbing.packages import how_to_install
 from apex_plumbing.sections import ConfigError
 from learner.networks.vector_scale import WIDEST_BOUND
 from learner.policy import Policy
@@ -103,7 +104,7 @@ def export(policy: Policy, out: Path, origin: Mapping[str, Any] = {}) -> str:
             f"{' and '.join(own)} is numpy code, which ONNX cannot hold; use apex.load_agent instead"
         )
     if not all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime"))):
-        raise ConfigError("export needs the `onnx` extra: pip install -e '.[onnx]' in the project's folder")
+        raise ConfigError(f"export needs the `onnx` extra: {how_to_install('onnx')}")
 
     step = _OneStep(policy).eval()
     rng = np.random.default_rng(0)

@@ -17,6 +17,7 @@ from actors.settings import EnvSettings
 from apex.datasets.env_spec import as_settings
 from apex.datasets.known_envs import UnknownEnv
 from apex.datasets.places import METADATA, data_folder
+from apex_plumbing.packages import how_to_install
 from apex_plumbing.sections import ConfigError
 from replay_service.data.leaf import Leaf, as_array
 from replay_service.data.spec import ACTION_MASK, Spec
@@ -33,9 +34,7 @@ def import_minari(who: str) -> Any:
         importlib.import_module("h5py")
         return importlib.import_module("minari")
     except ImportError:
-        raise ConfigError(
-            f"{who} needs the `data` extra: pip install -e '.[data]' in the project's folder"
-        ) from None
+        raise ConfigError(f"{who} needs the `data` extra: {how_to_install('data')}") from None
 
 
 class Dataset:

@@ -14,6 +14,7 @@ from gymnasium.envs.registration import EnvSpec
 from actors.envs.making import envpool_envs, gymnax_envs
 from actors.envs.making.diagnosis import in_words
 from apex_plumbing.objects import import_named, stands_for_object
+from apex_plumbing.packages import how_to_install
 from apex_plumbing.sections import ConfigError
 
 # The extra to install, by a word in the error: a package's import name, or Gymnasium's name for it.
@@ -90,7 +91,7 @@ def extra_for(error: Exception) -> str:
         error.__cause__, ImportError
     )
     found = [extra for word, extra in _EXTRAS.items() if is_missing and word in str(error)]
-    return f". Install the extra: pip install -e '.[{found[0]}]' in the project's folder" if found else ""
+    return f". Install the extra: {how_to_install(found[0])}" if found else ""
 
 
 def _register(name: str) -> None:

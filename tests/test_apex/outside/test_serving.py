@@ -36,6 +36,12 @@ def request(port, method, path, body=None, **headers):
     return response.status, response.read().decode()
 
 
+def guide_with_its_config_saved(folder, port):
+    guide = (ROOT / "docs/outside.md").read_text().replace("8765", str(port))
+    (folder / "tank.yaml").write_text(re.search(r'title="tank.yaml"\n(.*?)```', guide, re.S)[1])
+    return guide
+
+
 def returns_of(command):
     printed = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
     return [float(value) for value in re.findall(r"^return (\S+)$", printed, re.M)]
@@ -88,8 +94,8 @@ def test_the_python_client_says_so_when_it_gives_up():
 @pytest.mark.slow
 @needs("node")
 def test_the_guides_run_reaches_its_stop_and_its_agent_is_served(tmp_path):
-    guide = (ROOT / "docs/outside.md").read_text().replace("8765", str(port := free_port()))
-    (tmp_path / "tank.yaml").write_text(re.search(r'title="tank.yaml"\n(.*?)```', guide, re.S)[1])
+    port = free_port()
+    guide = guide_with_its_config_saved(tmp_path, port)
     train, simulate, serve, curl = map(shlex.split, re.findall(r"```sh\n(.*)\n```", guide))
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     with started([APEX, *train[1:]], tmp_path) as training, started(simulate, tmp_path):
@@ -126,8 +132,7 @@ def at_rest(run, clients):
 @pytest.mark.slow
 @needs("node", "ip")
 def test_simulators_on_another_machine_train_through_a_lost_worker_and_are_then_served(tmp_path):
-    guide = (ROOT / "docs/outside.md").read_text()
-    (tmp_path / "tank.yaml").write_text(re.search(r'title="tank.yaml"\n(.*?)```', guide, re.S)[1])
+    guide_with_its_config_saved(tmp_path, 8765)
     url, run = f"ws://{HEAD}:8765/", tmp_path / "run"
     words = ["tank.yaml", f"outside.address={HEAD}:8765", "actors.count=2", "stop.env_steps=100000"]
     try:
